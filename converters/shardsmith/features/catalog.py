@@ -1,0 +1,15 @@
+"""Every feature type that a manifest can hold."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from shardsmith.features.base import Feature
+from shardsmith.features.classes import ClassId
+from shardsmith.features.lists import List
+from shardsmith.features.scalars import Scalar
+
+if TYPE_CHECKING:
+    AnyFeature = Feature
+else:
+    AnyFeature = Annotated[Scalar | ClassId | List, Field(discriminator="type")]

@@ -1,0 +1,84 @@
+"""Arrow arrays to NumPy buffers and back, without copies.
+
+`pyarrow.array`, `pyarrow.scalar` and `to_numpy` each import pandas, which costs every worker half a second
+and tens of megabytes. These functions are the way around them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Mask = NDArray[np.bool_]
+
+
+def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
+    packed = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + length + 7) // 8]
+    return np.unpackbits(packed, bitorder="little")[offset % 8 :][:length].view(np.bool_)
+
+
+def _bitmap(mask: Mask | None) -> pa.Buffer | None:
+    return None if mask is None else pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def present(array: pa.Array) -> Mask:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count == 0)
+    return _bits(array.buffers()[0], array.offset, len(array))
+
+
+def values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+    """Returns the values of a fixed-width array, as `dtype` of the same width. Those of nulls are junk."""
+    if len(array) == 0:
+        return np.zeros(0, dtype)
+    if pa.types.is_boolean(array.type):
+        return _bits(array.buffers()[1], array.offset, len(array))
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
+
+
+def offsets(array: pa.Array) -> NDArray[np.int32]:
+    """Returns the n + 1 bounds of the items of a string, binary or list array."""
+    if len(array) == 0:
+        return np.zeros(1, np.int32)
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
+
+
+def heap(array: pa.Array) -> NDArray[np.uint8]:
+    """Returns the bytes that the offsets of a string or binary array point into."""
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8)
+
+
+def from_values(kind: pa.DataType, data: NDArray[Any], mask: Mask | None = None) -> pa.Array:
+    buffer = _bitmap(data) if pa.types.is_boolean(kind) else pa.py_buffer(np.ascontiguousarray(data))
+    return pa.Array.from_buffers(kind, len(data), [_bitmap(mask), buffer])
+
+
+def from_heap(
+    kind: pa.DataType, bounds: NDArray[np.int32], data: NDArray[np.uint8], mask: Mask | None = None
+) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(bounds) - 1, [_bitmap(mask), pa.py_buffer(bounds), pa.py_buffer(data)])
+
+
+def from_items(bounds: NDArray[np.int32], items: pa.Array, mask: Mask | None = None) -> pa.Array:
+    buffers = [_bitmap(mask), pa.py_buffer(bounds)]
+    return pa.Array.from_buffers(pa.list_(items.type), len(bounds) - 1, buffers, children=[items])
+
+
+def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:
+    """Returns the n + 1 bounds of items of these sizes, laid end to end."""
+    bounds = np.zeros(len(sizes) + 1, np.int32)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
+
+
+def from_strings(texts: Sequence[str | None]) -> pa.Array:
+    encoded = [(text or "").encode("utf-8", "backslashreplace") for text in texts]
+    bounds = bounds_of(np.array([len(item) for item in encoded], np.int32))
+    mask = np.array([text is not None for text in texts], np.bool_)
+    return from_heap(pa.string(), bounds, np.frombuffer(b"".join(encoded), np.uint8), mask)
+
+
+def from_ints(numbers: Sequence[int] | NDArray[Any]) -> pa.Array:
+    return from_values(pa.int64(), np.asarray(numbers, np.int64))

@@ -1,0 +1,106 @@
+"""Turns annotated functions into Numba kernels: compiled on first use, cached on disk, free of the GIL.
+
+A kernel allocates nothing. Its caller hands it every array, which keeps reference counting out of its loops.
+"""
+
+import functools
+import inspect
+import logging
+import threading
+import typing
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numpy.typing import NDArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _array(item: Any, dimensions: int = 1, *, readonly: bool = False) -> Any:
+    return numba.types.Array(item, dimensions, "C", readonly=readonly)
+
+
+Bytes = Annotated[NDArray[np.uint8], _array(numba.uint8, readonly=True)]
+Int32s = Annotated[NDArray[np.int32], _array(numba.int32, readonly=True)]
+Ints = Annotated[NDArray[np.int64], _array(numba.int64, readonly=True)]
+IntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2, readonly=True)]
+Doubles = Annotated[NDArray[np.float64], _array(numba.float64, readonly=True)]
+OutBytes = Annotated[NDArray[np.uint8], _array(numba.uint8)]
+OutByteTable = Annotated[NDArray[np.uint8], _array(numba.uint8, 2)]
+OutInt32s = Annotated[NDArray[np.int32], _array(numba.int32)]
+OutInt32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2)]
+OutInts = Annotated[NDArray[np.int64], _array(numba.int64)]
+OutIntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2)]
+OutDoubles = Annotated[NDArray[np.float64], _array(numba.float64)]
+
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_lock = threading.Lock()
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a step that is compiled into the kernels that call it."""
+    compiled: Callable[P, R] = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return compiled
+
+
+def outline(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a rare or large step, which the compiler may keep out of its callers' loops."""
+    compiled: Callable[P, R] = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return compiled
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a function that Python calls. Its annotations are its one signature."""
+    compiled: Any = None
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        nonlocal compiled
+        if compiled is None:
+            with _lock:
+                compiled = compiled or _compile(function)
+        result: R = compiled(*args, **kwargs)
+        return result
+
+    return call
+
+
+def _compile(function: Callable[..., Any]) -> Any:
+    hints = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    signature = tuple(_SCALARS.get(hint) or typing.get_args(hint)[1] for hint in hints)
+    # Numba notices a change to a kernel's own file only, and not to the steps that it takes from others.
+    function.__qualname__ += "_" + _sources_stamp(Path(function.__code__.co_filename).parent)
+    with event.install_listener("numba:compile", _announcer):
+        try:
+            return numba.njit(signature, cache=True, **_OPTIONS)(function)
+        except (RuntimeError, OSError):  # no folder takes the cache
+            return numba.njit(signature, **_OPTIONS)(function)
+
+
+@functools.cache
+def _sources_stamp(folder: Path) -> str:
+    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    sources = (file.read_bytes() for file in files)
+    return f"{zlib.crc32(b''.join(text for text in sources if b'records.jit' in text or b'numba' in text)):08x}"
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            self.said = True
+            logging.getLogger("shardsmith").warning("Compiling kernels for this machine. This happens once.")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+_announcer = _Announcer()

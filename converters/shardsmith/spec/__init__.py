@@ -1,0 +1,1 @@
+"""What a user asks for (sources, options, recipes) and the errors. Light to import."""

@@ -1,0 +1,39 @@
+"""How a source's path is written: `PATH` or `SPLIT=PATH`, relative to some folder."""
+
+import glob
+import os
+import re
+
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.spec.model import check_split_name
+
+
+def check_local(path: str) -> str:
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
+        raise UsageError(f"{wording.quote(path, 200)} is a URL. Only local and mounted folders are supported.")
+    return path
+
+
+def split_prefix(entry: str, base: str = ".") -> tuple[str | None, str]:
+    """Returns the split that an entry names, and its path. A path that exists, such as `day=3/`, wins."""
+    name, equals, path = entry.partition("=")
+    if not equals or not path or os.path.lexists(os.path.join(base, entry)) or glob.glob(entry, root_dir=base):
+        return None, entry
+    try:
+        return check_split_name(name), path
+    except ValueError:
+        return None, entry
+
+
+def rebase(entry: str, old: str, new: str) -> str:
+    """Returns the entry that means from the folder `new` what `entry` means from `old`."""
+    split, path = split_prefix(entry, old)
+    moved = move(path, old, new)
+    return moved if split is None else f"{split}={moved}"
+
+
+def move(path: str, old: str, new: str) -> str:
+    if os.path.isabs(os.path.expanduser(check_local(path))):
+        return path
+    return os.path.relpath(os.path.join(os.path.realpath(old), path), os.path.realpath(new))

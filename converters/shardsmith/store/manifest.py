@@ -1,0 +1,136 @@
+"""The manifest: the one file that says what a version of a dataset holds."""
+
+import json
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from shardsmith.features.base import Feature
+from shardsmith.features.catalog import AnyFeature
+from shardsmith.spec.errors import DatasetError
+from shardsmith.spec.model import SplitName
+from shardsmith.store.statistics import Statistics
+
+FORMAT_VERSION = 1
+
+
+class Stored(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class File(Stored):
+    """A file that never changes, named by its content."""
+
+    path: Annotated[str, Field(pattern=r"^(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+$")]
+    """Relative to the dataset. The pattern keeps it inside."""
+
+    bytes: NonNegativeInt
+
+    hash: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    """XXH3-128 of the file."""
+
+
+class Shard(File):
+    """A TFRecord file."""
+
+    records: PositiveInt
+    index: File
+
+
+class Split(Stored):
+    records: PositiveInt
+
+    labelled: bool
+    """Whether its records have the label. Either all do or none does."""
+
+    shards: tuple[Shard, ...]
+    """In source order."""
+
+    statistics: dict[str, Statistics]
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
+
+
+class Spelling(Stored):
+    """How the inputs write numbers and dates. Null means that they have not shown it."""
+
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+
+
+class Manifest(Stored):
+    """One version of a dataset."""
+
+    format: Literal["shardsmith"] = "shardsmith"
+    format_version: Literal[1] = 1
+
+    version: PositiveInt
+
+    recipe: dict[str, Any]
+    """The sources and data options that made it."""
+
+    features: tuple[AnyFeature, ...]
+
+    vocabularies: dict[str, File]
+    """By feature: a Parquet file whose row number is the id."""
+
+    spelling: Spelling
+
+    splits: dict[SplitName, Split]
+
+    rejected: NonNegativeInt
+
+    rejects: tuple[File, ...]
+    """Parquet files with a row for each rejected record."""
+
+    skipped: NonNegativeInt
+    """Lines left out on purpose: blank rows, titles and repeated headers."""
+
+    notes: tuple[str, ...]
+    """What was detected, renamed or rounded."""
+
+    inputs: File
+    """A Parquet file with the fingerprint of each piece of input."""
+
+    tasks: File
+    """A JSON file with what each task produced."""
+
+    @property
+    def label(self) -> Feature | None:
+        return next((feature for feature in self.features if feature.role == "label"), None)
+
+    def files(self) -> list[File]:
+        shards = [shard for split in self.splits.values() for shard in split.shards]
+        indexes = [shard.index for shard in shards]
+        return [*shards, *indexes, *self.vocabularies.values(), *self.rejects, self.inputs, self.tasks]
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=1, exclude_none=True).encode() + b"\n"
+
+
+def parse(data: bytes, place: str) -> Manifest:
+    way_out = "Restore it from the versions folder beside it, or convert again into a new folder."
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError):
+        raise DatasetError(f"{place} is damaged: it is not valid JSON. {way_out}") from None
+    if not isinstance(fields, dict) or fields.get("format") != "shardsmith":
+        raise DatasetError(f"{place} is not a Shardsmith manifest.")
+    if isinstance(found := fields.get("format_version"), int) and found > FORMAT_VERSION:
+        raise DatasetError(
+            f"{place} has format version {found}, and this Shardsmith reads up to {FORMAT_VERSION}. Upgrade Shardsmith."
+        )
+    try:
+        manifest = Manifest.model_validate(fields)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise DatasetError(f"{place} is damaged at {where}: {problem['msg']}. {way_out}") from None
+    for name, split in manifest.splits.items():
+        counted = sum(shard.records for shard in split.shards)
+        if split.records != counted or set(split.statistics) != {feature.name for feature in manifest.features}:
+            raise DatasetError(f"{place} is damaged: split {name} does not add up. {way_out}")
+    return manifest

@@ -1,0 +1,17 @@
+"""Small Parquet tables as bytes: vocabularies, fingerprints and rejects."""
+
+import pyarrow as pa
+
+
+def to_bytes(columns: dict[str, pa.Array]) -> bytes:
+    import pyarrow.parquet as pq  # a tenth of a second that most readers never need
+
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_arrays(list(columns.values()), names=list(columns)), sink)
+    return bytes(sink.getvalue())
+
+
+def from_bytes(data: bytes) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)

@@ -1,0 +1,67 @@
+"""What the manifest says of one feature in one split. Parts merge into what the whole would have given."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pydantic
+
+
+class Statistics(pydantic.BaseModel):
+    """Of a list, the numbers describe its items."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    present: int = 0
+    missing: int = 0
+
+    finite: int | None = None
+    """The numbers behind min, max, mean and std."""
+
+    not_finite: int | None = None
+    min: int | float | None = None
+    max: int | float | None = None
+    mean: float | None = None
+
+    std: float | None = None
+    """Of the population. Like the mean, it is left out where it overflows."""
+
+    min_length: int | None = None
+    """In bytes for text, in items for a list."""
+
+    max_length: int | None = None
+    total_length: int | None = None
+
+    classes: tuple[int, ...] | None = None
+    """Records by class id."""
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        merged = {name: _combine(how, getattr(self, name), getattr(other, name)) for name, how in _MERGES.items()}
+        if not self.finite or not other.finite:
+            only = self if self.finite else other
+            merged.update(mean=only.mean, std=only.std)
+        elif self.mean is not None and other.mean is not None:
+            share = other.finite / merged["finite"]
+            gap = other.mean - self.mean
+            merged["mean"] = finite_or_none(self.mean + gap * share)
+            if self.std is not None and other.std is not None:
+                parts = self.std * math.sqrt(1 - share), other.std * math.sqrt(share)
+                merged["std"] = finite_or_none(math.hypot(*parts, gap * math.sqrt(share * (1 - share))))
+        return Statistics(**merged)
+
+
+def finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _combine(how: Callable[[Any], Any], first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else how((first, second))
+
+
+_MERGES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("present", "missing", "finite", "not_finite", "total_length"), sum),
+    **dict.fromkeys(("min", "min_length"), min),
+    **dict.fromkeys(("max", "max_length"), max),
+    "classes": lambda pair: tuple(map(sum, itertools.zip_longest(*pair, fillvalue=0))),
+}

@@ -1,0 +1,1 @@
+"""Steps between a source and the encoder, each over a whole Arrow batch."""
