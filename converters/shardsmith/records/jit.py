@@ -97,7 +97,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.said:
             self.said = True
-            logging.getLogger("shardsmith").warning("Compiling kernels for this machine. This happens once.")
+            logging.getLogger("shardsmith").warning("Compiling kernels for this machine. Later runs reuse them.")
 
     def on_end(self, _: object) -> None:
         pass

@@ -1,0 +1,1 @@
+"""Runs a conversion: plans tasks, has workers write shards, and publishes them as a version."""

@@ -1,0 +1,158 @@
+"""One run, from a recipe to a published version."""
+
+import contextlib
+import errno
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shardsmith.build import assemble, previous, progress, task, workers
+from shardsmith.build.ledger import Ledger
+from shardsmith.build.task import Result, Settings, Task
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.table import columnar, scan
+from shardsmith.sources.table.block import TablePiece
+from shardsmith.sources.table.inference import Rules
+from shardsmith.sources.table.survey import Survey
+from shardsmith.spec.errors import DataError, Error, UsageError
+from shardsmith.spec.recipe import Recipe
+from shardsmith.spec.table import Table
+from shardsmith.store import publish
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import Manifest
+from shardsmith.store.staging import Staging
+
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a conversion did."""
+
+    path: Path
+    version: int
+    published: bool  # False where nothing had changed
+    records: dict[str, int]
+    rejected: int
+    skipped: int
+    tasks_run: int
+    tasks_reused: int
+    seconds: float
+    notes: tuple[str, ...]
+
+
+def run(recipe: Recipe, *, rebuild: bool = False) -> tuple[Summary, Manifest]:
+    folder = Folder(recipe.output)
+    try:
+        return _Run(recipe, folder, rebuild).convert()
+    except OSError as error:
+        place = shown(str(error.filename or folder.root))
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        way_out = "Make room" if is_full else "Mend that"
+        raise Error(f"{place}: {error.strerror or error}. {way_out} and run again; finished tasks are kept.") from error
+
+
+class _Run:
+    def __init__(self, recipe: Recipe, folder: Folder, rebuild: bool) -> None:
+        self._recipe, self._folder, self._rebuild = recipe, folder, rebuild
+        # A task aims just under one shard, since its size is only estimated.
+        self._weight = max(int(0.9 * recipe.shard_size), 1 << 16)
+        self._notes: list[str] = []
+        self._ran: set[str] = set()
+
+    def convert(self) -> tuple[Summary, Manifest]:
+        started = time.perf_counter()
+        recipe, folder = self._recipe, self._folder
+        publish.check_ownership(folder)
+        inputs = scan.find(recipe.sources, self._notes)
+        self._check_splits(inputs)
+        with publish.writing(folder) as staging:
+            published = previous.manifest(folder)
+            if published and not self._rebuild:
+                previous.check_options(folder, published, recipe.data_options())
+            rules = Rules.of(recipe, published and previous.schema(folder, published), rebuild=self._rebuild)
+            pieces = self._scan(inputs, rules)
+            if published and not self._rebuild:
+                previous.check_inputs(folder, published, pieces)
+            with Ledger(folder, staging, None if self._rebuild else published) as ledger:
+                tasks, results = self._build(pieces, rules, ledger, staging)
+            version = published.version + 1 if published else 1
+            manifest = assemble.manifest(recipe, tasks, results, self._notes, version, staging)
+            if published and _same_data(published, manifest) and all(map(staging.find, published.files())):
+                manifest = published
+            publish.publish(folder, staging, manifest, is_new=manifest is not published)
+        ran = sum(result.key in self._ran for result in results)
+        summary = Summary(
+            path=folder.root,
+            version=manifest.version,
+            published=manifest is not published,
+            records={name: split.records for name, split in manifest.splits.items()},
+            rejected=manifest.rejected,
+            skipped=manifest.skipped,
+            tasks_run=ran,
+            tasks_reused=len(results) - ran,
+            seconds=time.perf_counter() - started,
+            notes=(*manifest.notes, *(f"Rejected {cause}" for cause in assemble.first_causes(results))),
+        )
+        return summary, manifest
+
+    def _check_splits(self, inputs: Sequence[tuple[Input, Table]]) -> None:
+        recipe = self._recipe
+        bound = [input.split for input, _ in inputs] + [s.split for s in recipe.sources if s.frame is not None]
+        if len(recipe.split) > 1 and all(bound):
+            raise UsageError("--split has nothing to share out, since every source names its split. Drop one of the two.")
+        if recipe.split_by and len(recipe.split) == 1:
+            raise UsageError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
+
+    def _scan(self, inputs: Sequence[tuple[Input, Table]], rules: Rules) -> list[TablePiece]:
+        pieces = []
+        with progress.bar("Scanning", sum(input.size for input, _ in inputs)) as bar:
+            for input, spec in inputs:
+                pieces += scan.scan_file(input, spec, self._weight, self._notes)
+                bar.update(input.size)
+        for spec in self._recipe.sources:
+            if spec.frame is not None:
+                pieces += columnar.scan_frame(spec, self._weight, self._notes)
+        if not pieces:
+            place = shown(inputs[0][0].path) if len(inputs) == 1 else "the input"
+            raise DataError(f"{place} is empty, so nothing was published.")
+        known = [feature.name for feature in rules.frozen.features] if rules.frozen else []
+        return scan.align(pieces, known, rules.label, self._notes)
+
+    def _build(
+        self, pieces: list[TablePiece], rules: Rules, ledger: Ledger, staging: Staging
+    ) -> tuple[list[Task], list[Result]]:
+        """Converts with the samples' schema, and again where the whole input shows it to be wrong."""
+        recipe = self._recipe
+        settings = Settings(recipe.split, recipe.split_by, recipe.seed, recipe.shard_size)
+        groups = task.group(pieces, self._weight)
+        survey = Survey.sample(pieces, rules)
+        survey.check_names(recipe, pieces)
+        title = "Converting"
+        for _ in range(_ROUNDS):
+            tasks = [Task(group, survey, settings) for group in groups]
+            results = self._results(tasks, ledger, staging, title)
+            revised = survey.revise([result.evidence for result in results])
+            if revised.schema == survey.schema and not any(result.refuted for result in results):
+                revised.check_names(recipe, pieces)
+                self._notes += revised.conclude(pieces)
+                return tasks, results
+            survey, title = revised, "Converting with corrected types"
+        raise DataError("the columns' types do not settle. Give them with --type, and the decimal mark with --decimal.")
+
+    def _results(self, tasks: list[Task], ledger: Ledger, staging: Staging, title: str) -> list[Result]:
+        results = {found.key: found for each in tasks if (found := ledger.find(each))}
+        if missing := [each for each in tasks if each.key not in results]:
+            with contextlib.closing(workers.run(missing, staging, self._recipe.workers, title)) as finished:
+                for result in finished:
+                    ledger.keep(result)
+                    results[result.key] = result
+                    self._ran.add(result.key)
+        return [results[each.key] for each in tasks]
+
+
+def _same_data(old: Manifest, new: Manifest) -> bool:
+    fields = ("features", "vocabularies", "splits", "rejects", "skipped")
+    same_options = previous.settings(old.recipe) == previous.settings(new.recipe)
+    return same_options and all(getattr(old, name) == getattr(new, name) for name in fields)

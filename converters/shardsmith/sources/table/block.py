@@ -1,0 +1,59 @@
+"""What every table format yields: blocks of named columns that do not have the schema's types yet."""
+
+import abc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from shardsmith.records.spans import Spans
+from shardsmith.sources.base import Piece, Reject
+
+BLOCK_BYTES = 8 << 20
+BLOCK_CELLS = 2 << 20
+BLOCK_ROWS = 1 << 16
+SAMPLE_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class Loose:
+    """Strings, or lists of them, that stand for values of several types: their text decides what they are."""
+
+    array: pa.Array
+
+
+RawColumn = Spans | Loose | pa.Array
+
+
+@dataclass
+class Block:
+    columns: dict[str, RawColumn]
+    length: int
+    line: Callable[[int], int]  # of a row
+    record: Callable[[int], str]  # a row as its file has it, for the rejects
+    rejects: list[Reject] = field(default_factory=list)  # rows that could not even be cut into cells
+    skipped: int = 0
+    work: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TablePiece(Piece, abc.ABC):
+    names: tuple[str, ...] | None  # of its columns, unless each record names its own
+    exclude: tuple[str, ...]
+    nulls: tuple[str, ...]
+
+    def identity(self) -> list[object]:
+        return [*super().identity(), self.names, self.exclude, self.nulls]
+
+    @abc.abstractmethod
+    def blocks(self, size: int) -> Iterator[Block]:
+        """Yields all rows, in blocks of about `size` bytes. Each is valid until the next is asked for."""
+
+
+def rows_per_block(columns: int) -> int:
+    return max(1, min(BLOCK_ROWS, BLOCK_CELLS // max(columns, 1)))
+
+
+def overhead(names: tuple[str, ...]) -> int:
+    """Returns about how many bytes a record takes beyond its values."""
+    return 19 + sum(len(name) + 9 for name in names)

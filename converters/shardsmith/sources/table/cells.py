@@ -1,0 +1,62 @@
+"""Cells, classified: the one form in which text and typed columns meet the rules for types."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources.table import dates, numbers
+from shardsmith.sources.table.codes import BOOL, DATE, DECIMAL, INT, KIND, LONG_DECIMAL, UINT, WHOLE, WORD
+from shardsmith.store.manifest import Spelling
+
+
+@dataclass(frozen=True, slots=True)
+class Cells:
+    codes: NDArray[np.uint8]
+    values: NDArray[np.int64]
+
+
+def classify(spans: Spans, spelling: Spelling) -> Cells:
+    cells = Cells(np.empty(len(spans), np.uint8), np.empty(len(spans), np.int64))
+    mark = ord(spelling.decimal or ".")
+    kinds = numbers.parse(spans.data, spans.starts, spans.sizes, mark, cells.codes, cells.values)
+    if kinds & 1 << LONG_DECIMAL:
+        _finish_decimals(spans, mark, cells)
+    if kinds & 1 << WORD:
+        dates.parse(spans.data, spans.starts, spans.sizes, spelling.date_order == "mdy", cells.codes, cells.values)
+    return cells
+
+
+def _finish_decimals(spans: Spans, mark: int, cells: Cells) -> None:
+    rows = np.flatnonzero(cells.codes & KIND == LONG_DECIMAL)
+    spans = spans[rows]
+    bounds, data = np.zeros(len(rows) + 1, np.int32), np.empty(int(spans.sizes.sum()) + 1, np.uint8)
+    numbers.respell(spans.data, spans.starts, spans.sizes, mark, bounds, data)
+    values = arrays.values(arrays.from_heap(pa.string(), bounds, data).cast(pa.float64()), np.float64)
+    cells.values[rows] = values.view(np.int64)
+    # 68e10123 is an id, not infinity. None of these cells is zero, so a zero is lost too.
+    cells.codes[rows] = np.where(np.isinf(values) | (values == 0), WORD, cells.codes[rows] - LONG_DECIMAL + DECIMAL)
+
+
+def of_array(array: pa.Array) -> Cells:
+    """Classifies int64, uint64, float32, float64, bool or timestamp values."""
+    kind = array.type
+    codes: NDArray[np.uint8]
+    if pa.types.is_floating(kind):
+        decimals = arrays.values(array.cast(pa.float64()), np.float64)
+        with np.errstate(invalid="ignore"):
+            integers = decimals.astype(np.int64)
+        is_whole = integers.astype(np.float64).view(np.int64) == decimals.view(np.int64)
+        is_whole &= np.abs(decimals) < 2.0**63
+        values = np.where(is_whole, integers, decimals.view(np.int64))
+        codes = np.where(is_whole, np.uint8(WHOLE), np.uint8(DECIMAL))
+    else:
+        values = arrays.values(array, np.int64).astype(np.int64, copy=False)
+        code = BOOL if pa.types.is_boolean(kind) else DATE if pa.types.is_timestamp(kind) else INT
+        codes = np.full(len(array), code, np.uint8)
+        if pa.types.is_uint64(kind):
+            codes[values < 0] = UINT
+    return Cells(codes * arrays.present(array), values)

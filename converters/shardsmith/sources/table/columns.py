@@ -1,0 +1,149 @@
+"""Gives one raw column the type of its feature, and tallies what it held on the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.features.base import Feature
+from shardsmith.features.lists import List
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources.table import cells, fitting, typed
+from shardsmith.sources.table.block import Loose, RawColumn
+from shardsmith.sources.table.evidence import Tally
+from shardsmith.sources.table.fitting import Fitted
+from shardsmith.store.manifest import Spelling
+
+_TYPE_NAMES = {
+    pa.int64(): "int64",
+    pa.uint64(): "uint64",
+    pa.float32(): "float32",
+    pa.float64(): "float64",
+    pa.bool_(): "bool",
+    pa.timestamp("us"): "timestamp",
+    pa.string(): "text",
+    pa.binary(): "bytes",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    feature: Feature  # a class label is text here
+    spelling: Spelling
+    declared: bool
+    nulls: tuple[str, ...]
+    is_plain_text: bool  # its cells need not be classified, since nothing will make it anything but text
+
+
+def convert(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int], str]) -> Fitted:
+    if isinstance(raw, pa.Array):
+        raw, rounded = typed.narrow(raw)
+        tally.counts["rounded"] += rounded
+    array = raw.array if isinstance(raw, Loose) else raw
+    if not isinstance(raw, Spans) and pa.types.is_list(array.type):
+        fitted = _lists(array, isinstance(raw, Loose), target, tally, place)
+    else:
+        fitted = _scalars(raw, target, tally, place)
+        present = raw.sizes > 0 if isinstance(raw, Spans) else arrays.present(array)
+        tally.counts["single"] += int(np.count_nonzero(present))
+        if isinstance(target.feature, List):
+            fitted = _wrong_shape(target.feature, present)
+    tally.counts["rounded"] += fitted.rounded
+    return fitted
+
+
+def _wrong_shape(feature: Feature, present: arrays.Mask) -> Fitted:
+    return Fitted(pa.nulls(len(present), feature.stored_type), present if present.any() else None)
+
+
+def _lists(array: pa.Array, is_loose: bool, target: Target, tally: Tally, place: Callable[[int], str]) -> Fitted:
+    bounds, present = arrays.offsets(array), arrays.present(array)
+    tally.counts["list"] += int(np.count_nonzero(present))
+    items = _scalars(
+        Loose(array.values) if is_loose else array.values,
+        target,
+        tally,
+        lambda item: place(int(np.searchsorted(bounds, item, "right")) - 1),
+    )
+    if not isinstance(target.feature, List):
+        return _wrong_shape(target.feature, present)
+    misfits = None
+    if items.array.null_count or items.misfits is not None:  # an Example's list has no way to hold a missing item
+        is_bad = ~arrays.present(items.array) | (False if items.misfits is None else items.misfits)
+        misfits = np.diff(arrays.bounds_of(is_bad)[bounds]) > 0
+    return Fitted(arrays.from_items(bounds, items.array, present), misfits, items.rounded)
+
+
+def _scalars(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int], str]) -> Fitted:
+    element = target.feature.element
+    is_text = element.type in ("text", "bytes")
+    spelling = target.spelling
+    if isinstance(raw, Spans):
+        spans, present = raw, raw.sizes > 0
+    else:
+        array = raw.array if isinstance(raw, Loose) else raw
+        if pa.types.is_null(array.type):
+            return Fitted(pa.nulls(len(array), element.arrow_type))
+        if not isinstance(raw, Loose):
+            tally.counts[f"typed {_TYPE_NAMES[array.type]}"] += 1
+        if array.type not in (pa.string(), pa.binary()):
+            if target.nulls:
+                array = _without(array, _is_among(array.cast(pa.string()), target.nulls))
+            found = cells.of_array(array)
+            wide = tally.counts["wide"]
+            tally.add(found, lambda row: (place(row), typed.cell_text(array, row)))
+            if array.type == pa.float32():
+                tally.counts["wide"] = wide  # however large, it is a float32 already
+            if not is_text:
+                return fitting.fit(found, element, spelling, declared=target.declared)
+            return Fitted(array.cast(pa.string()).view(element.arrow_type))
+        if isinstance(raw, Loose):  # JSON and Python write a point, wherever they run
+            spelling = Spelling(decimal=".", date_order=spelling.date_order)
+        spans, present = Spans.of(array), arrays.present(array)
+
+    if target.nulls:
+        present = present & ~_is_among(spans.to_arrow(pa.binary()), target.nulls)
+        spans = Spans(spans.data, spans.starts, spans.sizes * present)
+    is_typed = isinstance(raw, pa.Array)
+    if is_typed:
+        tally.counts[_TYPE_NAMES[raw.type]] += int(np.count_nonzero(present))  # type: ignore[union-attr]
+    if is_text and (is_typed or target.is_plain_text):
+        return _text(spans, present, element)
+    found = cells.classify(spans, spelling)
+    if not is_typed:
+        tally.add(found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")))
+    return _text(spans, present, element) if is_text else fitting.fit(found, element, spelling, declared=target.declared)
+
+
+def _is_among(strings: pa.Array, wanted: tuple[str, ...]) -> arrays.Mask:
+    import pyarrow.compute as pc
+
+    found = pc.is_in(strings.view(pa.binary()), value_set=arrays.from_strings(wanted).view(pa.binary()))
+    return arrays.values(found, np.bool_)
+
+
+def _without(array: pa.Array, rows: arrays.Mask) -> pa.Array:
+    values = arrays.values(array, f"u{max(array.type.bit_width // 8, 1)}")
+    return arrays.from_values(array.type, values, arrays.present(array) & ~rows)
+
+
+def _text(spans: Spans, present: arrays.Mask, element: Feature) -> Fitted:
+    bounds, data = spans.packed()
+    array = arrays.from_heap(element.arrow_type, bounds, data, present)
+    if element.type == "text" and data[: bounds[-1]].max(initial=0) > 127:
+        try:
+            array.validate(full=True)
+        except pa.ArrowInvalid:
+            misfits = np.array([not _is_utf8(spans.item(row)) for row in range(len(spans))])
+            return Fitted(arrays.from_heap(element.arrow_type, bounds, data, present & ~misfits), misfits)
+    return Fitted(array)
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True

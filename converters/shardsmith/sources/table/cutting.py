@@ -1,0 +1,92 @@
+"""Cuts a text file into runs of whole rows, in one quick pass that also hashes them and finds the encoding.
+
+A cut chosen by offset alone could fall inside quotes, where both sides would parse cleanly and be wrong.
+Each cut depends only on the bytes before it, so appending to a file leaves its earlier pieces as they were.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardsmith.sources import text
+from shardsmith.sources.files import Input
+from shardsmith.sources.table.block import TablePiece
+from shardsmith.sources.table.rows import Rows, Scanner, Syntax
+from shardsmith.spec.table import Table
+
+
+@dataclass(frozen=True)
+class Cut:
+    start: int
+    end: int
+    line: int
+    digest: str
+
+    def fields(self, input: Input, file: text.TextFile, spec: Table, growth: float) -> dict[str, Any]:
+        """Returns what a `TextPiece` takes from its cut. `growth` is the bytes of shards for a byte of text."""
+        work = self.end - self.start
+        options = {"exclude": spec.exclude, "nulls": spec.null}
+        return {**asdict(self), **options, "input": input, "file": file, "work": work, "weight": int(work * growth)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextPiece(TablePiece):
+    file: text.TextFile
+    line: int
+    syntax: Syntax
+    lead_lines: int = 0  # to pass over at its start
+
+    def identity(self) -> list[object]:
+        return [*super().identity(), asdict(self.file), self.line, asdict(self.syntax), self.lead_lines]
+
+    @contextlib.contextmanager
+    def scanner(self, size: int) -> Iterator[Scanner]:
+        """Yields a scanner of the piece. If that was read to its end, it held the bytes that were cut."""
+        hasher = xxhash.xxh3_128()
+        with self.file.undecoded(self.start, self.end) as stream:
+            decoded = self.file.decode(text.Hashed(stream, hasher))
+            scanner = Scanner(decoded, self.file.path, self.syntax, size=min(size, self.work + 1), line=self.line)
+            scanner.skip_lines(self.lead_lines)
+            yield scanner
+        if hasher.hexdigest() != self.digest:
+            raise self.input.changed()
+
+
+def cut(
+    file: text.TextFile,
+    syntax: Syntax,
+    size: int,
+    *,
+    lead_lines: int = 0,
+    lead_rows: int = 0,
+    see_rows: Callable[[Rows], None] = lambda _: None,
+) -> tuple[text.TextFile, list[Cut]]:
+    """Returns the file with its encoding settled, and cuts of about `size` bytes. The first holds the lead."""
+    accents = text.Accents()
+    hasher = xxhash.xxh3_128()
+
+    def see(data: NDArray[np.uint8]) -> None:
+        hasher.update(data)
+        if file.encoding is None:
+            accents.update(data)
+
+    cuts: list[Cut] = []
+    with file.undecoded() as stream:
+        scanner = Scanner(stream, file.path, syntax, size=1 << 19)
+        start, line = 0, 1
+        scanner.skip_lines(lead_lines, see)
+        for _ in range(lead_rows):
+            scanner.skip(1, see, see_rows)
+        while True:
+            has_more = scanner.skip(size if file.can_seek else sys.maxsize // 2, see, see_rows)
+            cuts.append(Cut(start, scanner.offset, line, hasher.hexdigest()))
+            start, line = scanner.offset, scanner.line
+            hasher.reset()
+            if not has_more:
+                return replace(file, encoding=file.encoding or accents.encoding(file.path)), cuts

@@ -1,0 +1,152 @@
+"""The kernel that reads dates and times from cells, as microseconds since 1970.
+
+A date is 2024-03-31, 2024/3/31, 31.03.2024, 31/03/2024, 03-31-2024, 31 Mar 2024, 31-Mar-2024 or March 31,
+2024. A time may follow: 14:05, 14:05:09.25 or 2:05 PM, and then Z, UTC or an offset. What it would have to
+guess or round, such as a year of two digits or a fraction of a microsecond, stays a word.
+"""
+
+import calendar
+
+import numpy as np
+
+from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
+from shardsmith.records.machine import load8
+from shardsmith.sources.table.codes import DATE, DAY_FIRST, EITHER_FIRST, MONTH_FIRST, WORD
+from shardsmith.sources.table.numbers import is_digit, trimmed
+
+
+def _spelt(word: str) -> int:
+    """Returns what `_letters` gives for a word."""
+    return sum((ord(letter) & 31) << (5 * i) for i, letter in enumerate(reversed(word)))
+
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = np.array([(_spelt(name), _spelt(name[:3])) for name in _NAMES.split()])
+_DAYS = np.array(calendar.mdays)
+_AM, _PM, _Z, _UTC, _GMT = map(_spelt, ("am", "pm", "z", "utc", "gmt"))
+_SPACE, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _COLON, _T = b" +,-./:T"
+_NONE = -(1 << 62)
+_DAY = 86_400_000_000
+
+
+@kernel
+def parse(data: Bytes, starts: Int32s, sizes: Int32s, month_first: bool, codes: OutBytes, values: OutInts) -> None:
+    """Gives each WORD that is a date its code and value. `month_first` settles those that could be either."""
+    for row in range(len(starts)):
+        if codes[row] == WORD and 8 <= sizes[row] <= 64:
+            at, end = trimmed(data, np.int64(starts[row]), np.int64(starts[row] + sizes[row]))
+            code, days, at = _date(data, at, end, month_first)
+            time = _NONE if days == _NONE else 0 if at == end else _time(data, at, end)
+            if time != _NONE:
+                codes[row], values[row] = code, days * _DAY + time
+
+
+@inline
+def _peek(data: Bytes, at: int, end: int) -> int:
+    return load8(data, at) if at < end else 0
+
+
+@outline
+def _digits(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """Returns a number of up to nine digits, how many those are, and their end."""
+    value = size = 0
+    while size < 9 and is_digit(data, at + size, end):
+        value = value * 10 + load8(data, at + size) - 48
+        size += 1
+    return value, size, at + size
+
+
+@outline
+def _letters(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    word = 0
+    while word < 1 << 50 and 97 <= _peek(data, at, end) | 32 <= 122:
+        word = (word << 5) | (load8(data, at) & 31)
+        at += 1
+    return word, at
+
+
+@outline
+def _part(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """Reads digits as `_digits` does, or a month's name, whose size is given as -1."""
+    word, after = _letters(data, at, end)
+    for month in range(12):
+        if word == _MONTHS[month, 0] or word == _MONTHS[month, 1]:  # noqa: SIM109
+            return month + 1, -1, after
+    return _digits(data, at, end)
+
+
+@inline
+def _date(data: Bytes, at: int, end: int, month_first: bool) -> tuple[int, int, int]:
+    a, a_size, at = _part(data, at, end)
+    between = _peek(data, at, end)
+    b, b_size, at = _part(data, at + 1, end)
+    at += int(a_size < 0 and _peek(data, at, end) == _COMMA)
+    matches = _peek(data, at, end) == between
+    c, c_size, at = _digits(data, at + 1, end)
+    named = a_size < 0 or b_size < 0
+    is_separator = (between == _MINUS) | (between == _SLASH) | (between == _POINT) | (named & (between == _SPACE))
+    if not (matches and is_separator) or b_size > 2:
+        return WORD, _NONE, at
+    if a_size == 4 and c_size <= 2:
+        return DATE, _days(a, b, c), at
+    if a_size > 2 or c_size != 4 or a_size == b_size == -1:
+        return WORD, _NONE, at
+    by_day, by_month = _days(c, b, a), _days(c, a, b)
+    if named or a == b:
+        return DATE, by_month if a_size < 0 else by_day, at
+    if between == _POINT and not month_first:  # nobody who writes points puts the month first
+        return DATE, by_day, at
+    if by_day == _NONE or by_month == _NONE:
+        return (MONTH_FIRST if by_day == _NONE else DAY_FIRST), max(by_day, by_month), at
+    return EITHER_FIRST, by_month if month_first else by_day, at
+
+
+@outline
+def _days(year: int, month: int, day: int) -> int:
+    is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    if year < 1 or not 1 <= month <= 12 or not 1 <= day <= _DAYS[month] + int(month == 2 and is_leap):
+        return _NONE
+    year -= int(month < 3)  # counted from March, the leap day comes last
+    return year * 365 + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719469
+
+
+@inline
+def _time(data: Bytes, at: int, end: int) -> int:
+    if load8(data, at) != _T and load8(data, at) != _SPACE:
+        return _NONE
+    hour, hour_size, at = _digits(data, at + 1, end)
+    if _peek(data, at, end) != _COLON or not 1 <= hour_size <= 2:
+        return _NONE
+    minute, size, at = _digits(data, at + 1, end)
+    second = nanos = 0
+    if size == 2 and _peek(data, at, end) == _COLON:
+        second, size, at = _digits(data, at + 1, end)
+        if _peek(data, at, end) == _POINT and is_digit(data, at + 1, end):
+            nanos, places, at = _digits(data, at + 1, end)
+            for _ in range(9 - places):
+                nanos *= 10
+    at += int(_peek(data, at, end) == _SPACE)
+    word, at = _letters(data, at, end)
+    if (word == _AM or word == _PM) and 1 <= hour <= 12:  # noqa: SIM109
+        hour = hour % 12 + (12 if word == _PM else 0)
+    elif not ((word == 0) | (word == _Z) | (word == _UTC) | (word == _GMT)):
+        return _NONE
+    offset = _offset(data, at, end) if at < end else 0
+    if size != 2 or hour > 23 or minute > 59 or second > 59 or nanos % 1000 or offset == _NONE:
+        return _NONE
+    return ((hour * 60 + minute - offset) * 60 + second) * 1_000_000 + nanos // 1000
+
+
+@inline
+def _offset(data: Bytes, at: int, end: int) -> int:
+    """Reads +02, +0200 or +02:00 as minutes."""
+    sign = load8(data, at)
+    hours, size, at = _digits(data, at + 1, end)
+    minutes = 0
+    if size == 4:
+        hours, minutes, size = hours // 100, hours % 100, 2
+    elif size == 2 and _peek(data, at, end) == _COLON:
+        minutes, size, at = _digits(data, at + 1, end)
+    if (sign != _PLUS and sign != _MINUS) or size != 2 or at != end or hours > 23 or minutes > 59:  # noqa: SIM109
+        return _NONE
+    return (hours * 60 + minutes) * (1 if sign == _PLUS else -1)

@@ -1,0 +1,204 @@
+"""CSV, TSV and their kin."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.sources.base import Reject
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.table import block, cutting, dialect, names
+from shardsmith.sources.table.block import Block, TablePiece
+from shardsmith.sources.table.cutting import Cut, TextPiece
+from shardsmith.sources.table.dialect import Dialect
+from shardsmith.sources.table.rows import Rows, Syntax
+from shardsmith.sources.table.tokenizer import BAD_QUOTE, FILLED, LINE
+from shardsmith.sources.text import TextFile
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class DelimitedPiece(TextPiece):
+    names: tuple[str, ...]
+    lead_rows: int  # to pass over after the lead lines; the last is the header, if there is one
+    header: tuple[str, ...] | None
+    is_last: bool
+
+    def identity(self) -> list[object]:
+        return [*super().identity(), self.lead_rows, self.header, self.is_last and len(self.names) == 1]
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        width = len(self.names)
+        most = min(block.rows_per_block(width), size // width + 1, self.work + 1)
+        lead, done, blanks = self.lead_rows, 0, 0
+        skipped = self.lead_lines + lead - (lead > 0 and self.header is not None)
+        with self.scanner(size) as scanner:
+            for rows in scanner.rows(width, most):
+                rows, lead = rows[lead:], max(lead - len(rows), 0)
+                if width == 1:
+                    # A blank line is a missing value here, unless only blank lines follow it.
+                    kept = int(np.flatnonzero(rows.whole.sizes).max(initial=-1)) + 1
+                    if kept:
+                        yield from self._missing(blanks, rows.line(0) - blanks)
+                        blanks = 0
+                    rows, blanks = rows[:kept], blanks + len(rows) - kept
+                found = self._block(rows)
+                found.skipped += skipped
+                found.work, done, skipped = scanner.offset - done, scanner.offset, 0
+                yield found
+            if not self.is_last:
+                yield from self._missing(blanks, scanner.line - blanks)
+        yield Block({}, 0, int, str, skipped=skipped + blanks * self.is_last)
+
+    def _missing(self, count: int, line: int) -> Iterator[Block]:
+        for start in range(0, count, block.BLOCK_ROWS):
+            notes = np.zeros((FILLED + 1, min(block.BLOCK_ROWS, count - start)), np.int32)
+            notes[LINE] = np.arange(notes.shape[1])
+            yield self._columns(Rows(np.zeros(0, np.uint8), notes, notes[:1], notes[:1], line + start))
+
+    def _block(self, rows: Rows) -> Block:
+        width = len(self.names)
+        is_sound = rows.cells == width
+        is_junk = rows.empty & (width > 1)
+        if self.header and width > 1:
+            is_junk[_repeats(self.header, rows, np.flatnonzero(is_sound))] = True
+        rejects = []
+        for row in np.flatnonzero(~is_sound & ~is_junk).tolist():
+            if rows.raw(row).strip(b" \t\x1a"):  # DOS ends a file with 1A
+                rejects.append(self._reject(rows, row))
+        keep = is_sound & ~is_junk
+        found = self._columns(rows if keep.all() else rows[keep])
+        found.rejects, found.skipped = rejects, len(rows) - found.length - len(rejects)
+        return found
+
+    def _columns(self, rows: Rows) -> Block:
+        columns = {name: rows.column(cell) for cell, name in enumerate(self.names)}
+        return Block(dict(columns), len(rows), rows.line, rows.text)
+
+    def _reject(self, rows: Rows, row: int) -> Reject:
+        record = rows.text(row)
+        if (cells := int(rows.cells[row])) == BAD_QUOTE:
+            reason, remedy = "a quoted cell must end with its closing quote", "--no-quotes"
+        else:
+            reason = f"the row has {wording.count(cells, 'cell')} and should have {len(self.names):,}"
+            remedy = "--delimiter" if len(self.names) == 1 else None
+        return Reject(self.input.path, rows.line(row), reason, value=record, record=record, remedy=remedy)
+
+
+def _repeats(header: tuple[str, ...], rows: Rows, found: NDArray[np.intp]) -> list[int]:
+    """Returns those of `found` that repeat the header, as they do in files that were joined end to end."""
+    for cell in range(1, len(header)):
+        name = header[cell].encode()
+        found = found[rows.sizes[cell, found] == len(name)]
+        for i, byte in enumerate(name):
+            if not len(found):
+                return []
+            found = found[rows.data[rows.starts[cell, found] + i] == byte]
+    first = header[0].strip('"')  # which may follow a byte-order mark, and is then not unquoted
+    return [row for row in found.tolist() if _text(rows.values(row)[0]).removeprefix("\ufeff").strip('"') == first]
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "backslashreplace")
+
+
+def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
+    found = dialect.sniff(file, spec, notes)
+    if found is None:
+        return []
+    given = spec.columns or [_text(cell) for cell in found.header or ()] or [f"c{i}" for i in range(found.width)]
+    growth = 1 + block.overhead(tuple(given)) / found.bytes_per_row
+    was_given = file.encoding
+    file, found, cuts = _cut(file, found, spec, max(int(weight / growth), 1), notes)
+
+    header = None
+    if found.header:
+        encoding = "cp1252" if was_given is None and file.encoding == "cp1252" else "utf-8"
+        header = tuple(cell.decode(encoding, "backslashreplace") for cell in found.header)
+    columns = names.unique(_given_names(input, spec, found.width, header), input.path, notes)
+    _report(found.syntax, file, spec, notes)
+    return [
+        DelimitedPiece(
+            **cut.fields(input, file, spec, growth),
+            names=columns,
+            syntax=found.syntax,
+            lead_lines=found.lead_lines if cut is cuts[0] else 0,
+            lead_rows=found.lead if cut is cuts[0] else 0,
+            header=header,
+            is_last=cut is cuts[-1],
+        )
+        for cut in cuts
+    ]
+
+
+def _cut(file: TextFile, found: Dialect, spec: Table, size: int, notes: list[str]) -> tuple[TextFile, Dialect, list[Cut]]:
+    """TSV is written with quoting or without, and a file may not show which until its last row."""
+    if found.syntax.delimiter == "\t" and found.syntax.quotes and spec.quotes is None and found.width > 1:
+        quoting = _Quoting(found.width)
+        settled, cuts = cutting.cut(file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead, see_rows=quoting.see)
+        if not quoting.is_stray(file.path):
+            return settled, found, cuts
+        found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found
+    settled, cuts = cutting.cut(file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead)
+    return settled, found, cuts
+
+
+class _Quoting:
+    """Weighs the signs that a TSV's quotes are syntax against those that they are plain characters."""
+
+    def __init__(self, width: int) -> None:
+        self._tabs = width - 1
+        self._escapes = self._strays = 0
+        self._swallower: int | None = None
+
+    def see(self, rows: Rows) -> None:
+        if self._escapes > 100 + 10 * self._strays:
+            return
+        # Tabs and quotes are all the bytes that a row has beyond its cells.
+        extra = rows.whole.sizes - rows.notes[FILLED] - (rows.cells - 1)
+        for row in np.flatnonzero((extra > 0) | (rows.cells == BAD_QUOTE)).tolist():
+            lines = rows.raw(row).splitlines()
+            is_plain_too = all(line.count(b"\t") == self._tabs for line in lines)
+            if rows.cells[row] != self._tabs + 1:
+                self._strays += is_plain_too
+            elif len(lines) > 1 and is_plain_too:
+                self._swallower = self._swallower or rows.line(row)
+            else:
+                self._escapes += not is_plain_too or b'""' in lines[0] or extra[row] > 2
+
+    def is_stray(self, path: str) -> bool:
+        if self._strays > self._escapes:
+            return True
+        if self._swallower and not self._escapes:
+            raise DataError(
+                f"{shown(path)}:{self._swallower}: a quote joins lines that are each a whole row. "
+                "Use --no-quotes if quotes are plain characters in this file, or --quotes if they are not."
+            )
+        return False
+
+
+def _given_names(input: Input, spec: Table, width: int, header: tuple[str, ...] | None) -> list[str]:
+    if not spec.columns:
+        return list(header or (f"c{i}" for i in range(width)))
+    given = list(spec.columns)
+    if len(given) == width + 1 and input.split and spec.label in given:  # a test file without its label
+        given.remove(spec.label)
+    if len(given) != width:
+        raise DataError(
+            f"{shown(input.path)}: its rows have {wording.count(width, 'cell')}, and --columns has "
+            f"{wording.count(len(given), 'name')}. Name every column, and drop some with --exclude."
+        )
+    return given
+
+
+def _report(syntax: Syntax, file: TextFile, spec: Table, notes: list[str]) -> None:
+    if spec.delimiter is None and (syntax.delimiter != "," or syntax.trim):
+        shown_as = syntax.delimiter + " " * (syntax.trim and syntax.delimiter != " ")
+        notes.append(f"Cells are separated by {'tabs' if shown_as == chr(9) else wording.quote(shown_as)}.")
+    if spec.quotes is None and not syntax.quotes:
+        notes.append("Quotes are read as plain characters, since they do not pair up. --quotes overrides that.")
+    if spec.encoding is None and file.encoding != "utf-8":
+        notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")

@@ -1,0 +1,225 @@
+"""Works out from the head of a delimited file how it is written. Every guess has an option that overrides it."""
+
+import io
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources.files import shown
+from shardsmith.sources.table import cells, codes, names
+from shardsmith.sources.table.rows import Rows, Scanner, Syntax
+from shardsmith.sources.table.tokenizer import MAX_ROW
+from shardsmith.sources.text import TextFile
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.table import Table
+from shardsmith.store.manifest import Spelling
+
+# Where two delimiters fit equally, the one with more cells wins, each cell counting this much.
+_DELIMITERS = {"\t": 100.0, "::": 3.0, ";": 2.0, ",": 1.1, "|": 1.0}
+_ROWS = 200
+_LINE = re.compile(rb"[^\r\n]*(?:\r\r\n|\r\n|\r|\n|\Z)")
+_WORDS = [codes.WORD, codes.YES_NO]
+_ABSENT = [codes.EMPTY, codes.MARKER]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    syntax: Syntax
+    width: int  # cells in a row
+    header: tuple[bytes, ...] | None  # not decoded yet, since the encoding may show only later
+    lead: int  # rows before the first record: titles, blank lines and the header
+    lead_lines: int  # lines before those, which are not even tokenized
+    bytes_per_row: float
+
+
+@dataclass(frozen=True)
+class _Guess:
+    syntax: Syntax
+    rows: list[list[bytes]]  # those with content; one with a bad quote has no cells
+    numbers: list[int]  # of those rows among all
+    first: int  # of the table proper, in `rows`
+    width: int
+
+    @property
+    def score(self) -> tuple[float, float]:
+        share = sum(len(row) == self.width for row in self.rows) / len(self.rows)
+        return (share if self.width > 1 else 0), self.width * _DELIMITERS.get(self.syntax.delimiter, 0)
+
+
+def sniff(file: TextFile, spec: Table, notes: list[str]) -> Dialect | None:
+    """Returns None for a file without a row."""
+    head, skipped = _head(file, spec)
+    delimiter = spec.delimiter
+    if separator := re.match(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n|\r|\n)', head, re.IGNORECASE):  # Excel's
+        head, skipped, delimiter = head[separator.end() :], skipped + 1, delimiter or separator[1].decode()
+    if not head.strip():
+        return None
+    guess = _best_guess(head, file.path, spec, delimiter)
+    if guess is None:
+        return None
+    has_header = _has_header(guess, spec, file.path, notes)
+    header = guess.rows[guess.first] + [b""] * (guess.width - len(guess.rows[guess.first]))
+    for row in guess.rows[: guess.first][:3]:
+        title = guess.syntax.delimiter.encode().join(row).decode("utf-8", "replace")
+        notes.append(f"Skipped the title {wording.quote(title)}. --skip-rows 0 keeps such lines.")
+    # Without a header, the blank lines before the first record are left to be read like any others.
+    lead = guess.numbers[guess.first] + 1 if has_header else guess.numbers[guess.first - 1] + 1 if guess.first else 0
+    body = guess.rows[guess.first + has_header :] or guess.rows
+    size = sum(len(cell) + 1 for row in body for cell in row) / len(body)
+    return Dialect(guess.syntax, guess.width, tuple(header) if has_header else None, lead, skipped, max(size, 1))
+
+
+def _after_lines(data: bytes, count: int) -> int:
+    """Returns the offset of the line that follows the first `count`."""
+    return max((line.end() for line in itertools.islice(_LINE.finditer(data), count)), default=0)
+
+
+def _head(file: TextFile, spec: Table) -> tuple[bytes, int]:
+    """Returns whole lines from the top of the file, after those to skip, and the number of those."""
+    size, skipped = 1 << 16, spec.skip_rows or 0
+    while True:
+        head = file.head(size)
+        is_all = len(head) < size
+        if b"\0" in head[: _after_lines(head[:4096], 1)]:
+            raise DataError(
+                f"{shown(file.path)} is not text: its first line holds a zero byte. "
+                "Tables are read from CSV, TSV, JSON Lines and Parquet; name a rare encoding with --encoding."
+            )
+        head = head[_after_lines(head, skipped) :]
+        lines = max(head.count(b"\n"), head.count(b"\r"))
+        if is_all or lines >= (20 if size < 1 << 22 else 2) or size > MAX_ROW:
+            return (head if is_all or not lines else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]), skipped
+        size = min(8 * size, MAX_ROW + 1024)
+
+
+def _best_guess(head: bytes, path: str, spec: Table, delimiter: str | None) -> _Guess | None:
+    quotes = spec.quotes is not False
+    if delimiter:
+        return _guess(head, path, Syntax(delimiter.strip(" ") or " ", quotes, trim=delimiter.endswith(" ")), spec)
+    syntaxes = [Syntax(mark, quotes) for mark in _DELIMITERS if mark == "," or mark.encode() in head]
+    if b' "' in head:  # a quote after padding opens a cell only where padding is trimmed
+        syntaxes += [replace(syntax, trim=True) for syntax in syntaxes if f'{syntax.delimiter} "'.encode() in head]
+    if b'"' in head and b"\t" in head and spec.quotes is None:
+        syntaxes.append(Syntax("\t"))
+    guesses = [guess for syntax in syntaxes if (guess := _guess(head, path, syntax, spec))]
+    if not guesses:
+        return None
+    best = max(guesses, key=lambda guess: guess.score)
+    if best.width == 1:
+        spaced = _guess(head, path, Syntax(" ", quotes, trim=True), spec)
+        if spaced and spaced.width > 1 and spaced.score[0] == 1 and not np.isin(_kinds(spaced.rows)[1:], _WORDS).any():
+            return spaced if len(spaced.rows) > 1 else best
+        return _guess(head, path, Syntax("\t" if ".tsv" in path.lower() else ",", quotes), spec)
+    if not best.syntax.trim and _is_padded(best, head):
+        return _guess(head, path, replace(best.syntax, trim=True), spec)
+    return best
+
+
+def _is_padded(guess: _Guess, head: bytes) -> bool:
+    """Whether a space follows every delimiter, as in `39, State-gov, 77516`."""
+    rows = [row for row in guess.rows[guess.first :] if len(row) == guess.width]
+    later = [cell for row in (rows[1:] if len(rows) > 3 and guess.width > 2 else rows) for cell in row[1:] if cell]
+    is_quoted = f'{guess.syntax.delimiter}" '.encode() in head
+    return bool(later) and not is_quoted and all(cell.startswith(b" ") for cell in later)
+
+
+def _tokenized(head: bytes, path: str, syntax: Syntax, width: int, most: int) -> Rows:
+    return next(Scanner(io.BytesIO(head), path, syntax, size=min(len(head) + 1, MAX_ROW + 1)).rows(width, most))
+
+
+def _guess(head: bytes, path: str, syntax: Syntax, spec: Table) -> _Guess | None:
+    widest = int(_tokenized(head, path, syntax, 0, _ROWS).cells.max())
+    width = min(max(widest, 1), names.MAX_COLUMNS + 1)
+    found = _tokenized(head, path, syntax, width, min(_ROWS, max(20, 2000 // width)))
+    names.check_count(int(found.cells[0]), path)
+    numbers = [row for row in np.flatnonzero(~found.empty).tolist() if found.raw(row).strip()]
+    if not numbers:
+        return None
+    rows = [found.values(row) for row in numbers]
+    usual = Counter(len(row) for row in rows if row).most_common(1)
+    usual_width = usual[0][0] if usual else 1
+    first = 0 if spec.skip_rows is not None else _titles(rows, numbers, usual_width, spec)
+    width = len(rows[first]) or usual_width
+    if spec.header is False or spec.columns:
+        width = usual_width
+    elif usual_width == width + 1 and all(not row[-1].strip() for row in rows if len(row) == usual_width):
+        width = usual_width  # every record ends in a delimiter, and the header does not
+    return _Guess(syntax, rows, numbers, first, width)
+
+
+def _titles(rows: list[list[bytes]], numbers: list[int], width: int, spec: Table) -> int:
+    """Returns how many rows at the top are plainly not part of the table."""
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    is_padded = [width > 1 and filled[i] == row[:1] for i, row in enumerate(rows)]
+    first = next((i for i, row in enumerate(rows) if len(row) == width and not is_padded[i]), 0)
+    if first == 0 or any(not row for row in rows[:first]):
+        return 0
+    if np.isin(_kinds([row[:1] for row in rows[:first]]), _WORDS, invert=True).any():
+        return 0
+    if all(row[0].startswith(b"#") and len(row) != width for row in rows[:first]):
+        return first
+    is_short = all(2 * len(cells) < width for cells in filled[:first])
+    if spec.header is False or spec.columns:
+        return first if width > 2 and all(len(row) == 1 for row in rows[:first]) else 0
+    verdict = _first_row(rows[first:], width)
+    has_gap = numbers[first] > first
+    is_regular = all(len(row) == width for row in rows[first:])
+    return first if verdict == "names" or (verdict is None and (has_gap or (is_short and is_regular))) else 0
+
+
+def _kinds(rows: list[list[bytes]]) -> np.ndarray:
+    """Classifies rows of equal width, [row, cell]."""
+    flat = [cell for row in rows for cell in row]
+    sizes = np.array([len(cell) for cell in flat], np.int32)
+    spans = Spans(np.frombuffer(b"".join(flat), np.uint8), arrays.bounds_of(sizes)[:-1], sizes)
+    return (cells.classify(spans, Spelling()).codes & codes.KIND).reshape(len(rows), -1)
+
+
+def _first_row(rows: list[list[bytes]], width: int) -> str | None:
+    """Returns "names" or "values" where the first row shows which it holds."""
+    kinds = _kinds([rows[0] + [b""] * (width - len(rows[0])), *(row for row in rows[1:] if len(row) == width)])
+    is_word = np.isin(kinds, _WORDS)
+    is_value = ~is_word & ~np.isin(kinds, _ABSENT)
+    has_values = is_value[1:].sum(axis=0) > 9 * is_word[1:].sum(axis=0)
+    if (has_values & is_word[0]).any():
+        return "names"
+    return "values" if (is_value[0] & (has_values | (len(kinds) == 1))).any() else None
+
+
+def _has_header(guess: _Guess, spec: Table, path: str, notes: list[str]) -> bool:
+    row = guess.rows[guess.first]
+    has_header = spec.header
+    if not row and has_header is not False and not spec.columns:
+        raise DataError(f"{shown(path)}: a quote in the header does not close properly. Fix it, or use --no-quotes.")
+    if has_header is not None:
+        return has_header
+    texts = [cell.decode("utf-8", "replace").strip() for cell in row]
+    verdict = _first_row(guess.rows[guess.first :], guess.width) if 0 < len(row) <= guess.width else None
+    if spec.columns:
+        if list(map(names.loose, texts)) == list(map(names.loose, spec.columns)):
+            return True
+        if verdict == "names" and len(row) == guess.width:
+            notes.append(f"Took {wording.listing(texts, 3)} as a header that --columns replaces; --no-header keeps it.")
+            return True
+        return False
+    if verdict == "values" and not _is_numbered(texts):
+        raise DataError(
+            f"{shown(path)}: the first row looks like data, not like names: {wording.listing(texts, 4)}. "
+            "Use --no-header or --columns NAMES to keep it as a record, or --header to take it as the names."
+        )
+    return True
+
+
+def _is_numbered(texts: list[str]) -> bool:
+    """Whether a row is pandas' header for an unnamed frame, or a name followed by years."""
+    if len(texts) > 2 and texts in ([str(i) for i in range(len(texts))], ["", *map(str, range(len(texts) - 1))]):
+        return True
+    years = [int(text) for text in texts if re.fullmatch(r"(19|20)[0-9]{2}", text)]
+    others = sum(bool(re.match(r"[-+.0-9]", text)) for text in texts) - len(years)
+    return 1 < len(years) < len(texts) and not others and years == list(range(years[0], years[0] + len(years)))

@@ -1,0 +1,128 @@
+"""Counts of what the cells of each column turned out to be. The counts of any parts add up to the whole's."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import pydantic
+
+from shardsmith.records.jit import Bytes, Ints, OutInts, kernel
+from shardsmith.records.machine import double_of
+from shardsmith.sources.table import codes
+from shardsmith.sources.table.cells import Cells
+from shardsmith.sources.table.codes import DECIMAL, INT, KIND, UINT, WHOLE
+from shardsmith.spec import wording
+
+_KINDS = {
+    codes.MARKER: "marker",
+    INT: "int",
+    UINT: "uint",
+    WHOLE: "whole",
+    DECIMAL: "decimal",
+    codes.BOOL: "bool",
+    codes.YES_NO: "word",
+    codes.DATE: "date",
+    codes.DAY_FIRST: "day_first",
+    codes.MONTH_FIRST: "month_first",
+    codes.EITHER_FIRST: "either_first",
+    codes.OTHER_MARK: "other_mark",
+    codes.WORD: "word",
+}
+_FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
+_WITH_EXAMPLE = {"word", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
+_RANGES = ("negative", "wide", "huge")
+
+# Returns the place and the text of a cell, by its number.
+Locate = Callable[[int], tuple[str, str]]
+
+
+class Tally(pydantic.BaseModel):
+    """One column. Beside the kinds and flags of `codes`, `counts` has these:
+
+    negative, wide, huge    numbers below zero, outside float32's exact range, and outside float64's
+    list, single            rows that hold a list, whose items are what is counted, and rows that do not
+    text, bytes             values of those types in a typed source
+    typed NAME              batches that came with this type
+    rounded                 batches that lost digits on their way to the schema's type
+    """
+
+    counts: Counter[str] = pydantic.Field(default_factory=Counter)
+    examples: dict[str, tuple[str, str]] = pydantic.Field(default_factory=dict)
+
+    def add(self, cells: Cells, locate: Locate) -> None:
+        histogram = np.zeros(256, np.int64)
+        for name, found in zip(_RANGES, _count(cells.codes, cells.values, histogram), strict=True):
+            self.counts[name] += found
+        for code in histogram[1:].nonzero()[0].tolist():
+            code += 1
+            for name in (_KINDS[code & KIND], *(name for flag, name in _FLAGS.items() if code & flag)):
+                self.counts[name] += int(histogram[code])
+                if name in _WITH_EXAMPLE and name not in self.examples:
+                    place, value = locate(int(np.argmax(cells.codes == code)))
+                    self.examples[name] = place, wording.shorten(value, 80)
+
+    def total(self, *names: str) -> int:
+        return sum(self.counts[name] for name in names)
+
+    @property
+    def numbers(self) -> int:
+        return self.total("int", "uint", "whole", "decimal")
+
+    @property
+    def dates(self) -> int:
+        return self.total("date", "day_first", "month_first", "either_first")
+
+    @property
+    def values(self) -> int:
+        return self.numbers + self.dates + self.total("bool", "other_mark", "word", "text", "bytes")
+
+    def is_mostly(self, count: int) -> bool:
+        return count > 0 and 100 * count >= 99 * self.values
+
+
+class Evidence(pydantic.BaseModel):
+    columns: dict[str, Tally] = pydantic.Field(default_factory=dict)  # in the order that they were met
+    excluded: set[str] = pydantic.Field(default_factory=set)
+    classes: set[str] = pydantic.Field(default_factory=set)
+    # By the split that the input is bound to, or "" where the hash decides.
+    rows: Counter[str] = pydantic.Field(default_factory=Counter)
+    labelled: Counter[str] = pydantic.Field(default_factory=Counter)
+
+    @pydantic.field_serializer("classes", "excluded")
+    def _in_order(self, names: set[str]) -> list[str]:
+        return sorted(names)
+
+    def column(self, name: str) -> Tally:
+        if name not in self.columns:
+            self.columns[name] = Tally()
+        return self.columns[name]
+
+    @classmethod
+    def of(cls, *parts: "Evidence") -> "Evidence":
+        whole = cls()
+        for part in parts:
+            for name, tally in part.columns.items():
+                total = whole.column(name)
+                total.counts.update(tally.counts)
+                total.examples = tally.examples | total.examples
+            whole.excluded |= part.excluded
+            whole.classes |= part.classes
+            whole.rows.update(part.rows)
+            whole.labelled.update(part.labelled)
+        return whole
+
+
+@kernel
+def _count(cell_codes: Bytes, values: Ints, histogram: OutInts) -> tuple[int, int, int]:
+    negative = wide = huge = 0
+    for row in range(len(values)):
+        histogram[cell_codes[row]] += 1
+        kind, value = cell_codes[row] & KIND, values[row]
+        is_integer = (kind == INT) | (kind == WHOLE)
+        size = abs(double_of(value))
+        is_extreme = ((size > 2.0**24) & (size < np.inf)) | ((size > 0) & (size < 2.0**-126))
+        negative += int(is_integer & (value < 0))
+        wide += int((kind == UINT) | (is_integer & ((value > 1 << 24) | (value < -(1 << 24)))))
+        wide += int((kind == DECIMAL) & is_extreme)
+        huge += int((kind == UINT) | (is_integer & ((value > 1 << 53) | (value < -(1 << 53)))))
+    return negative, wide, huge

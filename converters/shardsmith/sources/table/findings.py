@@ -1,0 +1,114 @@
+"""What the user must hear once all evidence is in: ambiguities as errors, and guesses as notes."""
+
+from collections.abc import Callable, Collection
+
+from shardsmith.features.base import Feature
+from shardsmith.sources.files import shown
+from shardsmith.sources.schema import Schema
+from shardsmith.sources.table import inference, names
+from shardsmith.sources.table.evidence import Evidence, Tally
+from shardsmith.sources.table.inference import Rules
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.recipe import DataOptions
+
+_NUMBERS = ("int64", "uint64", "float32", "float64")
+
+
+def check_names(options: DataOptions, columns: Collection[str], excluded: Collection[str]) -> None:
+    """Refuses an option that names no column: ignoring a misspelt one would change the result in silence."""
+
+    def refuse(flag: str, name: str, known: Collection[str]) -> UsageError:
+        if names.clean(name) in excluded and flag != "--exclude":
+            return UsageError(f"{flag}: column {wording.quote(name)} is also in --exclude. Take it out of one.")
+        return UsageError(f"{flag}: there is no column {wording.quote(name)}. {wording.choices(name, known)}")
+
+    if not columns:
+        raise UsageError("no column is left to convert. Check --exclude.")
+    for flag, name in (("--label", options.shared("label")), ("--split-by", options.split_by)):
+        if name is not None and names.clean(name) not in columns:
+            raise refuse(flag, name, columns)
+    every = [*columns, *excluded]
+    for source in options.sources:
+        for flag, patterns in (("--type", source.types), ("--exclude", source.exclude)):
+            for pattern in patterns:
+                if not any(names.matches(name, pattern) for name in every):
+                    raise refuse(flag, pattern, every)
+
+
+def check_ambiguity(evidence: Evidence, schema: Schema, *, semicolons: bool) -> None:
+    """`semicolons` says that the table may come from where a point groups thousands."""
+    for feature in schema.features:
+        tally = evidence.columns.get(feature.name, Tally())
+        kind, as_text = feature.element.type, f"--type {as_argument(feature.name)}=text"
+        if kind in _NUMBERS and schema.spelling.decimal is None and tally.counts["either_mark"]:
+            place, value = _example(tally, "either_mark")
+            if semicolons or tally.counts["grouped"]:
+                raise DataError(
+                    f"{place}: column {wording.quote(feature.name)} has {value}, and nothing shows whether that "
+                    f"marks decimals or thousands. Give the decimal mark with --decimal . or --decimal , or use {as_text}."
+                )
+        if kind == "timestamp" and schema.spelling.date_order is None and tally.dates > tally.counts["date"]:
+            place, value = _example(tally, "either_first", "day_first", "month_first")
+            raise DataError(
+                f"{place}: column {wording.quote(feature.name)} has {value}, and the dates do not settle whether "
+                f"the day or the month comes first. Use --date-order dmy, --date-order mdy or {as_text}."
+            )
+
+
+def as_argument(name: str) -> str:
+    return name if name.replace("_", "").replace(".", "").isalnum() else wording.quote(name)
+
+
+def notes(evidence: Evidence, schema: Schema, rules: Rules) -> list[str]:
+    def columns(test: Callable[[Feature, Tally], object]) -> list[str]:
+        return [f.name for f in schema.features if f.name in evidence.columns and test(f, evidence.columns[f.name])]
+
+    found = []
+    if schema.spelling.decimal == "," and rules.spelling.decimal is None:
+        found.append("Numbers are read with a decimal comma. --decimal overrides that.")
+    if grouped := columns(lambda f, tally: f.element.type in _NUMBERS and tally.counts["grouped"]):
+        found.append(f"Numbers have thousands separators in {wording.listing(grouped)}.")
+    if schema.spelling.date_order and rules.spelling.date_order is None:
+        found.append(f"Dates are read as {schema.spelling.date_order}. --date-order overrides that.")
+    for kind, way_out in (
+        ("float32", "--type COL=float64 keeps them."),
+        ("float64", "--type COL=text keeps them."),
+        ("timestamp", "Times are cut to microseconds."),
+        ("int64", "Durations are cut to microseconds."),
+    ):
+        if rounded := columns(lambda f, tally, kind=kind: f.element.type == kind and tally.counts["rounded"]):  # type: ignore[misc]
+            found.append(f"Lost digits as {kind}: {wording.listing(rounded, 50)}. {way_out}")
+    if markers := columns(lambda f, tally: f.element.type not in ("text", "class", "bytes") and tally.counts["marker"]):
+        found.append(f"Cells such as NA, null and ? are read as missing in {wording.listing(markers)}.")
+    for name in columns(lambda f, _: f.element.type in ("text", "class") and not inference.is_fixed(f.name, rules)):
+        found += _why_text(name, evidence.columns[name])
+    stored = {feature.name for feature in schema.features}
+    if dropped := [name for name in evidence.columns if name not in stored and names.UNNAMED.fullmatch(name)]:
+        found.append(f"Left out {wording.count(len(dropped), 'column')} with neither a name nor a value.")
+    if schema.unlabelled:
+        found.append(f"No record has a label in {wording.listing(schema.unlabelled)}.")
+    return found
+
+
+def _why_text(name: str, tally: Tally) -> list[str]:
+    """Explains a text column that a user would have expected to hold numbers or dates."""
+    subject = f"Column {wording.quote(name)} is text"
+    if tally.is_mostly(tally.numbers) and tally.counts["code"]:
+        place, value = _example(tally, "code")
+        return [f"{subject}, since a number would not keep the digits of {value} ({place})."]
+    if tally.is_mostly(tally.numbers):
+        return [f"{subject}, since no 64-bit type holds both its negative and its largest values."]
+    for noun, count, kind in (("numbers", tally.numbers, "float32"), ("dates", tally.dates, "timestamp")):
+        if 2 * count >= tally.values > 0 and tally.total("word", "other_mark"):
+            place, value = _example(tally, "word", "other_mark")
+            return [
+                f"{subject}, since under 99% of it is {noun}: {place} has {value}. "
+                f"--type {as_argument(name)}={kind} rejects such rows."
+            ]
+    return []
+
+
+def _example(tally: Tally, *kinds: str) -> tuple[str, str]:
+    place, value = next(tally.examples[kind] for kind in kinds if kind in tally.examples)
+    return shown(place), wording.quote(value)

@@ -1,0 +1,140 @@
+"""From evidence to a schema. The same evidence gives the same schema, however the input was cut."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shardsmith.features.base import Feature, Role
+from shardsmith.features.classes import ClassId
+from shardsmith.features.lists import List
+from shardsmith.features.scalars import SCALARS
+from shardsmith.sources.schema import Schema
+from shardsmith.sources.table import names
+from shardsmith.sources.table.evidence import Evidence, Tally
+from shardsmith.spec.recipe import DataOptions
+from shardsmith.store.manifest import Spelling
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What is settled before any evidence: the user's options and the schema that was published."""
+
+    label: str | None
+    types: tuple[tuple[str, str], ...]  # pattern and type
+    spelling: Spelling
+    hashed_splits: tuple[str, ...]
+    frozen: Schema | None
+    is_open: bool  # whether columns and classes may be added
+
+    @classmethod
+    def of(cls, options: DataOptions, frozen: Schema | None, *, rebuild: bool) -> "Rules":
+        label = options.shared("label")
+        return cls(
+            label=None if label is None else names.clean(label),
+            types=tuple(pair for source in options.sources for pair in source.types.items()),
+            spelling=Spelling(decimal=options.shared("decimal"), date_order=options.shared("date_order")),
+            hashed_splits=tuple(sorted(options.split)),
+            frozen=frozen,
+            is_open=frozen is None or rebuild,
+        )
+
+    def declared(self, name: str) -> str | None:
+        """Returns the type that the user gave a column: by its name, or else by the last glob that fits."""
+        fitting = [(names.clean(pattern) == name, kind) for pattern, kind in self.types if names.matches(name, pattern)]
+        return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else None
+
+    def destinations(self, bound_to: str | None) -> tuple[str, ...]:
+        return (bound_to,) if bound_to else self.hashed_splits
+
+
+def resolve(evidence: Evidence, rules: Rules, read_as: Spelling) -> Schema:
+    """`read_as` is the spelling under which the evidence was gathered."""
+    published = {feature.name: feature for feature in rules.frozen.features} if rules.frozen else {}
+    features = list(published.values())
+    if rules.is_open:
+        features = [
+            _feature(name, tally, rules, published.get(name))
+            for name, tally in evidence.columns.items()
+            if tally.values or tally.counts["marker"] or name == rules.label or not names.UNNAMED.fullmatch(name)
+        ]
+    classes: tuple[str, ...] = ()
+    if label := next((feature for feature in features if isinstance(feature, ClassId)), None):
+        if rules.frozen and isinstance(published.get(label.name), ClassId):
+            classes = rules.frozen.classes
+        if rules.is_open:
+            classes += tuple(sorted(evidence.classes - set(classes)))
+    # A column that is text whatever its cells look like says nothing about how numbers are written.
+    voters = [tally for name, tally in evidence.columns.items() if _may_be_parsed(name, rules, published.get(name))]
+    spelling = Spelling(
+        decimal=read_as.decimal or _decimal(voters), date_order=read_as.date_order or _date_order(voters)
+    )
+    return Schema(features=tuple(features), classes=classes, spelling=spelling, unlabelled=_unlabelled(evidence, rules))
+
+
+def first_spelling(rules: Rules) -> Spelling:
+    known = rules.frozen.spelling if rules.frozen else Spelling()
+    return Spelling(
+        decimal=rules.spelling.decimal or known.decimal, date_order=rules.spelling.date_order or known.date_order
+    )
+
+
+def is_fixed(name: str, rules: Rules) -> bool:
+    """Whether no evidence can change a column's type."""
+    return bool(rules.declared(name) or (rules.frozen and any(f.name == name for f in rules.frozen.features)))
+
+
+def _may_be_parsed(name: str, rules: Rules, published: Feature | None) -> bool:
+    return (rules.declared(name) or (published and published.element.type)) not in ("text", "bytes", "class")
+
+
+def _feature(name: str, tally: Tally, rules: Rules, published: Feature | None) -> Feature:
+    role: Role = "label" if name == rules.label else "input"
+    kind = rules.declared(name) or (published.element.type if published else scalar_type(tally))
+    kind = "text" if kind == "class" else kind
+    if isinstance(published, List) or (not published and tally.counts["list"] > tally.counts["single"]):
+        return List(name=name, role=role, item=kind)
+    return ClassId(name=name, role=role) if role == "label" and kind == "text" else SCALARS[kind](name=name, role=role)
+
+
+def scalar_type(tally: Tally) -> str:
+    counts = tally.counts
+    if counts["bytes"]:
+        return "bytes"
+    if not tally.values:
+        return next((kind for kind in SCALARS if counts[f"typed {kind}"]), "text")
+    if tally.is_mostly(tally.numbers) and not counts["code"]:
+        if counts["decimal"] or counts["typed float64"] or (counts["whole"] and not counts["huge"]):
+            return "float64" if counts["wide"] else "float32"
+        if counts["uint"] and counts["negative"]:
+            return "text"
+        return "uint64" if counts["uint"] or (counts["typed uint64"] and not counts["negative"]) else "int64"
+    if tally.is_mostly(counts["bool"]):
+        return "bool"
+    return "timestamp" if tally.is_mostly(tally.dates) else "text"
+
+
+def _decimal(tallies: list[Tally]) -> Literal[".", ","] | None:
+    # Most, not 99%: one bad cell in a short column of 1.5s does not make its point any less a point.
+    if any(tally.counts["own_mark"] and 2 * tally.numbers > tally.values for tally in tallies):
+        return "."
+    for tally in tallies:
+        commas = tally.counts["other_mark"]
+        # A stray 1,5 among integers is a bad cell. It must not turn another column's 1.234 into 1234.
+        if 100 * commas > tally.values and 2 * (tally.numbers + commas) > tally.values:
+            return ","
+    return None
+
+
+def _date_order(tallies: list[Tally]) -> Literal["dmy", "mdy"] | None:
+    dated = [tally for tally in tallies if tally.is_mostly(tally.dates)]
+    by_day, by_month = (sum(tally.counts[name] for tally in dated) for name in ("day_first", "month_first"))
+    if min(by_day, by_month) * 99 > max(by_day, by_month) or by_day == by_month:
+        return None
+    return "dmy" if by_day > by_month else "mdy"
+
+
+def _unlabelled(evidence: Evidence, rules: Rules) -> tuple[str, ...]:
+    if rules.label is None:
+        return ()
+    seen = {split for bound, rows in evidence.rows.items() if rows for split in rules.destinations(bound)}
+    labelled = {split for bound, rows in evidence.labelled.items() if rows for split in rules.destinations(bound)}
+    return tuple(sorted(seen - labelled))

@@ -1,0 +1,227 @@
+"""JSON Lines: one object a line, with nested objects' fields named `parent.field`.
+
+Arrow parses a block where it can do so without loss. It fails a whole block for one bad line or mixed column,
+and turns integers past 64 bits into doubles, so such blocks go line by line through Python's parser.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.records import arrays
+from shardsmith.sources.base import Reject
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.table import block, cutting, names, typed
+from shardsmith.sources.table.block import Block, Loose, RawColumn, TablePiece
+from shardsmith.sources.table.cutting import TextPiece
+from shardsmith.sources.table.rows import Rows, Syntax
+from shardsmith.sources.text import TextFile
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.table import Table
+
+_LINES = Syntax(trim=True)
+_GROWTH = 1.7
+_MAX_BRACKETS = 1000  # in a line that Arrow gets: its parser recurses, and has no limit of its own
+
+
+class _Literal(str):
+    """A number, true or false, as the line has it."""
+
+
+class _BadLine(Exception):
+    def __init__(self, reason: str, column: str | None = None, remedy: str | None = None) -> None:
+        self.reason, self.column, self.remedy = reason, column, remedy
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonPiece(TextPiece):
+    def blocks(self, size: int) -> Iterator[Block]:
+        done = 0
+        with self.scanner(min(size, 2 << 20)) as scanner:
+            for all_rows in scanner.rows(1, block.BLOCK_ROWS):
+                rows = all_rows[~all_rows.empty]
+                rejects: list[Reject] = []
+                if (columns := self._by_arrow(rows)) is None:
+                    columns, rows = self._by_python(rows, rejects)
+                skipped = len(all_rows) - len(rows) - len(rejects)
+                yield Block(columns, len(rows), rows.line, rows.text, rejects, skipped, scanner.offset - done)
+                done = scanner.offset
+
+    def _by_arrow(self, rows: Rows) -> dict[str, RawColumn] | None:
+        lines = rows.column(0)
+        if not len(rows) or (lines.data[lines.starts] != ord("{")).any():
+            return None
+        for row in np.flatnonzero(lines.sizes > 2 * _MAX_BRACKETS).tolist():
+            if (line := lines.item(row)).count(b"[") + line.count(b"{") > _MAX_BRACKETS:
+                return None
+        try:
+            table = _parse(pa.py_buffer(lines.data[lines.starts[0] : lines.starts[-1] + lines.sizes[-1]]))
+        except (pa.ArrowException, UnicodeError):
+            return None
+        leaves = [names.clean(name) for field in table.schema for name, _ in typed.leaves(field.name, field.type)]
+        if table.num_rows != len(rows) or len(set(leaves)) < len(leaves) or "" in leaves:
+            return None
+        found = [leaf for column in table.columns for leaf in typed.flatten(column.combine_chunks())]
+        kept = [leaf for name, leaf in zip(leaves, found, strict=True) if not names.is_excluded(name, self.exclude)]
+        return dict(zip(leaves, found, strict=True)) if all(map(_is_faithful, kept)) else None
+
+    def _by_python(self, rows: Rows, rejects: list[Reject]) -> tuple[dict[str, RawColumn], Rows]:
+        def reject(row: int, bad: _BadLine) -> None:
+            text = rows.text(row)
+            rejects.append(Reject(self.input.path, rows.line(row), bad.reason, bad.column, text, text, bad.remedy))
+            records.pop(row, None)
+
+        records: dict[int, dict[str, Any]] = {}
+        for row in range(len(rows)):
+            try:
+                if line := rows.raw(row).strip():
+                    records[row] = _fields(line, self.exclude)
+            except _BadLine as bad:
+                reject(row, bad)
+        keys = list(dict.fromkeys(key for record in records.values() for key in record))
+        names.check_count(len(keys), self.input.path)
+        for key in keys:
+            shapes = {row: isinstance(record[key], list) for row, record in records.items() if record.get(key) is not None}
+            usual = 2 * sum(shapes.values()) >= len(shapes)
+            for row in (row for row, is_list in shapes.items() if is_list != usual):
+                reject(row, _BadLine("expects a list" if usual else "expects a single value", key))
+        columns = {key: _column([record.get(key) for record in records.values()]) for key in keys}
+        return columns, rows[np.isin(np.arange(len(rows)), list(records))]
+
+
+def _parse(data: pa.Buffer) -> pa.Table:
+    import pyarrow.json as pj
+
+    reading = pj.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    table = pj.read_json(pa.BufferReader(data), reading)
+    # Arrow takes a string that looks like a date for one, and cannot be told not to.
+    schema = pa.schema(_as_written(pa.struct(table.schema)))
+    if schema != table.schema:
+        table = pj.read_json(pa.BufferReader(data), reading, pj.ParseOptions(explicit_schema=schema))
+    table.validate(full=True)
+    return table
+
+
+def _as_written(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _as_written(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(_as_written(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _is_faithful(array: pa.Array) -> bool:
+    if typed.target(array.type) is None:
+        return False
+    items = array.flatten() if pa.types.is_list(array.type) else array
+    if not pa.types.is_floating(items.type):
+        return True
+    return not (np.abs(arrays.values(items, np.float64)[arrays.present(items)]) >= 2.0**53).any()
+
+
+def _fields(line: bytes, exclude: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        value = json.loads(
+            line.decode(), object_pairs_hook=tuple, parse_int=_Literal, parse_float=_Literal, parse_constant=_Literal
+        )
+        if not isinstance(value, tuple):
+            raise _BadLine("the line must be a JSON object")
+        fields: dict[str, Any] = {}
+        _flatten("", value, exclude, fields)
+    except UnicodeError:
+        raise _BadLine("the line must be valid UTF-8", remedy="--encoding") from None
+    except json.JSONDecodeError as error:
+        raise _BadLine(f"the line is not valid JSON at character {error.colno} ({error.msg})") from None
+    except RecursionError:
+        raise _BadLine("the line is nested too deeply") from None
+    return fields
+
+
+def _flatten(prefix: str, pairs: tuple[Any, ...], exclude: tuple[str, ...], fields: dict[str, Any]) -> None:
+    for key, value in pairs:
+        name = names.clean(prefix + key) or "unnamed_0"
+        if names.is_excluded(name, exclude):
+            fields[name] = None
+        elif isinstance(value, tuple):
+            _flatten(f"{prefix}{key}.", value, exclude, fields)
+        elif name in fields:
+            raise _BadLine("appears twice in the line", name)
+        elif isinstance(value, list):
+            if any(isinstance(item, list | tuple) for item in value):
+                raise _BadLine("expects a scalar or a flat list", name, f"--exclude {wording.quote(name)}")
+            fields[name] = [_scalar(item) for item in value]
+        else:
+            fields[name] = _scalar(value)
+
+
+def _scalar(value: str | bool | None) -> str | None:
+    if isinstance(value, bool):
+        return _Literal(str(value).lower())
+    if value and not value.isascii():
+        value.encode()  # raises for half of a surrogate pair
+    return value
+
+
+def _column(values: list[Any]) -> RawColumn:
+    if any(isinstance(value, list) for value in values):
+        items = _column([item for value in values for item in value or ()])
+        bounds = arrays.bounds_of(np.array([len(value or ()) for value in values]))
+        mask = np.array([value is not None for value in values])
+        if isinstance(items, Loose):
+            return Loose(arrays.from_items(bounds, items.array, mask))
+        return arrays.from_items(bounds, items, mask)
+    kinds = {type(value) for value in values if value is not None}
+    if not kinds:
+        return pa.nulls(len(values))
+    strings = arrays.from_strings(values)
+    if kinds == {_Literal} and "NaN" in values and not {"true", "false"} & set(values):
+        return strings.cast(pa.float64())  # among text, NaN would be a missing value
+    return Loose(strings) if _Literal in kinds else strings
+
+
+def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
+    head = file.head(1 << 16)
+    if not head.strip() and len(head) < 1 << 16:
+        return []
+    _check_head(head, input.path, spec, notes)
+    file, cuts = cutting.cut(file, _LINES, max(int(weight / _GROWTH), 1))
+    if spec.encoding is None and file.encoding != "utf-8":
+        notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
+    return [
+        JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, syntax=_LINES)
+        for cut in cuts
+    ]
+
+
+def _check_head(head: bytes, path: str, spec: Table, notes: list[str]) -> None:
+    lines = head.strip().splitlines() or [b""]
+    if lines[0].startswith(b"[") or lines[0].strip() == b"{":
+        raise DataError(
+            f"{shown(path)} is one JSON document, not JSON Lines. "
+            "Write one object a line, for example with `jq -c '.[]'`, or pass it as a pandas DataFrame."
+        )
+    keys: list[str] = []
+    for line in lines[:2000]:
+        try:
+            keys += _fields(line, spec.exclude)
+        except _BadLine:
+            continue  # it is rejected when its piece is read
+    if len(set(keys)) > 500 and 2 * len(set(keys)) > len(keys) and len(lines) > 100:
+        raise DataError(
+            f"{shown(path)}: nearly every line has keys of its own, such as {wording.quote(keys[-1])}, and each key "
+            "would be a column. Store them as a list, or leave their object out with --exclude."
+        )
+    renamed = {key for line in lines[:1] for key in _top_keys(line)}
+    names.report(((key, names.clean(key)) for key in sorted(renamed)), notes)
+
+
+def _top_keys(line: bytes) -> list[str]:
+    try:
+        return [key for key in json.loads(line) if isinstance(key, str)]
+    except (ValueError, TypeError, RecursionError):
+        return []

@@ -1,0 +1,69 @@
+"""Column names: made fit for Keras, kept apart, and matched against what users type."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from shardsmith.sources.files import shown
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+MAX_COLUMNS = 20_000
+MAX_NAME = 1_000
+UNNAMED = re.compile(r"unnamed_\d+")
+
+
+def clean(name: str) -> str:
+    """Keras refuses `/` in an input's name. Line ends and padding are accidents of a header's layout."""
+    return re.sub(r"\s*[\x00-\x1f\x7f\ufeff]+\s*", " ", name).strip().replace("/", "_")
+
+
+def loose(name: str) -> str:
+    """Returns what is equal for names that differ only in case and spacing."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def check_count(count: int, path: str) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(
+            f"{shown(path)} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Store such rows as one list column, in Parquet or JSON Lines."
+        )
+
+
+def unique(given: Sequence[str], path: str, notes: list[str]) -> tuple[str, ...]:
+    check_count(len(given), path)
+    cleaned = [clean(name) or f"unnamed_{i}" for i, name in enumerate(given)]
+    if len(longest := max(cleaned, key=len, default="")) > MAX_NAME:
+        raise DataError(
+            f"{shown(path)}: the column name {wording.quote(longest)} is past the limit of {MAX_NAME:,} characters. "
+            "Check the delimiter, or give names with --columns."
+        )
+    # A name that needed no change keeps itself, whatever comes before it.
+    owners = {name: i for i, name in reversed(list(enumerate(cleaned)))}
+    owners |= {name: i for i, name in reversed(list(enumerate(cleaned))) if name == given[i]}
+    repeats: dict[str, int] = {}
+    for i, name in enumerate(cleaned):
+        while owners.setdefault(cleaned[i], i) != i:
+            repeats[name] = repeats.get(name, 1) + 1
+            cleaned[i] = f"{name}_{repeats[name]}"
+    report(zip(given, cleaned, strict=True), notes)
+    return tuple(cleaned)
+
+
+def report(renamed: Iterable[tuple[str, str]], notes: list[str]) -> None:
+    changes = [f"{wording.quote(old)} to {wording.quote(new)}" for old, new in renamed if old.strip() != new]
+    if changes:
+        notes.append(f"Renamed {', '.join(changes[:8])}{' and others' if len(changes) > 8 else ''}.")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether an option's name or glob means this column. A struct's name means all of its fields."""
+    pattern = clean(pattern)
+    is_glob = "*" in pattern or "?" in pattern or "[" in pattern
+    return name == pattern or name.startswith(f"{pattern}.") or (is_glob and fnmatch.fnmatchcase(name, pattern))
+
+
+def is_excluded(name: str, patterns: Iterable[str]) -> bool:
+    return any(matches(name, pattern) for pattern in patterns)

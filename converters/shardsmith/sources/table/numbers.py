@@ -1,0 +1,230 @@
+"""The kernel that reads numbers and short words from cells. Decimals are rounded correctly."""
+
+import numpy as np
+
+from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.records.machine import bits_of, load8, load64, shift_right, store8, wrapping_add, wrapping_mul
+from shardsmith.sources.table.codes import (
+    BOOL,
+    CODE,
+    DECIMAL,
+    EITHER_MARK,
+    EMPTY,
+    GROUPED,
+    INT,
+    LONG_DECIMAL,
+    MARKER,
+    OTHER_MARK,
+    OWN_MARK,
+    UINT,
+    WHOLE,
+    WORD,
+    YES_NO,
+)
+
+MARKERS = ("na", "n/a", "nan", "-nan", "nat", "null", "(null)", "none", "?", "-", "--", ".", "#n/a", "<na>", "\\n")
+
+_INFINITY = 0x7FF << 52
+_SIGN = -(1 << 63)
+_WORDS = np.array(
+    [
+        (int.from_bytes(word.encode(), "little"), len(word), code, value)
+        for words, code, value in (
+            (MARKERS, MARKER, 0),
+            (("true",), BOOL, 1),
+            (("false",), BOOL, 0),
+            (("yes", "y", "t", "on"), YES_NO, 1),
+            (("no", "n", "f", "off"), YES_NO, 0),
+            (("inf", "infinity"), DECIMAL, _INFINITY),
+        )
+        for word in words
+    ]
+)
+_POWERS = np.array([float(10**power) for power in range(23)])  # all exact
+_TENTH_OF_ALL = (1 << 64) // 10
+_ZEROS = 0x3030303030303030
+_HIGH_NIBBLES = 0xF0F0F0F0F0F0F0F0 - (1 << 64)
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
+
+
+@kernel
+def parse(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, codes: OutBytes, values: OutInts) -> int:
+    """Classifies each cell, with `mark` as the decimal mark. Returns a bit for each kind that took work."""
+    kinds = 0
+    for row in range(len(starts)):
+        at, size = np.int64(starts[row]), np.int64(sizes[row])
+        if size <= 8 and at + 8 <= len(data):
+            # Up to eight plain digits, or none, are read at once and without a branch between the two.
+            word = load64(data, at)
+            digits = ((word ^ _ZEROS) << ((64 - 8 * size) & 63)) & -int(size > 0)
+            is_padded = ((word & 0xFF) == _ZERO) & (size > 1)
+            if (((digits | wrapping_add(digits, 0x0606060606060606)) & _HIGH_NIBBLES) | int(is_padded)) == 0:
+                digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+                digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
+                values[row] = (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF
+                codes[row] = INT * int(size > 0)
+                continue
+        code, values[row] = _cell(data, at, at + size, mark)
+        codes[row] = code
+        kinds |= 1 << (code & 0x0F)
+    return kinds
+
+
+@inline
+def trimmed(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    while at < end and _is_blank(load8(data, at)):
+        at += 1
+    while at < end and _is_blank(load8(data, end - 1)):
+        end -= 1
+    return at, end
+
+
+@inline
+def _is_blank(byte: int) -> bool:
+    return (byte == 32) | (byte == 9)
+
+
+@inline
+def is_digit(data: Bytes, at: int, end: int) -> bool:
+    return at < end and 0 <= load8(data, at) - _ZERO <= 9
+
+
+@inline
+def _cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
+    at, end = trimmed(data, at, end)
+    if at == end:
+        return EMPTY, 0
+    code, value = _number(data, at, end, mark)
+    if code != WORD:
+        return code, value
+    other = _number(data, at, end, _COMMA + _POINT - mark)[0]
+    if other & OWN_MARK and other & 0x0F != INT:
+        return OTHER_MARK, 0
+    return _word(data, at, end)
+
+
+@outline
+def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    first = load8(data, at)
+    signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105  # noqa: SIM109
+    at += int(signed)  # of an infinity
+    if end - at <= 8:
+        word = 0
+        for i in range(end - at):
+            byte = load8(data, at + i)
+            word |= (byte | 32 if 65 <= byte <= 90 else byte) << (8 * i)
+        for known in range(len(_WORDS)):
+            if _WORDS[known, 0] == word and _WORDS[known, 1] == end - at:
+                return _WORDS[known, 2], _WORDS[known, 3] | (_SIGN if signed and first == _MINUS else 0)
+    return WORD, 0
+
+
+@inline
+def _append(digits: int, digit: int) -> tuple[int, bool]:
+    """Returns unsigned `digits * 10 + digit`, and whether that passed 64 bits."""
+    overflow = digits < 0 or digits > _TENTH_OF_ALL or (digits == _TENTH_OF_ALL and digit > 5)
+    return wrapping_add(wrapping_mul(digits, 10), digit), overflow
+
+
+@outline
+def _number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
+    """Reads `[+-] digits [, ddd]* [. digits] [e [+-] digits]`, where `mark` plays the point."""
+    sign = load8(data, at)
+    at += int((sign == _PLUS) | (sign == _MINUS))
+    first = at
+    digits = groups = run = 0
+    too_long = False
+    while at < end:
+        if is_digit(data, at, end):
+            digits, overflow = _append(digits, load8(data, at) - _ZERO)
+            too_long |= overflow
+            run += 1
+        elif load8(data, at) == _COMMA + _POINT - mark and (run == 3 or (groups == 0 and 0 < run < 3)):
+            groups, run = groups + 1, 0
+        else:
+            break
+        at += 1
+    starts_with_zero = at > first and load8(data, first) == _ZERO
+    if groups and (run != 3 or starts_with_zero):
+        return WORD, 0
+    flags = GROUPED if groups else 0
+    if starts_with_zero and run > 1:
+        flags |= CODE
+    if at == end and run:
+        if groups:
+            flags |= EITHER_MARK if groups == 1 else OWN_MARK
+        elif sign == _PLUS and run >= 8:
+            flags |= CODE
+        if too_long or (sign == _MINUS and digits < 0 and digits != _SIGN):
+            return LONG_DECIMAL | CODE | flags, 0
+        if sign == _MINUS:
+            return INT | flags, wrapping_mul(digits, -1)
+        return (UINT if digits < 0 else INT) | flags, digits
+
+    places = exponent = 0
+    if at < end and load8(data, at) == mark:
+        at += 1
+        while is_digit(data, at + places, end):
+            places += 1
+        exponent = -places
+        while exponent and load8(data, at - exponent - 1) == _ZERO:
+            exponent += 1
+        for i in range(-exponent):
+            digits, overflow = _append(digits, load8(data, at + i) - _ZERO)
+            too_long |= overflow
+        at += places
+        could_group = at == end and places == 3 and 0 < run <= 3 and not groups and not starts_with_zero
+        flags |= EITHER_MARK if could_group else OWN_MARK
+    if run + places == 0:
+        return WORD, 0
+    if at < end:
+        power, at = _exponent(data, at, end)
+        if at != end:
+            return WORD, 0
+        exponent += power
+    return _decimal(sign == _MINUS, digits, too_long or digits < 0, exponent, flags)
+
+
+@inline
+def _exponent(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    if load8(data, at) | 32 != _E or at + 1 == end:
+        return 0, -1
+    sign = load8(data, at + 1)
+    at += 1 + int((sign == _PLUS) | (sign == _MINUS))
+    if not is_digit(data, at, end):
+        return 0, -1
+    power = 0
+    while is_digit(data, at, end):
+        power = min(power * 10 + load8(data, at) - _ZERO, 1 << 40)
+        at += 1
+    return (-power if sign == _MINUS else power), at
+
+
+@inline
+def _decimal(negative: bool, digits: int, too_long: bool, exponent: int, flags: int) -> tuple[int, int]:
+    if too_long:
+        return LONG_DECIMAL | flags, 0
+    if digits == 0:
+        return (DECIMAL | flags, _SIGN) if negative else (WHOLE | flags, 0)
+    if exponent == 0:
+        return WHOLE | flags, -digits if negative else digits
+    if shift_right(digits, 53) or abs(exponent) > 22:
+        return LONG_DECIMAL | flags, 0
+    # Both operands are exact, so the one operation rounds correctly.
+    value = digits / _POWERS[-exponent] if exponent < 0 else digits * _POWERS[exponent]
+    value = -value if negative else value
+    if exponent > 0 and abs(value) < 2.0**53:
+        return WHOLE | flags, int(value)
+    return DECIMAL | flags, bits_of(value)
+
+
+@kernel
+def respell(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, bounds: OutInt32s, out: OutBytes) -> None:
+    """Copies sound numbers as Arrow reads them: with a point, and without blanks, groups or plus signs."""
+    used = 0
+    for row in range(len(starts)):
+        for at in range(starts[row], starts[row] + sizes[row]):
+            byte = load8(data, at)
+            store8(out, used, _POINT if byte == mark else byte)
+            used += int((byte == mark) | (byte == _MINUS) | (byte >= _ZERO))
+        bounds[row + 1] = used

@@ -1,0 +1,158 @@
+"""Reads a piece of a table under a schema. Every row ends up in a batch, in its rejects, or counted as skipped."""
+
+from collections.abc import Callable, Collection, Generator
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.features.base import Feature
+from shardsmith.features.classes import ClassId
+from shardsmith.features.lists import List
+from shardsmith.features.text import Text
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources.base import Batch, Reject
+from shardsmith.sources.files import shown
+from shardsmith.sources.schema import Schema
+from shardsmith.sources.table import block, columns, names, typed
+from shardsmith.sources.table.block import Block, TablePiece
+from shardsmith.sources.table.columns import Target
+from shardsmith.sources.table.evidence import Evidence
+from shardsmith.sources.table.findings import as_argument
+from shardsmith.sources.table.inference import Rules
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+MAX_CLASSES = 1_000_000
+
+_EXPECTED = {
+    "int64": "a whole number",
+    "uint64": "a whole number of 0 or more",
+    "float32": "a number",
+    "float64": "a number",
+    "bool": "true or false",
+    "timestamp": "a date or time",
+    "text": "valid UTF-8",
+    "bytes": "bytes",
+}
+
+
+class Reading:
+    """One pass over some pieces, which gathers `evidence` as it goes."""
+
+    def __init__(
+        self, schema: Schema, rules: Rules, plain_text: Collection[str], is_refuted: Callable[[Evidence], bool]
+    ) -> None:
+        """`is_refuted` is asked when rows do not fit. Once it says yes, batches come empty and only evidence grows."""
+        self.evidence = Evidence()
+        self.refuted = False
+        self._schema, self._rules, self._plain_text, self._is_refuted = schema, rules, plain_text, is_refuted
+        self._features = {
+            feature.name: Text(name=feature.name) if isinstance(feature, ClassId) else feature
+            for feature in schema.features
+        }
+        self._classes = frozenset(schema.classes)
+        self._targets: dict[str, Target | None] = {}
+
+    def batches(self, piece: TablePiece, size: int = block.BLOCK_BYTES) -> Generator[Batch, None, None]:
+        self._targets.clear()
+        for found in piece.blocks(size):
+            batch = self._batch(piece, found)
+            batch.work = found.work
+            yield batch
+
+    def _target(self, piece: TablePiece, name: str) -> Target | None:
+        if name not in self._targets:
+            feature = self._features.get(name) or Text(name=name)
+            declared = self._rules.declared(name) is not None
+            target = Target(feature, self._schema.spelling, declared, piece.nulls, name in self._plain_text)
+            self._targets[name] = None if names.is_excluded(name, piece.exclude) else target
+        return self._targets[name]
+
+    def _batch(self, piece: TablePiece, found: Block) -> Batch:
+        path = piece.input.path
+        values: dict[str, pa.Array] = {}
+        problems: list[_Problem] = []
+        for name, raw in found.columns.items():
+            if (target := self._target(piece, name)) is None:
+                self.evidence.excluded.add(name)
+                continue
+            fitted = columns.convert(raw, target, self.evidence.column(name), lambda row: f"{path}:{found.line(row)}")
+            values[name] = fitted.array
+            if name not in self._features:
+                rows = arrays.present(fitted.array) | (False if fitted.misfits is None else fitted.misfits)
+                problems.append(_Problem(rows, name, "is not in the dataset", "--rebuild to add it"))
+            elif fitted.misfits is not None:
+                problems.append(_misfit(fitted.misfits, target.feature))
+        names.check_count(len(self.evidence.columns), path)
+        for name, feature in self._features.items():
+            if name not in values:
+                values[name] = pa.nulls(found.length, feature.stored_type)
+        if self._rules.label is not None:
+            label = values.get(self._rules.label, pa.nulls(found.length))
+            problems += self._check_label(piece, self._rules.label, label, problems)
+
+        problems = [problem for problem in problems if problem.rows.any()]
+        self.refuted = self.refuted or (bool(problems) and self._is_refuted(self.evidence))
+        if self.refuted:
+            return Batch({}, 0)
+        kept = np.ones(found.length, np.bool_)
+        rejects = found.rejects
+        for problem in problems:
+            rejects += [problem.reject(path, found, row) for row in np.flatnonzero(problem.rows & kept).tolist()]
+            kept &= ~problem.rows
+        rejects.sort(key=lambda reject: reject.line)
+        values = {name: values[name] for name in self._features}
+        if problems:
+            mask = arrays.from_values(pa.bool_(), kept)
+            values = {name: array.filter(mask) for name, array in values.items()}
+        return Batch(values, int(np.count_nonzero(kept)), rejects, found.skipped)
+
+    def _check_label(self, piece: TablePiece, name: str, label: pa.Array, others: list["_Problem"]) -> list["_Problem"]:
+        present = arrays.present(label)
+        for problem in others:
+            if problem.column == name:
+                present = present | problem.rows
+        self.evidence.rows[piece.input.split or ""] += len(label)
+        self.evidence.labelled[piece.input.split or ""] += int(np.count_nonzero(present))
+        problems = []
+        if set(self._rules.destinations(piece.input.split)) <= set(self._schema.unlabelled):
+            problems.append(_Problem(present, name, "is the label, and the rest of its split has none"))
+        else:
+            problems.append(_Problem(~present, name, "is the label and needs a value"))
+        if isinstance(self._schema.label, ClassId):
+            coded = label.dictionary_encode()
+            classes = coded.dictionary.to_pylist()
+            self.evidence.classes.update(classes)
+            if len(self.evidence.classes) > MAX_CLASSES:
+                raise DataError(
+                    f"{shown(piece.input.path)}: the label {wording.quote(name)} has more than {MAX_CLASSES:,} "
+                    f"classes. If it is a number, use --type {as_argument(name)}=float32."
+                )
+            if not self._classes.issuperset(classes):
+                is_new = np.array([text not in self._classes for text in classes])
+                rows = is_new.take(arrays.values(coded.indices, np.int32), mode="clip") & arrays.present(label)
+                problems.append(_Problem(rows, name, "expects one of the dataset's classes", "--rebuild to add it"))
+        return problems
+
+
+class _Problem:
+    def __init__(self, rows: arrays.Mask, column: str, reason: str, remedy: str | None = None) -> None:
+        self.rows, self.column, self.reason, self.remedy = rows, column, reason, remedy
+
+    def reject(self, path: str, found: Block, row: int) -> Reject:
+        raw = found.columns.get(self.column)
+        if isinstance(raw, Spans):
+            value = raw.item(row).decode("utf-8", "backslashreplace")
+        else:
+            value = "" if raw is None else typed.cell_text(raw, row)
+        return Reject(path, found.line(row), self.reason, self.column, value, found.record(row), self.remedy)
+
+
+def _misfit(rows: arrays.Mask, feature: Feature) -> _Problem:
+    kind = feature.element.type
+    if isinstance(feature, List):
+        reason = f"expects a list in which every item is {_EXPECTED[kind]}"
+        return _Problem(rows, feature.name, reason, f"--exclude {as_argument(feature.name)}")
+    remedy = "--encoding" if kind == "text" else f"--type {as_argument(feature.name)}=text"
+    return _Problem(rows, feature.name, f"expects {_EXPECTED[kind]}", remedy)

@@ -1,0 +1,153 @@
+"""Runs the tokenizer over a stream, in a buffer that grows only for a row that does not fit."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records.spans import Spans
+from shardsmith.sources import text
+from shardsmith.sources.files import shown
+from shardsmith.sources.table import tokenizer
+from shardsmith.sources.table.tokenizer import CELLS, END, FILLED, LINE, MAX_ROW, NO_BYTE, START
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+_SLACK = 256
+
+
+@dataclass(frozen=True)
+class Syntax:
+    delimiter: str = "\n"  # which makes each line one cell
+    quotes: bool = False
+    trim: bool = False  # whether spaces around a cell are padding
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows as they lie in the scanner's buffer, valid until it goes on."""
+
+    data: NDArray[np.uint8]
+    notes: NDArray[np.int32]  # [START..FILLED, row]
+    starts: NDArray[np.int32]  # [cell, row]; junk where a row has too few cells
+    sizes: NDArray[np.int32]
+    first_line: int
+
+    def __len__(self) -> int:
+        return int(self.notes.shape[1])
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> "Rows":
+        return Rows(self.data, self.notes[:, rows], self.starts[:, rows], self.sizes[:, rows], self.first_line)
+
+    @property
+    def cells(self) -> NDArray[np.int32]:
+        return self.notes[CELLS]  # type: ignore[no-any-return]
+
+    @property
+    def empty(self) -> NDArray[np.bool_]:
+        return (self.notes[FILLED] == 0) & (self.cells > 0)  # type: ignore[no-any-return]
+
+    @property
+    def whole(self) -> Spans:
+        return Spans(self.data, self.notes[START], self.notes[END] - self.notes[START])
+
+    def column(self, cell: int) -> Spans:
+        return Spans(self.data, np.ascontiguousarray(self.starts[cell]), np.ascontiguousarray(self.sizes[cell]))
+
+    def line(self, row: int) -> int:
+        return self.first_line + int(self.notes[LINE, row])
+
+    def raw(self, row: int) -> bytes:
+        return self.data[self.notes[START, row] : self.notes[END, row]].tobytes()
+
+    def text(self, row: int) -> str:
+        return self.raw(row).decode("utf-8", "backslashreplace")
+
+    def values(self, row: int) -> list[bytes]:
+        found = Spans(self.data, self.starts[:, row], self.sizes[:, row])
+        return [found.item(cell) for cell in range(min(self.cells[row], len(found)))]
+
+
+class Scanner:
+    def __init__(self, stream: text.Stream, path: str, syntax: Syntax, *, size: int, line: int = 1) -> None:
+        self.offset = 0  # in the stream, of the next row
+        self.line = line
+        self._stream, self._path = stream, path
+        delimiter = syntax.delimiter.encode()
+        quote = ord('"') if syntax.quotes else NO_BYTE
+        self._settings = np.array([int.from_bytes(delimiter, "little"), len(delimiter), quote, syntax.trim, 0])
+        self._size = max(size, _SLACK)
+        self._data = np.empty(0, np.uint8)
+        self._at = self._end = 0
+
+    def rows(self, width: int, most: int) -> Iterator[Rows]:
+        """Yields all rows, up to `most` at a time, with the places of their first `width` cells."""
+        notes = np.empty((FILLED + 1, most), np.int32)
+        # An odd number of cache lines a column, so that the columns do not evict each other.
+        starts, sizes = np.empty((2, width, (most + 31) // 32 * 32 + 16), np.int32)
+        while self._has_more():
+            line = self.line
+            if count := self._tokenize(self._end, notes, starts, sizes):
+                yield Rows(self._data, notes[:, :count], starts[:, :count], sizes[:, :count], line)
+            if count < most:
+                self._read(stuck=count == 0)
+
+    def skip(self, size: int, see: Callable[[NDArray[np.uint8]], None], see_rows: Callable[[Rows], None]) -> bool:
+        """Goes on to the first row that starts `size` bytes on or later, and returns whether there is one.
+
+        `see` gets all bytes on the way, and `see_rows` at least those rows that hold a quote.
+        """
+        goal = self.offset + size
+        notes, no_cells = np.empty((FILLED + 1, 4096), np.int32), np.empty((0, 1), np.int32)
+        while self._has_more() and self.offset < goal:
+            begin = self._at
+            until = min(self._end, begin + goal - self.offset)
+            self._advance(*tokenizer.skim(self._data, begin, until, self._settings[tokenizer.QUOTE]))
+            line = self.line
+            count = self._tokenize(until, notes, no_cells, no_cells)
+            see_rows(Rows(self._data, notes[:, :count], no_cells, no_cells, line))
+            see(self._data[begin : self._at])
+            if count < notes.shape[1] and self.offset < goal:
+                self._read(stuck=self._at == begin)
+        return self._has_more()
+
+    def skip_lines(self, count: int, see: Callable[[NDArray[np.uint8]], None] = lambda _: None) -> None:
+        """Passes over lines as they are, whatever quotes they hold."""
+        quote, self._settings[tokenizer.QUOTE] = self._settings[tokenizer.QUOTE], NO_BYTE
+        while count and self.skip(1, see, lambda _: None):
+            count -= 1
+        self._settings[tokenizer.QUOTE] = quote
+
+    def _has_more(self) -> bool:
+        if self._at == self._end:
+            self._read(stuck=False)
+        return self._at < self._end
+
+    def _tokenize(self, until: int, *tables: NDArray[np.int32]) -> int:
+        count, at, lines = tokenizer.tokenize(self._data, self._at, until, self._end, self._settings, *tables)
+        self._advance(at, lines)
+        return count
+
+    def _advance(self, at: int, lines: int) -> None:
+        self.offset += at - self._at
+        self.line += lines
+        self._at = at
+
+    def _read(self, *, stuck: bool) -> None:
+        if self._settings[tokenizer.FINAL]:
+            return
+        rest = self._data[self._at : self._end]
+        if stuck and len(rest) == self._size:
+            if self._size > MAX_ROW:
+                raise DataError(
+                    f"{shown(self._path)}:{self.line}: the row is longer than the limit of {MAX_ROW >> 20} MiB. "
+                    f"Check that the file has line ends; it goes on {wording.quote(bytes(rest[:40]).decode('latin-1'))}."
+                )
+            self._size = min(4 * self._size, MAX_ROW + _SLACK)
+        if len(self._data) < 2 * self._size:
+            self._data = np.empty(2 * self._size + _SLACK, np.uint8)  # the second half takes undoubled cells
+        self._data[: len(rest)] = rest
+        self._at, self._end = 0, len(rest) + text.fill(self._stream, self._data[len(rest) : self._size].data)
+        self._settings[tokenizer.FINAL] = self._end < self._size
+        self._data[self._end : self._end + 128] = ord("\n")

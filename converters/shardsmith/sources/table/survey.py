@@ -1,0 +1,102 @@
+"""Settles the schema without a pass of its own: a guess from samples, which the tasks then confirm or refute."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardsmith.sources.schema import Schema
+from shardsmith.sources.table import block, findings, inference, names
+from shardsmith.sources.table.block import TablePiece
+from shardsmith.sources.table.cutting import TextPiece
+from shardsmith.sources.table.evidence import Evidence, Tally
+from shardsmith.sources.table.inference import Rules
+from shardsmith.sources.table.reading import Reading
+from shardsmith.spec.recipe import DataOptions
+from shardsmith.store.manifest import Spelling
+
+_SAMPLES = 12
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A schema to convert with, and what is needed to judge it. It travels to the workers."""
+
+    schema: Schema
+    rules: Rules
+    prior: Evidence  # on which the schema rests
+    plain_text: frozenset[str]  # columns that the samples show to be text beyond doubt
+    is_final: bool = False  # whether the prior is all the evidence that there is
+
+    @classmethod
+    def sample(cls, pieces: Sequence[TablePiece], rules: Rules) -> "Survey":
+        step = -(-len(pieces) // _SAMPLES)
+        firsts = {piece.input.split: i for i, piece in reversed(list(enumerate(pieces)))}
+        chosen = [pieces[i] for i in sorted({*range(0, len(pieces), step), *firsts.values(), len(pieces) - 1})]
+        size = block.SAMPLE_BYTES * (4 if len(chosen) < 3 else 1)
+        schema = Schema(features=(), spelling=inference.first_spelling(rules))
+        for _ in range(_ROUNDS):
+            reading = Reading(schema, rules, (), lambda _: True)
+            for piece in chosen:
+                with contextlib.closing(reading.batches(piece, size)) as batches:
+                    next(batches, None)
+            earlier, schema = schema, inference.resolve(reading.evidence, rules, schema.spelling)
+            if _same_evidence(earlier, schema):
+                break
+        plain = frozenset(
+            feature.name
+            for feature in schema.features
+            if feature.element.type in ("text", "bytes", "class")
+            and (inference.is_fixed(feature.name, rules) or _is_plain(reading.evidence.column(feature.name)))
+        )
+        return cls(schema, rules, reading.evidence, plain)
+
+    def reading(self) -> Reading:
+        return Reading(self.schema, self.rules, self.plain_text, self._is_refuted_by)
+
+    def _is_refuted_by(self, evidence: Evidence) -> bool:
+        if self.is_final:
+            return False
+        return inference.resolve(Evidence.of(self.prior, evidence), self.rules, self.schema.spelling) != self.schema
+
+    def revise(self, parts: Sequence[Evidence]) -> "Survey":
+        """Returns the survey that follows from the evidence of all tasks."""
+        sampled = Evidence(
+            columns={name: tally if name in self.plain_text else Tally() for name, tally in self.prior.columns.items()}
+        )
+        whole = Evidence.of(sampled, *parts)
+        # The samples alone decide a plain column, so that it is the same in every round.
+        whole.columns |= {name: self.prior.columns[name] for name in self.plain_text}
+        known = inference.first_spelling(self.rules)
+        # The samples' date order is a guess like any other. The decimal mark is not: the evidence was read by it.
+        read_as = Spelling(decimal=self.schema.spelling.decimal, date_order=known.date_order)
+        schema = inference.resolve(whole, self.rules, read_as)
+        return Survey(schema, self.rules, whole, self.plain_text, is_final=_same_evidence(self.schema, schema))
+
+    def check_names(self, options: DataOptions, pieces: Sequence[TablePiece]) -> None:
+        """Call it on the samples' survey and on the last. JSON Lines can only be judged by the last."""
+        if self.is_final or all(piece.names for piece in pieces):
+            named = {(name, piece.exclude): None for piece in pieces for name in piece.names or ()}
+            excluded = self.prior.excluded | {name for name, patterns in named if names.is_excluded(name, patterns)}
+            kept = [name for name, patterns in named if not names.is_excluded(name, patterns)]
+            findings.check_names(options, dict.fromkeys([*self.prior.columns, *kept]), excluded)
+
+    def conclude(self, pieces: Sequence[TablePiece]) -> list[str]:
+        """Returns the notes for the summary, unless the input is ambiguous."""
+        semicolons = any(isinstance(piece, TextPiece) and piece.syntax.delimiter == ";" for piece in pieces)
+        findings.check_ambiguity(self.prior, self.schema, semicolons=semicolons)
+        return findings.notes(self.prior, self.schema, self.rules)
+
+
+def _same_evidence(first: Schema, second: Schema) -> bool:
+    """Whether reading under either schema gathers the same evidence."""
+
+    def basis(schema: Schema) -> tuple[bool, bool]:
+        return schema.spelling.decimal == ",", schema.label is not None and schema.label.type == "class"
+
+    return basis(first) == basis(second)
+
+
+def _is_plain(tally: Tally) -> bool:
+    words = tally.total("word", "text", "bytes")
+    return tally.values >= 100 and (2 * words > tally.values or tally.counts["code"] > 0 < words)

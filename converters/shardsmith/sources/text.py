@@ -1,0 +1,228 @@
+"""The one way to open text: whatever its compression and encoding, it arrives as UTF-8 without a BOM.
+
+Bytes that cannot be decoded arrive as invalid UTF-8, so that the record around them can be rejected.
+"""
+
+import bz2
+import codecs
+import contextlib
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+from isal import igzip, isal_zlib
+from numpy.typing import NDArray
+
+from shardsmith.sources.files import shown
+from shardsmith.spec.errors import DataError
+
+COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
+
+_COMPRESSIONS = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "zip": rb"PK\x03\x04",
+}
+_MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, isal_zlib.error, zipfile.BadZipFile, pa.ArrowException)
+
+codecs.register_error("shardsmith.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+class Stream(Protocol):
+    def readinto(self, buffer: memoryview, /) -> int | None: ...
+
+
+class Hasher(Protocol):
+    def update(self, data: Any, /) -> None: ...
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: str
+    compression: str | None
+    encoding: str | None  # None stands for UTF-8 until `Accents` has seen the whole file
+    mark: int  # the size of its byte-order mark
+
+    @classmethod
+    def detect(cls, path: str, encoding: str | None) -> "TextFile":
+        with open(path, "rb") as file:
+            magic = file.read(16)
+        compression = next((name for name, pattern in _COMPRESSIONS.items() if re.match(pattern, magic)), None)
+        with _decompressed(path, compression) as stream:
+            head = stream.read(256)
+        for mark, marked in _MARKS.items():
+            if head.startswith(mark):
+                return cls(path, compression, marked, len(mark))
+        if encoding in (None, "utf-16") and len(head) >= 4:
+            even, odd = head[::2].count(0), head[1::2].count(0)
+            if encoding or (max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50):
+                encoding = "utf-16-be" if even > odd else "utf-16-le"
+        return cls(path, compression, "utf-8" if encoding == "utf-8-sig" else encoding, 0)
+
+    @property
+    def keeps_ascii(self) -> bool:
+        """Whether a byte below 128 always is that ASCII character, so that rows can be found undecoded."""
+        return self.encoding is None or bool(re.fullmatch(r"utf-8|ascii|cp125\d|iso8859-\d+|mac-roman", self.encoding))
+
+    @property
+    def can_seek(self) -> bool:
+        return self.compression is None and self.keeps_ascii
+
+    @contextlib.contextmanager
+    def undecoded(self, start: int = 0, end: int | None = None) -> Iterator[Stream]:
+        """Yields bytes in which ASCII is itself. `start` and `end` count those, and only `can_seek` has a start."""
+        with _decompressed(self.path, self.compression) as stream:
+            if self.can_seek:
+                stream.seek(self.mark + start)
+            else:
+                stream.read(self.mark)
+            plain = stream if self.keeps_ascii else _Recoded(stream, self.encoding or "")
+            yield plain if end is None else _Limited(plain, end - start)
+
+    def decode(self, undecoded: Stream) -> Stream:
+        is_done = self.encoding in (None, "utf-8") or not self.keeps_ascii
+        return undecoded if is_done else _Recoded(undecoded, self.encoding or "")
+
+    def head(self, size: int) -> bytes:
+        buffer = memoryview(bytearray(size))
+        with self.undecoded() as stream:
+            return bytes(buffer[: fill(self.decode(stream), buffer)])
+
+
+def fill(stream: Stream, buffer: memoryview) -> int:
+    """Reads until the buffer is full or the stream ends, and returns how much that was."""
+    done = 0
+    while done < len(buffer) and (size := stream.readinto(buffer[done:])):
+        done += size
+    return done
+
+
+class Accents:
+    """Tells UTF-8 from Windows-1252 by all of a file, since its first accent can come last."""
+
+    def __init__(self) -> None:
+        self._sound = self._stray = self._runs = 0
+
+    def update(self, lines: NDArray[np.uint8]) -> None:
+        if len(lines) and lines.max() > 127:
+            text = str(lines.data, "utf-8", "ignore").encode()
+            self._stray += len(lines) - len(text)
+            self._sound += not text.isascii()
+            if len(text) < len(lines):
+                high = lines > 127
+                self._runs += int((high[3:] & high[2:-1] & high[1:-2] & high[:-3]).sum())
+
+    def encoding(self, path: str) -> str:
+        # Among sound UTF-8, stray bytes are damage to their rows. Decoding all as Windows-1252 would spread it.
+        if self._sound or not self._stray:
+            return "utf-8"
+        if self._runs * 10 > self._stray:
+            raise DataError(
+                f"{shown(path)} is not UTF-8, and does not look like Windows-1252. "
+                "Name its encoding, such as --encoding cp1251 or --encoding shift_jis."
+            )
+        return "cp1252"
+
+
+class Hashed:
+    """Passes a stream on, and shows each byte to a hasher."""
+
+    def __init__(self, stream: Stream, hasher: Hasher) -> None:
+        self._stream, self._hasher = stream, hasher
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        size = self._stream.readinto(buffer) or 0
+        self._hasher.update(buffer[:size])
+        return size
+
+
+class _Limited:
+    def __init__(self, stream: Stream, size: int) -> None:
+        self._stream, self._left = stream, size
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        size = self._stream.readinto(buffer[: self._left]) or 0
+        self._left -= size
+        return size
+
+
+class _Recoded:
+    def __init__(self, stream: Stream, encoding: str) -> None:
+        self._stream = stream
+        self._decoder = codecs.getincrementaldecoder(encoding)("shardsmith.mark")
+        self._chunk = memoryview(bytearray(1 << 18))
+        self._ready = memoryview(b"")
+        self._ended = False
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        while not self._ready and not self._ended:
+            size = fill(self._stream, self._chunk)
+            self._ended = size < len(self._chunk)
+            text = self._decoder.decode(bytes(self._chunk[:size]), self._ended)
+            self._ready = memoryview(text.encode("utf-8", "surrogateescape"))
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
+
+
+def _open_zip(path: str) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            raise DataError(f"{shown(path)} is a workbook. Save the sheet as CSV, or pass it as a pandas DataFrame.")
+        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+            raise DataError(f"{shown(path)} is a zip archive of several files, or is encrypted. Unpack it first.")
+        return archive.open(names[0])
+
+
+_OPENERS: dict[str, Callable[[str], Any]] = {
+    "gzip": igzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "zstd": lambda path: pa.input_stream(path, compression="zstd"),
+    "lz4": lambda path: pa.input_stream(path, compression="lz4"),
+    "zip": _open_zip,
+}
+
+
+class _Decompressed:
+    """Names the file where its compression is damaged. Errors of whoever reads it pass as they are."""
+
+    def __init__(self, path: str, compression: str) -> None:
+        self._place = f"{shown(path)}: its {compression} data"
+        self._stream = self._try(_OPENERS[compression], path)
+
+    def _try(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except _DAMAGE as error:
+            raise DataError(f"{self._place} is cut short or damaged ({error}). Fetch or compress it again.") from None
+
+    def read(self, size: int) -> Any:
+        return self._try(self._stream.read, size)
+
+    def readinto(self, buffer: memoryview, /) -> Any:
+        return self._try(self._stream.readinto, buffer[: 1 << 20])
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _decompressed(path: str, compression: str | None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.closing(_Decompressed(path, compression)) if compression else open(path, "rb", buffering=0)
