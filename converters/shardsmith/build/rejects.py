@@ -41,7 +41,7 @@ class RejectWriter:
                 name: (arrays.from_ints if name == "line" else arrays.from_strings)(
                     [getattr(reject, name) for reject in self._waiting]
                 )
-                for name in ("file", "line", "column", "value", "reason", "record")
+                for name in parquet.REJECTS.names
             }
             self._files.append(self._staging.add("rejects", parquet.to_bytes(columns)))
             self._waiting, self._size = [], 0

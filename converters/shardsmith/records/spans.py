@@ -30,6 +30,9 @@ class Spans:
     def __getitem__(self, rows: slice | NDArray[np.int64] | arrays.Mask) -> Self:
         return type(self)(self.data, self.starts[rows], self.sizes[rows])
 
+    def flat(self) -> Self:
+        return type(self)(self.data, self.starts.ravel(), self.sizes.ravel())
+
     def item(self, row: int) -> bytes:
         start = int(self.starts[row])
         return self.data[start : start + int(self.sizes[row])].tobytes()

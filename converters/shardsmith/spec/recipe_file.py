@@ -13,11 +13,13 @@ from shardsmith.spec.recipe import Recipe
 _FIRST_LINE = "# A Shardsmith recipe. Run it with: shardsmith run FILE\n"
 
 
-def load(path: Path, **overrides: Any) -> Recipe:
+def load(path: Path, output: str | None = None) -> Recipe:
+    """`output` takes the place of the file's, which may then be left out."""
+    override = {} if output is None else {"output": output}
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        values = _rebased(Recipe(**tomllib.loads(text)), str(path.parent), ".")
+        values = _rebased(Recipe(**tomllib.loads(text) | override), str(path.parent), ".")
     except OSError as error:
         raise UsageError(f"{path}: cannot read the recipe: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -26,18 +28,15 @@ def load(path: Path, **overrides: Any) -> Recipe:
         raise UsageError(f"{path}: the recipe is not valid TOML: {error}.") from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    return Recipe(**values | overrides)
+    return Recipe(**values | override)
 
 
-def check_target(path: Path) -> None:
-    """Refuses a path where saving would replace anything but a saved recipe."""
+def save(recipe: Recipe, path: Path) -> None:
+    """Replaces a saved recipe, and no other file."""
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
             if file.read(len(_FIRST_LINE)) != _FIRST_LINE.encode():
                 raise UsageError(f"{path} exists and is not a saved recipe. Give --save-recipe another name.")
-
-
-def save(recipe: Recipe, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes((_FIRST_LINE + tomli_w.dumps(_rebased(recipe, ".", str(path.parent)))).encode())
 

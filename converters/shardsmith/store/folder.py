@@ -1,6 +1,7 @@
 """Reads the files of a dataset. Whatever it returns has been checked against the manifest."""
 
 import os
+from collections.abc import Iterable
 from io import FileIO
 from pathlib import Path
 
@@ -64,12 +65,33 @@ class Folder:
             raise self.damaged(file, f"it has {size:,} bytes and should have {file.bytes:,}")
         return opened
 
+    def read_into(self, file: File, opened: FileIO, offset: int, buffer: memoryview) -> None:
+        """Fills the buffer from a file that `open` returned. The caller checks what it holds."""
+        try:
+            while buffer:
+                if not (size := os.preadv(opened.fileno(), [buffer], offset)):
+                    raise self.damaged(file, f"it ends at byte {offset:,}")
+                buffer, offset = buffer[size:], offset + size
+        except OSError as error:
+            raise DatasetError(f"{self.locate(file)} cannot be read: {error.strerror}.") from None
+
     def read(self, file: File) -> bytes:
         with self.open(file) as opened:
             data = opened.readall()
         if xxhash.xxh3_128_hexdigest(data) != file.hash:
             raise self.damaged(file, "its hash differs from the manifest's")
         return data
+
+    def shard_paths(self, manifest: Manifest, split: str | None) -> list[str]:
+        """Returns paths for other programs to read, once each file has the right size."""
+        splits = manifest.splits.values() if split is None else [manifest.split(split)]
+        shards = [shard for each in splits for shard in each.shards]
+        self.check_sizes(shards)
+        return [str(self.locate(shard)) for shard in shards]
+
+    def check_sizes(self, files: Iterable[File]) -> None:
+        for file in files:
+            self.open(file).close()
 
     def index(self, shard: Shard) -> Index:
         index = Index.from_bytes(self.read(shard.index))

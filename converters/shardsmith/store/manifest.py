@@ -8,7 +8,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shardsmith.features.base import Feature
 from shardsmith.features.catalog import AnyFeature
-from shardsmith.spec.errors import DatasetError
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.spec.model import SplitName
 from shardsmith.store.statistics import Statistics
 
@@ -101,6 +102,11 @@ class Manifest(Stored):
     @property
     def label(self) -> Feature | None:
         return next((feature for feature in self.features if feature.role == "label"), None)
+
+    def split(self, name: str) -> Split:
+        if name not in self.splits:
+            raise UsageError(f"there is no split {wording.quote(name)}. {wording.choices(str(name), self.splits)}")
+        return self.splits[name]
 
     def files(self) -> list[File]:
         shards = [shard for split in self.splits.values() for shard in split.shards]

@@ -2,6 +2,10 @@
 
 import pyarrow as pa
 
+REJECTS = pa.schema(
+    [(name, pa.int64() if name == "line" else pa.string()) for name in ("file", "line", "column", "value", "reason", "record")]
+)
+
 
 def to_bytes(columns: dict[str, pa.Array]) -> bytes:
     import pyarrow.parquet as pq  # a tenth of a second that most readers never need

@@ -1,0 +1,91 @@
+"""The commands that write a dataset: `convert`, `run` and `demo`."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shardsmith.cli import flags, terminal
+from shardsmith.spec import recipe_file
+from shardsmith.spec.recipe import Recipe
+from shardsmith.spec.table import Table
+
+
+def _run_flags(command: Callable[..., None]) -> Callable[..., None]:
+    rebuild = "Convert everything again, and accept changed options, new columns and lost inputs."
+    command = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(command)
+    return click.option("--rebuild", is_flag=True, help=rebuild)(command)
+
+
+def _convert(recipe: Recipe, *, rebuild: bool = False, as_json: bool = False) -> None:
+    from shardsmith.build import run
+    from shardsmith.cli import describe
+
+    summary, manifest = run.run(recipe, rebuild=rebuild)
+    if as_json:
+        terminal.say_json(dataclasses.asdict(summary) | {"path": str(summary.path)})
+    for line in summary.notes if as_json else describe.conversion(summary, manifest, recipe.output):
+        terminal.say(line, err=as_json)
+
+
+@click.group()
+def convert() -> None:
+    """Convert raw files into a dataset, or update one."""
+
+
+@convert.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option("-o", "--output", required=True, metavar="OUT", help=Recipe.model_fields["output"].description)
+@flags.of(Recipe)
+@flags.of(Table)
+@_run_flags
+@click.option("--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe.")
+def table(sources: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any) -> None:
+    """Convert CSV, TSV, Parquet or JSON Lines files.
+
+    A SOURCE is a file, a folder or a glob, and text may be compressed. val=PATH puts one in that split.
+
+    \b
+    shardsmith convert table 'logs/*.csv' -o out --label clicked --split train=0.9,val=0.1
+    """
+    recipe = flags.build(Recipe, values, sources=[flags.build(Table, values, paths=sources)], output=output)
+    if save_recipe:
+        recipe_file.save(recipe, save_recipe)
+    _convert(recipe, rebuild=rebuild, as_json=as_json)
+
+
+@click.command()
+@click.argument("recipe", type=click.Path(path_type=Path))
+@click.option("-o", "--output", metavar="OUT", help="The dataset's folder, in place of the recipe's.")
+@flags.of(Recipe, "workers", "max_bad")
+@_run_flags
+def run(recipe: Path, output: str | None, rebuild: bool, as_json: bool, **values: Any) -> None:
+    """Run the conversion that a TOML recipe describes."""
+    loaded = recipe_file.load(recipe, output)
+    _convert(flags.build(Recipe, values, **dict(loaded)), rebuild=rebuild, as_json=as_json)
+
+
+@click.command()
+@click.option("-o", "--output", metavar="OUT", help="Keep the dataset in this folder.")
+def demo(output: str | None) -> None:
+    """Make a small table, convert it, and train Keras on it."""
+    from shardsmith.tools import demo
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # which announces itself at any log level
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with tempfile.TemporaryDirectory(prefix="shardsmith-demo-") as scratch:
+        source, dataset = Path(scratch, "customers.csv"), output or os.path.join(scratch, "dataset")
+        demo.write_table(source, rows := 50_000)
+        terminal.say(f"1. Wrote {rows:,} made-up customers to {source.name}.\n")
+        terminal.say(f"2. shardsmith convert table {source.name} -o OUT --label {demo.LABEL} --split train=0.9,val=0.1")
+        _convert(Recipe(sources=[Table(source, label=demo.LABEL)], output=dataset, split="train=0.9,val=0.1"))
+        terminal.say("\n3. Training a Keras model from the shards.")
+        epochs, guessing = demo.train(Path(dataset), epochs=3)
+    for number, metrics in enumerate(epochs, 1):
+        terminal.say(f"  epoch {number}: loss {metrics['loss']:.3f}, validation accuracy {metrics['val_accuracy']:.1%}")
+    terminal.say(f"Always guessing the commonest class would score {guessing:.1%}.")

@@ -1,0 +1,116 @@
+"""Datasets, records and conversions, as lines for people."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from shardsmith.cli import terminal
+from shardsmith.features.base import Feature
+from shardsmith.spec import wording
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import Manifest
+from shardsmith.store.statistics import Statistics
+
+if TYPE_CHECKING:
+    from shardsmith.build.run import Summary
+
+
+def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]:
+    """The last line is the Python that reads the result."""
+    total = wording.count(sum(summary.records.values()), "record")
+    title = f"Published version {summary.version} of {output}: {total} in {summary.seconds:.1f} s."
+    if not summary.published:
+        title = f"Nothing changed: {output} stays at version {summary.version}, with {total}."
+    kinds = Counter(feature.describe() for feature in manifest.features if feature.role == "input")
+    features = "Inputs: " + (", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none") + "."
+    if label := manifest.label:
+        classes = next(iter(manifest.splits.values())).statistics[label.name].classes
+        features += f" Label: {wording.quote(label.name)}, {wording.count(len(classes), 'class') if classes else label.describe()}."
+    split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
+    path = json.dumps(output, ensure_ascii=not output.isprintable())
+    return [
+        title,
+        *_splits(manifest),
+        features,
+        *_left_out(manifest, output),
+        *summary.notes,
+        f'from shardsmith import reader; batches = reader.load({path}, "{split}", batch_size=256)',
+    ]
+
+
+def _splits(manifest: Manifest) -> list[str]:
+    total = sum(split.records for split in manifest.splits.values())
+    rows = [
+        ["", name, wording.count(s.records, "record"), f"{s.records / total:.1%}", wording.count(len(s.shards), "shard"), wording.size(s.bytes)]
+        for name, s in manifest.splits.items()
+    ]
+    return terminal.table(rows, right=(2, 3, 4, 5))
+
+
+def _left_out(manifest: Manifest, output: str) -> list[str]:
+    lines = []
+    if manifest.rejected:
+        lines.append(f"Rejected {wording.count(manifest.rejected, 'record')}; {output}/rejects lists them.")
+    if manifest.skipped:
+        lines.append(f"Skipped {wording.count(manifest.skipped, 'line')}: blank, a title or a repeated header.")
+    return lines
+
+
+def dataset(folder: Folder, manifest: Manifest) -> list[str]:
+    rows = [["feature", "role", "type", "missing", "values"]]
+    for feature in manifest.features:
+        whole = reduce(Statistics.merge, (split.statistics[feature.name] for split in manifest.splits.values()))
+        vocabulary = manifest.vocabularies.get(feature.name)
+        values = _classes(folder.vocabulary(vocabulary), whole) if vocabulary else _values(feature, whole)
+        missing = f"{whole.missing:,}" if whole.missing else ""
+        rows.append([wording.shorten(feature.name, 40), feature.role, feature.describe(), missing, values])
+    title = f"{folder.root}: version {manifest.version}"
+    remarks = [*_left_out(manifest, str(folder.root)), *manifest.notes]
+    return [title, *_splits(manifest), "", *terminal.table(rows, right=(3,)), *([""] if remarks else []), *remarks]
+
+
+def _classes(names: list[str], whole: Statistics) -> str:
+    shown = [f"{i} = {wording.quote(name, 24)} ({count:,})" for i, (name, count) in enumerate(zip(names[:6], whole.classes or (), strict=False))]
+    return ", ".join(shown) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
+
+
+def _values(feature: Feature, whole: Statistics) -> str:
+    parts = []
+    if whole.max_length is not None:
+        parts.append(f"{whole.min_length:,} to {whole.max_length:,} {'items' if feature.key.many else 'bytes'}")
+    if whole.min is not None and whole.max is not None:
+        kind = feature.element.type
+        parts.append(f"{_number(whole.min, kind)} to {_number(whole.max, kind)}")
+        if whole.mean is not None and kind != "timestamp":
+            parts.append(f"mean {whole.mean:.4g}")
+    if whole.not_finite:
+        parts.append(f"{whole.not_finite:,} NaN or infinite")
+    return ", ".join(parts)
+
+
+def _number(value: float, kind: str) -> str:
+    import numpy as np
+
+    if kind == "timestamp":
+        return str(np.datetime64(int(value), "us").astype("datetime64[s]")).removesuffix("T00:00:00")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def records(found: Sequence[dict[str, Any]]) -> list[str]:
+    """A row for each record where that fits the terminal, and else a column."""
+    rows = [[wording.shorten(name, 40) for name in found[0]], *([*map(_cell, record.values())] for record in found)]
+    lines = terminal.table(rows)
+    if terminal.fits(lines):
+        return lines
+    lines = terminal.table(list(zip(*rows, strict=True)))
+    if terminal.fits(lines):
+        return lines
+    return [line for row in rows[1:] for line in [*terminal.table(list(zip(rows[0], row, strict=True))), ""]][:-1]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return wording.shorten(value, 40) if value.strip() == value and value not in ("", "null") else wording.quote(value, 40)
+    return "null" if value is None else wording.shorten(str(value), 40)

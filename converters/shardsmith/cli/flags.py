@@ -1,0 +1,47 @@
+"""Makes command-line flags of the fields of an option model."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import click
+
+from shardsmith.spec.errors import UsageError
+from shardsmith.spec.model import Flag, Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Options)
+
+
+def _flags(model: type[Options]) -> Iterator[tuple[str, str, Flag, str | None]]:
+    for name, field in model.model_fields.items():
+        for flag in (item for item in field.metadata if isinstance(item, Flag)):
+            yield name, flag.name or "--" + name.replace("_", "-"), flag, field.description
+
+
+def of(model: type[Options], *only: str) -> Callable[[F], F]:
+    """Gives a command the model's flags, or only those of the fields named."""
+
+    def decorate(command: F) -> F:
+        for name, spelling, flag, description in reversed(list(_flags(model))):
+            if name in only or not only:
+                settings = {"metavar": flag.metavar, "multiple": flag.repeats, "help": description}
+                command = click.option(spelling, name, default=None, **settings)(command)
+        return command
+
+    return decorate
+
+
+def given(model: type[Options], values: dict[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name, *_ in _flags(model) if values.get(name) not in (None, ())}
+
+
+def build(model: type[M], values: dict[str, Any], **others: Any) -> M:
+    """Makes the model of the flags that were given. An error names the flag, not the field."""
+    try:
+        return model(**others | given(model, values))
+    except UsageError as error:
+        message = str(error)
+        for name, spelling, *_ in _flags(model):
+            message = re.sub(rf"^{name}(\.[^:]*)?:", f"{spelling}:", message)
+        raise UsageError(message) from None

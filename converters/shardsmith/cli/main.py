@@ -1,0 +1,41 @@
+"""The entry point, and the exit statuses: 0 done, 1 failed, 2 wrong usage, 130 or 143 interrupted."""
+
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from shardsmith.cli import converting, looking, terminal
+from shardsmith.spec.errors import Error, UsageError
+
+
+class _Stopped(BaseException):
+    """Unlike KeyboardInterrupt, this passes through click, which would turn that into status 1."""
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    raise _Stopped(number)
+
+
+@click.group(
+    commands=[converting.convert, converting.run, converting.demo, looking.files, looking.head, looking.inspect],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(package_name="shardsmith", message="%(package)s %(version)s")
+def shardsmith() -> None:
+    """Turn raw files into sharded TFRecords that stream into Keras."""
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        shardsmith(prog_name="shardsmith")
+    except _Stopped as stopped:
+        terminal.say("Interrupted. Run the same command again to finish.", err=True)
+        sys.exit(128 + stopped.args[0])
+    except (Error, OSError) as error:
+        terminal.say(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

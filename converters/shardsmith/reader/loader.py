@@ -1,0 +1,135 @@
+"""`Loader` and `load`: the batches of one split."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from shardsmith.reader import pipeline
+from shardsmith.reader.fetch import Blocks
+from shardsmith.reader.layout import Layout
+from shardsmith.reader.order import Order
+from shardsmith.reader.views import Fill
+from shardsmith.spec.errors import UsageError
+from shardsmith.spec.model import parse_size
+from shardsmith.store.folder import Folder
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_SHUFFLE_BYTES = 128 << 20
+_ORDERED_BYTES = 32 << 20  # the window where nothing is shuffled, and its size changes nothing but memory
+
+
+class Loader:
+    """Batches of NumPy arrays, in an order that depends only on the version, the epoch and these options.
+
+    A batch is `(features, label)`, or the dict of features alone where the split has no label.
+
+    Args:
+        path: The dataset's folder.
+        split: Its split to read.
+        batch_size: Samples in a batch of this rank.
+        features: The inputs to deliver. By default all. The label comes in any case.
+        views: By feature, how its values become arrays.
+        training: By default, whether the split is "train".
+        shuffle: By default the same as `training`. Without it, records come in source order.
+        shuffle_bytes: How much is mixed at a time, in bytes or as text. The reader holds twice this.
+        seed: Of the shuffle.
+        drop_remainder: Leave out the samples that do not fill a batch.
+        rank: This reader's number among `world_size`, which together see each sample once.
+        world_size: The number of readers. All take the same number of steps.
+        version: An earlier version to read.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        split: str = "train",
+        *,
+        batch_size: int = 32,
+        features: Sequence[str] | None = None,
+        views: Mapping[str, Fill] | None = None,
+        training: bool | None = None,
+        shuffle: bool | None = None,
+        shuffle_bytes: int | str = _SHUFFLE_BYTES,
+        seed: int = 0,
+        drop_remainder: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        version: int | None = None,
+    ) -> None:
+        folder = Folder(path)
+        manifest = folder.manifest(None if version is None else _integer("version", version, 0))
+        blocks = Blocks(folder, manifest.split(split).shards)
+        if shuffle is None:
+            shuffle = split == "train" if training is None else training
+        world_size, window_bytes = _integer("world_size", world_size, 1), parse_size(shuffle_bytes)
+        order = Order(
+            records=blocks.records,
+            sizes=blocks.size,
+            batch_size=_integer("batch_size", batch_size, 1),
+            window_bytes=window_bytes if shuffle else min(window_bytes, _ORDERED_BYTES),
+            shuffle=bool(shuffle),
+            seed=_integer("seed", seed, 0),
+            drop_remainder=bool(drop_remainder),
+            rank=_integer("rank", rank, 0, world_size - 1),
+            world_size=world_size,
+        )
+        layout = Layout(manifest, split, [features] if isinstance(features, str) else features, views or {})
+        layout.check(min(order.batch_size, len(order.run)), split)
+        self._pipeline = pipeline.Pipeline(blocks, order, layout)
+        self._next_epoch = 0
+
+    def __len__(self) -> int:
+        """Returns the number of steps, which is the same in every epoch and on every rank."""
+        return self._pipeline.order.steps
+
+    def __iter__(self) -> Iterator[Any]:
+        """Returns the next epoch."""
+        self._next_epoch += 1
+        return self.epoch(self._next_epoch - 1)
+
+    def epoch(self, number: int, start_step: int = 0) -> Iterator[Any]:
+        """Returns one epoch from one step on, whatever was read before."""
+        layout = self._pipeline.layout
+        place = _integer("number", number, 0), _integer("start_step", start_step, 0, len(self))
+        return pipeline.batches(self._pipeline.chunks(*place, layout.to_numpy), layout)
+
+    def tf(self, initial_epoch: int = 0) -> "tf.data.Dataset":
+        """Returns a dataset of exactly `len(self)` batches, on which each new iterator is the next epoch."""
+        from shardsmith.reader import tf_data
+
+        return tf_data.epochs(self._pipeline, _integer("initial_epoch", initial_epoch, 0))
+
+    def tf_stream(self, start_step: int = 0) -> "tf.data.Dataset":
+        """Returns all epochs end to end, from a step that counts through them. Every iterator gives the same."""
+        from shardsmith.reader import tf_data
+
+        return tf_data.stream(self._pipeline, _integer("start_step", start_step, 0))
+
+
+class _Options(TypedDict, total=False):
+    batch_size: int
+    features: Sequence[str] | None
+    views: Mapping[str, Fill] | None
+    training: bool | None
+    shuffle: bool | None
+    shuffle_bytes: int | str
+    seed: int
+    drop_remainder: bool
+    rank: int
+    world_size: int
+    version: int | None
+
+
+def load(path: str | os.PathLike[str], split: str = "train", **options: Unpack[_Options]) -> "tf.data.Dataset":
+    """Returns a `tf.data.Dataset` for `model.fit`, with a new order each epoch. It takes the options of `Loader`."""
+    return Loader(path, split, **options).tf()
+
+
+def _integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:
+    if not hasattr(value, "__index__") or not low <= value <= high:
+        limits = f"of {low} or more" if high >> 62 else f"from {low} to {high}"
+        raise UsageError(f"{name} must be a whole number {limits}, got {value!r}.")
+    return operator.index(value)

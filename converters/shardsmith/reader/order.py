@@ -1,0 +1,117 @@
+"""The order of an epoch, as a pure function of integers. Nothing here depends on the machine or reads a file.
+
+The blocks of a split are permuted and laid end to end. Each rank takes an equal run of their samples, and cuts
+it into windows of whole batches. Inside a window the samples are permuted. A block that lies across a cut
+belongs to both sides.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records.hashing import GAMMA, mix
+from shardsmith.records.jit import OutInts, kernel
+from shardsmith.records.machine import shift_right, wrapping_add
+from shardsmith.spec.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Window:
+    blocks: NDArray[np.int64]
+    skip: int  # samples of its first block that are another window's
+    samples: int
+    first_step: int
+    bounds: NDArray[np.int64]  # of its batches, among its samples
+    key: tuple[int, int, int] | None  # of its permutation
+
+    @property
+    def end_step(self) -> int:
+        return self.first_step + len(self.bounds) - 1
+
+    def arrange(self, per_sample: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Takes a value for each sample of the blocks, and returns those of the window, in order and in place."""
+        ours = per_sample[self.skip : self.skip + self.samples]
+        if self.key:
+            _shuffle(ours, *self.key)
+        return ours
+
+
+@dataclass(frozen=True)
+class Order:
+    records: NDArray[np.int64]  # by block
+    sizes: NDArray[np.int64]
+    batch_size: int
+    window_bytes: int
+    shuffle: bool
+    seed: int
+    drop_remainder: bool
+    rank: int
+    world_size: int
+
+    def __post_init__(self) -> None:
+        total, ranks = int(self.records.sum()), self.world_size
+        where = f"{total:,} records" + (f" over {ranks:,} ranks" if ranks > 1 else "")
+        if self.steps == 0:
+            raise UsageError(f"{where} do not fill one batch of {self.batch_size:,}. Lower it, or drop drop_remainder.")
+        if self.steps > total // ranks:
+            raise UsageError(
+                f"{where} cannot give each rank the same number of batches of {self.batch_size:,}. "
+                "Use a larger batch, fewer ranks, or drop_remainder=True."
+            )
+
+    @property
+    def steps(self) -> int:
+        total, per_step = int(self.records.sum()), self.batch_size * self.world_size
+        return total // per_step if self.drop_remainder else -(-total // per_step)
+
+    @property
+    def run(self) -> range:
+        """This rank's samples."""
+        total = int(self.records.sum())
+        return range(total * self.rank // self.world_size, total * (self.rank + 1) // self.world_size)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether only the last batch can be short. A rank whose last would be empty borrows from the one before."""
+        return len(self.run) > (self.steps - 1) * self.batch_size
+
+    def windows(self, epoch: int) -> list[Window]:
+        blocks = np.arange(len(self.records))
+        if self.shuffle:
+            _shuffle(blocks, self.seed, epoch, -1)
+        run, steps = self.run, self.steps
+        sample_at = np.concatenate([[0], np.cumsum(self.records[blocks])])
+        byte_at = np.concatenate([[0], np.cumsum(self.sizes[blocks])])
+
+        def spanning(start: int, stop: int) -> slice:
+            return slice(int(sample_at.searchsorted(start, "right")) - 1, int(sample_at.searchsorted(stop)))
+
+        ours = spanning(run.start, run.stop)
+        low, size = int(byte_at[ours.start]), int(byte_at[ours.stop] - byte_at[ours.start])
+        count = min(-(-size // self.window_bytes), steps)  # windows of equal size, so that the last mixes well too
+        cut_at = sample_at[byte_at.searchsorted([low + size * k // count for k in range(1, count)])]
+        cuts = np.unique([0, steps, *np.clip((cut_at - run.start) // self.batch_size, 0, steps - 1)]).tolist()
+
+        windows = []
+        for first, last in itertools.pairwise(cuts):
+            step = np.arange(first, last + 1)
+            bounds = np.minimum(step * self.batch_size, len(run) - (steps - step))
+            start = run.start + int(bounds[0])
+            # The last window holds the remainder too, so that it is not always the same samples that are dropped.
+            stop = run.stop if last == steps else run.start + int(bounds[-1])
+            span = spanning(start, stop)
+            key = (self.seed, epoch, start) if self.shuffle else None
+            windows.append(Window(blocks[span], start - int(sample_at[span.start]), stop - start, first, bounds - bounds[0], key))
+        return windows
+
+
+@kernel
+def _shuffle(items: OutInts, seed: int, epoch: int, place: int) -> None:
+    """Fisher-Yates on SplitMix64. NumPy's generators do not promise the same numbers in every release."""
+    state = mix(mix(mix(seed) ^ epoch) ^ place)
+    for i in range(len(items) - 1, 0, -1):
+        j = shift_right(mix(state), 1) % (i + 1)
+        state = wrapping_add(state, GAMMA)
+        items[i], items[j] = items[j], items[i]

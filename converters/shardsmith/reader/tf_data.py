@@ -1,0 +1,160 @@
+"""Carries batches into `tf.data`.
+
+Each call into Python costs far more than a small batch does, so one call brings a chunk of batches, which
+`rebatch` cuts up without copying. Text crosses as one buffer, and TensorFlow cuts that too.
+"""
+
+import atexit
+import itertools
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from shardsmith.features.base import Items
+from shardsmith.reader.pipeline import Chunk, Pipeline
+from shardsmith.records.spans import Spans
+
+_Stream = Generator[Chunk[list[NDArray[Any]]], None, None]
+
+
+def epochs(pipeline: Pipeline, initial_epoch: int) -> tf.data.Dataset:
+    # Keras opens iterators that it never reads, so an epoch is counted at its first batch.
+    counter = itertools.count(initial_epoch)
+    numbers = tf.data.Dataset.range(1).map(lambda _: _python(lambda: [np.int64(next(counter))], [], [tf.int64])[0])
+    return _batches(pipeline, numbers.map(lambda epoch: (epoch, np.int64(0))), pipeline.order.steps)
+
+
+def stream(pipeline: Pipeline, start_step: int) -> tf.data.Dataset:
+    first, step = divmod(start_step, pipeline.order.steps)
+    starts = tf.data.Dataset.counter(first).map(lambda epoch: (epoch, tf.cast(epoch == first, tf.int64) * step))
+    return _batches(pipeline, starts, tf.data.INFINITE_CARDINALITY)
+
+
+def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
+    """`starts` has an epoch and its first step for each epoch to deliver."""
+    order, layout = pipeline.order, pipeline.layout
+    streams = _Streams(pipeline)
+    types = [tf.string]
+    for field in layout.fields:
+        types += [tf.int32, tf.int32] if field.dtype.hasobject else [tf.as_dtype(field.dtype)]
+
+    def unpack(heap: tf.Tensor, *packed: tf.Tensor) -> Any:
+        heap.set_shape([])
+        rest, values = iter(packed), []
+        for field in layout.fields:
+            value = next(rest)
+            if field.dtype.hasobject:
+                sizes = next(rest)
+                value.set_shape([None])
+                sizes.set_shape([None])
+                value = tf.strings.substr(heap, value, sizes)
+                value = tf.reshape(value, [-1, *field.shape]) if field.shape else value
+            value.set_shape([None, *field.shape])
+            values.append(value)
+        return layout.nest(values)
+
+    def one_epoch(epoch: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
+        [first_steps] = _python(streams.begin, [epoch, start_step], [tf.int64])
+        first_steps.set_shape([None])
+        chunks = tf.data.Dataset.from_tensor_slices(first_steps)
+        chunks = chunks.map(lambda step: tuple(_python(streams.chunk, [epoch, step], types)))
+        chunks = chunks.map(unpack, num_parallel_calls=2, deterministic=True)
+        return chunks.rebatch(order.batch_size, order.drop_remainder) if order.is_regular else chunks
+
+    options = tf.data.Options()
+    # Threads already work ahead, a chunk at a time. Handing each batch over once more would only cost.
+    options.experimental_optimization.inject_prefetch = False
+    dataset = starts.flat_map(one_epoch).apply(tf.data.experimental.assert_cardinality(cardinality))
+    return dataset.with_options(options)
+
+
+def _pack(values: list[Items]) -> list[NDArray[Any]]:
+    heaps: dict[int, tuple[int, NDArray[np.uint8]]] = {}
+    packed: list[NDArray[Any]] = []
+    for items in values:
+        if isinstance(items, Spans):
+            if id(items.data) not in heaps:
+                heaps[id(items.data)] = sum(len(data) for _, data in heaps.values()), items.data
+            offset = heaps[id(items.data)][0]
+            packed += [items.starts.ravel() + offset if offset else items.starts.ravel(), items.sizes.ravel()]
+        else:
+            packed.append(items)
+    return [np.array(b"".join(data.data for _, data in heaps.values()), object), *packed]
+
+
+class _Streams:
+    """Answers "the chunk at this step of this epoch", from a running epoch if one is there and else from a new one.
+
+    TensorFlow does not say when an iterator is dropped, so the streams that it left behind are closed as new
+    ones begin. Closing one that is still in use costs it time and nothing else.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[int, int, _Stream]] = []  # least recently used first
+
+    def begin(self, epoch: np.int64, start_step: np.int64) -> list[NDArray[np.int64]]:
+        with self._lock:
+            del self._waiting[:-1]
+        return [np.array(self._pipeline.first_steps(int(epoch), int(start_step)), np.int64)]
+
+    def chunk(self, epoch: np.int64, step: np.int64) -> list[NDArray[Any]]:
+        with self._lock:
+            places = [i for i, waiting in enumerate(self._waiting) if waiting[:2] == (epoch, step)]
+            chunks = self._waiting.pop(places[-1])[2] if places else self._pipeline.chunks(int(epoch), int(step), _pack)
+        # TensorFlow takes StopIteration for the end of the data, so none may escape from here.
+        [chunk] = itertools.islice(chunks, 1)
+        if chunk.steps.stop < self._pipeline.order.steps:
+            with self._lock:
+                self._waiting.append((int(epoch), chunk.steps.stop, chunks))
+        return chunk.values
+
+
+class _Gate:
+    """Lets Python exit while an iterator is open.
+
+    A TensorFlow thread that enters Python while Python shuts down aborts the process. Such threads only work
+    a bounded way ahead, so at exit it is enough to wait until they have fallen quiet.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._last = 0.0
+        atexit.register(self._wait)
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            self._count(1)
+            try:
+                return function(*arguments)
+            finally:
+                self._count(-1)
+
+        return call
+
+    def _count(self, change: int) -> None:
+        with self._lock:
+            self._inside += change
+            self._last = time.monotonic()
+
+    def _wait(self) -> None:
+        began = time.monotonic()
+        while self._last and time.monotonic() < began + 10:
+            if not self._inside and time.monotonic() > max(self._last, began) + 0.2:
+                return
+            time.sleep(0.02)
+
+
+_gate = _Gate()
+
+
+def _python(function: Callable[..., Any], arguments: list[tf.Tensor], types: list[tf.DType]) -> list[tf.Tensor]:
+    results: list[tf.Tensor] = tf.numpy_function(_gate.around(function), arguments, types, stateful=True)
+    return results if isinstance(results, list) else [results]

@@ -1,0 +1,1 @@
+"""What the commands do with a dataset, apart from converting and printing."""

@@ -1,0 +1,52 @@
+"""The whole path on a made-up table: write a CSV, convert it, and train a Keras model from the shards."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardsmith import reader
+
+LABEL = "churned"
+_PLANS = ("free", "plus", "team")
+
+
+def write_table(path: Path, rows: int) -> None:
+    """Writes customers who leave when they visit little, complain much or pay nothing. Some ages are missing."""
+    random = np.random.default_rng(0)
+    visits, tickets = random.poisson(12, rows), random.poisson(1.5, rows)
+    plans, ages = random.integers(0, len(_PLANS), rows), random.integers(18, 80, rows)
+    spend = np.round(random.gamma(2, 10, rows) * plans, 2)
+    urge = 0.5 * (12 - visits) + 1.2 * (tickets - 1.5) + 1.5 * (1 - plans) + random.logistic(0, 0.5, rows)
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["visits", "tickets", "spend", "age", "plan", LABEL])
+        age_cells = np.where(random.random(rows) < 0.1, "", ages.astype(str))
+        labels = np.where(urge > 0, "yes", "no")
+        writer.writerows(zip(visits, tickets, spend, age_cells, np.take(_PLANS, plans), labels, strict=True))
+
+
+def train(dataset: Path, epochs: int) -> tuple[list[dict[str, float]], float]:
+    """Returns the metrics of each epoch, and the accuracy of always guessing the commonest class."""
+    import keras
+
+    data = reader.open(dataset)
+    keras.utils.set_random_seed(0)
+    inputs: dict[str, Any] = {"plan": keras.Input((), dtype="string", name="plan")}
+    plan = keras.layers.StringLookup(vocabulary=list(_PLANS))(inputs["plan"])
+    columns = [keras.layers.Embedding(len(_PLANS) + 1, 4)(plan)]
+    for name in ("visits", "tickets", "spend", "age"):
+        numbers = data.statistics(name)
+        inputs[name] = keras.Input((), name=name)
+        columns.append(keras.layers.Reshape((1,))((inputs[name] - numbers["mean"]) / numbers["std"]))
+    hidden = keras.layers.Dense(32, "relu")(keras.layers.Concatenate()(columns))
+    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(hidden))
+    # XLA, which Keras turns on where there is a GPU, cannot take text.
+    model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=["accuracy"], jit_compile=False)
+
+    views = {"age": reader.Fill(round(data.statistics("age")["mean"]))}
+    training, validation = (reader.load(dataset, split, batch_size=256, views=views) for split in ("train", "val"))
+    history = model.fit(training, validation_data=validation, epochs=epochs, shuffle=False, verbose=0).history
+    classes = data.statistics(LABEL, "val")["classes"]
+    return [{name: values[i] for name, values in history.items()} for i in range(epochs)], max(classes) / sum(classes)
