@@ -1,0 +1,121 @@
+"""The contenders for reading shards into `tf.data`, over whole epochs, shuffled and with checksums on."""
+
+import os
+import time
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from benchmarks import click_log, meter
+from shardsmith import reader
+
+_PEER_BUFFER = 10_000  # records; a buffer as large as Shardsmith's window makes the peer slower
+
+
+def _spec(missing: int = 0) -> dict[str, Any]:
+    return {
+        name: tf.io.FixedLenFeature([], *((tf.string, "") if name in click_log.IDS else (tf.int64, missing)))
+        for name in click_log.NAMES
+    }
+
+
+def _tuned(files: list[str], batch_size: int, spec: dict[str, Any], label: str) -> tf.data.Dataset:
+    def parse(records: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        features = tf.io.parse_example(records, spec)
+        return features, features.pop(label)
+
+    shards = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), seed=0)
+    records = tf.data.TFRecordDataset(shards, buffer_size=1 << 20).shuffle(_PEER_BUFFER, seed=0).batch(batch_size)
+    return records.map(parse, tf.data.AUTOTUNE, deterministic=False).prefetch(tf.data.AUTOTUNE)
+
+
+def _batches(who: str, dataset: str, batch_size: int) -> tf.data.Dataset:
+    if who == "shardsmith":
+        return reader.load(dataset, "train", batch_size=batch_size)
+    return _tuned(reader.open(dataset).files("train"), batch_size, _spec(), click_log.LABEL)
+
+
+def epoch(who: str, dataset: str, batch_size: int, cold: bool = False) -> dict[str, Any]:
+    before = psutil.Process().memory_info().rss
+    batches = _batches(who, dataset, batch_size)
+
+    def count(batches: tf.data.Dataset) -> int:
+        # A Python loop would cost more than a small batch does.
+        return int(batches.reduce(np.int64(0), lambda rows, batch: rows + tf.size(batch[1], tf.int64)))
+
+    count(batches.take(2))
+    for path in reader.open(dataset).files():
+        with open(path, "rb") as file:
+            if cold:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while not cold and file.read(1 << 22):
+                pass
+    with meter.timed(figures := {}):
+        figures["rows"] = count(batches)
+    return figures | {"peak": figures["peak"] - before}
+
+
+def _digest(batches: tf.data.Dataset) -> list[int]:
+    """Returns the number of rows, and a sum of their hashes, which does not depend on their order."""
+
+    def hashes(features: dict[str, tf.Tensor], label: tf.Tensor) -> tf.Tensor:
+        numbers = [label, *(features[name] for name in click_log.INTEGERS)]
+        numbers += [tf.strings.to_hash_bucket_fast(features[name], 1 << 62) for name in click_log.IDS]
+        return tf.bitcast(tf.fingerprint(tf.stack(numbers, axis=1)), tf.int64)
+
+    rows = np.concatenate(list(batches.map(hashes, tf.data.AUTOTUNE).as_numpy_iterator()))
+    return [len(rows), int(rows.sum())]
+
+
+def digest_of_files(files: list[str], rows: int) -> list[int]:
+    """Of the first rows, as TensorFlow alone reads them. A missing number differs from every real one."""
+    spec = _spec(missing=-(1 << 40))
+    batches = tf.data.TFRecordDataset(files, buffer_size=1 << 20).take(rows).batch(4096)
+    parsed = batches.map(lambda records: tf.io.parse_example(records, spec), tf.data.AUTOTUNE)
+    return _digest(parsed.map(lambda features: (features, features[click_log.LABEL])))
+
+
+def digest_of_epoch(who: str, dataset: str) -> list[int]:
+    return _digest(_batches(who, dataset, 4096))
+
+
+def waiting(who: str, dataset: str, steps: int) -> dict[str, float]:
+    """Returns the share of `fit` that the input costs: what is saved by repeating one batch from memory."""
+    import keras
+
+    inputs = {name: keras.Input((), dtype="string" if name in click_log.IDS else "int64", name=name) for name in click_log.NAMES[1:]}
+    numbers = keras.ops.stack([keras.ops.cast(inputs[name], "float32") for name in click_log.INTEGERS], axis=1)
+    ids = keras.ops.stack([keras.layers.Hashing(1 << 16)(inputs[name]) for name in click_log.IDS], axis=1)
+    embedded = keras.layers.Flatten()(keras.layers.Embedding(1 << 16, 8)(ids))
+    hidden = keras.layers.Dense(64, "relu")(keras.layers.Concatenate()([keras.ops.arcsinh(numbers), embedded]))
+    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(hidden))
+    model.compile("adam", "binary_crossentropy")
+
+    def seconds(batches: tf.data.Dataset) -> float:
+        began = time.perf_counter()
+        model.fit(batches.repeat(), steps_per_epoch=steps, shuffle=False, verbose=0)
+        return time.perf_counter() - began
+
+    batches = _batches(who, dataset, 4096)
+    in_memory = tf.data.Dataset.from_tensors(next(iter(batches)))
+    seconds(in_memory)
+    return {"share": 1 - seconds(in_memory) / seconds(batches)}
+
+
+def mixing(who: str, dataset: str, batch_size: int, window: int) -> dict[str, float]:
+    """Returns how far a batch's share of class 1 is from a half, on average, where the data is sorted by class."""
+    data = reader.open(dataset)
+    if who == "shardsmith":
+        labels = [label for _, label in reader.Loader(dataset, batch_size=batch_size, shuffle_bytes=window)]
+    elif who == "tf.data":  # with all shards interleaved and the same memory, which is its best
+        files = data.files("train")
+        buffer = window * data.splits["train"] // sum(map(os.path.getsize, files))
+        shards = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), seed=0)
+        records = shards.interleave(tf.data.TFRecordDataset, cycle_length=16).shuffle(buffer, seed=0)
+        labels = [label for _, label in records.batch(batch_size).map(data.parse).as_numpy_iterator()]
+    else:
+        uniform = np.random.default_rng(0).permutation(data.read("train")["label"].to_numpy())
+        labels = np.array_split(uniform, len(uniform) // batch_size)
+    return {"skew": float(np.mean([abs(label.mean() - 0.5) for label in labels]))}
