@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import click_log
-from benchmarks.meter import timed
+from benchmarks.meter import cache, timed
 
 _BLOCK = 1 << 20  # the fastest of 256 KiB to 16 MiB for tfx-bsl
 
@@ -28,6 +28,7 @@ def shardsmith(source: str, small: str, output: str, workers: int) -> dict[str, 
         shardsmith.convert(shardsmith.Table(path, label=click_log.LABEL), folder, workers=workers, **options)
 
     convert(small, f"{output}/warm", shard_size="1MB")
+    cache(source)
     with timed(figures := {}):
         convert(source, f"{output}/shards")
     return figures | {"files": shardsmith.reader.open(f"{output}/shards").files()}
@@ -46,6 +47,7 @@ def pyarrow_parse(source: str, small: str, output: str, workers: int) -> dict[st
     reading = pyarrow.csv.ReadOptions(use_threads=False)
     converting = pyarrow.csv.ConvertOptions(column_types=click_log.TYPES, strings_can_be_null=True)
     pyarrow.csv.read_csv(small, reading, convert_options=converting)
+    cache(source)
     with timed(figures := {}):
         figures["rows"] = sum(map(len, pyarrow.csv.open_csv(source, reading, convert_options=converting)))
     return figures
@@ -60,6 +62,7 @@ def _under_joblib(encode: Callable[..., Iterator[bytes]], source: str, small: st
         return list(joblib.Parallel(workers, batch_size=1)(calls))
 
     convert(small, "warm")
+    cache(source)
     with timed(figures := {}):
         figures["files"] = convert(source, "shard")
     return figures

@@ -25,6 +25,13 @@ def measure(contender: str, *arguments: object, python: str = sys.executable) ->
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def cache(path: str) -> None:
+    """Brings a file into the page cache."""
+    with open(path, "rb") as file:
+        while file.read(1 << 20):
+            pass
+
+
 def _family() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 

@@ -47,11 +47,10 @@ def epoch(who: str, dataset: str, batch_size: int, cold: bool = False) -> dict[s
 
     count(batches.take(2))
     for path in reader.open(dataset).files():
-        with open(path, "rb") as file:
-            if cold:
+        meter.cache(path)
+        if cold:
+            with open(path, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            while not cold and file.read(1 << 22):
-                pass
     with meter.timed(figures := {}):
         figures["rows"] = count(batches)
     return figures | {"peak": figures["peak"] - before}

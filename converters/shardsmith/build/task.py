@@ -28,9 +28,6 @@ from shardsmith.transforms.labels import ClassIds
 # Raise it when the same input and schema would give other records, so that old results are not reused.
 REVISION = 1
 
-# Records are hashed and written while they are still in the cache.
-_ENCODED_CELLS = 1 << 16
-
 
 class Output(Stored):
     """What a task made of one split."""
@@ -127,25 +124,25 @@ class _Sink:
         columns = [self._class_ids(c) if isinstance(f, ClassId) else c for f, c in zip(features, columns, strict=True)]
         self._encoder.bind([f.to_wire(c) for f, c in zip(features, columns, strict=True)], batch.length)
         present = [arrays.present(column) for column in columns]
-        step = max(_ENCODED_CELLS // len(features), 1)
         for name, rows in self._assign(batch, bound_to).items():
             if name not in self._splits:
                 gatherers = [Gatherer(feature, len(self._schema.classes)) for feature in features]
                 self._splits[name] = ShardWriter(self._staging, self._settings.shard_size), gatherers
             writer, gatherers = self._splits[name]
+            count = int(np.count_nonzero(rows))
             for gatherer, column, mask in zip(gatherers, columns, present, strict=True):
-                gatherer.add(column, mask, rows)
-            for start in range(0, len(rows), step):
-                writer.write(*self._encoder.encode(rows[start : start + step]))
+                gatherer.add(column, mask & rows, count)
+            for data, ends in self._encoder.encode(np.flatnonzero(rows)):
+                writer.write(data, ends)
 
-    def _assign(self, batch: Batch, bound_to: str | None) -> dict[str, np.ndarray]:
+    def _assign(self, batch: Batch, bound_to: str | None) -> dict[str, arrays.Mask]:
         shares, by = self._settings.shares, self._settings.split_by
         if bound_to or len(shares) == 1:
-            return {bound_to or next(iter(shares)): np.arange(batch.length)}
+            return {bound_to or next(iter(shares)): np.ones(batch.length, np.bool_)}
         key = {name: column for name, column in batch.columns.items() if by is None or name == names.clean(by)}
         places = split.assign(key, batch.length, shares, self._settings.seed)
-        parts = {name: np.flatnonzero(places == place) for place, name in enumerate(sorted(shares))}
-        return {name: rows for name, rows in parts.items() if len(rows)}
+        parts = {name: places == place for place, name in enumerate(sorted(shares))}
+        return {name: rows for name, rows in parts.items() if rows.any()}
 
     def finish(self) -> dict[str, Output]:
         features = self._schema.features

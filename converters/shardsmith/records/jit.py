@@ -30,6 +30,7 @@ Bytes = Annotated[NDArray[np.uint8], _array(numba.uint8, readonly=True)]
 Int32s = Annotated[NDArray[np.int32], _array(numba.int32, readonly=True)]
 Ints = Annotated[NDArray[np.int64], _array(numba.int64, readonly=True)]
 IntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2, readonly=True)]
+Int32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2, readonly=True)]
 Doubles = Annotated[NDArray[np.float64], _array(numba.float64, readonly=True)]
 OutBytes = Annotated[NDArray[np.uint8], _array(numba.uint8)]
 OutByteTable = Annotated[NDArray[np.uint8], _array(numba.uint8, 2)]
@@ -40,7 +41,7 @@ OutIntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2)]
 OutDoubles = Annotated[NDArray[np.float64], _array(numba.float64)]
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _lock = threading.Lock()
 
 
@@ -58,6 +59,15 @@ def outline(function: Callable[P, R]) -> Callable[P, R]:
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Marks a function that Python calls. Its annotations are its one signature."""
+    return _lazy(function, _OPTIONS)
+
+
+def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a kernel that may add its decimals in any order, so that their last digits depend on the CPU."""
+    return _lazy(function, _OPTIONS | {"fastmath": {"reassoc"}})
+
+
+def _lazy(function: Callable[P, R], options: dict[str, Any]) -> Callable[P, R]:
     compiled: Any = None
 
     @functools.wraps(function)
@@ -65,23 +75,23 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         nonlocal compiled
         if compiled is None:
             with _lock:
-                compiled = compiled or _compile(function)
+                compiled = compiled or _compile(function, options)
         result: R = compiled(*args, **kwargs)
         return result
 
     return call
 
 
-def _compile(function: Callable[..., Any]) -> Any:
+def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     hints = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     signature = tuple(_SCALARS.get(hint) or typing.get_args(hint)[1] for hint in hints)
     # Numba notices a change to a kernel's own file only, and not to the steps that it takes from others.
     function.__qualname__ += "_" + _sources_stamp(Path(function.__code__.co_filename).parent)
     with event.install_listener("numba:compile", _announcer):
         try:
-            return numba.njit(signature, cache=True, **_OPTIONS)(function)
+            return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # no folder takes the cache
-            return numba.njit(signature, **_OPTIONS)(function)
+            return numba.njit(signature, **options)(function)
 
 
 @functools.cache

@@ -12,15 +12,28 @@ def size_of(value: int) -> int:
 
 
 @inline
-def put(out: OutBytes, at: int, value: int) -> int:
-    """Writes a varint without a branch and returns its end. It may leave junk up to 10 bytes from `at`."""
+def to_word(value: int) -> tuple[int, int]:
+    """Returns the first 8 bytes of a varint, with junk after a shorter one, and its size."""
+    if shift_right(value, 28) == 0:
+        size = size_of(value)
+        value += value & 0xFFFFF80
+        value += value & 0x1FFF8000
+        return (value + (value & 0x3F800000)) | (0x808080 >> (32 - 8 * size)), size
     size = size_of(value)
-    spread = (value & 0xFFFFFFF) | ((value & 0xFFFFFFF0000000) << 4)
-    spread = (spread & 0x00003FFF00003FFF) | ((spread & 0x0FFFC0000FFFC000) << 2)
-    spread = (spread & 0x007F007F007F007F) | ((spread & 0x3F803F803F803F80) << 1)
-    store64(out, at, spread | _TOP_BITS)
-    store8(out, at + 8, shift_right(value, 56) | 0x80)
-    store8(out, at + size - 1, shift_right(value, 7 * (size - 1)))
+    word = (value & 0xFFFFFFF) | ((value & 0xFFFFFFF0000000) << 4)
+    word = (word & 0x00003FFF00003FFF) | ((word & 0x0FFFC0000FFFC000) << 2)
+    word = (word & 0x007F007F007F007F) | ((word & 0x3F803F803F803F80) << 1)
+    return word | shift_right(_TOP_BITS, max(72 - 8 * size, 0)), size
+
+
+@inline
+def put(out: OutBytes, at: int, value: int) -> int:
+    """Writes a varint and returns its end. It may leave junk up to 10 bytes from `at`."""
+    word, size = to_word(value)
+    store64(out, at, word)
+    if size > 8:
+        store8(out, at + 8, shift_right(value, 56))  # whose top bit is set just where a tenth byte follows
+        store8(out, at + 9, 1)
     return at + size
 
 

@@ -4,11 +4,11 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from io import BufferedWriter
 from pathlib import Path
 
 import xxhash
 
+from shardsmith.store.direct import DirectWriter
 from shardsmith.store.manifest import File
 
 _SUFFIXES = {"shards": "tfrecord", "index": "arrow", "vocab": "parquet", "rejects": "parquet", "inputs": "parquet"}
@@ -61,13 +61,14 @@ class StagedFile:
         self._staging = staging
         self._name = f"{folder}/{{}}.{suffix or _SUFFIXES[folder]}"
         self._scratch = staging.scratch()
-        self._file: BufferedWriter = self._scratch.open("wb")
+        self._file = DirectWriter(self._scratch)
         self._hash = xxhash.xxh3_128()
         self.size = 0
 
     def write(self, data: bytes | memoryview) -> None:
         self._hash.update(data)
-        self.size += self._file.write(data)
+        self._file.write(data)
+        self.size += len(data)
 
     def finish(self) -> File:
         self._file.close()
@@ -78,7 +79,7 @@ class StagedFile:
 
     def discard(self) -> None:
         self._scratch.unlink(missing_ok=True)
-        self._file.raw.close()  # without a flush, which would fail again on a full disk
+        self._file.abandon()
 
 
 def sync(path: Path) -> None:

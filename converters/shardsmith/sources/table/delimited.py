@@ -57,14 +57,15 @@ class DelimitedPiece(TextPiece):
         for start in range(0, count, block.BLOCK_ROWS):
             notes = np.zeros((FILLED + 1, min(block.BLOCK_ROWS, count - start)), np.int32)
             notes[LINE] = np.arange(notes.shape[1])
-            yield self._columns(Rows(np.zeros(0, np.uint8), notes, notes[:1], notes[:1], line + start))
+            nothing = np.zeros((notes.shape[1], 1), np.int32)
+            yield self._columns(Rows(np.zeros(16, np.uint8), notes, nothing, nothing, line + start))
 
     def _block(self, rows: Rows) -> Block:
         width = len(self.names)
         is_sound = rows.cells == width
         is_junk = rows.empty & (width > 1)
         if self.header and width > 1:
-            is_junk[_repeats(self.header, rows, np.flatnonzero(is_sound))] = True
+            is_junk[_repeats(self.header, rows, is_sound)] = True
         rejects = []
         for row in np.flatnonzero(~is_sound & ~is_junk).tolist():
             if rows.raw(row).strip(b" \t\x1a"):  # DOS ends a file with 1A
@@ -75,8 +76,7 @@ class DelimitedPiece(TextPiece):
         return found
 
     def _columns(self, rows: Rows) -> Block:
-        columns = {name: rows.column(cell) for cell, name in enumerate(self.names)}
-        return Block(dict(columns), len(rows), rows.line, rows.text)
+        return Block(dict(zip(self.names, rows.columns(), strict=True)), len(rows), rows.line, rows.text)
 
     def _reject(self, rows: Rows, row: int) -> Reject:
         record = rows.text(row)
@@ -88,15 +88,17 @@ class DelimitedPiece(TextPiece):
         return Reject(self.input.path, rows.line(row), reason, value=record, record=record, remedy=remedy)
 
 
-def _repeats(header: tuple[str, ...], rows: Rows, found: NDArray[np.intp]) -> list[int]:
-    """Returns those of `found` that repeat the header, as they do in files that were joined end to end."""
+def _repeats(header: tuple[str, ...], rows: Rows, is_sound: NDArray[np.bool_]) -> list[int]:
+    """Returns the rows that repeat the header, as they do in files that were joined end to end."""
+    excess = rows.notes[FILLED] - len("".join(header).encode())
+    found = np.flatnonzero(is_sound & (excess >= 0) & (excess <= 5))  # a byte-order mark, and the quotes after it
     for cell in range(1, len(header)):
         name = header[cell].encode()
-        found = found[rows.sizes[cell, found] == len(name)]
+        found = found[rows.sizes[found, cell] == len(name)]
         for i, byte in enumerate(name):
             if not len(found):
                 return []
-            found = found[rows.data[rows.starts[cell, found] + i] == byte]
+            found = found[rows.data[rows.starts[found, cell] + i] == byte]
     first = header[0].strip('"')  # which may follow a byte-order mark, and is then not unquoted
     return [row for row in found.tolist() if _text(rows.values(row)[0]).removeprefix("\ufeff").strip('"') == first]
 

@@ -114,9 +114,11 @@ class Evidence(pydantic.BaseModel):
 
 @kernel
 def _count(cell_codes: Bytes, values: Ints, histogram: OutInts) -> tuple[int, int, int]:
-    negative = wide = huge = 0
+    """Counts every code but EMPTY, and returns the counts of `_RANGES`."""
+    negative = wide = huge = plain = empty = 0
     for row in range(len(values)):
-        histogram[cell_codes[row]] += 1
+        plain += int(cell_codes[row] == INT)
+        empty += int(cell_codes[row] == codes.EMPTY)
         kind, value = cell_codes[row] & KIND, values[row]
         is_integer = (kind == INT) | (kind == WHOLE)
         size = abs(double_of(value))
@@ -125,4 +127,9 @@ def _count(cell_codes: Bytes, values: Ints, histogram: OutInts) -> tuple[int, in
         wide += int((kind == UINT) | (is_integer & ((value > 1 << 24) | (value < -(1 << 24)))))
         wide += int((kind == DECIMAL) & is_extreme)
         huge += int((kind == UINT) | (is_integer & ((value > 1 << 53) | (value < -(1 << 53)))))
+    if plain + empty == len(values):  # the usual case is spared a loop that cannot use vectors
+        histogram[INT] = plain
+    else:
+        for code in cell_codes:
+            histogram[code] += 1
     return negative, wide, huge

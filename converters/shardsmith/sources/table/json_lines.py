@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
 from shardsmith.sources.base import Reject
 from shardsmith.sources.files import Input, shown
 from shardsmith.sources.table import block, cutting, names, typed
@@ -53,7 +54,7 @@ class JsonPiece(TextPiece):
                 done = scanner.offset
 
     def _by_arrow(self, rows: Rows) -> dict[str, RawColumn] | None:
-        lines = rows.column(0)
+        lines = Spans(rows.data, rows.starts[:, 0], rows.sizes[:, 0])
         if not len(rows) or (lines.data[lines.starts] != ord("{")).any():
             return None
         for row in np.flatnonzero(lines.sizes > 2 * _MAX_BRACKETS).tolist():

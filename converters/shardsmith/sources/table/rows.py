@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.records import spans
 from shardsmith.records.spans import Spans
 from shardsmith.sources import text
 from shardsmith.sources.files import shown
@@ -30,7 +31,7 @@ class Rows:
 
     data: NDArray[np.uint8]
     notes: NDArray[np.int32]  # [START..FILLED, row]
-    starts: NDArray[np.int32]  # [cell, row]; junk where a row has too few cells
+    starts: NDArray[np.int32]  # [row, cell]; junk where a row has too few cells
     sizes: NDArray[np.int32]
     first_line: int
 
@@ -38,7 +39,7 @@ class Rows:
         return int(self.notes.shape[1])
 
     def __getitem__(self, rows: slice | NDArray[np.bool_]) -> "Rows":
-        return Rows(self.data, self.notes[:, rows], self.starts[:, rows], self.sizes[:, rows], self.first_line)
+        return Rows(self.data, self.notes[:, rows], self.starts[rows], self.sizes[rows], self.first_line)
 
     @property
     def cells(self) -> NDArray[np.int32]:
@@ -52,8 +53,9 @@ class Rows:
     def whole(self) -> Spans:
         return Spans(self.data, self.notes[START], self.notes[END] - self.notes[START])
 
-    def column(self, cell: int) -> Spans:
-        return Spans(self.data, np.ascontiguousarray(self.starts[cell]), np.ascontiguousarray(self.sizes[cell]))
+    def columns(self) -> list[Spans]:
+        """Every row must have all its cells."""
+        return spans.transpose(self.data, self.starts, self.sizes)
 
     def line(self, row: int) -> int:
         return self.first_line + int(self.notes[LINE, row])
@@ -65,7 +67,7 @@ class Rows:
         return self.raw(row).decode("utf-8", "backslashreplace")
 
     def values(self, row: int) -> list[bytes]:
-        found = Spans(self.data, self.starts[:, row], self.sizes[:, row])
+        found = Spans(self.data, self.starts[row], self.sizes[row])
         return [found.item(cell) for cell in range(min(self.cells[row], len(found)))]
 
 
@@ -84,12 +86,11 @@ class Scanner:
     def rows(self, width: int, most: int) -> Iterator[Rows]:
         """Yields all rows, up to `most` at a time, with the places of their first `width` cells."""
         notes = np.empty((FILLED + 1, most), np.int32)
-        # An odd number of cache lines a column, so that the columns do not evict each other.
-        starts, sizes = np.empty((2, width, (most + 31) // 32 * 32 + 16), np.int32)
+        starts, sizes = np.empty((2, most, width), np.int32)
         while self._has_more():
             line = self.line
             if count := self._tokenize(self._end, notes, starts, sizes):
-                yield Rows(self._data, notes[:, :count], starts[:, :count], sizes[:, :count], line)
+                yield Rows(self._data, notes[:, :count], starts[:count], sizes[:count], line)
             if count < most:
                 self._read(stuck=count == 0)
 
@@ -99,7 +100,7 @@ class Scanner:
         `see` gets all bytes on the way, and `see_rows` at least those rows that hold a quote.
         """
         goal = self.offset + size
-        notes, no_cells = np.empty((FILLED + 1, 4096), np.int32), np.empty((0, 1), np.int32)
+        notes, no_cells = np.empty((FILLED + 1, 4096), np.int32), np.empty((4096, 0), np.int32)
         while self._has_more() and self.offset < goal:
             begin = self._at
             until = min(self._end, begin + goal - self.offset)

@@ -6,7 +6,7 @@ does not close properly is given up at the end of its first line, so it never sw
 `data[end]` must be a line feed, with 64 readable bytes after it.
 """
 
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInt32Table, inline, kernel, outline
+from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInt32s, OutInt32Table, inline, kernel, outline
 from shardsmith.records.machine import (
     bytes_equal,
     count_ones,
@@ -17,6 +17,7 @@ from shardsmith.records.machine import (
     store8,
     store32,
     trailing_zeros,
+    wrapping_add,
 )
 
 MAX_ROW = 64 << 20
@@ -64,20 +65,24 @@ def tokenize(
 ) -> tuple[int, int, int]:
     """Reads the rows that start before `until`, while `rows` has room. Returns their count, end and lines.
 
-    `starts` and `sizes` are [cell, row], and cells past their width are only counted. A cell with doubled
+    `starts` and `sizes` are [row, cell], and cells past their width are only counted. A cell with doubled
     quotes is copied, undoubled, to the part of `data` from `end + 128`.
     """
     delimiter, step = settings[DELIMITER] & 0xFF, settings[DELIMITER_SIZE]
     quote, trim = settings[QUOTE], settings[TRIM]
-    stride, table_size = 4 * starts.shape[1], 4 * starts.size
+    width = starts.shape[1]
     count = lines = 0
     spill = end + 128
     while at < until and count < rows.shape[1]:
         first = base = stop = at
-        marks = _marks(data, base, delimiter)
-        cells = filled = inner_lines = 0
-        slot = 4 * count
-        while True:
+        cells = filled = inner_lines = marks = 0
+        if step + trim == 1:
+            cells, stop = _plain_row(data, at, delimiter, quote, starts[count], sizes[count])
+            filled = stop - at - cells + 1 if cells else 0
+        is_plain = cells > 0
+        if not is_plain:
+            marks = _marks(data, base, delimiter)
+        while not is_plain:
             if trim:
                 while load8(data, at) == _SPACE:
                     at += 1
@@ -95,7 +100,7 @@ def tokenize(
                         base += 64
                         marks = _marks(data, base, delimiter)
                     stop = base + trailing_zeros(marks)
-                    marks &= marks - 1
+                    marks &= wrapping_add(marks, -1)
                     if step + trim == 1:
                         break
                     if stop >= at and (load8(data, stop) != delimiter or _is_delimiter(data, stop, settings)):
@@ -106,10 +111,8 @@ def tokenize(
                         size -= 1
                     if delimiter == _SPACE and size == 0 and cells:  # spaces at the end of the line
                         break
-            if slot < table_size:
-                store32(starts, slot, start)
-                store32(sizes, slot, size)
-            slot += stride
+            if cells < width:
+                starts[count, cells], sizes[count, cells] = start, size
             cells += 1
             filled += size
             if load8(data, stop) != delimiter or delimiter == _LF:
@@ -123,6 +126,29 @@ def tokenize(
         lines += inner_lines + 1
         count += 1
     return count, at, lines
+
+
+@inline
+def _plain_row(data: Bytes, at: int, delimiter: int, quote: int, starts: OutInt32s, sizes: OutInt32s) -> tuple[int, int]:
+    """Returns the cells and the end of a row, or no cells if it has a quote or does not fit."""
+    cells, base = 0, at
+    while True:
+        stops = bytes_equal(data, base, _LF) | bytes_equal(data, base, _CR)
+        if quote != NO_BYTE:
+            stops |= bytes_equal(data, base, quote)
+        last = stops & ~wrapping_add(stops, -1)  # the lowest bit
+        marks = (bytes_equal(data, base, delimiter) & wrapping_add(last, -1)) | last
+        if cells + count_ones(marks) > len(starts):
+            return 0, at
+        while marks:
+            stop = base + trailing_zeros(marks)
+            store32(starts, 4 * cells, at)
+            store32(sizes, 4 * cells, stop - at)
+            cells, at = cells + 1, stop + 1
+            marks &= wrapping_add(marks, -1)
+        if stops:
+            return (0 if load8(data, at - 1) == quote else cells), at - 1
+        base += 64
 
 
 @outline
