@@ -53,7 +53,9 @@ def pyarrow_parse(source: str, small: str, output: str, workers: int) -> dict[st
     return figures
 
 
-def _under_joblib(encode: Callable[..., Iterator[bytes]], source: str, small: str, output: str, workers: int) -> dict[str, Any]:
+def _under_joblib(
+    encode: Callable[..., Iterator[bytes]], source: str, small: str, output: str, workers: int
+) -> dict[str, Any]:
     Path(output).mkdir(parents=True)
 
     def convert(path: str, name: str) -> list[str]:

@@ -68,10 +68,24 @@ class Bench:
         wall = {name: median(found, "wall") for name, found in runs.items()}
         wall["loop"] *= share
         for peer, title in (("tfx", "tfx-bsl"), ("loop", "the Example loop"), ("one", "Shardsmith with 1 worker")):
-            yield f"Convert, against {title}", f"{wall['ours']:.2f} s", f"{wall[peer]:.1f} s", f"{wall[peer] / wall['ours']:.1f}x faster"
+            yield (
+                f"Convert, against {title}",
+                f"{wall['ours']:.2f} s",
+                f"{wall[peer]:.1f} s",
+                f"{wall[peer] / wall['ours']:.1f}x faster",
+            )
         ours, parse = median(runs["ours"], "cpu"), median(runs["parse"], "cpu")
-        yield "Convert, CPU time against pyarrow only parsing", f"{ours:.1f} s", f"{parse:.1f} s", f"{ours / parse:.2f}x as much"
-        yield "Start-up left out above, against tfx-bsl", *(f"{median(runs[who], 'startup'):.1f} s" for who in ("ours", "tfx")), ""
+        yield (
+            "Convert, CPU time against pyarrow only parsing",
+            f"{ours:.1f} s",
+            f"{parse:.1f} s",
+            f"{ours / parse:.2f}x as much",
+        )
+        yield (
+            "Start-up left out above, against tfx-bsl",
+            *(f"{median(runs[who], 'startup'):.1f} s" for who in ("ours", "tfx")),
+            "",
+        )
 
     def read(self) -> Iterator[Row]:
         dataset = self.folder / "read"
@@ -85,13 +99,23 @@ class Bench:
             return title, f"{fast:.2f} M rows/s", f"{slow:.2f} M rows/s", f"{fast / slow:.1f}x faster"
 
         for size in (4096, 256):
-            runs = self._in_turn(**{who: lambda who=who, size=size: measure("readers.epoch", who, dataset, size) for who in both})
+            runs = self._in_turn(
+                **{who: lambda who=who, size=size: measure("readers.epoch", who, dataset, size) for who in both}
+            )
             yield rates(f"Read with text columns, batch {size}, against tf.data", *runs.values())
-        yield rates("Read from a cold cache, batch 4096, one run", *([measure("readers.epoch", who, dataset, 4096, True)] for who in both))
+        yield rates(
+            "Read from a cold cache, batch 4096, one run",
+            *([measure("readers.epoch", who, dataset, 4096, True)] for who in both),
+        )
         size = sum(map(os.path.getsize, shardsmith.reader.open(dataset).files()))
         yield "Bytes read for each byte delivered", *(f"{median(runs[who], 'read') / size:.3f}" for who in both), ""
         yield "Reader's memory beyond TensorFlow", *(f"{median(runs[who], 'peak') / 1e6:.0f} MB" for who in both), ""
-        runs = self._in_turn(**{who: lambda who=who: measure("readers.waiting", who, dataset, min(300, self.rows // 4096)) for who in both})
+        runs = self._in_turn(
+            **{
+                who: lambda who=who: measure("readers.waiting", who, dataset, min(300, self.rows // 4096))
+                for who in both
+            }
+        )
         yield "Share of `fit` that the input costs", *(f"{median(runs[who], 'share'):.0%}" for who in both), ""
         shutil.rmtree(dataset)
 
@@ -100,7 +124,10 @@ class Bench:
         frame = pd.DataFrame({"text": "x" * 100, "label": np.arange(rows) * 2 // rows})
         shardsmith.convert(shardsmith.Table(frame, label="label"), dataset)
         window = sum(map(os.path.getsize, shardsmith.reader.open(dataset).files())) // 10
-        skew = {who: measure("readers.mixing", who, dataset, 256, window)["skew"] for who in ("shardsmith", "tf.data", "uniform")}
+        skew = {
+            who: measure("readers.mixing", who, dataset, 256, window)["skew"]
+            for who in ("shardsmith", "tf.data", "uniform")
+        }
         title = "Skew of a batch's classes, on sorted data of 10 windows"
         yield title, f"{skew['shardsmith']:.3f}", f"{skew['tf.data']:.3f}", f"uniform: {skew['uniform']:.3f}"
         shutil.rmtree(dataset)
@@ -124,7 +151,12 @@ class Bench:
         def seconds(*arguments: object) -> float:
             shutil.rmtree(self.folder / "tiny", ignore_errors=True)
             began = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "shardsmith", *map(str, arguments)], check=True, capture_output=True, env=environment)
+            subprocess.run(
+                [sys.executable, "-m", "shardsmith", *map(str, arguments)],
+                check=True,
+                capture_output=True,
+                env=environment,
+            )
             return time.perf_counter() - began
 
         convert = ("convert", "table", tiny, "-o", self.folder / "tiny", "--split", "train=0.9,val=0.1")

@@ -84,7 +84,10 @@ def waiting(who: str, dataset: str, steps: int) -> dict[str, float]:
     """Returns the share of `fit` that the input costs: what is saved by repeating one batch from memory."""
     import keras
 
-    inputs = {name: keras.Input((), dtype="string" if name in click_log.IDS else "int64", name=name) for name in click_log.NAMES[1:]}
+    inputs = {
+        name: keras.Input((), dtype="string" if name in click_log.IDS else "int64", name=name)
+        for name in click_log.NAMES[1:]
+    }
     numbers = keras.ops.stack([keras.ops.cast(inputs[name], "float32") for name in click_log.INTEGERS], axis=1)
     ids = keras.ops.stack([keras.layers.Hashing(1 << 16)(inputs[name]) for name in click_log.IDS], axis=1)
     embedded = keras.layers.Flatten()(keras.layers.Embedding(1 << 16, 8)(ids))

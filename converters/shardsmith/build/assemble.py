@@ -77,7 +77,9 @@ def _split(name: str, results: list[Result], label: str | None) -> Split | None:
     }
     shards = tuple(shard for output in outputs for shard in output.shards)
     labelled = label is not None and statistics[label].present > 0
-    return Split(records=sum(shard.records for shard in shards), labelled=labelled, shards=shards, statistics=statistics)
+    return Split(
+        records=sum(shard.records for shard in shards), labelled=labelled, shards=shards, statistics=statistics
+    )
 
 
 def first_causes(results: Sequence[Result]) -> list[str]:

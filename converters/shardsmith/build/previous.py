@@ -31,7 +31,11 @@ def recipe(options: DataOptions) -> dict[str, Any]:
     """Returns the options as the manifest has them."""
     values = options.model_dump(exclude={"sources"})
     values["sources"] = [
-        {"kind": source.kind, **source.model_dump(exclude_defaults=True), "paths": [*map(wording.printable, source.paths)]}
+        {
+            "kind": source.kind,
+            **source.model_dump(exclude_defaults=True),
+            "paths": [*map(wording.printable, source.paths)],
+        }
         for source in options.sources
     ]
     return dict(_as_json(values))
@@ -88,7 +92,9 @@ def check_inputs(folder: Folder, published: Manifest, pieces: Sequence[TablePiec
     paths = set(arrays.from_strings([piece.input.path for piece in pieces]).to_pylist())
     digests = {piece.digest for piece in pieces}
     earlier = parquet.from_bytes(folder.read(published.inputs)).select(["path", "hash"]).to_pylist()
-    gone = list(dict.fromkeys(row["path"] for row in earlier if row["path"] not in paths and row["hash"] not in digests))
+    gone = list(
+        dict.fromkeys(row["path"] for row in earlier if row["path"] not in paths and row["hash"] not in digests)
+    )
     if gone:
         others = f", and {wording.count(len(gone) - 1, 'other')} too" if len(gone) > 1 else ""
         raise DataError(

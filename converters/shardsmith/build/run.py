@@ -101,7 +101,9 @@ class _Run:
         recipe = self._recipe
         bound = [input.split for input, _ in inputs] + [s.split for s in recipe.sources if s.frame is not None]
         if len(recipe.split) > 1 and all(bound):
-            raise UsageError("--split has nothing to share out, since every source names its split. Drop one of the two.")
+            raise UsageError(
+                "--split has nothing to share out, since every source names its split. Drop one of the two."
+            )
         if recipe.split_by and len(recipe.split) == 1:
             raise UsageError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
 

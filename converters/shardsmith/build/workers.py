@@ -18,7 +18,11 @@ def run(tasks: Sequence[Task], staging: Staging, workers: int | None, title: str
     """Yields results as they are ready. Closing the iterator ends the workers that are busy."""
     with progress.following(staging.scratch(), title, sum(task.work for task in tasks)) as counters:
         calls = [(task, staging, progress.Counter(counters, slot)) for slot, task in enumerate(tasks)]
-        if workers == 1 or len(tasks) == 1 or sum(piece.weight for task in tasks for piece in task.pieces) < _least(workers):
+        if (
+            workers == 1
+            or len(tasks) == 1
+            or sum(piece.weight for task in tasks for piece in task.pieces) < _least(workers)
+        ):
             yield from (Task.run(*call) for call in calls)
             return
         import joblib

@@ -43,8 +43,12 @@ def convert() -> None:
 @flags.of(Recipe)
 @flags.of(Table)
 @_run_flags
-@click.option("--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe.")
-def table(sources: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any) -> None:
+@click.option(
+    "--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe."
+)
+def table(
+    sources: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any
+) -> None:
     """Convert CSV, TSV, Parquet or JSON Lines files.
 
     A SOURCE is a file, a folder or a glob, and text may be compressed. val=PATH puts one in that split.

@@ -43,7 +43,14 @@ def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]
 def _splits(manifest: Manifest) -> list[str]:
     total = sum(split.records for split in manifest.splits.values())
     rows = [
-        ["", name, wording.count(s.records, "record"), f"{s.records / total:.1%}", wording.count(len(s.shards), "shard"), wording.size(s.bytes)]
+        [
+            "",
+            name,
+            wording.count(s.records, "record"),
+            f"{s.records / total:.1%}",
+            wording.count(len(s.shards), "shard"),
+            wording.size(s.bytes),
+        ]
         for name, s in manifest.splits.items()
     ]
     return terminal.table(rows, right=(2, 3, 4, 5))
@@ -72,7 +79,10 @@ def dataset(folder: Folder, manifest: Manifest) -> list[str]:
 
 
 def _classes(names: list[str], whole: Statistics) -> str:
-    shown = [f"{i} = {wording.quote(name, 24)} ({count:,})" for i, (name, count) in enumerate(zip(names[:6], whole.classes or (), strict=False))]
+    shown = [
+        f"{i} = {wording.quote(name, 24)} ({count:,})"
+        for i, (name, count) in enumerate(zip(names[:6], whole.classes or (), strict=False))
+    ]
     return ", ".join(shown) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
 
 
@@ -112,5 +122,9 @@ def records(found: Sequence[dict[str, Any]]) -> list[str]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return wording.shorten(value, 40) if value.strip() == value and value not in ("", "null") else wording.quote(value, 40)
+        return (
+            wording.shorten(value, 40)
+            if value.strip() == value and value not in ("", "null")
+            else wording.quote(value, 40)
+        )
     return "null" if value is None else wording.shorten(str(value), 40)

@@ -24,7 +24,9 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
     known = {feature.name: feature for feature in manifest.features}
     for name in names:
         if name not in known:
-            raise UsageError(f"{option}: there is no feature {wording.quote(name)}. {wording.choices(str(name), known)}")
+            raise UsageError(
+                f"{option}: there is no feature {wording.quote(name)}. {wording.choices(str(name), known)}"
+            )
     return [known[name] for name in dict.fromkeys(names)]
 
 

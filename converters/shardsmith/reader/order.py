@@ -103,7 +103,9 @@ class Order:
             stop = run.stop if last == steps else run.start + int(bounds[-1])
             span = spanning(start, stop)
             key = (self.seed, epoch, start) if self.shuffle else None
-            windows.append(Window(blocks[span], start - int(sample_at[span.start]), stop - start, first, bounds - bounds[0], key))
+            windows.append(
+                Window(blocks[span], start - int(sample_at[span.start]), stop - start, first, bounds - bounds[0], key)
+            )
         return windows
 
 

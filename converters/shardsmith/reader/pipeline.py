@@ -53,7 +53,9 @@ class Pipeline:
         """Returns where each of `chunks` begins. Starting at any of these gives the same chunks from there on."""
         return [steps.start for _, chunks in self._plan(epoch, start_step) for steps in chunks]
 
-    def chunks(self, epoch: int, start_step: int, finish: Callable[[list[Items]], T]) -> Generator[Chunk[T], None, None]:
+    def chunks(
+        self, epoch: int, start_step: int, finish: Callable[[list[Items]], T]
+    ) -> Generator[Chunk[T], None, None]:
         """`finish` gives the values their framework's form, in the threads."""
         plan = self._plan(epoch, start_step)
         if not plan:

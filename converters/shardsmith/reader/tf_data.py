@@ -69,6 +69,8 @@ def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> t
     options = tf.data.Options()
     # Threads already work ahead, a chunk at a time. Handing each batch over once more would only cost.
     options.experimental_optimization.inject_prefetch = False
+    # There is nothing to tune, and the tuner measures every string and can hold an epoch's end for seconds.
+    options.autotune.enabled = False
     dataset = starts.flat_map(one_epoch).apply(tf.data.experimental.assert_cardinality(cardinality))
     return dataset.with_options(options)
 

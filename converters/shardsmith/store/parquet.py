@@ -3,7 +3,10 @@
 import pyarrow as pa
 
 REJECTS = pa.schema(
-    [(name, pa.int64() if name == "line" else pa.string()) for name in ("file", "line", "column", "value", "reason", "record")]
+    [
+        (name, pa.int64() if name == "line" else pa.string())
+        for name in ("file", "line", "column", "value", "reason", "record")
+    ]
 )
 
 

@@ -51,7 +51,9 @@ class ParquetPiece(TablePiece):
                 done += len(batch)
         self.input.check_unchanged()
         if done != self.rows:
-            raise DataError(f"{shown(self.input.path)} is damaged: {self.rows - done:,} rows are missing. Write it again.")
+            raise DataError(
+                f"{shown(self.input.path)} is damaged: {self.rows - done:,} rows are missing. Write it again."
+            )
 
 
 @contextlib.contextmanager
@@ -123,7 +125,9 @@ class FramePiece(TablePiece):
 
 def _to_arrow(frame: Any, columns: tuple[str, ...], exclude: tuple[str, ...]) -> dict[str, pa.Array | Loose]:
     return {
-        name: _from_series(frame.iloc[:, i], name) for i, name in enumerate(columns) if not names.is_excluded(name, exclude)
+        name: _from_series(frame.iloc[:, i], name)
+        for i, name in enumerate(columns)
+        if not names.is_excluded(name, exclude)
     }
 
 
@@ -137,7 +141,9 @@ def _from_series(series: Any, name: str) -> pa.Array | Loose:
     # Arrow takes bytes for text and True for 1.0 where a column of objects mixes them.
     if array is None or (series.dtype == object and _is_mixed(series)):
         values = [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
-        if odd := next((type(value) for value in values if hasattr(value, "__len__") and not isinstance(value, str)), None):
+        if odd := next(
+            (type(value) for value in values if hasattr(value, "__len__") and not isinstance(value, str)), None
+        ):
             raise _unsupported("DataFrame", name, f"{odd.__name__} and values of other types")
         return Loose(arrays.from_strings([None if value is None else str(value) for value in values]))
     if typed.target(array.type) is None or str(series.dtype).startswith("period"):
@@ -157,7 +163,9 @@ def scan_frame(spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
         if kept and len(frame):
             frame = frame.reset_index(level=None if None in kept else kept, allow_duplicates=True)
             notes.append("Kept the DataFrame's index among the columns.")
-    labels = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    labels = [
+        ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
+    ]
     columns = names.unique(labels, "DataFrame", notes)
     head = frame.iloc[:1000]
     row_size = int(head.memory_usage(deep=True, index=False).sum()) // max(len(head), 1) + 1

@@ -114,7 +114,9 @@ def _scalars(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int]
     found = cells.classify(spans, spelling)
     if not is_typed:
         tally.add(found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")))
-    return _text(spans, present, element) if is_text else fitting.fit(found, element, spelling, declared=target.declared)
+    return (
+        _text(spans, present, element) if is_text else fitting.fit(found, element, spelling, declared=target.declared)
+    )
 
 
 def _is_among(strings: pa.Array, wanted: tuple[str, ...]) -> arrays.Mask:

@@ -136,11 +136,15 @@ def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str
     ]
 
 
-def _cut(file: TextFile, found: Dialect, spec: Table, size: int, notes: list[str]) -> tuple[TextFile, Dialect, list[Cut]]:
+def _cut(
+    file: TextFile, found: Dialect, spec: Table, size: int, notes: list[str]
+) -> tuple[TextFile, Dialect, list[Cut]]:
     """TSV is written with quoting or without, and a file may not show which until its last row."""
     if found.syntax.delimiter == "\t" and found.syntax.quotes and spec.quotes is None and found.width > 1:
         quoting = _Quoting(found.width)
-        settled, cuts = cutting.cut(file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead, see_rows=quoting.see)
+        settled, cuts = cutting.cut(
+            file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead, see_rows=quoting.see
+        )
         if not quoting.is_stray(file.path):
             return settled, found, cuts
         found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found

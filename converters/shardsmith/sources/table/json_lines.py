@@ -87,7 +87,9 @@ class JsonPiece(TextPiece):
         keys = list(dict.fromkeys(key for record in records.values() for key in record))
         names.check_count(len(keys), self.input.path)
         for key in keys:
-            shapes = {row: isinstance(record[key], list) for row, record in records.items() if record.get(key) is not None}
+            shapes = {
+                row: isinstance(record[key], list) for row, record in records.items() if record.get(key) is not None
+            }
             usual = 2 * sum(shapes.values()) >= len(shapes)
             for row in (row for row, is_list in shapes.items() if is_list != usual):
                 reject(row, _BadLine("expects a list" if usual else "expects a single value", key))
@@ -193,10 +195,7 @@ def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str
     file, cuts = cutting.cut(file, _LINES, max(int(weight / _GROWTH), 1))
     if spec.encoding is None and file.encoding != "utf-8":
         notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
-    return [
-        JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, syntax=_LINES)
-        for cut in cuts
-    ]
+    return [JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, syntax=_LINES) for cut in cuts]
 
 
 def _check_head(head: bytes, path: str, spec: Table, notes: list[str]) -> None:

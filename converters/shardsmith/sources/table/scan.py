@@ -74,7 +74,9 @@ def align(pieces: list[TablePiece], known: Sequence[str], label: str | None, not
         first, expected = named[0]
         if kept != expected:
             extra, lacking = sorted(kept - expected), sorted(expected - kept)
-            how = [f"{verb} {wording.listing(these, 4)}" for verb, these in (("has", extra), ("lacks", lacking)) if these]
+            how = [
+                f"{verb} {wording.listing(these, 4)}" for verb, these in (("has", extra), ("lacks", lacking)) if these
+            ]
             raise DataError(
                 f"{shown(piece.input.path)}: unlike {shown(first.input.path)}, it {' and '.join(how)}. "
                 "Give the files the same columns, or leave those out with --exclude."

@@ -129,7 +129,9 @@ def tokenize(
 
 
 @inline
-def _plain_row(data: Bytes, at: int, delimiter: int, quote: int, starts: OutInt32s, sizes: OutInt32s) -> tuple[int, int]:
+def _plain_row(
+    data: Bytes, at: int, delimiter: int, quote: int, starts: OutInt32s, sizes: OutInt32s
+) -> tuple[int, int]:
     """Returns the cells and the end of a row, or no cells if it has a quote or does not fit."""
     cells, base = 0, at
     while True:

@@ -1,0 +1,60 @@
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shardsmith
+from shardsmith import reader
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["NO_GCE_CHECK"] = "true"
+
+_common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=100, **_common)
+settings.register_profile("long", max_examples=3000, **_common)  # scripts/test --hypothesis-profile long
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def samples():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / "table"
+    if not folder.is_dir():
+        pytest.skip("the public samples are not beside this checkout")
+    return folder
+
+
+class Converted:
+    def __init__(self, summary):
+        self.summary, self.path = summary, summary.path
+        self.data = reader.open(summary.path)
+        self.notes = "\n".join(summary.notes)
+        self.types = {name: feature.describe() for name, feature in self.data.features.items()}
+
+    @property
+    def columns(self):
+        return self.data.read().to_pydict()
+
+    @property
+    def rejects(self):
+        return [(row["line"], row["column"], row["value"]) for row in self.data.rejects().to_pylist()]
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Converts text or bytes, a path, or a DataFrame into a new folder. Options go where they belong."""
+    numbers = itertools.count()
+
+    def run(source, name="in.csv", **options):
+        folder = tmp_path / f"run{next(numbers)}"
+        folder.mkdir()
+        if isinstance(source, str | bytes):
+            (folder / name).write_bytes(source.encode() if isinstance(source, str) else source)
+            source = folder / name
+        own = {
+            key: options.pop(key) for key in list(options) if key in shardsmith.Table.model_fields and key != "split"
+        }
+        return Converted(shardsmith.convert(shardsmith.Table(source, **own), folder / "out", **options))
+
+    return run

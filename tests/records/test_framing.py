@@ -1,0 +1,71 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from llvmlite import binding, ir
+
+from helpers import frame, run_python
+from shardsmith.records import framing, machine
+
+
+def sound_records(data, count):
+    return framing.verify(np.frombuffer(data, np.uint8), 0, len(data), np.empty(count, np.int64), 0)[0]
+
+
+@given(st.lists(st.binary(max_size=70), min_size=1, max_size=9), st.data())
+def test_verify_accepts_sound_records_and_stops_at_a_flipped_bit(payloads, data):
+    records = [frame(payload) for payload in payloads]
+    assert sound_records(b"".join(records), len(records)) == len(records)
+    hit = data.draw(st.integers(0, len(records) - 1))
+    damaged = bytearray(records[hit])
+    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= 1 << data.draw(st.integers(0, 7))
+    assert sound_records(b"".join([*records[:hit], damaged, *records[hit + 1 :]]), len(records)) == hit
+
+
+def test_verify_stops_at_any_cut():
+    data = frame(b"first") + frame(b"second")
+    assert [sound_records(data[:size], 2) for size in range(len(data))] == [0] * 21 + [1] * 22
+
+
+def test_a_cpu_without_the_instruction_writes_the_same_bytes(tmp_path):
+    code = """
+import sys, numpy as np, pyarrow as pa
+from shardsmith.records import encode, wire
+encoder = encode.Encoder([wire.Key("k", wire.BYTES)])
+encoder.bind([pa.array([bytes(range(size)) for size in range(40)])], 40)
+print(b"".join(bytes(data) for data, _ in encoder.encode(np.arange(40))).hex())
+"""
+    generic = run_python(code, env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)})
+    assert generic.stdout == run_python(code).stdout
+    assert sound_records(bytes.fromhex(generic.stdout), 40) == 40
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "instructions"),
+    [
+        ("x86_64-unknown-linux-gnu", "+sse4.2,+crc32", {"crc32q", "crc32b"}),
+        ("aarch64-unknown-linux-gnu", "+crc", {"crc32cx", "crc32cb"}),
+        ("x86_64-unknown-linux-gnu", "", set()),
+        ("aarch64-unknown-linux-gnu", "", set()),
+    ],
+)
+def test_each_target_gets_its_own_instruction(triple, features, instructions):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        target = binding.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"this LLVM cannot compile for {triple}")
+    word = ir.IntType(64)
+    function = ir.Function(ir.Module(), ir.FunctionType(word, [word, word]), "step")
+    builder = ir.IRBuilder(function.append_basic_block())
+    crc, value = function.args
+    for bits in (64, 8):
+        crc = machine.emit_crc(triple, features, builder, crc, value, bits)
+    builder.ret(crc)
+    assembly = target.create_target_machine(features=features).emit_assembly(
+        binding.parse_assembly(str(function.module))
+    )
+    assert set(assembly.split()) & {"crc32q", "crc32b", "crc32cx", "crc32cb"} == instructions

@@ -1,0 +1,221 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardsmith import DataError
+
+CLEAN = "name,age,score\nZoë,31,1.5\nBob Lee,,2.25\nNA,7,-3\n"
+VALUES = {"name": ["Zoë", "Bob Lee", "NA"], "age": [31, None, 7], "score": [1.5, 2.25, -3]}
+
+
+def zipped(*names):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return data.getvalue()
+
+
+COMPRESSED = {
+    "gzip": gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "lz4": pa.compress(CLEAN.encode(), "lz4", asbytes=True),
+    "zip": zipped("in.csv"),
+}
+SAVED = {
+    **COMPRESSED,
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",\n", "\n,,\n")},
+    **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in (";", "\t", "|", "::", ", ", " | ")},
+    "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
+    "no last line end": CLEAN.strip(),
+    "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Scores, by name\n\n" + CLEAN,
+    "padded title": "Scores,,\n,,\n" + CLEAN,
+    "comments": "# exported\n# by, a, b, tool\n" + CLEAN,
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "quoted after padding": CLEAN.replace(",", ", ").replace("1.5", '"1.5"'),
+    "records end in a delimiter": CLEAN.replace("\n", ",\n").replace("score,", "score"),
+    "repeated header": CLEAN.replace("NA,", "\ufeffname,age,score\nNA,"),
+    "padded header": CLEAN.replace("name,age", " name ,age "),
+    "end-of-file mark": CLEAN + "\x1a",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it(convert, form):
+    result = convert(SAVED[form])
+    assert result.columns == VALUES
+    assert result.types == {"name": "text", "age": "int64", "score": "float32"}
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(-(2**63), 2**63 - 1),
+            st.text('ab,;|\t"\n\r é', max_size=9),
+            st.none() | st.floats(-9, 9, width=16),
+        ),
+        min_size=1,
+        max_size=8,
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_any_table_that_pythons_csv_writes(convert, rows, delimiter, quoting, encoding):
+    rows = [(0, "text", 0.5), *rows]
+    csv.writer(text := io.StringIO(newline=""), delimiter=delimiter, quoting=quoting).writerows(
+        [("n", "s", "x"), *rows]
+    )
+    found = convert(text.getvalue().encode(encoding)).data.read().to_pylist()
+    assert found == [{"n": n, "s": s or None, "x": x} for n, s, x in rows]
+
+
+def test_csv_spectrum(convert, samples):
+    cases = sorted((samples / "csv-spectrum" / "csvs").glob("*.csv"))
+    assert len(cases) == 11
+    for case in cases:
+        rows = [
+            {k: "" if v is None else str(v) for k, v in row.items()} for row in convert(case).data.read().to_pylist()
+        ]
+        assert rows == json.loads((case.parents[1] / "json" / f"{case.stem}.json").read_text()), case.name
+
+
+def test_wine(convert, samples):
+    with (samples / "winequality-red.csv").open() as file:
+        header, *rows = csv.reader(file, delimiter=";")
+    result = convert(samples / "winequality-red.csv")
+    assert result.types == dict.fromkeys(header, "float32") | {"quality": "int64"}
+    assert np.array_equal(np.array(list(result.columns.values())).T, np.array(rows, float).astype(np.float32))
+
+
+def test_census(convert, samples):
+    with pytest.raises(DataError, match="looks like data"):
+        convert(samples / "adult.data")
+    for name, junk in (("adult.data", 0), ("adult.test", 1)):
+        rows = [line.split(", ") for line in (samples / name).read_text().splitlines()[junk:] if line]
+        assert [
+            [*map(str, row.values())] for row in convert(samples / name, header=False).data.read().to_pylist()
+        ] == rows
+
+
+def test_a_large_file_is_cut_between_records_and_lines_keep_their_numbers(convert):
+    note = '"one\n7,two\n8,""three"""'  # cut anywhere inside, both sides would parse
+    text = "id,note\n" + "".join(f"{i},{note}\n" for i in range(20_000)) + "oops,x\n"
+    result = convert(text, shard_size="100kB", max_bad=1)
+    assert result.summary.tasks_run > 10
+    assert result.columns == {"id": list(range(20_000)), "note": ['one\n7,two\n8,"three"'] * 20_000}
+    assert result.rejects == [(60_002, "id", "oops")]
+
+
+def test_every_line_is_a_record_a_reject_or_skipped(convert):
+    result = convert('Title\na,b,c\n1,2,3\n\n4,5\n6,"7,8\n,,\n9,10,11,12\n13,14,15\n16,17,18\n', max_bad=3)
+    assert result.columns["a"] == [1, 13, 16]
+    assert result.rejects == [(5, None, "4,5"), (6, None, '6,"7,8'), (8, None, "9,10,11,12")]
+    assert result.summary.skipped == 3
+
+
+def test_in_one_column_a_blank_line_is_a_missing_value(convert):
+    result = convert("x\n" + "1\n\n\n" * 40_000 + "2\n\n\n", shard_size="100kB")
+    assert result.summary.tasks_run > 5
+    assert result.columns == {"x": [1, None, None] * 40_000 + [2]}
+    assert result.summary.skipped == 2
+
+
+@pytest.mark.parametrize("values", [["A|B", "C|D", "E"], ["a;b", "c;d"], ["two words", "more words"]])
+def test_one_column_is_not_split_at_what_it_holds(convert, values):
+    assert convert("\n".join(["tags", *values])).columns == {"tags": values}
+
+
+def test_the_first_accent_can_come_last(convert):
+    result = convert(("n,s\n" + "1,plain\n" * 100_000 + "2,café €\n").encode("cp1252"), shard_size="500kB")
+    assert result.columns["s"][-1] == "café €"
+    assert "cp1252" in result.notes
+
+
+def test_a_stray_byte_among_utf8_costs_only_its_row(convert):
+    result = convert("n,s\n1,é\n".encode() + b"2,caf\xe9\n3,ok\n", max_bad=1)
+    assert result.columns == {"n": [1, 3], "s": ["é", "ok"]}
+    assert result.rejects == [(3, "s", "caf\\xe9")]
+
+
+def test_another_alphabet_asks_for_its_encoding(convert):
+    data = "n,слово\n1,привет\n".encode("cp1251")
+    with pytest.raises(DataError, match="--encoding"):
+        convert(data)
+    assert convert(data, encoding="cp1251").columns == {"n": [1], "слово": ["привет"]}
+    assert convert("n,語\n1,表示\n".encode("shift_jis"), encoding="shift_jis").columns == {"n": [1], "語": ["表示"]}
+
+
+@pytest.mark.parametrize("rows_before", [0, 30_000])
+def test_tsv_with_stray_quotes(convert, rows_before):
+    texts = ["plain"] * rows_before + ['"Hello" she said', '"open', 'six 6" nails', '"whole"']
+    result = convert("n\ttext\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts)), "in.tsv")
+    assert result.columns["text"] == texts
+
+
+def test_tsv_that_reads_both_ways_asks(convert):
+    text = 'n\ttext\n1\t"open\n2\tshut"\n'
+    with pytest.raises(DataError, match=r"in.tsv:2: .*--no-quotes"):
+        convert(text, "in.tsv")
+    assert convert(text, "in.tsv", quotes=False).columns["n"] == [1, 2]
+    assert convert(text, "in.tsv", quotes=True).columns["n"] == [1]
+
+
+def test_names_are_made_usable_and_reported(convert):
+    result = convert('a,a,,km/h,"two\nlines",a_2\n1,2,3,4,5,6\n', label="km/h")
+    assert list(result.types) == ["a", "a_3", "unnamed_2", "km_h", "two lines", "a_2"]
+    assert '"km/h" to "km_h"' in result.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "columns"),
+    [
+        ("1,x\n2,y\n", {"header": False}, {"c0": [1, 2], "c1": ["x", "y"]}),
+        ("1,x\n2,y\n", {"header": True}, {"1": [2], "x": ["y"]}),
+        ("1,x\n2,y\n", {"columns": "n,s"}, {"n": [1, 2], "s": ["x", "y"]}),
+        ("a,b\n2,y\n", {"columns": "n,s"}, {"n": [2], "s": ["y"]}),
+        ("0,1,2\n5,6,7\n", {}, {"0": [5], "1": [6], "2": [7]}),
+        ("land,2019,2020\nx,6,7\n", {}, {"land": ["x"], "2019": [6], "2020": [7]}),
+        ('"junk\nmore,junk\na,b\n1,2\n', {"skip_rows": 2}, {"a": [1], "b": [2]}),
+        ("a b\n 1   2 \n3 4\n", {}, {"a": [1, 3], "b": [2, 4]}),
+        ("a,b\n1, x\n", {"delimiter": ","}, {"a": [1], "b": [" x"]}),
+        ("a~b\n1~2\n", {"delimiter": "~"}, {"a": [1], "b": [2]}),
+        ("a,b\n-999,NA\n1,x\n", {"null": ["-999", "NA"]}, {"a": [None, 1], "b": [None, "x"]}),
+        ("a,b1,b2\n1,2,3\n", {"exclude": "b*"}, {"a": [1]}),
+    ],
+)
+def test_options_and_headers(convert, text, options, columns):
+    assert convert(text, **options).columns == columns
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        *((data[:-9], "cut short or damaged") for data in COMPRESSED.values()),
+        (zipped("a.csv", "b.csv"), "Unpack"),
+        (zipped("[Content_Types].xml"), "workbook"),
+        (b"\x7fELF\2\1\0\0\0\0\0\0" * 9, "not text"),
+        (b"", "empty"),
+        (b"a,b\n", "no records"),
+        (b"1,x\n2,y\n", "--no-header"),
+        (",".join(f"c{i}" for i in range(20_001)).encode(), "limit is 20,000"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_table_is_refused_by_its_cause(convert, data, message):
+    with pytest.raises(DataError, match=message):
+        convert(data)
