@@ -41,7 +41,9 @@ def test_one_and_two_workers_write_the_same_bytes(raw, tmp_path, monkeypatch):
 def test_converting_imports_neither_tensorflow_nor_pandas(raw, tmp_path):
     for name in ("tensorflow", "keras", "google", "pandas"):
         (tmp_path / f"{name}.py").write_text("import os; os._exit(9)")
-    code = "import shardsmith as s; print(s.convert(s.Table('raw', label='word'), 'out', workers=2, shard_size='200kB', split='a=.5,b=.5').version)"
+    code = (
+        f"import shardsmith as s; print(s.convert(s.Table('raw', label='word'), 'out', workers=2, **{OPTIONS}).version)"
+    )
     done = run_python(code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert (done.returncode, done.stdout) == (0, "1\n")
 

@@ -55,7 +55,12 @@ def test_ranks_take_equal_steps_and_see_each_sample_once(records, window, shuffl
 
 
 def test_one_order_is_pinned():
-    assert batches([3, 4, 2, 5], epoch=2, seed=7, window_bytes=80) == []
+    assert batches([3, 4, 2, 5], epoch=2, seed=7, window_bytes=80) == [
+        [11, 12, 9, 10],
+        [1, 7, 0, 8],
+        [3, 13, 4, 5],
+        [6, 2],
+    ]
 
 
 def test_one_window_is_shuffled_uniformly():

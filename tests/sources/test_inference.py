@@ -30,6 +30,8 @@ def table(values, delimiter=","):
         (["True", "FALSE", ""], "bool", [True, False, None]),
         (["1,234.5", "2,000"], "float32", [1234.5, 2000]),
         (["1.234,5", "2.000"], "float32", [1234.5, 2000]),
+        (["1\u00a0234,5", "\u22122\u202f000,0000000000000000000001"], "float32", [1234.5, -2000]),
+        (["1'234", "\u22125"], "int64", [1234, -5]),
         (["2024-02-29", "2024-03-01T01:00+01:00"], "timestamp", [dt.datetime(2024, 2, 29), dt.datetime(2024, 3, 1)]),
         (["01/02/2024", "01/13/2024"], "timestamp", [dt.datetime(2024, 1, 2), dt.datetime(2024, 1, 13)]),
     ],
@@ -97,6 +99,13 @@ def test_one_stray_comma_does_not_change_other_columns(convert):
     assert set(result.columns["b"]) == {float(np.float32(1.234))}
 
 
+@pytest.mark.parametrize("value", ["$12.50", "(17.75)", "12 kg", "45%", "17-"])
+def test_a_dressed_number_stays_text_and_is_pointed_out(convert, value):
+    result = convert(table([value]))
+    assert result.columns["x"] == [value]
+    assert "is not a plain number" in result.notes
+
+
 def test_lost_digits_are_named_and_can_be_kept(convert):
     text = "short,long\n0.1,0.123456789012\n"
     assert 'Lost digits as float32: "long".' in convert(text).notes
@@ -119,5 +128,5 @@ def test_a_missing_label_is_a_reject(convert):
 )
 @pytest.mark.parametrize(("text", "name"), [("n,price\n1,2\n", "in.csv"), ('{"n": 1, "price": 2}', "in.jsonl")])
 def test_a_misspelt_column_is_refused(convert, text, name, option):
-    with pytest.raises(UsageError, match='no column "prize". Did you mean "price"'):
+    with pytest.raises(UsageError, match=r'no column "prize". Did you mean "price"'):
         convert(text, name, **option)

@@ -71,7 +71,8 @@ class _Run:
             published = previous.manifest(folder)
             if published and not self._rebuild:
                 previous.check_options(folder, published, recipe.data_options())
-            rules = Rules.of(recipe, published and previous.schema(folder, published), rebuild=self._rebuild)
+            frozen = previous.schema(folder, published) if published else None
+            rules = Rules.of(recipe, frozen, rebuild=self._rebuild)
             pieces = self._scan(inputs, rules)
             if published and not self._rebuild:
                 previous.check_inputs(folder, published, pieces)

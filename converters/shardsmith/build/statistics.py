@@ -9,6 +9,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.classes import ClassId
 from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutDoubles, OutInts, kernel, summing_kernel
+from shardsmith.records.machine import widen
 from shardsmith.store.statistics import Statistics, finite_or_none
 
 _COUNT, _LOW, _HIGH, _TOTAL = range(4)
@@ -96,7 +97,7 @@ def _add_integers(values: Ints, chosen: Bytes, unsigned: bool, out: OutInts, mom
     count, low, high, first = 0, out[_LOW], out[_HIGH], out[_TOTAL]
     total = squares = 0.0
     for row in range(len(values)):
-        flag = np.int64(chosen[row])
+        flag = widen(chosen[row])
         value = first ^ ((first ^ values[row] ^ flip) & -flag)  # one that is not chosen counts as the first
         count += flag
         low, high = min(low, value), max(high, value)

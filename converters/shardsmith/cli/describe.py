@@ -27,7 +27,8 @@ def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]
     features = "Inputs: " + (", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none") + "."
     if label := manifest.label:
         classes = next(iter(manifest.splits.values())).statistics[label.name].classes
-        features += f" Label: {wording.quote(label.name)}, {wording.count(len(classes), 'class') if classes else label.describe()}."
+        kind = wording.count(len(classes), "class") if classes else label.describe()
+        features += f" Label: {wording.quote(label.name)}, {kind}."
     split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     path = json.dumps(output, ensure_ascii=not output.isprintable())
     return [

@@ -25,7 +25,7 @@ def of(model: type[Options], *only: str) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for name, spelling, flag, description in reversed(list(_flags(model))):
             if name in only or not only:
-                settings = {"metavar": flag.metavar, "multiple": flag.repeats, "help": description}
+                settings: dict[str, Any] = {"metavar": flag.metavar, "multiple": flag.repeats, "help": description}
                 command = click.option(spelling, name, default=None, **settings)(command)
         return command
 

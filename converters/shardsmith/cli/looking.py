@@ -1,6 +1,7 @@
 """The commands that only read a dataset: `files`, `head` and `inspect`."""
 
 import os
+import sys
 
 import click
 
@@ -20,7 +21,7 @@ def files(dataset: str, split: str | None, version: int | None) -> None:
 
     folder = Folder(dataset)
     for path in folder.shard_paths(folder.manifest(version), split):
-        if click.get_text_stream("stdout").isatty():
+        if sys.stdout.isatty():
             terminal.say(path)
         else:  # for another program, which needs the name as it is
             click.echo(os.fsencode(path))

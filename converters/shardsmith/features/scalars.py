@@ -11,7 +11,4 @@ from shardsmith.features.timestamp import Timestamp
 
 Scalar = Int64 | UInt64 | Float32 | Float64 | Bool | Timestamp | Text | Binary
 
-SCALARS: dict[str, Callable[..., Feature]] = {
-    kind.model_fields["type"].default: kind
-    for kind in Scalar.__args__  # type: ignore[attr-defined]
-}
+SCALARS: dict[str, Callable[..., Feature]] = {kind.model_fields["type"].default: kind for kind in Scalar.__args__}

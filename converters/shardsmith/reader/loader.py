@@ -15,7 +15,7 @@ from shardsmith.spec.model import parse_size
 from shardsmith.store.folder import Folder
 
 if TYPE_CHECKING:
-    import tensorflow as tf
+    import tensorflow
 
 _SHUFFLE_BYTES = 128 << 20
 _ORDERED_BYTES = 32 << 20  # the window where nothing is shuffled, and its size changes nothing but memory
@@ -96,13 +96,13 @@ class Loader:
         place = _integer("number", number, 0), _integer("start_step", start_step, 0, len(self))
         return pipeline.batches(self._pipeline.chunks(*place, layout.to_numpy), layout)
 
-    def tf(self, initial_epoch: int = 0) -> "tf.data.Dataset":
+    def tf(self, initial_epoch: int = 0) -> "tensorflow.data.Dataset":
         """Returns a dataset of exactly `len(self)` batches, on which each new iterator is the next epoch."""
         from shardsmith.reader import tf_data
 
         return tf_data.epochs(self._pipeline, _integer("initial_epoch", initial_epoch, 0))
 
-    def tf_stream(self, start_step: int = 0) -> "tf.data.Dataset":
+    def tf_stream(self, start_step: int = 0) -> "tensorflow.data.Dataset":
         """Returns all epochs end to end, from a step that counts through them. Every iterator gives the same."""
         from shardsmith.reader import tf_data
 
@@ -123,7 +123,7 @@ class _Options(TypedDict, total=False):
     version: int | None
 
 
-def load(path: str | os.PathLike[str], split: str = "train", **options: Unpack[_Options]) -> "tf.data.Dataset":
+def load(path: str | os.PathLike[str], split: str = "train", **options: Unpack[_Options]) -> "tensorflow.data.Dataset":
     """Returns a `tf.data.Dataset` for `model.fit`, with a new order each epoch. It takes the options of `Loader`."""
     return Loader(path, split, **options).tf()
 

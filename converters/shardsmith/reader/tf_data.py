@@ -108,7 +108,7 @@ class _Streams:
 
     def chunk(self, epoch: np.int64, step: np.int64) -> list[NDArray[Any]]:
         with self._lock:
-            places = [i for i, waiting in enumerate(self._waiting) if waiting[:2] == (epoch, step)]
+            places = [i for i, waiting in enumerate(self._waiting) if waiting[:2] == (int(epoch), int(step))]
             chunks = self._waiting.pop(places[-1])[2] if places else self._pipeline.chunks(int(epoch), int(step), _pack)
         # TensorFlow takes StopIteration for the end of the data, so none may escape from here.
         [chunk] = itertools.islice(chunks, 1)

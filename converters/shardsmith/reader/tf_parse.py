@@ -13,6 +13,7 @@ from shardsmith.store.manifest import Manifest
 _TYPES = {wire.INT: tf.int64, wire.FLOAT: tf.float32, wire.BYTES: tf.string}
 
 
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def parse(manifest: Manifest, records: Any) -> Any:
     features = [feature for feature in manifest.features if feature.role != "meta"]
     records = tf.convert_to_tensor(records, tf.string)
@@ -22,7 +23,7 @@ def parse(manifest: Manifest, records: Any) -> Any:
         value, shape = parsed[feature.name], []
         if feature.key.many:
             shape = [layout.longest(manifest, feature)]
-            value = value.to_tensor(feature.element.wire_value(0), [None, *shape])
+            value = value.to_tensor(feature.element.wire_value(0), shape=[None, *shape])
         value = feature.element.from_tensor(tf, value)
         if records.shape.rank != 1:
             value = tf.reshape(value, tf.concat([tf.shape(records), tf.constant(shape, tf.int32)], 0))

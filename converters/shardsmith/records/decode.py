@@ -25,7 +25,7 @@ from shardsmith.records.jit import (
     inline,
     kernel,
 )
-from shardsmith.records.machine import copy16, load8, load16, load32, load64, move, prefetch, store8, store32, store64
+from shardsmith.records.machine import copy16, load16, load32, load64, move, prefetch, store8, store32, store64, widen
 from shardsmith.records.spans import Spans
 from shardsmith.records.wire import BYTES, FIELD_1, FLOAT, INT, Key
 
@@ -85,8 +85,8 @@ class Decoder:
         heap = np.empty(total + 16, np.uint8)
         problem, row, column, used = _decode(data, starts, *self._lookup, present, values, sizes, heap)
         if problem:
-            key = self._keys[column].name if column >= 0 else None
-            raise MalformedRecord(row, _PROBLEMS[problem].format(key=key))
+            name = self._keys[column].name if column >= 0 else None
+            raise MalformedRecord(row, _PROBLEMS[problem].format(key=name))
         heap = heap[:used]
 
         columns = []
@@ -179,7 +179,7 @@ def _decode(
                     item, item_size = values[column, row : row + 1], sizes[column, row : row + 1]
                     before = item[0]  # half of it may belong to other rows
                     count = fields.read_items(data, start, end, kind, item, item_size, 0)
-                    value, size, item[0] = item[0], np.int64(item_size[0]), before  # type: ignore[assignment]
+                    value, size, item[0] = item[0], widen(item_size[0]), before
                     if count != 1:
                         return (_MALFORMED if count == BROKEN else _NOT_ONE), row, column, used
                 if kind == INT:

@@ -43,7 +43,7 @@ def split_entry(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int
             key, key_end = start, at
         while tag == FIELD_2 and start < at:
             inner, first, start = next_field(data, start, at)
-            is_list = inner == BYTES or inner == FLOAT or inner == INT  # noqa: SIM109
+            is_list = inner == BYTES or inner == FLOAT or inner == INT
             if inner == BROKEN or (is_list and kind):
                 return BROKEN, 0, 0, 0, 0
             if is_list:
@@ -64,12 +64,12 @@ def read_items(data: Bytes, at: int, end: int, kind: int, items: OutInts, sizes:
             return BROKEN
         if kind == BYTES and tag == FIELD_1:
             count = _append(items, sizes, count, start, at - start)
-        elif kind == FLOAT and (tag == FIELD_1 or tag == _UNPACKED_FLOAT):  # noqa: SIM109
+        elif kind == FLOAT and (tag == FIELD_1 or tag == _UNPACKED_FLOAT):
             if (at - start) & 3:
                 return BROKEN
             for position in range(start, at, 4):
                 count = _append(items, sizes, count, load32(data, position), 0)
-        elif kind == INT and (tag == FIELD_1 or tag == _UNPACKED_INT):  # noqa: SIM109
+        elif kind == INT and (tag == FIELD_1 or tag == _UNPACKED_INT):
             while start < at:
                 value, start = varint.get(data, start, at)
                 if start < 0:

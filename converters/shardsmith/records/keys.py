@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.records.jit import Bytes, Int32s, IntTable, inline
-from shardsmith.records.machine import load64, shift_right, wrapping_mul
+from shardsmith.records.machine import load64, shift_right, widen, wrapping_mul
 from shardsmith.records.wire import Key
 
 KIND, MANY, _AT, _SIZE = range(4)
@@ -48,7 +48,7 @@ def find(table: IntTable, slots: Int32s, text: Bytes, data: Bytes, at: int, size
         done += 8
     slot = shift_right(code, 40)
     while True:
-        column = np.int64(slots[np.uint64(slot & (len(slots) - 1))])
+        column = widen(slots[slot & (len(slots) - 1)])
         if column < 0:
             return -1
         if table[column, _SIZE] == size:
@@ -57,5 +57,5 @@ def find(table: IntTable, slots: Int32s, text: Bytes, data: Bytes, at: int, size
             while done < size and _word(data, at + done, size - done) == load64(text, name + done):
                 done += 8
             if done >= size:
-                return column  # type: ignore[return-value]
+                return column
         slot += 1

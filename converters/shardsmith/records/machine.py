@@ -160,6 +160,8 @@ crc_byte, crc_word = _crc_step(8), _crc_step(64)
 trailing_zeros = _bit_counter("llvm.cttz.i64", ir.IntType(1)(0))
 leading_zeros = _bit_counter("llvm.ctlz.i64", ir.IntType(1)(0))
 count_ones = _bit_counter("llvm.ctpop.i64")
+# An array's narrower integer as an int64. `int()` would keep its width.
+widen: Callable[..., int] = _instruction(types.int64, 1, lambda _, builder, value: value)
 # Numba shifts int64 by its sign, and lets the compiler assume that its sums do not overflow.
 shift_right: Callable[..., int] = _instruction(types.int64, 2, lambda _, builder, a, b: builder.lshr(a, b))
 wrapping_add: Callable[..., int] = _instruction(types.int64, 2, lambda _, builder, a, b: builder.add(a, b))

@@ -39,9 +39,17 @@ _MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, isal_zlib.error, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE: tuple[Any, ...] = (
+    EOFError,
+    OSError,
+    lzma.LZMAError,
+    zlib.error,
+    isal_zlib.error,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
-codecs.register_error("shardsmith.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("shardsmith.mark", lambda error: ("\udcff", error.end))
 
 
 class Stream(Protocol):

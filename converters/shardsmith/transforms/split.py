@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shardsmith.records import arrays
 from shardsmith.records.hashing import mix
 from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutInts, inline, kernel
-from shardsmith.records.machine import bits_of, load8, load64, shift_right, wrapping_add
+from shardsmith.records.machine import bits_of, load8, load64, shift_right, widen, wrapping_add
 
 
 def assign(key: Mapping[str, pa.Array], length: int, shares: Mapping[str, float], seed: int) -> NDArray[np.intp]:
@@ -45,7 +45,7 @@ def _words(column: pa.Array) -> NDArray[np.int64]:
 @kernel
 def _fold_bytes(data: Bytes, bounds: Int32s, words: OutInts) -> None:
     for row in range(len(words)):
-        at, end = np.int64(bounds[row]), np.int64(bounds[row + 1])
+        at, end = widen(bounds[row]), widen(bounds[row + 1])
         word = end - at
         while end - at > 8:
             word = mix(word ^ load64(data, at))
@@ -54,7 +54,7 @@ def _fold_bytes(data: Bytes, bounds: Int32s, words: OutInts) -> None:
 
 
 @inline
-def _last_word(data: Bytes, at: np.int64, end: np.int64) -> int:
+def _last_word(data: Bytes, at: int, end: int) -> int:
     if at + 8 <= len(data):
         return load64(data, at) & shift_right(-1, (64 - 8 * (end - at)) & 63) & -int(end > at)
     word = 0

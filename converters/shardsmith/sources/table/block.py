@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -22,7 +23,7 @@ class Loose:
     array: pa.Array
 
 
-RawColumn = Spans | Loose | pa.Array
+RawColumn: TypeAlias = Spans | Loose | pa.Array
 
 
 @dataclass

@@ -80,7 +80,7 @@ def scan_parquet(input: Input, spec: Table, weight: int, notes: list[str]) -> li
         if typed.target(kind) is None and not names.is_excluded(name, exclude):
             raise _unsupported(input.path, name, kind)
     with open(input.path, "rb") as raw:
-        digest = hashlib.file_digest(raw, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(raw, xxhash.xxh3_128).hexdigest()
 
     pieces: list[TablePiece] = []
     start = first_row = rows = size = 0

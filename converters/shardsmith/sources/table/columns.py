@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +42,7 @@ def convert(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int],
     if isinstance(raw, pa.Array):
         raw, rounded = typed.narrow(raw)
         tally.counts["rounded"] += rounded
-    array = raw.array if isinstance(raw, Loose) else raw
+    array: Any = raw.array if isinstance(raw, Loose) else raw
     if not isinstance(raw, Spans) and pa.types.is_list(array.type):
         fitted = _lists(array, isinstance(raw, Loose), target, tally, place)
     else:
@@ -108,7 +109,7 @@ def _scalars(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int]
         spans = Spans(spans.data, spans.starts, spans.sizes * present)
     is_typed = isinstance(raw, pa.Array)
     if is_typed:
-        tally.counts[_TYPE_NAMES[raw.type]] += int(np.count_nonzero(present))  # type: ignore[union-attr]
+        tally.counts[_TYPE_NAMES[array.type]] += int(np.count_nonzero(present))
     if is_text and (is_typed or target.is_plain_text):
         return _text(spans, present, element)
     found = cells.classify(spans, spelling)

@@ -72,7 +72,7 @@ def cut(
     hasher = xxhash.xxh3_128()
 
     def see(data: NDArray[np.uint8]) -> None:
-        hasher.update(data)
+        hasher.update(data.data)
         if file.encoding is None:
             accents.update(data)
 

@@ -5,12 +5,10 @@ A date is 2024-03-31, 2024/3/31, 31.03.2024, 31/03/2024, 03-31-2024, 31 Mar 2024
 guess or round, such as a year of two digits or a fraction of a microsecond, stays a word.
 """
 
-import calendar
-
 import numpy as np
 
 from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.records.machine import load8
+from shardsmith.records.machine import load8, widen
 from shardsmith.sources.table.codes import DATE, DAY_FIRST, EITHER_FIRST, MONTH_FIRST, WORD
 from shardsmith.sources.table.numbers import is_digit, trimmed
 
@@ -22,7 +20,7 @@ def _spelt(word: str) -> int:
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = np.array([(_spelt(name), _spelt(name[:3])) for name in _NAMES.split()])
-_DAYS = np.array(calendar.mdays)
+_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _AM, _PM, _Z, _UTC, _GMT = map(_spelt, ("am", "pm", "z", "utc", "gmt"))
 _SPACE, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _COLON, _T = b" +,-./:T"
 _NONE = -(1 << 62)
@@ -34,7 +32,7 @@ def parse(data: Bytes, starts: Int32s, sizes: Int32s, month_first: bool, codes: 
     """Gives each WORD that is a date its code and value. `month_first` settles those that could be either."""
     for row in range(len(starts)):
         if codes[row] == WORD and 8 <= sizes[row] <= 64:
-            at, end = trimmed(data, np.int64(starts[row]), np.int64(starts[row] + sizes[row]))
+            at, end = trimmed(data, widen(starts[row]), widen(starts[row] + sizes[row]))
             code, days, at = _date(data, at, end, month_first)
             time = _NONE if days == _NONE else 0 if at == end else _time(data, at, end)
             if time != _NONE:
@@ -70,7 +68,7 @@ def _part(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """Reads digits as `_digits` does, or a month's name, whose size is given as -1."""
     word, after = _letters(data, at, end)
     for month in range(12):
-        if word == _MONTHS[month, 0] or word == _MONTHS[month, 1]:  # noqa: SIM109
+        if word == _MONTHS[month, 0] or word == _MONTHS[month, 1]:
             return month + 1, -1, after
     return _digits(data, at, end)
 
@@ -127,7 +125,7 @@ def _time(data: Bytes, at: int, end: int) -> int:
                 nanos *= 10
     at += int(_peek(data, at, end) == _SPACE)
     word, at = _letters(data, at, end)
-    if (word == _AM or word == _PM) and 1 <= hour <= 12:  # noqa: SIM109
+    if (word == _AM or word == _PM) and 1 <= hour <= 12:
         hour = hour % 12 + (12 if word == _PM else 0)
     elif not ((word == 0) | (word == _Z) | (word == _UTC) | (word == _GMT)):
         return _NONE
@@ -147,6 +145,6 @@ def _offset(data: Bytes, at: int, end: int) -> int:
         hours, minutes, size = hours // 100, hours % 100, 2
     elif size == 2 and _peek(data, at, end) == _COLON:
         minutes, size, at = _digits(data, at + 1, end)
-    if (sign != _PLUS and sign != _MINUS) or size != 2 or at != end or hours > 23 or minutes > 59:  # noqa: SIM109
+    if (sign != _PLUS and sign != _MINUS) or size != 2 or at != end or hours > 23 or minutes > 59:
         return _NONE
     return (hours * 60 + minutes) * (1 if sign == _PLUS else -1)

@@ -80,6 +80,7 @@ class DelimitedPiece(TextPiece):
 
     def _reject(self, rows: Rows, row: int) -> Reject:
         record = rows.text(row)
+        remedy: str | None
         if (cells := int(rows.cells[row])) == BAD_QUOTE:
             reason, remedy = "a quoted cell must end with its closing quote", "--no-quotes"
         else:

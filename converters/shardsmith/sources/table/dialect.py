@@ -125,8 +125,9 @@ def _is_padded(guess: _Guess, head: bytes) -> bool:
     """Whether a space follows every delimiter, as in `39, State-gov, 77516`."""
     rows = [row for row in guess.rows[guess.first :] if len(row) == guess.width]
     later = [cell for row in (rows[1:] if len(rows) > 3 and guess.width > 2 else rows) for cell in row[1:] if cell]
-    is_quoted = f'{guess.syntax.delimiter}" '.encode() in head
-    return bool(later) and not is_quoted and all(cell.startswith(b" ") for cell in later)
+    # Where a cell had to be quoted, its writer may have put the space inside the quotes or left it out.
+    bare = [cell for cell in later if b'"' + cell.replace(b'"', b'""') + b'"' not in head]
+    return bool(bare) and all(cell.startswith(b" ") for cell in bare)
 
 
 def _tokenized(head: bytes, path: str, syntax: Syntax, width: int, most: int) -> Rows:
@@ -213,7 +214,24 @@ def _has_header(guess: _Guess, spec: Table, path: str, notes: list[str]) -> bool
             f"{shown(path)}: the first row looks like data, not like names: {wording.listing(texts, 4)}. "
             "Use --no-header or --columns NAMES to keep it as a record, or --header to take it as the names."
         )
+    if _has_second_header(guess):
+        second = [cell.decode("utf-8", "replace") for cell in guess.rows[guess.first + 1]]
+        raise DataError(
+            f"{shown(path)}: the next row looks like units or a second header: {wording.listing(second, 4)}. "
+            "Start below it with --skip-rows and --columns, or use --header to keep it as a record."
+        )
     return True
+
+
+def _has_second_header(guess: _Guess) -> bool:
+    """In a longer table such a row is a reject. In a short one it would turn every column into text."""
+    body = [row for row in guess.rows[guess.first + 1 :] if len(row) == guess.width]
+    if not 4 <= len(body) < 100:
+        return False
+    kinds = _kinds(body)
+    is_word = np.isin(kinds, _WORDS)
+    above_values = is_word[0, (~is_word[1:] & ~np.isin(kinds[1:], _ABSENT)).all(axis=0)]
+    return bool(above_values.sum() >= max(2, len(above_values) / 2))
 
 
 def _is_numbered(texts: list[str]) -> bool:

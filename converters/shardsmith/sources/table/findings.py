@@ -1,5 +1,6 @@
 """What the user must hear once all evidence is in: ambiguities as errors, and guesses as notes."""
 
+import re
 from collections.abc import Callable, Collection
 
 from shardsmith.features.base import Feature
@@ -13,6 +14,7 @@ from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.recipe import DataOptions
 
 _NUMBERS = ("int64", "uint64", "float32", "float64")
+_DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
 
 
 def check_names(options: DataOptions, columns: Collection[str], excluded: Collection[str]) -> None:
@@ -46,7 +48,7 @@ def check_ambiguity(evidence: Evidence, schema: Schema, *, semicolons: bool) -> 
             if semicolons or tally.counts["grouped"]:
                 raise DataError(
                     f"{place}: column {wording.quote(feature.name)} has {value}, and nothing shows whether that "
-                    f"marks decimals or thousands. Give the decimal mark with --decimal . or --decimal , or use {as_text}."
+                    f"marks decimals or thousands. Give the decimal mark with --decimal, or use {as_text}."
                 )
         if kind == "timestamp" and schema.spelling.date_order is None and tally.dates > tally.counts["date"]:
             place, value = _example(tally, "either_first", "day_first", "month_first")
@@ -106,6 +108,9 @@ def _why_text(name: str, tally: Tally) -> list[str]:
                 f"{subject}, since under 99% of it is {noun}: {place} has {value}. "
                 f"--type {as_argument(name)}={kind} rejects such rows."
             ]
+    if "word" in tally.examples and _DRESSED_NUMBER.fullmatch(tally.examples["word"][1].strip()):
+        place, value = _example(tally, "word")
+        return [f"{subject}, since {value} ({place}) is not a plain number."]
     return []
 
 

@@ -3,7 +3,17 @@
 import numpy as np
 
 from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInt32s, OutInts, inline, kernel, outline
-from shardsmith.records.machine import bits_of, load8, load64, shift_right, store8, wrapping_add, wrapping_mul
+from shardsmith.records.machine import (
+    bits_of,
+    load8,
+    load16,
+    load64,
+    shift_right,
+    store8,
+    widen,
+    wrapping_add,
+    wrapping_mul,
+)
 from shardsmith.sources.table.codes import (
     BOOL,
     CODE,
@@ -44,7 +54,8 @@ _POWERS = np.array([float(10**power) for power in range(23)])  # all exact
 _TENTH_OF_ALL = (1 << 64) // 10
 _ZEROS = 0x3030303030303030
 _HIGH_NIBBLES = 0xF0F0F0F0F0F0F0F0 - (1 << 64)
-_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E, _APOSTROPHE = b"+,-.0e'"
+_NO_BREAK_SPACE, _NARROW_SPACE, _TRUE_MINUS = 0xA0C2, 0xAF80, 0x9288  # the last two bytes of their UTF-8
 
 
 @kernel
@@ -52,7 +63,7 @@ def parse(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, codes: OutBytes
     """Classifies each cell, with `mark` as the decimal mark. Returns a bit for each kind that took work."""
     kinds = 0
     for row in range(len(starts)):
-        at, size = np.int64(starts[row]), np.int64(sizes[row])
+        at, size = widen(starts[row]), widen(sizes[row])
         if size <= 8 and at + 8 <= len(data):
             # Up to eight plain digits, or none, are read at once and without a branch between the two.
             word = load64(data, at)
@@ -106,7 +117,7 @@ def _cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
 @outline
 def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
     first = load8(data, at)
-    signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105  # noqa: SIM109
+    signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105
     at += int(signed)  # of an infinity
     if end - at <= 8:
         word = 0
@@ -131,19 +142,21 @@ def _number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     """Reads `[+-] digits [, ddd]* [. digits] [e [+-] digits]`, where `mark` plays the point."""
     sign = load8(data, at)
     at += int((sign == _PLUS) | (sign == _MINUS))
+    if sign == 0xE2 and end - at > 3 and load16(data, at + 1) == _TRUE_MINUS:
+        sign, at = _MINUS, at + 3
     first = at
-    digits = groups = run = 0
+    digits = groups = run = separator = 0
     too_long = False
     while at < end:
         if is_digit(data, at, end):
             digits, overflow = _append(digits, load8(data, at) - _ZERO)
             too_long |= overflow
-            run += 1
-        elif load8(data, at) == _COMMA + _POINT - mark and (run == 3 or (groups == 0 and 0 < run < 3)):
-            groups, run = groups + 1, 0
-        else:
+            run, at = run + 1, at + 1
+            continue
+        size = _separator(data, at, end, mark)
+        if size == 0 or not (run == 3 or (groups == 0 and 0 < run < 3)):
             break
-        at += 1
+        separator, groups, run, at = load8(data, at), groups + 1, 0, at + size
     starts_with_zero = at > first and load8(data, first) == _ZERO
     if groups and (run != 3 or starts_with_zero):
         return WORD, 0
@@ -151,7 +164,7 @@ def _number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     if starts_with_zero and run > 1:
         flags |= CODE
     if at == end and run:
-        if groups:
+        if separator == _COMMA + _POINT - mark:
             flags |= EITHER_MARK if groups == 1 else OWN_MARK
         elif sign == _PLUS and run >= 8:
             flags |= CODE
@@ -183,6 +196,17 @@ def _number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
             return WORD, 0
         exponent += power
     return _decimal(sign == _MINUS, digits, too_long or digits < 0, exponent, flags)
+
+
+@inline
+def _separator(data: Bytes, at: int, end: int, mark: int) -> int:
+    """Returns the size of what may group thousands: the other mark, an apostrophe, or a space that does not break."""
+    byte = load8(data, at)
+    if byte == _COMMA + _POINT - mark or byte == _APOSTROPHE:
+        return 1
+    if end - at > 3 and load16(data, at) == _NO_BREAK_SPACE:
+        return 2
+    return 3 if end - at > 3 and byte == 0xE2 and load16(data, at + 1) == _NARROW_SPACE else 0
 
 
 @inline
@@ -225,6 +249,7 @@ def respell(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, bounds: OutIn
     for row in range(len(starts)):
         for at in range(starts[row], starts[row] + sizes[row]):
             byte = load8(data, at)
+            byte = _MINUS if byte == _TRUE_MINUS >> 8 else byte
             store8(out, used, _POINT if byte == mark else byte)
-            used += int((byte == mark) | (byte == _MINUS) | (byte >= _ZERO))
+            used += int((byte == mark) | (byte == _MINUS) | (_ZERO <= byte < 128))
         bounds[row + 1] = used

@@ -12,7 +12,6 @@ from shardsmith.sources import text
 from shardsmith.sources.files import shown
 from shardsmith.sources.table import tokenizer
 from shardsmith.sources.table.tokenizer import CELLS, END, FILLED, LINE, MAX_ROW, NO_BYTE, START
-from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 
 _SLACK = 256
@@ -143,7 +142,7 @@ class Scanner:
             if self._size > MAX_ROW:
                 raise DataError(
                     f"{shown(self._path)}:{self.line}: the row is longer than the limit of {MAX_ROW >> 20} MiB. "
-                    f"Check that the file has line ends; it goes on {wording.quote(bytes(rest[:40]).decode('latin-1'))}."
+                    "Check that the file has line ends, and that it is a table."
                 )
             self._size = min(4 * self._size, MAX_ROW + _SLACK)
         if len(self._data) < 2 * self._size:

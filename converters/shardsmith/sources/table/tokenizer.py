@@ -183,7 +183,7 @@ def _quoted(
     if stop + 8 >= end and not settings[FINAL] and close < first + MAX_ROW:
         return 0, _CUT_OFF, stop, lines, spill
     mark = load8(data, stop)
-    if close >= limit or not (mark == _LF or mark == _CR or _is_delimiter(data, stop, settings)):  # noqa: SIM109
+    if close >= limit or not (mark == _LF or mark == _CR or _is_delimiter(data, stop, settings)):
         while load8(data, first) != _LF and load8(data, first) != _CR:
             first += 1
         return 0, BAD_QUOTE, first, lines, spill

@@ -1,0 +1,42 @@
+"""The examples in the README and the docs run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import run_cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+    return [(language, code) for language, code in blocks if not code.startswith("scripts/")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    Path("logs").mkdir()
+    for name in ("logs/day1.csv", "holdout.csv"):
+        Path(name).write_text("price,position,clicked\n" + "".join(f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)))
+    if page.name == "reading.md":
+        run_cli("convert", "table", "logs", "-o", "clicks", "--label", "clicked", "--split", "train=0.9,val=0.1")
+    names = {}
+    for language, code in examples(page):
+        if language == "sh":
+            assert subprocess.run(["bash", "-ec", code]).returncode == 0, code
+        else:
+            exec(code, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
