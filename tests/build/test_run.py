@@ -131,7 +131,7 @@ def test_an_input_that_is_gone_fails_the_run_and_one_that_moved_does_not(raw, tm
     (raw / "2.csv").rename(raw / "3.csv")
     assert shardsmith.convert(Table(raw), tmp_path / "out").records == {"train": 30_100}
     (raw / "3.csv").unlink()
-    with pytest.raises(DataError, match=r"csv is in version . .*gone"):
+    with pytest.raises(DataError, match=r"3.csv is in version 2 .*gone"):
         shardsmith.convert(Table(raw), tmp_path / "out")
     assert shardsmith.convert(Table(raw), tmp_path / "out", rebuild=True).records == {"train": 30_000}
 

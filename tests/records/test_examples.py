@@ -30,7 +30,8 @@ NAMES = st.text(max_size=10) | st.integers(10, 140).map(lambda size: "k" * size)
 @st.composite
 def tables(draw):
     names = draw(st.lists(NAMES, min_size=1, max_size=6, unique=True))
-    keys = [Key(name, draw(st.sampled_from(list(KINDS))), draw(st.booleans())) for name in names]
+    lists = draw(st.booleans())  # without any, the fast decoder is tried first
+    keys = [Key(name, draw(st.sampled_from(list(KINDS))), lists and draw(st.booleans())) for name in names]
     cells = [st.none() | (st.lists(KINDS[key.kind][2], max_size=5) if key.many else KINDS[key.kind][2]) for key in keys]
     rows = draw(st.lists(st.tuples(*cells), min_size=1, max_size=6))
     return keys, rows * draw(st.sampled_from([1, 1, 15]))
@@ -71,10 +72,10 @@ def before_a_guard_page(data):
     return memory[size - len(data) : size]
 
 
-def decode(keys, payloads):
+def decode(keys, payloads, written=None):
     records = [struct.pack("<QI", len(payload), 0) + payload for payload in payloads]
     starts = np.cumsum([0, *map(len, records)])[:-1]
-    columns = Decoder(keys).decode(before_a_guard_page(b"".join(records) + b"\xff" * PADDING), starts)
+    columns = Decoder(keys, written or keys).decode(before_a_guard_page(b"".join(records) + b"\xff" * PADDING), starts)
     return list(zip(*(column.to_arrow().to_pylist() for column in columns), strict=True))
 
 
@@ -92,7 +93,7 @@ def test_tensorflow_and_protobuf_see_what_went_in(tmp_path, table, step):
 def test_decoder_reads_what_protobuf_writes(table, data):
     keys, rows = table
     wanted = data.draw(st.lists(st.sampled_from(range(len(keys))), min_size=1, unique=True))
-    found = decode([keys[i] for i in wanted], [by_protobuf(keys, row) for row in rows])
+    found = decode([keys[i] for i in wanted], [by_protobuf(keys, row) for row in rows], keys)
     assert exact(found) == exact([[row[i] for i in wanted] for row in rows])
 
 
@@ -159,6 +160,26 @@ def test_mutated_bytes_give_an_error_or_what_protobuf_reads(table, random):
         )
 
 
+@pytest.mark.parametrize("size", range(1, 62))
+def test_keys_that_differ_in_one_byte_are_told_apart(size):
+    keys = [Key("k" * i + "x" + "k" * (size - i - 1), INT) for i in range(size)]
+    rows = [tuple(i if i == row else None for i in range(size)) for row in range(size)]
+    assert decode(keys, [by_protobuf(keys, row) for row in rows]) == rows
+
+
+def test_runs_of_short_and_long_records_share_their_columns():
+    keys = [Key("n", INT), Key("x", FLOAT), Key("text", BYTES)]
+    sizes = [200 if 100 < i < 300 or i % 50 == 0 else 3 for i in range(2000)]
+    rows = [(-i if i % 3 else None, i / 2 if i % 5 else None, b"t" * size) for i, size in enumerate(sizes)]
+    data = encode(keys, rows)
+    payloads = []
+    while data:
+        size = struct.unpack_from("<Q", data)[0]
+        payloads.append(data[12 : 12 + size])
+        data = data[16 + size :]
+    assert decode(keys, payloads) == rows
+
+
 def test_every_cut_of_a_record_is_an_error():
     keys = [Key("ids", INT, True), Key("text", BYTES), Key("x", FLOAT)]
     payload = by_protobuf(keys, [[1, -1, 300], b"t" * 200, 0.5])
@@ -167,9 +188,9 @@ def test_every_cut_of_a_record_is_an_error():
             decode(keys, [payload[:size]])
 
 
-@pytest.mark.parametrize(("start", "size"), [(-1, 0), (100, 0), (0, 21), (0, 2**63), (0, 2**63 - 1)])
+@pytest.mark.parametrize(("start", "size"), [(-1, 0), (200, 0), (0, 21), (0, 2**63), (0, 2**63 - 1)])
 def test_a_record_outside_its_buffer_is_an_error(start, size):
-    data = before_a_guard_page(struct.pack("<Q", size).ljust(64, b"\0"))
+    data = before_a_guard_page(struct.pack("<Q", size).ljust(32 + PADDING, b"\0"))
     with pytest.raises(MalformedRecord, match="buffer"):
         Decoder([Key("a", INT)]).decode(data, np.array([start]))
 

@@ -93,6 +93,12 @@ def test_what_is_ambiguous_asks(convert, value, delimiter, flag, option, stored)
     assert convert(table([value], delimiter), **option).columns["x"] == [stored]
 
 
+def test_the_commoner_decimal_mark_wins_and_the_other_column_loses_nothing(convert):
+    result = convert("a;b;version\n1,5;2,5;1.10\n0,5;3;1.250\n0,25;4;2.0\n")
+    assert result.columns == {"a": [1.5, 0.5, 0.25], "b": [2.5, 3, 4], "version": ["1.10", "1.250", "2.0"]}
+    assert 'Column "version" is text' in result.notes
+
+
 def test_one_stray_comma_does_not_change_other_columns(convert):
     result = convert("a,b\n" + "1,1.234\n" * 300 + '"1,5",1.234\n', max_bad=1)
     assert result.rejects == [(302, "a", "1,5")]

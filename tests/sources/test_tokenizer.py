@@ -58,7 +58,7 @@ def test_any_bytes_give_the_same_rows_whatever_the_buffer(text, syntax, size, mo
 def test_any_bytes_give_the_same_rows_however_they_are_cut(tmp_path, text, syntax, size):
     data = text.encode()
     (tmp_path / "in.csv").write_bytes(data)
-    _, cuts = cutting.cut(TextFile.detect(str(tmp_path / "in.csv"), None), syntax, size)
+    _, cuts = cutting.cut(TextFile.detect(str(tmp_path / "in.csv"), None), syntax, size, lambda _: None)
     assert [cut.start for cut in cuts] + [len(data)] == [0] + [cut.end for cut in cuts]
     assert [row for cut in cuts for row in scan(data[cut.start : cut.end], syntax, line=cut.line)] == scan(data, syntax)
 

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from shardsmith.build.task import Task
 from shardsmith.records import arrays
 from shardsmith.sources.files import shown
 from shardsmith.sources.schema import Schema
 from shardsmith.sources.table.block import TablePiece
 from shardsmith.spec import wording
-from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.errors import DataError, DatasetError, UsageError
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.store import parquet
 from shardsmith.store.folder import MANIFEST, Folder
@@ -48,7 +49,7 @@ def _as_json(value: Any) -> Any:
 
 
 def check_options(folder: Folder, published: Manifest, options: DataOptions) -> None:
-    old, new = settings(published.recipe), settings(recipe(options))
+    old, new = _settings(published.recipe), _settings(recipe(options))
     changes = [
         f"{name} was {old.get(name, 'not set')} and is now {new.get(name, 'not set')}"
         for name in sorted(old.keys() | new.keys())
@@ -61,7 +62,7 @@ def check_options(folder: Folder, published: Manifest, options: DataOptions) -> 
         )
 
 
-def settings(values: dict[str, Any]) -> dict[str, Any]:
+def _settings(values: dict[str, Any]) -> dict[str, Any]:
     """Flattens a recipe. Paths may change from run to run, and so may the number of sources."""
     flat = {name: value for name, value in values.items() if name != "sources" and value is not None}
     for source in values["sources"]:
@@ -85,6 +86,18 @@ def fingerprints(pieces: Sequence[TablePiece], keys: Sequence[str]) -> bytes:
             "task": arrays.from_strings(keys),
         }
     )
+
+
+def is_same(folder: Folder, old: Manifest, new: Manifest, tasks: Sequence[Task]) -> bool:
+    """Whether a new version would say nothing but that some inputs were touched."""
+    same_files = old.splits == new.splits and old.vocabularies == new.vocabularies
+    if not same_files or _settings(old.recipe) != _settings(new.recipe):
+        return False
+    try:
+        keys = parquet.from_bytes(folder.read(old.inputs)).column("task").to_pylist()
+    except DatasetError:
+        return False
+    return set(keys) == {task.key for task in tasks}
 
 
 def check_inputs(folder: Folder, published: Manifest, pieces: Sequence[TablePiece]) -> None:

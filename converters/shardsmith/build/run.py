@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardsmith.build import assemble, previous, progress, task, workers
+from shardsmith.build import assemble, previous, scanning, task, workers
 from shardsmith.build.ledger import Ledger
 from shardsmith.build.task import Result, Settings, Task
 from shardsmith.sources.files import Input, shown
-from shardsmith.sources.table import columnar, scan
+from shardsmith.sources.table import scan
 from shardsmith.sources.table.block import TablePiece
 from shardsmith.sources.table.inference import Rules
 from shardsmith.sources.table.survey import Survey
@@ -80,7 +80,8 @@ class _Run:
                 tasks, results = self._build(pieces, rules, ledger, staging)
             version = published.version + 1 if published else 1
             manifest = assemble.manifest(recipe, tasks, results, self._notes, version, staging)
-            if published and _same_data(published, manifest) and all(map(staging.find, published.files())):
+            is_same = published and previous.is_same(folder, published, manifest, tasks)
+            if published and is_same and all(map(staging.find, published.files())):
                 manifest = published
             publish.publish(folder, staging, manifest, is_new=manifest is not published)
         ran = sum(result.key in self._ran for result in results)
@@ -109,14 +110,7 @@ class _Run:
             raise UsageError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
 
     def _scan(self, inputs: Sequence[tuple[Input, Table]], rules: Rules) -> list[TablePiece]:
-        pieces = []
-        with progress.bar("Scanning", sum(input.size for input, _ in inputs)) as bar:
-            for input, spec in inputs:
-                pieces += scan.scan_file(input, spec, self._weight, self._notes)
-                bar.update(input.size)
-        for spec in self._recipe.sources:
-            if spec.frame is not None:
-                pieces += columnar.scan_frame(spec, self._weight, self._notes)
+        pieces = scanning.pieces(inputs, self._recipe, self._weight, self._notes)
         if not pieces:
             place = shown(inputs[0][0].path) if len(inputs) == 1 else "the input"
             raise DataError(f"{place} is empty, so nothing was published.")
@@ -153,9 +147,3 @@ class _Run:
                     results[result.key] = result
                     self._ran.add(result.key)
         return [results[each.key] for each in tasks]
-
-
-def _same_data(old: Manifest, new: Manifest) -> bool:
-    fields = ("features", "vocabularies", "splits", "rejects", "skipped")
-    same_options = previous.settings(old.recipe) == previous.settings(new.recipe)
-    return same_options and all(getattr(old, name) == getattr(new, name) for name in fields)

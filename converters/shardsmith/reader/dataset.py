@@ -10,7 +10,6 @@ import pyarrow as pa
 from shardsmith.features.base import Feature
 from shardsmith.reader import layout
 from shardsmith.reader.fetch import Blocks, Fetched
-from shardsmith.records.decode import Decoder
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.store import parquet
@@ -81,7 +80,7 @@ class Dataset:
         """Yields the stored values, `step` blocks at a time."""
         features = layout.choose(self._manifest, list(self.features) if names is None else names, "features")
         blocks = Blocks(self._folder, self._manifest.split(split).shards)
-        decoder = Decoder([feature.key for feature in features])
+        decoder = layout.decoder(self._manifest, features)
         for start in range(0, len(blocks), step):
             fetched = Fetched(blocks, np.arange(start, min(start + step, len(blocks))))
             fetched.read(np.arange(min(step, len(blocks) - start)))

@@ -30,6 +30,10 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
     return [known[name] for name in dict.fromkeys(names)]
 
 
+def decoder(manifest: Manifest, features: Sequence[Feature]) -> Decoder:
+    return Decoder([feature.key for feature in features], [feature.key for feature in manifest.features])
+
+
 def longest(manifest: Manifest, feature: Feature) -> int:
     """Returns the length that lists are padded to. It is the same in every split, so that one model fits all."""
     return max(1, *(split.statistics[feature.name].max_length or 0 for split in manifest.splits.values()))
@@ -48,7 +52,7 @@ class Layout:
             if not isinstance(views[feature.name], Fill):
                 raise UsageError(f"views: {wording.quote(feature.name)} needs a view, such as reader.Fill(0).")
 
-        self.decoder = Decoder([feature.key for feature in features])
+        self.decoder = decoder(manifest, features)
         self._bound = [views.get(f.name, Fill())._bind(f, longest(manifest, f)) for f in features]
         self.fields = [field for bound in self._bound for field in bound.fields]
         self._elements = [f.element for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]

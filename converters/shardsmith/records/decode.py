@@ -8,35 +8,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays, fields, keys, varint
-from shardsmith.records.fields import BROKEN
+from shardsmith.records import arrays, decode_any, decode_tiles, keys
+from shardsmith.records.decode_any import MALFORMED, NOT_ONE, WRONG_KIND
 from shardsmith.records.framing import HEADER
-from shardsmith.records.jit import (
-    Bytes,
-    Int32s,
-    Ints,
-    IntTable,
-    OutBytes,
-    OutByteTable,
-    OutInt32s,
-    OutInt32Table,
-    OutInts,
-    OutIntTable,
-    inline,
-    kernel,
-)
-from shardsmith.records.machine import copy16, load16, load32, load64, move, prefetch, store8, store32, store64, widen
+from shardsmith.records.jit import Bytes, Ints, kernel
+from shardsmith.records.machine import load64
 from shardsmith.records.spans import Spans
-from shardsmith.records.wire import BYTES, FIELD_1, FLOAT, INT, Key
+from shardsmith.records.wire import BYTES, FLOAT, INT, Key
 
-# The buffer must go on for this many bytes after its last record, because the decoder loads whole words.
-PADDING = 32
+# The buffer must go on for this many bytes after its last record, because the decoders load whole words.
+PADDING = 96
 
-_SOUND, _MALFORMED, _WRONG_KIND, _NOT_ONE = range(4)
 _PROBLEMS = {
-    _MALFORMED: "is not a valid tf.train.Example",
-    _WRONG_KIND: "has the wrong kind of list under {key!r}",
-    _NOT_ONE: "does not have exactly one value under {key!r}",
+    MALFORMED: "is not a valid tf.train.Example",
+    WRONG_KIND: "has the wrong kind of list under {key!r}",
+    NOT_ONE: "does not have exactly one value under {key!r}",
 }
 
 
@@ -68,7 +54,9 @@ class Column:
 class Decoder:
     """Decodes the given keys and passes over all others. Threads may share one."""
 
-    def __init__(self, wanted: Sequence[Key]) -> None:
+    def __init__(self, wanted: Sequence[Key], written: Sequence[Key] = ()) -> None:
+        """`written` has all keys in the order that their writer had. It changes nothing but the speed."""
+        self._plan = decode_tiles.plan(wanted, written)
         self._keys = wanted
         self._lookup = keys.build(wanted)
 
@@ -81,9 +69,17 @@ class Decoder:
             raise OverflowError("a batch holds more than 2 GiB of records")
         # Rows of a power of two in length would all compete for the same lines of the cache.
         shape = (len(self._keys), (n + 127) // 128 * 128 + 16)
-        present, values, sizes = np.zeros(shape, np.uint8), np.zeros(shape, np.int64), np.zeros(shape, np.int32)
-        heap = np.empty(total + 16, np.uint8)
-        problem, row, column, used = _decode(data, starts, *self._lookup, present, values, sizes, heap)
+        plan = self._plan if total < 1 << 30 else None  # offsets in the heap have 31 bits
+        allocate = np.empty if plan else np.zeros
+        present, values, sizes = allocate(shape, np.uint8), allocate(shape, np.int64), allocate(shape, np.int32)
+        heap = np.empty(2 * total + 16, np.uint8)  # a record that the first decoder gives up is copied twice
+        tables: tuple[Any, Any, Any, Any] = present, values, sizes, heap
+        rows, problem, used = np.arange(n), 0, 0
+        if plan:
+            left, used = decode_tiles.records(data, starts, *plan, total, decode_tiles.cursors(), *tables, rows)
+            rows = rows[:left]
+        if len(rows):
+            problem, row, column, used = decode_any.records(data, starts, rows, *self._lookup, *tables, used)
         if problem:
             name = self._keys[column].name if column >= 0 else None
             raise MalformedRecord(row, _PROBLEMS[problem].format(key=name))
@@ -106,8 +102,8 @@ def _lists(
     room = int(sizes.sum()) // {INT: 1, BYTES: 2, FLOAT: 4}[kind]
     items, item_sizes = np.empty(room, np.int64), np.empty(room if kind == BYTES else 0, np.int32)
     bounds = np.zeros(len(starts) + 1, np.int32)
-    if (row := _decode_lists(heap, starts, sizes, kind, items, item_sizes, bounds)) >= 0:
-        raise MalformedRecord(row, _PROBLEMS[_MALFORMED])
+    if (row := decode_any.lists(heap, starts, sizes, kind, items, item_sizes, bounds)) >= 0:
+        raise MalformedRecord(row, _PROBLEMS[MALFORMED])
     items = items[: bounds[-1]]
     if kind == BYTES:
         return Spans(heap, items.astype(np.int32), item_sizes[: bounds[-1]]), bounds
@@ -124,124 +120,3 @@ def _payload_size(data: Bytes, starts: Ints) -> int:
             return -1 - i
         total += load64(data, starts[i])
     return total
-
-
-@kernel
-def _decode(
-    data: Bytes,
-    starts: Ints,
-    table: IntTable,
-    slots: Int32s,
-    names: Bytes,
-    present: OutByteTable,
-    values: OutIntTable,
-    sizes: OutInt32Table,
-    heap: OutBytes,
-) -> tuple[int, int, int, int]:
-    """Fills the three tables, [column, row]. Returns a problem with its row and column, and the heap used.
-
-    A float's bits and the heap offset of some bytes take 4 bytes each of their row of `values`. A list is
-    copied to the heap as it is, for `_decode_lists`.
-    """
-    used = 0
-    stride = present.shape[1]
-    for row in range(len(starts)):
-        # Shuffled records are far apart, so the next is fetched bit by bit while this one is decoded.
-        ahead = starts[min(row + 2, len(starts) - 1)] - starts[row]
-        prefetch(data, starts[row] + ahead)
-        outer = starts[row] + HEADER
-        outer_end = outer + load64(data, starts[row])
-        while outer < outer_end:
-            tag, at, outer = fields.next_field(data, outer, outer_end)
-            if tag == BROKEN:
-                return _MALFORMED, row, -1, used
-            while tag == FIELD_1 and at < outer:
-                prefetch(data, at + ahead + 32)
-                kind, key, key_size, start, end, at = _next_entry(data, at, outer)
-                if kind == BROKEN:
-                    return _MALFORMED, row, -1, used
-                column = keys.find(table, slots, names, data, key, key_size) if kind else -1
-                if column < 0:
-                    continue
-                if kind != table[column, keys.KIND]:
-                    return _WRONG_KIND, row, column, used
-                cell = column * stride + row
-                half = 8 * column * stride + 4 * row
-                store8(present, cell, 1)
-                if table[column, keys.MANY]:
-                    store64(values, 8 * cell, used)
-                    store32(sizes, 4 * cell, end - start)
-                    move(heap, used, data, start, end - start)
-                    used += end - start
-                    continue
-                count, value, size = _short_value(data, start, end, kind)
-                if count == 0:
-                    item, item_size = values[column, row : row + 1], sizes[column, row : row + 1]
-                    before = item[0]  # half of it may belong to other rows
-                    count = fields.read_items(data, start, end, kind, item, item_size, 0)
-                    value, size, item[0] = item[0], widen(item_size[0]), before
-                    if count != 1:
-                        return (_MALFORMED if count == BROKEN else _NOT_ONE), row, column, used
-                if kind == INT:
-                    store64(values, 8 * cell, value)
-                elif kind == FLOAT:
-                    store32(values, half, value)
-                else:
-                    store32(values, half, used)
-                    store32(sizes, 4 * cell, size)
-                    if size <= 16:
-                        copy16(heap, used, data, value)
-                    else:
-                        move(heap, used, data, value, size)
-                    used += size
-    return _SOUND, 0, -1, used
-
-
-@inline
-def _next_entry(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int, int]:
-    """Returns an entry's kind, its key's start and size, its list's start and end, and its own end.
-
-    The short form is `0A n 0A k key 12 n kind n list`, where each size is one byte.
-    """
-    head = load32(data, at)
-    size, key_size = (head >> 8) & 0xFF, head >> 24
-    list_size = size - key_size - 6
-    if (head & 0x80FF80FF) == 0x000A000A and list_size >= 0 and at + 2 + size <= end:
-        tail = load32(data, at + 4 + key_size)
-        kind = (tail >> 16) & 0xFF
-        is_list = (kind == BYTES) | (kind == FLOAT) | (kind == INT)
-        if is_list and (tail & 0xFF00FFFF) == 0x0212 + list_size * 0x01000100:
-            return kind, at + 4, key_size, at + 8 + key_size, at + 2 + size, at + 2 + size
-    tag, start, at = fields.next_field(data, at, end)
-    if tag != FIELD_1:
-        return (BROKEN if tag == BROKEN else 0), 0, 0, 0, 0, at
-    kind, key, key_end, items, items_end = fields.split_entry(data, start, at)
-    return kind, key, key_end - key, items, items_end, at
-
-
-@inline
-def _short_value(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int, int]:
-    """Reads the list `0A n value` as `fields.read_items` would. Returns 1, item and size, or else zeros."""
-    size = end - start - 2
-    if 0 <= size < 128 and load16(data, start) == FIELD_1 + (size << 8):
-        if kind == BYTES:
-            return 1, start + 2, size
-        if kind == FLOAT:
-            return int(size == 4), load32(data, start + 2), 0
-        value, taken = varint.from_word(load64(data, start + 2))
-        return int((taken == size) & (size <= 8)), value, 0
-    return 0, 0, 0
-
-
-@kernel
-def _decode_lists(
-    heap: Bytes, starts: Ints, sizes: Int32s, kind: int, items: OutInts, item_sizes: OutInt32s, bounds: OutInt32s
-) -> int:
-    """Reads one list a row. Returns the first row that is malformed, or -1."""
-    count = 0
-    for row in range(len(starts)):
-        count = fields.read_items(heap, starts[row], starts[row] + sizes[row], kind, items, item_sizes, count)
-        if count == BROKEN:
-            return row
-        bounds[row + 1] = count
-    return -1

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from shardsmith.records import arrays, varint
 from shardsmith.records.framing import HEADER, close_frame
 from shardsmith.records.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
-from shardsmith.records.machine import copy16, load8, load16, load32, load64, move, prefetch, store8, store64
-from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
+from shardsmith.records.machine import copy16, load8, load32, load64, move, prefetch, store8, store64
+from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, SHORT_KEY, SIZES, Key, short_form
 
 # The kernel sees each column as one row of a table, with these fields. From _PRESENT on, all but one are addresses.
 _KIND, _KEY_AT, _KEY_SIZE, _IS_SHORT, _PRESENT, _VALUES, _BOUNDS, _HEAP_SIZE, _ROWS = range(9)
@@ -28,8 +28,7 @@ _ITEM_TYPES = {INT: pa.int64(), FLOAT: pa.float32(), BYTES: pa.binary()}
 _ENTRY_BOUND = 30  # four tags with their sizes, and a fifth for the packed numbers
 _ITEM_BOUND = 10  # a varint, or the tag and size of some bytes
 _OVERRUN = 160  # the short form writes whole words, and writes a missing value before it takes it back
-_SHORT_KEY = 60
-_SHORT_VALUE = 48  # with these two, every size in an entry takes one byte
+_SHORT_VALUE = 127 - 8 - SHORT_KEY
 _TILE_ROWS = 32
 _TILE_BYTES = 1 << 18
 
@@ -43,8 +42,8 @@ class Encoder:
         text = bytearray()
         for row, key in zip(self._table, keys, strict=True):
             name = key.name.encode()
-            row[:_PRESENT] = key.kind, len(text) + 4, len(name), not key.many and len(name) <= _SHORT_KEY
-            text += bytes([FIELD_1, 0, FIELD_1, len(name) & 0x7F]) + name
+            row[:_PRESENT] = key.kind, len(text) + 4, len(name), not key.many and len(name) <= SHORT_KEY
+            text += short_form(key)
         self._text = np.frombuffer(bytes(text) + bytes(64), np.uint8)
         self._out = self._slots = np.empty(0, np.uint8)
         self._cursors = np.empty((2, _TILE_ROWS), np.int64)
@@ -149,9 +148,8 @@ def _encode(
 @inline
 def _short_form(column: Ints, text: Bytes) -> tuple[int, int, int]:
     """Returns where `0A n 0A k key` lies in `text`, where the value starts, and the word before that."""
-    key, key_size = column[_KEY_AT], column[_KEY_SIZE]
-    sizes = FIELD_2 | 4 << 8 | column[_KIND] << 16 | 2 << 24 | FIELD_1 << 32
-    return key - 4, key_size + 10, load16(text, key + key_size - 2) | sizes << 16
+    head, value = column[_KEY_AT] - 4, column[_KEY_SIZE] + 10
+    return head, value, load64(text, head + value - 8)
 
 
 @inline
@@ -162,7 +160,7 @@ def _put_head(slots: OutBytes, at: int, text: Bytes, head: int, value: int, word
         copy16(slots, at + 16, text, head + 16)
         copy16(slots, at + 32, text, head + 32)
         copy16(slots, at + 48, text, head + 48)
-    store64(slots, at + value - 8, word + size * 0x0100010001000000)
+    store64(slots, at + value - 8, word + size * SIZES)
     store8(slots, at + 1, value + size - 2)
 
 

@@ -20,8 +20,8 @@ INT = 0x1A
 FIELD_1 = 0x0A
 FIELD_2 = 0x12
 
-# TensorFlow parses a record of 2 GiB as if it were empty, and Arrow's offsets have 31 bits.
-MAX_RECORD = 1 << 30
+SHORT_KEY = 60  # the longest key for which the kernels use the short form
+SIZES = 0x0100010001000000  # times a value's size, what the last word of a short form lacks
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,12 @@ class Key:
     name: str
     kind: int
     many: bool = False
+
+
+def short_form(key: Key) -> bytes:
+    """Returns `0A n 0A k key 12 n kind n 0A n`: an entry up to its one value, where each size takes one byte.
+
+    The first n is left at zero, and the others are those for an empty value.
+    """
+    name = key.name.encode()
+    return bytes([FIELD_1, 0, FIELD_1, len(name) & 0x7F, *name, FIELD_2, 4, key.kind, 2, FIELD_1, 0])

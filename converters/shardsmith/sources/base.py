@@ -1,5 +1,6 @@
 """What a source hands to the build: pieces of input to share out, and then batches with their rejects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +24,15 @@ class Piece:
     def identity(self) -> list[Any]:
         """Returns, as JSON values, all that decides its records and rejects."""
         return [self.input.path, self.input.split, self.start, self.end, self.digest]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """How to cut an input into pieces, and where to tell of it."""
+
+    weight: int  # the most bytes of shards that a piece should make
+    report: Callable[[int], None]  # hears of bytes that were passed, and raises if the scan should stop
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

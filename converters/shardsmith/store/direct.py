@@ -9,21 +9,25 @@ import errno
 import fcntl
 import mmap
 import os
+import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
 from pathlib import Path
 
 _BUFFER = 4 << 20
-_QUEUE = 16  # buffers: enough to go on working while the disk flushes another shard
+_MOST = 18  # buffers in a process: enough to go on working while the disk flushes another shard
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
 _spare: list[memoryview] = []
+_live: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def _buffer() -> memoryview:
     with contextlib.suppress(IndexError):
         return _spare.pop()
-    return memoryview(mmap.mmap(-1, _BUFFER, flags=mmap.MAP_PRIVATE))  # aligned to a page, as direct writes need
+    memory = mmap.mmap(-1, _BUFFER, flags=mmap.MAP_PRIVATE)  # aligned to a page, as direct writes need
+    _live.add(memory)
+    return memoryview(memory)
 
 
 class DirectWriter:
@@ -45,7 +49,7 @@ class DirectWriter:
             if self._used == _BUFFER:
                 if not self._writing:
                     self._set_direct(True)
-                is_free = self._writing and (len(self._writing) >= _QUEUE or self._writing[0].done())
+                is_free = self._writing and (self._writing[0].done() or (len(_live) >= _MOST and not _spare))
                 free = self._writing.popleft().result() if is_free else _buffer()
                 self._writing.append(self._thread.submit(self._write_all, self._buffer))
                 self._buffer, self._used = free, 0

@@ -1,7 +1,6 @@
 """Parquet files and pandas DataFrames: tables that bring their own types."""
 
 import contextlib
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from shardsmith.records import arrays
+from shardsmith.sources.base import Scan
 from shardsmith.sources.files import Input, shown
 from shardsmith.sources.table import block, names, typed
 from shardsmith.sources.table.block import Block, Loose, TablePiece
@@ -67,20 +67,23 @@ def _parquet(path: str) -> Iterator[Any]:
         raise DataError(f"{shown(path)} is not a sound Parquet file ({str(error).strip()}). Write it again.") from None
 
 
-def scan_parquet(input: Input, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
+def scan_parquet(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
     with _parquet(input.path) as file:
         leaves = [leaf for column in file.schema_arrow for leaf in typed.leaves(column.name, column.type)]
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-    columns = names.unique([name for name, _ in leaves], input.path, notes)
+    columns = names.unique([name for name, _ in leaves], input.path, scan.notes)
     indexes = [name for name, kind in leaves if _PANDAS_INDEX.fullmatch(name) and pa.types.is_integer(kind)]
     if indexes:
-        notes.append(f"Left out {wording.listing(indexes)}, the row numbers that pandas wrote.")
+        scan.notes.append(f"Left out {wording.listing(indexes)}, the row numbers that pandas wrote.")
     exclude = (*spec.exclude, *indexes)
     for name, (_, kind) in zip(columns, leaves, strict=True):
         if typed.target(kind) is None and not names.is_excluded(name, exclude):
             raise _unsupported(input.path, name, kind)
+    hasher = xxhash.xxh3_128()
     with open(input.path, "rb") as raw:
-        digest = hashlib.file_digest(raw, xxhash.xxh3_128).hexdigest()
+        while data := raw.read(1 << 19):
+            hasher.update(data)
+            scan.report(len(data))
 
     pieces: list[TablePiece] = []
     start = first_row = rows = size = 0
@@ -88,13 +91,13 @@ def scan_parquet(input: Input, spec: Table, weight: int, notes: list[str]) -> li
     for end, group in enumerate(groups, 1):
         rows += group.num_rows
         size += group.total_byte_size + group.num_rows * block.overhead(columns)
-        if rows and (end == len(groups) or size * (end - start + 1) > weight * (end - start)):
+        if rows and (end == len(groups) or size * (end - start + 1) > scan.weight * (end - start)):
             pieces.append(
                 ParquetPiece(
                     input=input,
                     start=start,
                     end=end,
-                    digest=digest,
+                    digest=hasher.hexdigest(),
                     weight=size,
                     work=input.size * rows // all_rows,
                     names=columns,
@@ -156,21 +159,21 @@ def _is_mixed(series: Any) -> bool:
     return len(kinds) > 1 and bool(kinds & {bool, str})
 
 
-def scan_frame(spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
+def scan_frame(spec: Table, scan: Scan) -> list[TablePiece]:
     frame = spec.frame
     if any(name is not None for name in frame.index.names) or frame.index.dtype.kind not in "iu":
         kept = [name for name in frame.index.names if name is None or name not in frame.columns]
         if kept and len(frame):
             frame = frame.reset_index(level=None if None in kept else kept, allow_duplicates=True)
-            notes.append("Kept the DataFrame's index among the columns.")
+            scan.notes.append("Kept the DataFrame's index among the columns.")
     labels = [
         ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
     ]
-    columns = names.unique(labels, "DataFrame", notes)
+    columns = names.unique(labels, "DataFrame", scan.notes)
     head = frame.iloc[:1000]
     row_size = int(head.memory_usage(deep=True, index=False).sum()) // max(len(head), 1) + 1
     row_weight = row_size + block.overhead(columns)
-    step = max(1, weight // row_weight)
+    step = max(1, scan.weight // row_weight)
     pieces: list[TablePiece] = []
     for start in range(0, len(frame), step):
         part = frame.iloc[start : start + step]

@@ -62,6 +62,7 @@ def cut(
     file: text.TextFile,
     syntax: Syntax,
     size: int,
+    report: Callable[[int], None],
     *,
     lead_lines: int = 0,
     lead_rows: int = 0,
@@ -72,6 +73,7 @@ def cut(
     hasher = xxhash.xxh3_128()
 
     def see(data: NDArray[np.uint8]) -> None:
+        report(len(data))
         hasher.update(data.data)
         if file.encoding is None:
             accents.update(data)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.sources.base import Reject
+from shardsmith.sources.base import Reject, Scan
 from shardsmith.sources.files import Input, shown
 from shardsmith.sources.table import block, cutting, dialect, names
 from shardsmith.sources.table.block import Block, TablePiece
@@ -108,21 +108,21 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8", "backslashreplace")
 
 
-def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
-    found = dialect.sniff(file, spec, notes)
+def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TablePiece]:
+    found = dialect.sniff(file, spec, scan.notes)
     if found is None:
         return []
     given = spec.columns or [_text(cell) for cell in found.header or ()] or [f"c{i}" for i in range(found.width)]
     growth = 1 + block.overhead(tuple(given)) / found.bytes_per_row
     was_given = file.encoding
-    file, found, cuts = _cut(file, found, spec, max(int(weight / growth), 1), notes)
+    file, found, cuts = _cut(file, found, spec, max(int(scan.weight / growth), 1), scan)
 
     header = None
     if found.header:
         encoding = "cp1252" if was_given is None and file.encoding == "cp1252" else "utf-8"
         header = tuple(cell.decode(encoding, "backslashreplace") for cell in found.header)
-    columns = names.unique(_given_names(input, spec, found.width, header), input.path, notes)
-    _report(found.syntax, file, spec, notes)
+    columns = names.unique(_given_names(input, spec, found.width, header), input.path, scan.notes)
+    _report(found.syntax, file, spec, scan.notes)
     return [
         DelimitedPiece(
             **cut.fields(input, file, spec, growth),
@@ -137,19 +137,25 @@ def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str
     ]
 
 
-def _cut(
-    file: TextFile, found: Dialect, spec: Table, size: int, notes: list[str]
-) -> tuple[TextFile, Dialect, list[Cut]]:
+def _cut(file: TextFile, found: Dialect, spec: Table, size: int, scan: Scan) -> tuple[TextFile, Dialect, list[Cut]]:
     """TSV is written with quoting or without, and a file may not show which until its last row."""
     if found.syntax.delimiter == "\t" and found.syntax.quotes and spec.quotes is None and found.width > 1:
         quoting = _Quoting(found.width)
         settled, cuts = cutting.cut(
-            file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead, see_rows=quoting.see
+            file,
+            found.syntax,
+            size,
+            scan.report,
+            lead_lines=found.lead_lines,
+            lead_rows=found.lead,
+            see_rows=quoting.see,
         )
         if not quoting.is_stray(file.path):
             return settled, found, cuts
         found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found
-    settled, cuts = cutting.cut(file, found.syntax, size, lead_lines=found.lead_lines, lead_rows=found.lead)
+    settled, cuts = cutting.cut(
+        file, found.syntax, size, scan.report, lead_lines=found.lead_lines, lead_rows=found.lead
+    )
     return settled, found, cuts
 
 

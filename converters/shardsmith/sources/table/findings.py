@@ -108,6 +108,9 @@ def _why_text(name: str, tally: Tally) -> list[str]:
                 f"{subject}, since under 99% of it is {noun}: {place} has {value}. "
                 f"--type {as_argument(name)}={kind} rejects such rows."
             ]
+    if 2 * tally.counts["other_mark"] > tally.values:
+        place, value = _example(tally, "other_mark")
+        return [f"{subject}, since {value} ({place}) does not have the table's decimal mark. See --decimal."]
     if "word" in tally.examples and _DRESSED_NUMBER.fullmatch(tally.examples["word"][1].strip()):
         place, value = _example(tally, "word")
         return [f"{subject}, since {value} ({place}) is not a plain number."]

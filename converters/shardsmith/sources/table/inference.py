@@ -114,14 +114,11 @@ def scalar_type(tally: Tally) -> str:
 
 def _decimal(tallies: list[Tally]) -> Literal[".", ","] | None:
     # Most, not 99%: one bad cell in a short column of 1.5s does not make its point any less a point.
-    if any(tally.counts["own_mark"] and 2 * tally.numbers > tally.values for tally in tallies):
-        return "."
-    for tally in tallies:
-        commas = tally.counts["other_mark"]
-        # A stray 1,5 among integers is a bad cell. It must not turn another column's 1.234 into 1234.
-        if 100 * commas > tally.values and 2 * (tally.numbers + commas) > tally.values:
-            return ","
-    return None
+    numeric = [tally for tally in tallies if 2 * (tally.numbers + tally.counts["other_mark"]) > tally.values]
+    points = sum(tally.counts["own_mark"] for tally in numeric)
+    # A stray 1,5 among integers is a bad cell. It must not turn another column's 1.234 into 1234.
+    commas = sum(tally.counts["other_mark"] for tally in numeric if 100 * tally.counts["other_mark"] > tally.values)
+    return "," if commas > points else "." if points else None
 
 
 def _date_order(tallies: list[Tally]) -> Literal["dmy", "mdy"] | None:

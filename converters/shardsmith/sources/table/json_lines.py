@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
-from shardsmith.sources.base import Reject
+from shardsmith.sources.base import Reject, Scan
 from shardsmith.sources.files import Input, shown
 from shardsmith.sources.table import block, cutting, names, typed
 from shardsmith.sources.table.block import Block, Loose, RawColumn, TablePiece
@@ -187,14 +187,14 @@ def _column(values: list[Any]) -> RawColumn:
     return Loose(strings) if _Literal in kinds else strings
 
 
-def scan(input: Input, file: TextFile, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
+def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TablePiece]:
     head = file.head(1 << 16)
     if not head.strip() and len(head) < 1 << 16:
         return []
-    _check_head(head, input.path, spec, notes)
-    file, cuts = cutting.cut(file, _LINES, max(int(weight / _GROWTH), 1))
+    _check_head(head, input.path, spec, scan.notes)
+    file, cuts = cutting.cut(file, _LINES, max(int(scan.weight / _GROWTH), 1), scan.report)
     if spec.encoding is None and file.encoding != "utf-8":
-        notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
+        scan.notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
     return [JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, syntax=_LINES) for cut in cuts]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from shardsmith.sources import files, text
+from shardsmith.sources.base import Scan
 from shardsmith.sources.files import Input, shown
 from shardsmith.sources.table import columnar, delimited, json_lines, names
 from shardsmith.sources.table.block import TablePiece
@@ -37,21 +38,20 @@ def _ending(path: str) -> str:
     return os.path.splitext(stem)[1] if ending in text.COMPRESSED_ENDINGS else ending
 
 
-def scan_file(input: Input, spec: Table, weight: int, notes: list[str]) -> list[TablePiece]:
-    """Cuts a file into pieces that each make up to about `weight` bytes of shards."""
+def scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
     with open(input.path, "rb") as raw:
         is_parquet = raw.read(5) == b"PAR1\x15"
     kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(_ending(input.path)))
     if kind == "parquet":
-        pieces = columnar.scan_parquet(input, spec, weight, notes)
+        pieces = columnar.scan_parquet(input, spec, scan)
     else:
         file = text.TextFile.detect(input.path, spec.encoding)
         if kind is None and (_ending(input.path) == ".json" or file.head(256).lstrip().startswith(b"{")):
             kind = "jsonl"
-        pieces = (json_lines if kind == "jsonl" else delimited).scan(input, file, spec, weight, notes)
+        pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
     input.check_unchanged()
     if not pieces:
-        notes.append(f"{shown(input.path)} is empty.")
+        scan.notes.append(f"{shown(input.path)} is empty.")
     return pieces
 
 

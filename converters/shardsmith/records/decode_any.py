@@ -1,0 +1,146 @@
+"""The general decoder: one record at a time, with keys in any order and entries of any size.
+
+It fills three tables, [column, row]: `present`, `values` and `sizes`. A float's bits and the heap offset of
+some bytes take only 4 bytes each of their row of `values`. A list is copied to the heap as it is, for `lists`.
+"""
+
+from shardsmith.records import fields, keys, varint
+from shardsmith.records.fields import BROKEN
+from shardsmith.records.framing import HEADER
+from shardsmith.records.jit import (
+    Bytes,
+    Int32s,
+    Ints,
+    IntTable,
+    OutBytes,
+    OutByteTable,
+    OutInt32s,
+    OutInt32Table,
+    OutInts,
+    OutIntTable,
+    inline,
+    kernel,
+)
+from shardsmith.records.machine import copy16, load16, load32, load64, move, prefetch, store8, store32, store64, widen
+from shardsmith.records.wire import BYTES, FIELD_1, FLOAT, INT
+
+SOUND, MALFORMED, WRONG_KIND, NOT_ONE = range(4)
+
+
+@kernel
+def records(
+    data: Bytes,
+    starts: Ints,
+    rows: Ints,
+    table: IntTable,
+    slots: Int32s,
+    names: Bytes,
+    present: OutByteTable,
+    values: OutIntTable,
+    sizes: OutInt32Table,
+    heap: OutBytes,
+    used: int,
+) -> tuple[int, int, int, int]:
+    """Decodes `rows`, whose cells must be zero. Returns a problem with its row and column, and the heap used."""
+    stride = present.shape[1]
+    for i in range(len(rows)):
+        row = rows[i]
+        # Shuffled records are far apart, so a later one is fetched bit by bit while this one is decoded.
+        ahead = starts[rows[min(i + 2, len(rows) - 1)]] - starts[row]
+        prefetch(data, starts[row] + ahead)
+        outer = starts[row] + HEADER
+        outer_end = outer + load64(data, starts[row])
+        while outer < outer_end:
+            tag, at, outer = fields.next_field(data, outer, outer_end)
+            if tag == BROKEN:
+                return MALFORMED, row, -1, used
+            while tag == FIELD_1 and at < outer:
+                prefetch(data, at + ahead + 32)
+                kind, key, key_size, start, end, at = _next_entry(data, at, outer)
+                if kind == BROKEN:
+                    return MALFORMED, row, -1, used
+                column = keys.find(table, slots, names, data, key, key_size) if kind else -1
+                if column < 0:
+                    continue
+                if kind != table[column, keys.KIND]:
+                    return WRONG_KIND, row, column, used
+                cell = column * stride + row
+                half = 8 * column * stride + 4 * row
+                store8(present, cell, 1)
+                if table[column, keys.MANY]:
+                    store64(values, 8 * cell, used)
+                    store32(sizes, 4 * cell, end - start)
+                    move(heap, used, data, start, end - start)
+                    used += end - start
+                    continue
+                count, value, size = _short_value(data, start, end, kind)
+                if count == 0:
+                    item, item_size = values[column, row : row + 1], sizes[column, row : row + 1]
+                    before = item[0]  # half of it may belong to other rows
+                    count = fields.read_items(data, start, end, kind, item, item_size, 0)
+                    value, size, item[0] = item[0], widen(item_size[0]), before
+                    if count != 1:
+                        return (MALFORMED if count == BROKEN else NOT_ONE), row, column, used
+                if kind == INT:
+                    store64(values, 8 * cell, value)
+                elif kind == FLOAT:
+                    store32(values, half, value)
+                else:
+                    store32(values, half, used)
+                    store32(sizes, 4 * cell, size)
+                    if size <= 16:
+                        copy16(heap, used, data, value)
+                    else:
+                        move(heap, used, data, value, size)
+                    used += size
+    return SOUND, 0, -1, used
+
+
+@inline
+def _next_entry(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int, int]:
+    """Returns an entry's kind, its key's start and size, its list's start and end, and its own end.
+
+    The short form is `0A n 0A k key 12 n kind n list`, where each size is one byte.
+    """
+    head = load32(data, at)
+    size, key_size = (head >> 8) & 0xFF, head >> 24
+    list_size = size - key_size - 6
+    if (head & 0x80FF80FF) == 0x000A000A and list_size >= 0 and at + 2 + size <= end:
+        tail = load32(data, at + 4 + key_size)
+        kind = (tail >> 16) & 0xFF
+        is_list = (kind == BYTES) | (kind == FLOAT) | (kind == INT)
+        if is_list and (tail & 0xFF00FFFF) == 0x0212 + list_size * 0x01000100:
+            return kind, at + 4, key_size, at + 8 + key_size, at + 2 + size, at + 2 + size
+    tag, start, at = fields.next_field(data, at, end)
+    if tag != FIELD_1:
+        return (BROKEN if tag == BROKEN else 0), 0, 0, 0, 0, at
+    kind, key, key_end, items, items_end = fields.split_entry(data, start, at)
+    return kind, key, key_end - key, items, items_end, at
+
+
+@inline
+def _short_value(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int, int]:
+    """Reads the list `0A n value` as `fields.read_items` would. Returns 1, item and size, or else zeros."""
+    size = end - start - 2
+    if 0 <= size < 128 and load16(data, start) == FIELD_1 + (size << 8):
+        if kind == BYTES:
+            return 1, start + 2, size
+        if kind == FLOAT:
+            return int(size == 4), load32(data, start + 2), 0
+        value, taken = varint.from_word(load64(data, start + 2))
+        return int((taken == size) & (size <= 8)), value, 0
+    return 0, 0, 0
+
+
+@kernel
+def lists(
+    heap: Bytes, starts: Ints, sizes: Int32s, kind: int, items: OutInts, item_sizes: OutInt32s, bounds: OutInt32s
+) -> int:
+    """Reads one list a row. Returns the first row that is malformed, or -1."""
+    count = 0
+    for row in range(len(starts)):
+        count = fields.read_items(heap, starts[row], starts[row] + sizes[row], kind, items, item_sizes, count)
+        if count == BROKEN:
+            return row
+        bounds[row + 1] = count
+    return -1
