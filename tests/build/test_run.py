@@ -86,19 +86,21 @@ def test_running_again_does_only_what_changed(raw, tmp_path):
     assert len(reader.open(first.path).read()) == third.records["train"]
 
 
-def test_rebuild_restores_an_altered_shard(raw, tmp_path):
-    shard = Path(reader.open(shardsmith.convert(Table(raw), tmp_path / "out").path).files()[0])
-    sound = shard.read_bytes()
-    shard.write_bytes(sound[::-1])
-    shardsmith.convert(Table(raw), tmp_path / "out", rebuild=True)
-    assert shard.read_bytes() == sound
+@pytest.mark.parametrize("folder", ["shards", "index", "vocab"])
+def test_rebuild_restores_an_altered_file(raw, tmp_path, folder):
+    source = Table(raw, label="word")
+    [file] = (shardsmith.convert(source, tmp_path / "out").path / folder).iterdir()
+    sound = file.read_bytes()
+    file.write_bytes(sound[::-1])
+    shardsmith.convert(source, tmp_path / "out", rebuild=True)
+    assert file.read_bytes() == sound
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("n,y\n2.5,b\n", "expects a whole number"),
-        ("n,y\n007,b\n", "expects a whole number"),
+        ("n,y\n2.5,b\n", "expects a whole number.*--type n=float64 --rebuild"),
+        ("n,y\n007,b\n", "without a leading zero.*--type n=text --rebuild"),
         ("n,y\n2,a\n", "classes.*--rebuild"),
         ("n,y,new\n2,b,3\n", "not in the dataset.*--rebuild"),
     ],

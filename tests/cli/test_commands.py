@@ -42,6 +42,11 @@ def test_json_is_all_that_goes_to_stdout():
     assert wanted.items() <= result.items()
 
 
+def test_flags_that_take_lists_can_repeat():
+    convert("--exclude", "word", "--exclude", "label", "--split", "a=0.5", "--split", "b=0.5")
+    assert (list(reader.open("out").features), list(reader.open("out").splits)) == (["id"], ["a", "b"])
+
+
 def test_a_bad_row_gives_its_place_and_value_and_status_1():
     Path("in.csv").write_text(Path("in.csv").read_text().replace("\n300,", "\n12 EUR,"))
     done = convert()
@@ -66,6 +71,8 @@ def test_a_bad_row_gives_its_place_and_value_and_status_1():
         (["--label", "Label"], 'Did you mean "label"'),
         (["--save-recipe", "in.csv"], "not a saved recipe"),
         (["-o", "s3://bucket/out"], "is a URL"),
+        (["--encoding", "idna"], "--encoding"),
+        (["--label", "id", "--label", "word"], "--label is given more than once"),
         (["--nope"], "No such option"),
     ],
 )
@@ -105,6 +112,7 @@ def test_the_commented_recipe_runs(tmp_path):
     ("text", "message"),
     [
         ("output = ", "not valid TOML"),
+        ('output = "out"\nlabel = "id"', "belongs to a source"),
         ('output = "out"', '"sources" is required'),
         ('output = "out"\n[[sources]]\npaths = "in.csv"\nlable = "id"', 'no option "lable". Did you mean "label"'),
     ],

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from pathlib import Path
 
@@ -42,6 +43,11 @@ def test_an_epoch_resumes_from_every_step(numbered):
     assert [ids(loader.epoch(3, start_step=step)) for step in range(len(loader) + 1)] == [
         whole[step:] for step in range(15)
     ]
+
+
+def test_a_loader_can_be_sent_to_another_process(numbered):
+    loader = Loader(numbered, batch_size=999, views={"id": Fill(-1)})
+    assert ids(pickle.loads(pickle.dumps(loader))) == ids(loader)
 
 
 def test_sorted_data_of_many_windows_is_mixed(convert):

@@ -120,3 +120,39 @@ def test_every_format_gives_the_same_shards(convert, tmp_path):
     results = [convert(source, label="y", split="train=0.8,val=0.2") for source in (frame, *tmp_path.glob("t.*"))]
     assert len({tuple(path.rpartition("/")[2] for path in result.data.files()) for result in results}) == 1
     assert len(results) == 4
+
+
+def test_a_named_index_is_kept(convert, tmp_path):
+    frame = pd.DataFrame({"a": [1, 2, 3]}, index=pd.RangeIndex(2020, 2026, 2, name="year"))
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=2)
+    assert (
+        convert(tmp_path / "t.parquet").columns
+        == convert(frame).columns
+        == {"a": [1, 2, 3], "year": [2020, 2022, 2024]}
+    )
+    assert convert(frame.rename_axis("a")).columns == {"a": [1, 2, 3], "a_2": [2020, 2022, 2024]}
+    assert convert(frame.set_index("a", drop=False)).columns == {"a": [1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    ("values", "stored"),
+    [
+        ([DAY.date(), DAY.replace(hour=12)], [DAY, DAY.replace(hour=12)]),
+        ([DAY, 45292], ["2024-03-01 00:00:00", "45292"]),
+        ([True, 1.0], ["True", "1.0"]),
+        ([1, 2.5], [1, 2.5]),
+    ],
+)
+def test_objects_of_several_types_are_not_forced_into_one(convert, values, stored):
+    assert convert(pd.DataFrame({"x": pd.Series(values, dtype=object)})).columns["x"] == stored
+
+
+def test_text_that_utf8_cannot_hold_is_a_reject(convert):
+    result = convert(pd.DataFrame({"x": pd.Series(["a", "\ud83d"], dtype=object)}), max_bad=1)
+    assert (result.columns, result.summary.rejected) == ({"x": ["a"]}, 1)
+
+
+def test_a_time_past_the_range_of_microseconds_is_a_reject(convert, parquet):
+    result = convert(parquet({"t": pa.array([1] * 200 + [2**63 - 1], pa.timestamp("ms"))}), max_bad=1)
+    assert result.columns["t"] == [dt.datetime(1970, 1, 1, microsecond=1000)] * 200
+    assert [reject[:2] for reject in result.rejects] == [(201, "t")]

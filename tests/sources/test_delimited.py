@@ -136,7 +136,7 @@ def test_in_one_column_a_blank_line_is_a_missing_value(convert):
     assert result.summary.skipped == 2
 
 
-@pytest.mark.parametrize("values", [["A|B", "C|D", "E"], ["a;b", "c;d"], ["two words", "more words"]])
+@pytest.mark.parametrize("values", [["A|B", "C|D", "E"], ["a;b", "c;d"], ["a;b;c"] * 50, ["two words", "more words"]])
 def test_one_column_is_not_split_at_what_it_holds(convert, values):
     assert convert("\n".join(["tags", *values])).columns == {"tags": values}
 
@@ -190,6 +190,7 @@ def test_names_are_made_usable_and_reported(convert):
         ("1,x\n2,y\n", {"columns": "n,s"}, {"n": [1, 2], "s": ["x", "y"]}),
         ("a,b\n2,y\n", {"columns": "n,s"}, {"n": [2], "s": ["y"]}),
         ("0,1,2\n5,6,7\n", {}, {"0": [5], "1": [6], "2": [7]}),
+        ("id,1,2,10\n5,6,7,8\n", {}, {"id": [5], "1": [6], "2": [7], "10": [8]}),
         ("land,2019,2020\nx,6,7\n", {}, {"land": ["x"], "2019": [6], "2020": [7]}),
         ('"junk\nmore,junk\na,b\n1,2\n', {"skip_rows": 2}, {"a": [1], "b": [2]}),
         ("a b\n 1   2 \n3 4\n", {}, {"a": [1, 3], "b": [2, 4]}),
@@ -221,3 +222,42 @@ def test_options_and_headers(convert, text, options, columns):
 def test_what_is_no_table_is_refused_by_its_cause(convert, data, message):
     with pytest.raises(DataError, match=message):
         convert(data)
+
+
+def test_stray_quotes_that_pair_up_are_pointed_out(convert):
+    text = 'a,b\n0,w\n1,"x\n2,y\n3,55"\n4,z\n'
+    assert "in.csv:3: a quoted cell holds lines that could each be a row" in convert(text).notes
+    assert convert(text, quotes=False).columns["a"] == [0, 1, 2, 3, 4]
+    assert convert('a,b\n1,"two\nlines"\n').notes == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("name,qty\n" + "a,1\n" * 40 + "name,qty,price\n" + "b,2,3\n" * 100, {}),
+        ("name,qty\n" + "a,1\n" * 20 + "\nname,qty,price\n" + "b,2,3\n" * 100, {}),
+        ("name,city,age\nbob,Rome,unknown,x\n" + "u,c,0,z\n" * 50, {}),
+        ("bob\nal,1,2\ncy,3,4\n", {"header": False}),
+    ],
+    ids=["gains a column", "two tables", "short header", "short first record"],
+)
+def test_records_are_not_taken_for_titles(convert, text, options):
+    with pytest.raises(DataError, match="rejected"):
+        convert(text, **options)
+
+
+@pytest.mark.parametrize("first", ["alice,unknown,1", "alice,NA,"])
+def test_an_odd_first_record_is_not_taken_for_names(convert, first):
+    with pytest.raises(DataError, match="looks like data"):
+        convert(f"{first}\n" + "u,0,0\n" * 30)
+
+
+def test_a_name_means_that_column_alone(convert):
+    result = convert("price,price.1,w[kg],wk,ok?,oks\n1,2,3,4,5,6\n", exclude="price,w[kg]", types={"ok?": "text"})
+    assert result.columns == {"price.1": [2], "wk": [4], "ok?": ["5"], "oks": [6]}
+
+
+def test_a_wide_table(convert):
+    header = [f"gene {i}" for i in range(3000)]
+    result = convert("\n".join([",".join(header), *[",".join(f"{i}.5" for i in range(3000))] * 30]))
+    assert result.columns == {name: [i + 0.5] * 30 for i, name in enumerate(header)}

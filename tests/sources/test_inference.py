@@ -119,6 +119,19 @@ def test_lost_digits_are_named_and_can_be_kept(convert):
     assert (kept.columns["long"], kept.notes) == ([0.123456789012], "")
 
 
+def test_digits_that_even_float64_loses_are_named(convert):
+    result = convert(f"t,exact,saved\n1700000000.123456789,{1e9 / 7!r},{1e9 / 7:.18e}\n")
+    assert result.notes == 'Lost digits as float64: "t". --type COL=text keeps them.'
+
+
+@pytest.mark.parametrize("texts", [("x;p\n1;1,5\n", "x,p\n3,1.234\n"), ("x,p\n1,1.5\n", "x;p\n3;1,234\n")])
+def test_files_of_different_dialects_do_not_settle_each_others_decimal_mark(convert, tmp_path, texts):
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.csv").write_text(text)
+    with pytest.raises(DataError, match=r"1.csv:2: .*--decimal"):
+        convert(tmp_path / "*.csv")
+
+
 def test_a_missing_label_is_a_reject(convert):
     assert convert("a,y\n1,0\n2,\n3,NA\n", label="y", max_bad=2).rejects == [(3, "y", ""), (4, "y", "NA")]
 

@@ -86,3 +86,19 @@ def test_a_bad_line_costs_only_itself(convert, line, column):
 def test_other_json_is_refused_by_its_cause(convert, text, message):
     with pytest.raises(DataError, match=message):
         convert(text, "in.json")
+
+
+def test_a_fault_in_every_line_is_told_as_a_reject(convert):
+    with pytest.raises(DataError, match=r'in.jsonl:1: column "items" expects a scalar or a flat list.*--exclude'):
+        convert(lines(*[{"id": 1, "items": [{"b": 1}]}] * 3), "in.jsonl", label="id")
+
+
+@pytest.mark.parametrize("spoil", ["", "not json"])
+def test_an_object_can_be_excluded_whole(convert, spoil):
+    assert convert(lines({"a": 1, "o": {"b": 2}}, spoil), "in.jsonl", exclude="o", max_bad=1).columns == {"a": [1]}
+
+
+def test_a_label_that_is_nan_is_a_reject(convert):
+    assert convert('{"a": 1, "y": 0.5}\n{"a": 2, "y": NaN}', "in.jsonl", label="y", max_bad=1).rejects == [
+        (2, "y", "nan")
+    ]

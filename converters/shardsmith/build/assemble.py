@@ -27,7 +27,9 @@ def manifest(
     records = sum(split.records for split in splits.values() if split)
     _check_rejects(recipe, results, records)
     if not records:
-        raise DataError("the input has no records, so nothing was published. Check the paths and the header.")
+        raise DataError(
+            "the input has no records, so nothing was published. Check the paths, the header and the encoding."
+        )
     if empty := [name for name, split in splits.items() if split is None]:
         by = f"values of {wording.quote(recipe.split_by)}" if recipe.split_by else "distinct records"
         why = f"There are too few {by} for its share: raise that, or try another --seed."

@@ -21,10 +21,16 @@ def manifest(folder: Folder) -> Manifest | None:
     return folder.manifest() if os.path.lexists(folder.root / MANIFEST) else None
 
 
-def schema(folder: Folder, published: Manifest) -> Schema:
+def schema(folder: Folder, published: Manifest, rebuild: bool, notes: list[str]) -> Schema:
     label = published.label
     vocabulary = published.vocabularies.get(label.name) if label else None
-    classes = folder.vocabulary(vocabulary) if vocabulary else []
+    try:
+        classes = folder.vocabulary(vocabulary) if vocabulary else []
+    except DatasetError:
+        if not rebuild:
+            raise
+        classes = []
+        notes.append("The label's vocabulary was damaged, so its classes are numbered anew, in sorted order.")
     return Schema(features=published.features, classes=tuple(classes), spelling=published.spelling)
 
 

@@ -71,9 +71,10 @@ class _Run:
             published = previous.manifest(folder)
             if published and not self._rebuild:
                 previous.check_options(folder, published, recipe.data_options())
-            frozen = previous.schema(folder, published) if published else None
-            rules = Rules.of(recipe, frozen, rebuild=self._rebuild)
-            pieces = self._scan(inputs, rules)
+            frozen = previous.schema(folder, published, self._rebuild, self._notes) if published else None
+            pieces = self._scan(inputs, [feature.name for feature in frozen.features] if frozen else [])
+            columns = {name for names in {piece.names for piece in pieces} for name in names or ()}
+            rules = Rules.of(recipe, frozen, columns, rebuild=self._rebuild)
             if published and not self._rebuild:
                 previous.check_inputs(folder, published, pieces)
             with Ledger(folder, staging, None if self._rebuild else published) as ledger:
@@ -109,13 +110,12 @@ class _Run:
         if recipe.split_by and len(recipe.split) == 1:
             raise UsageError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
 
-    def _scan(self, inputs: Sequence[tuple[Input, Table]], rules: Rules) -> list[TablePiece]:
+    def _scan(self, inputs: Sequence[tuple[Input, Table]], known: list[str]) -> list[TablePiece]:
         pieces = scanning.pieces(inputs, self._recipe, self._weight, self._notes)
         if not pieces:
             place = shown(inputs[0][0].path) if len(inputs) == 1 else "the input"
             raise DataError(f"{place} is empty, so nothing was published.")
-        known = [feature.name for feature in rules.frozen.features] if rules.frozen else []
-        return scan.align(pieces, known, rules.label, self._notes)
+        return scan.align(pieces, known, self._recipe.shared("label"), self._notes)
 
     def _build(
         self, pieces: list[TablePiece], rules: Rules, ledger: Ledger, staging: Staging
@@ -132,7 +132,9 @@ class _Run:
             results = self._results(tasks, ledger, staging, title)
             revised = survey.revise([result.evidence for result in results])
             if revised.schema == survey.schema and not any(result.refuted for result in results):
-                revised.check_names(recipe, pieces)
+                # Where every record is a reject, no column was seen, and the rejects tell the cause.
+                if any(result.outputs for result in results) or not any(result.rejected for result in results):
+                    revised.check_names(recipe, pieces)
                 self._notes += revised.conclude(pieces)
                 return tasks, results
             survey, title = revised, "Converting with corrected types"

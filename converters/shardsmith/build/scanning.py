@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from shardsmith.build import progress
 from shardsmith.sources.base import Scan
 from shardsmith.sources.files import Input
-from shardsmith.sources.table import columnar
+from shardsmith.sources.table import dataframe
 from shardsmith.sources.table.block import TablePiece
 from shardsmith.sources.table.scan import scan_file
 from shardsmith.spec.recipe import Recipe
@@ -50,5 +50,5 @@ def pieces(inputs: Sequence[tuple[Input, Table]], recipe: Recipe, weight: int, n
             pool.shutdown(cancel_futures=True)
     for spec in recipe.sources:
         if spec.frame is not None:
-            found += columnar.scan_frame(spec, Scan(weight, lambda _: None, notes))
+            found += dataframe.pieces(spec, Scan(weight, lambda _: None, notes))
     return found

@@ -25,21 +25,35 @@ def of(model: type[Options], *only: str) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for name, spelling, flag, description in reversed(list(_flags(model))):
             if name in only or not only:
-                settings: dict[str, Any] = {"metavar": flag.metavar, "multiple": flag.repeats, "help": description}
+                settings: dict[str, Any] = {
+                    "metavar": flag.metavar,
+                    "multiple": bool(flag.metavar),
+                    "help": description,
+                }
                 command = click.option(spelling, name, default=None, **settings)(command)
         return command
 
     return decorate
 
 
-def given(model: type[Options], values: dict[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name, *_ in _flags(model) if values.get(name) not in (None, ())}
+def _given(model: type[Options], values: dict[str, Any]) -> dict[str, Any]:
+    """click would let the last of a repeated flag win in silence, so each arrives as a tuple and is judged here."""
+    found = {}
+    for name, spelling, flag, _ in _flags(model):
+        value = values.get(name)
+        if isinstance(value, tuple) and not flag.repeats:
+            if len(set(value)) > 1:
+                raise UsageError(f"{spelling} is given more than once. Keep one.")
+            value = value[0] if value else None
+        if value not in (None, ()):
+            found[name] = ",".join(value or ()) if flag.commas else value
+    return found
 
 
 def build(model: type[M], values: dict[str, Any], **others: Any) -> M:
     """Makes the model of the flags that were given. An error names the flag, not the field."""
     try:
-        return model(**others | given(model, values))
+        return model(**others | _given(model, values))
     except UsageError as error:
         message = str(error)
         for name, spelling, *_ in _flags(model):

@@ -2,9 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,12 +28,13 @@ class Field:
         return math.prod(self.shape) * (24 if self.dtype.hasobject else self.dtype.itemsize)
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Protocol):
     """A view of one particular feature."""
 
-    fields: list[Field]
-    apply: Callable[[Column], list[Items]]
+    @property
+    def fields(self) -> list[Field]: ...
+
+    def apply(self, column: Column) -> list[Items]: ...
 
 
 @dataclass(frozen=True)
@@ -49,22 +49,7 @@ class Fill:
 
     def _bind(self, feature: Feature, longest: int) -> Bound:
         element = feature.element
-        filler = self._filler(element)
-        shape = (longest,) if feature.key.many else ()
-        fields = [Field(feature.name, element.dtype, shape)]
-        if self.mask:
-            fields.append(Field(f"{feature.name}_mask", np.dtype(np.bool_), shape))
-
-        def apply(column: Column) -> list[Items]:
-            items, real = element.to_batch(column.items), column.present
-            if column.bounds is not None:
-                real = np.arange(longest) < np.diff(column.bounds)[:, None]
-                items = _spread(items, real)
-            if filler is not None:
-                items = _filled(items, real, filler)
-            return [items, real] if self.mask else [items]
-
-        return Bound(fields, apply)
+        return _Filling(element, (longest,) if feature.key.many else (), self._filler(element), self.mask)
 
     def _filler(self, element: Feature) -> NDArray[Any] | None:
         value = self.value
@@ -82,6 +67,28 @@ class Fill:
             except (ArithmeticError, ValueError):
                 pass
         raise UsageError(f"Fill({value!r}) does not fit {wording.quote(element.name)}, which is {element.type}.")
+
+
+@dataclass(frozen=True)
+class _Filling:
+    element: Feature
+    shape: tuple[int, ...]
+    filler: NDArray[Any] | None
+    mask: bool
+
+    @property
+    def fields(self) -> list[Field]:
+        values = Field(self.element.name, self.element.dtype, self.shape)
+        return [values, Field(f"{values.name}_mask", np.dtype(np.bool_), self.shape)] if self.mask else [values]
+
+    def apply(self, column: Column) -> list[Items]:
+        items, real = self.element.to_batch(column.items), column.present
+        if column.bounds is not None:
+            real = np.arange(self.shape[0]) < np.diff(column.bounds)[:, None]
+            items = _spread(items, real)
+        if self.filler is not None:
+            items = _filled(items, real, self.filler)
+        return [items, real] if self.mask else [items]
 
 
 def _spread(items: Items, real: NDArray[np.bool_]) -> Items:

@@ -73,8 +73,8 @@ def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:
     return bounds
 
 
-def from_strings(texts: Sequence[str | None]) -> pa.Array:
-    encoded = [(text or "").encode("utf-8", "backslashreplace") for text in texts]
+def from_strings(texts: Sequence[str | None], errors: str = "backslashreplace") -> pa.Array:
+    encoded = [(text or "").encode("utf-8", errors) for text in texts]
     bounds = bounds_of(np.array([len(item) for item in encoded], np.int32))
     mask = np.array([text is not None for text in texts], np.bool_)
     return from_heap(pa.string(), bounds, np.frombuffer(b"".join(encoded), np.uint8), mask)

@@ -50,9 +50,11 @@ def find(source: Source, is_data: Callable[[str], bool], notes: list[str]) -> li
         pattern = os.path.expanduser(paths.check_local(pattern))
         if split and source.split and split != source.split:
             raise UsageError(f"{wording.quote(entry, 200)} names one split, and its source another: {source.split}.")
+        said = len(notes)
         found = [file for match in _matches(pattern) for file in _files_in(match, is_data, notes)]
         if not found:
-            raise DataError(f"{wording.printable(pattern)}: there are no input files in it. Check the path.")
+            hint = notes[-1] if len(notes) > said else "Check the path."
+            raise DataError(f"{wording.printable(pattern)}: there are no input files in it. {hint}")
         for path in found:
             status = os.stat(path)
             inputs.append(Input(os.path.abspath(path), split or source.split, status.st_size, status.st_mtime_ns))

@@ -18,6 +18,7 @@ class Flag:
     metavar: str | None = None  # None makes it a switch
     name: str | None = None  # by default the field's name, with dashes
     repeats: bool = False
+    commas: bool = False  # whether its repeats mean the same as one value with commas
 
 
 class Options(pydantic.BaseModel):
@@ -40,7 +41,9 @@ class Options(pydantic.BaseModel):
         if problem["type"] == "missing":
             return f"the option {wording.quote(place)} is required."
         reason = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] != "value_error":
+        if problem["type"] == "too_short":
+            reason = "must not be empty."
+        elif problem["type"] != "value_error":
             reason = f"{reason[0].lower()}{reason[1:]}, got {wording.quote(problem['input'])}."
         return f"{place}: {reason}" if place else reason
 

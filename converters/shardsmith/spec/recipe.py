@@ -42,7 +42,7 @@ class DataOptions(Options):
     """Where the records come from."""
 
     split: Annotated[
-        dict[SplitName, float], BeforeValidator(as_pairs), AfterValidator(_ratios), Flag("NAME=SHARE,...")
+        dict[SplitName, float], BeforeValidator(as_pairs), AfterValidator(_ratios), Flag("NAME=SHARE,...", repeats=True)
     ] = Field(default={"train": 1.0})
     """Shares of the splits, such as train=0.9,val=0.1. By default all is train."""
 
@@ -81,6 +81,13 @@ class Recipe(DataOptions):
         int | str, BeforeValidator(_allowance), WithJsonSchema({"type": ["integer", "string"]}), Flag("N|P%")
     ] = 0
     """Publish despite this many rejected records. The default is 0."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _nothing_misplaced(cls, values: Any) -> Any:
+        if misplaced := [name for name in values if name in Table.model_fields and name not in cls.model_fields]:
+            raise ValueError(f"the option {wording.quote(misplaced[0])} belongs to a source, under [[sources]].")
+        return values
 
     def allows(self, rejected: int, total: int) -> bool:
         if isinstance(self.max_bad, int):

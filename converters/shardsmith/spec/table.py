@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
 from shardsmith.spec.model import STRING_OR_LIST, Flag, Names, as_pairs
 from shardsmith.spec.source import Source
 
@@ -42,7 +43,8 @@ def _delimiter(value: str) -> str:
 def _encoding(value: str) -> str:
     try:
         "".encode(value)
-    except LookupError:
+        codecs.getincrementaldecoder(value)("replace").decode(b"text")
+    except (LookupError, UnicodeError):
         raise ValueError(f"{wording.quote(value)} is unknown. Try utf-8, utf-16 or cp1252.") from None
     return codecs.lookup(value).name
 
@@ -68,7 +70,7 @@ class Table(Source):
     ] = Field(default_factory=dict)
     """Store a column, or a glob of them, as int64, uint64, float32, float64, bool, timestamp, text or bytes."""
 
-    exclude: Annotated[Names, Flag("COLS")] = ()
+    exclude: Annotated[Names, Flag("COLS", repeats=True, commas=True)] = ()
     """Columns to leave out: names or globs, between commas."""
 
     format: Annotated[TableFormat | None, Flag("csv|parquet|jsonl")] = None
@@ -106,6 +108,8 @@ class Table(Source):
         pandas = sys.modules.get("pandas")
         if pandas is not None and isinstance(paths, pandas.DataFrame):
             options.update(paths=(), frame=paths)
+        elif hasattr(paths, "shape"):
+            raise UsageError(f"a table takes paths or a pandas DataFrame, got {type(paths).__name__}.")
         elif paths is not None:
             options.update(paths=paths)
         super().__init__(**options)

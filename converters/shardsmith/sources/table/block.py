@@ -43,6 +43,10 @@ class TablePiece(Piece, abc.ABC):
     exclude: tuple[str, ...]
     nulls: tuple[str, ...]
 
+    @property
+    def delimiter(self) -> str:
+        return ""
+
     def identity(self) -> list[object]:
         return [*super().identity(), self.names, self.exclude, self.nulls]
 

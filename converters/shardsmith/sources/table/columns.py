@@ -1,7 +1,9 @@
 """Gives one raw column the type of its feature, and tallies what it held on the way."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,7 @@ class Target:
     spelling: Spelling
     declared: bool
     nulls: tuple[str, ...]
+    delimiter: str
     is_plain_text: bool  # its cells need not be classified, since nothing will make it anything but text
 
 
@@ -114,10 +117,25 @@ def _scalars(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int]
         return _text(spans, present, element)
     found = cells.classify(spans, spelling)
     if not is_typed:
-        tally.add(found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")))
-    return (
-        _text(spans, present, element) if is_text else fitting.fit(found, element, spelling, declared=target.declared)
-    )
+        tally.add(
+            found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")), target.delimiter
+        )
+    if is_text:
+        return _text(spans, present, element)
+    fitted = fitting.fit(found, element, spelling, declared=target.declared)
+    tally.counts["rounded"] += element.type == "float64" and _outruns_float64(spans, fitted)
+    return fitted
+
+
+def _outruns_float64(spans: Spans, fitted: Fitted) -> bool:
+    """Whether the longest cells have digits that their doubles, printed as long, do not give back."""
+    values, sizes = arrays.values(fitted.array, np.float64), spans.sizes * arrays.present(fitted.array)
+    long = np.flatnonzero(sizes > 16)
+    for row in long[np.argsort(sizes[long], kind="stable")[-16:]].tolist():
+        digits = re.sub(rb"[eE].*|[^0-9]", b"", spans.item(row)).strip(b"0").decode()
+        if digits and f"{Decimal(abs(values[row])):.{len(digits) - 1}e}".replace(".", "").partition("e")[0] != digits:
+            return True
+    return False
 
 
 def _is_among(strings: pa.Array, wanted: tuple[str, ...]) -> arrays.Mask:

@@ -31,8 +31,13 @@ class Cut:
     def fields(self, input: Input, file: text.TextFile, spec: Table, growth: float) -> dict[str, Any]:
         """Returns what a `TextPiece` takes from its cut. `growth` is the bytes of shards for a byte of text."""
         work = self.end - self.start
-        options = {"exclude": spec.exclude, "nulls": spec.null}
-        return {**asdict(self), **options, "input": input, "file": file, "work": work, "weight": int(work * growth)}
+        return asdict(self) | {
+            "input": input,
+            "file": file,
+            "nulls": spec.null,
+            "work": work,
+            "weight": int(work * growth),
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +68,14 @@ def cut(
     syntax: Syntax,
     size: int,
     report: Callable[[int], None],
-    *,
-    lead_lines: int = 0,
-    lead_rows: int = 0,
+    lead: tuple[int, int] = (0, 0),
     see_rows: Callable[[Rows], None] = lambda _: None,
 ) -> tuple[text.TextFile, list[Cut]]:
-    """Returns the file with its encoding settled, and cuts of about `size` bytes. The first holds the lead."""
+    """Returns the file with its encoding settled, and cuts of about `size` bytes.
+
+    The first holds all of the `lead`: so many lines, and then so many rows.
+    """
+    lead_lines, lead_rows = lead
     accents = text.Accents()
     hasher = xxhash.xxh3_128()
 

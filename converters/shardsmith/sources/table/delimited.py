@@ -1,6 +1,7 @@
 """CSV, TSV and their kin."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from shardsmith.sources.table import block, cutting, dialect, names
 from shardsmith.sources.table.block import Block, TablePiece
 from shardsmith.sources.table.cutting import Cut, TextPiece
 from shardsmith.sources.table.dialect import Dialect
+from shardsmith.sources.table.quoting import Quoting
 from shardsmith.sources.table.rows import Rows, Syntax
 from shardsmith.sources.table.tokenizer import BAD_QUOTE, FILLED, LINE
 from shardsmith.sources.text import TextFile
@@ -26,6 +28,10 @@ class DelimitedPiece(TextPiece):
     lead_rows: int  # to pass over after the lead lines; the last is the header, if there is one
     header: tuple[str, ...] | None
     is_last: bool
+
+    @property
+    def delimiter(self) -> str:
+        return self.syntax.delimiter
 
     def identity(self) -> list[object]:
         return [*super().identity(), self.lead_rows, self.header, self.is_last and len(self.names) == 1]
@@ -67,9 +73,10 @@ class DelimitedPiece(TextPiece):
         if self.header and width > 1:
             is_junk[_repeats(self.header, rows, is_sound)] = True
         rejects = []
+        is_usual = 2 * int(np.count_nonzero(is_sound | is_junk)) < len(rows)
         for row in np.flatnonzero(~is_sound & ~is_junk).tolist():
             if rows.raw(row).strip(b" \t\x1a"):  # DOS ends a file with 1A
-                rejects.append(self._reject(rows, row))
+                rejects.append(self._reject(rows, row, is_usual))
         keep = is_sound & ~is_junk
         found = self._columns(rows if keep.all() else rows[keep])
         found.rejects, found.skipped = rejects, len(rows) - found.length - len(rejects)
@@ -78,14 +85,16 @@ class DelimitedPiece(TextPiece):
     def _columns(self, rows: Rows) -> Block:
         return Block(dict(zip(self.names, rows.columns(), strict=True)), len(rows), rows.line, rows.text)
 
-    def _reject(self, rows: Rows, row: int) -> Reject:
+    def _reject(self, rows: Rows, row: int, is_usual: bool) -> Reject:
+        """`is_usual` says that most rows are rejects, so that the fault lies with the header."""
         record = rows.text(row)
         remedy: str | None
         if (cells := int(rows.cells[row])) == BAD_QUOTE:
             reason, remedy = "a quoted cell must end with its closing quote", "--no-quotes"
         else:
             reason = f"the row has {wording.count(cells, 'cell')} and should have {len(self.names):,}"
-            remedy = "--delimiter" if len(self.names) == 1 else None
+            remedy = "--skip-rows or --columns if the header is at fault" if is_usual else None
+            remedy = "--delimiter" if len(self.names) == 1 else remedy
         return Reject(self.input.path, rows.line(row), reason, value=record, record=record, remedy=remedy)
 
 
@@ -123,10 +132,13 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TableP
         header = tuple(cell.decode(encoding, "backslashreplace") for cell in found.header)
     columns = names.unique(_given_names(input, spec, found.width, header), input.path, scan.notes)
     _report(found.syntax, file, spec, scan.notes)
+    if len(columns) == 1 and header and re.search(r"[,;|\t]| .* ", header[0].strip()):
+        scan.notes.append(f"There is only one column, {wording.quote(columns[0])}. If that is wrong, see --delimiter.")
     return [
         DelimitedPiece(
             **cut.fields(input, file, spec, growth),
             names=columns,
+            exclude=names.patterns(spec.exclude, columns),
             syntax=found.syntax,
             lead_lines=found.lead_lines if cut is cuts[0] else 0,
             lead_rows=found.lead if cut is cuts[0] else 0,
@@ -138,59 +150,18 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TableP
 
 
 def _cut(file: TextFile, found: Dialect, spec: Table, size: int, scan: Scan) -> tuple[TextFile, Dialect, list[Cut]]:
-    """TSV is written with quoting or without, and a file may not show which until its last row."""
-    if found.syntax.delimiter == "\t" and found.syntax.quotes and spec.quotes is None and found.width > 1:
-        quoting = _Quoting(found.width)
-        settled, cuts = cutting.cut(
-            file,
-            found.syntax,
-            size,
-            scan.report,
-            lead_lines=found.lead_lines,
-            lead_rows=found.lead,
-            see_rows=quoting.see,
-        )
-        if not quoting.is_stray(file.path):
-            return settled, found, cuts
+    def cut(found: Dialect, see_rows: Callable[[Rows], None]) -> tuple[TextFile, Dialect, list[Cut]]:
+        lead = found.lead_lines, found.lead
+        settled, cuts = cutting.cut(file, found.syntax, size, scan.report, lead, see_rows)
+        return settled, found, cuts
+
+    if found.syntax.quotes and spec.quotes is None and found.width > 1:
+        quoting = Quoting(found.syntax.delimiter, found.width)
+        result = cut(found, quoting.see)
+        if not quoting.are_plain(file.path, scan.notes):
+            return result
         found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found
-    settled, cuts = cutting.cut(
-        file, found.syntax, size, scan.report, lead_lines=found.lead_lines, lead_rows=found.lead
-    )
-    return settled, found, cuts
-
-
-class _Quoting:
-    """Weighs the signs that a TSV's quotes are syntax against those that they are plain characters."""
-
-    def __init__(self, width: int) -> None:
-        self._tabs = width - 1
-        self._escapes = self._strays = 0
-        self._swallower: int | None = None
-
-    def see(self, rows: Rows) -> None:
-        if self._escapes > 100 + 10 * self._strays:
-            return
-        # Tabs and quotes are all the bytes that a row has beyond its cells.
-        extra = rows.whole.sizes - rows.notes[FILLED] - (rows.cells - 1)
-        for row in np.flatnonzero((extra > 0) | (rows.cells == BAD_QUOTE)).tolist():
-            lines = rows.raw(row).splitlines()
-            is_plain_too = all(line.count(b"\t") == self._tabs for line in lines)
-            if rows.cells[row] != self._tabs + 1:
-                self._strays += is_plain_too
-            elif len(lines) > 1 and is_plain_too:
-                self._swallower = self._swallower or rows.line(row)
-            else:
-                self._escapes += not is_plain_too or b'""' in lines[0] or extra[row] > 2
-
-    def is_stray(self, path: str) -> bool:
-        if self._strays > self._escapes:
-            return True
-        if self._swallower and not self._escapes:
-            raise DataError(
-                f"{shown(path)}:{self._swallower}: a quote joins lines that are each a whole row. "
-                "Use --no-quotes if quotes are plain characters in this file, or --quotes if they are not."
-            )
-        return False
+    return cut(found, lambda _: None)
 
 
 def _given_names(input: Input, spec: Table, width: int, header: tuple[str, ...] | None) -> list[str]:

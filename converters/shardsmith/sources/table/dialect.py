@@ -8,24 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
 from shardsmith.sources.files import shown
-from shardsmith.sources.table import cells, codes, names
+from shardsmith.sources.table import names, top_rows
 from shardsmith.sources.table.rows import Rows, Scanner, Syntax
 from shardsmith.sources.table.tokenizer import MAX_ROW
 from shardsmith.sources.text import TextFile
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.table import Table
-from shardsmith.store.manifest import Spelling
 
 # Where two delimiters fit equally, the one with more cells wins, each cell counting this much.
 _DELIMITERS = {"\t": 100.0, "::": 3.0, ";": 2.0, ",": 1.1, "|": 1.0}
 _ROWS = 200
 _LINE = re.compile(rb"[^\r\n]*(?:\r\r\n|\r\n|\r|\n|\Z)")
-_WORDS = [codes.WORD, codes.YES_NO]
-_ABSENT = [codes.EMPTY, codes.MARKER]
 
 
 @dataclass(frozen=True)
@@ -63,9 +58,9 @@ def sniff(file: TextFile, spec: Table, notes: list[str]) -> Dialect | None:
     guess = _best_guess(head, file.path, spec, delimiter)
     if guess is None:
         return None
-    has_header = _has_header(guess, spec, file.path, notes)
+    has_header = top_rows.has_header(guess.rows[guess.first :], guess.width, spec, file.path, notes)
     header = guess.rows[guess.first] + [b""] * (guess.width - len(guess.rows[guess.first]))
-    for row in guess.rows[: guess.first][:3]:
+    for row in guess.rows[: guess.first][:5]:
         title = guess.syntax.delimiter.encode().join(row).decode("utf-8", "replace")
         notes.append(f"Skipped the title {wording.quote(title)}. --skip-rows 0 keeps such lines.")
     # Without a header, the blank lines before the first record are left to be read like any others.
@@ -113,8 +108,14 @@ def _best_guess(head: bytes, path: str, spec: Table, delimiter: str | None) -> _
     best = max(guesses, key=lambda guess: guess.score)
     if best.width == 1:
         spaced = _guess(head, path, Syntax(" ", quotes, trim=True), spec)
-        if spaced and spaced.width > 1 and spaced.score[0] == 1 and not np.isin(_kinds(spaced.rows)[1:], _WORDS).any():
-            return spaced if len(spaced.rows) > 1 else best
+        if (
+            spaced
+            and spaced.width > 1
+            and spaced.score[0] == 1
+            and spaced.rows[1:]
+            and not top_rows.has_words(spaced.rows[1:])
+        ):
+            return spaced
         return _guess(head, path, Syntax("\t" if ".tsv" in path.lower() else ",", quotes), spec)
     if not best.syntax.trim and _is_padded(best, head):
         return _guess(head, path, replace(best.syntax, trim=True), spec)
@@ -126,8 +127,12 @@ def _is_padded(guess: _Guess, head: bytes) -> bool:
     rows = [row for row in guess.rows[guess.first :] if len(row) == guess.width]
     later = [cell for row in (rows[1:] if len(rows) > 3 and guess.width > 2 else rows) for cell in row[1:] if cell]
     # Where a cell had to be quoted, its writer may have put the space inside the quotes or left it out.
-    bare = [cell for cell in later if b'"' + cell.replace(b'"', b'""') + b'"' not in head]
-    return bool(bare) and all(cell.startswith(b" ") for cell in bare)
+    spaced, others = ([cell for cell in later if cell.startswith(b" ") == wanted] for wanted in (True, False))
+
+    def is_quoted(cell: bytes) -> bool:
+        return b'"' + cell.replace(b'"', b'""') + b'"' in head
+
+    return not all(map(is_quoted, spaced[:50])) and all(map(is_quoted, others[:50]))
 
 
 def _tokenized(head: bytes, path: str, syntax: Syntax, width: int, most: int) -> Rows:
@@ -137,7 +142,7 @@ def _tokenized(head: bytes, path: str, syntax: Syntax, width: int, most: int) ->
 def _guess(head: bytes, path: str, syntax: Syntax, spec: Table) -> _Guess | None:
     widest = int(_tokenized(head, path, syntax, 0, _ROWS).cells.max())
     width = min(max(widest, 1), names.MAX_COLUMNS + 1)
-    found = _tokenized(head, path, syntax, width, min(_ROWS, max(20, 2000 // width)))
+    found = _tokenized(head, path, syntax, width, min(_ROWS, max(20, 4000 // width)))
     names.check_count(int(found.cells[0]), path)
     numbers = [row for row in np.flatnonzero(~found.empty).tolist() if found.raw(row).strip()]
     if not numbers:
@@ -145,99 +150,10 @@ def _guess(head: bytes, path: str, syntax: Syntax, spec: Table) -> _Guess | None
     rows = [found.values(row) for row in numbers]
     usual = Counter(len(row) for row in rows if row).most_common(1)
     usual_width = usual[0][0] if usual else 1
-    first = 0 if spec.skip_rows is not None else _titles(rows, numbers, usual_width, spec)
+    first = 0 if spec.skip_rows is not None else top_rows.count_titles(rows, numbers, usual_width, spec)
     width = len(rows[first]) or usual_width
     if spec.header is False or spec.columns:
         width = usual_width
     elif usual_width == width + 1 and all(not row[-1].strip() for row in rows if len(row) == usual_width):
         width = usual_width  # every record ends in a delimiter, and the header does not
     return _Guess(syntax, rows, numbers, first, width)
-
-
-def _titles(rows: list[list[bytes]], numbers: list[int], width: int, spec: Table) -> int:
-    """Returns how many rows at the top are plainly not part of the table."""
-    filled = [[cell for cell in row if cell.strip()] for row in rows]
-    is_padded = [width > 1 and filled[i] == row[:1] for i, row in enumerate(rows)]
-    first = next((i for i, row in enumerate(rows) if len(row) == width and not is_padded[i]), 0)
-    if first == 0 or any(not row for row in rows[:first]):
-        return 0
-    if np.isin(_kinds([row[:1] for row in rows[:first]]), _WORDS, invert=True).any():
-        return 0
-    if all(row[0].startswith(b"#") and len(row) != width for row in rows[:first]):
-        return first
-    is_short = all(2 * len(cells) < width for cells in filled[:first])
-    if spec.header is False or spec.columns:
-        return first if width > 2 and all(len(row) == 1 for row in rows[:first]) else 0
-    verdict = _first_row(rows[first:], width)
-    has_gap = numbers[first] > first
-    is_regular = all(len(row) == width for row in rows[first:])
-    return first if verdict == "names" or (verdict is None and (has_gap or (is_short and is_regular))) else 0
-
-
-def _kinds(rows: list[list[bytes]]) -> np.ndarray:
-    """Classifies rows of equal width, [row, cell]."""
-    flat = [cell for row in rows for cell in row]
-    sizes = np.array([len(cell) for cell in flat], np.int32)
-    spans = Spans(np.frombuffer(b"".join(flat), np.uint8), arrays.bounds_of(sizes)[:-1], sizes)
-    return (cells.classify(spans, Spelling()).codes & codes.KIND).reshape(len(rows), -1)
-
-
-def _first_row(rows: list[list[bytes]], width: int) -> str | None:
-    """Returns "names" or "values" where the first row shows which it holds."""
-    kinds = _kinds([rows[0] + [b""] * (width - len(rows[0])), *(row for row in rows[1:] if len(row) == width)])
-    is_word = np.isin(kinds, _WORDS)
-    is_value = ~is_word & ~np.isin(kinds, _ABSENT)
-    has_values = is_value[1:].sum(axis=0) > 9 * is_word[1:].sum(axis=0)
-    if (has_values & is_word[0]).any():
-        return "names"
-    return "values" if (is_value[0] & (has_values | (len(kinds) == 1))).any() else None
-
-
-def _has_header(guess: _Guess, spec: Table, path: str, notes: list[str]) -> bool:
-    row = guess.rows[guess.first]
-    has_header = spec.header
-    if not row and has_header is not False and not spec.columns:
-        raise DataError(f"{shown(path)}: a quote in the header does not close properly. Fix it, or use --no-quotes.")
-    if has_header is not None:
-        return has_header
-    texts = [cell.decode("utf-8", "replace").strip() for cell in row]
-    verdict = _first_row(guess.rows[guess.first :], guess.width) if 0 < len(row) <= guess.width else None
-    if spec.columns:
-        if list(map(names.loose, texts)) == list(map(names.loose, spec.columns)):
-            return True
-        if verdict == "names" and len(row) == guess.width:
-            notes.append(f"Took {wording.listing(texts, 3)} as a header that --columns replaces; --no-header keeps it.")
-            return True
-        return False
-    if verdict == "values" and not _is_numbered(texts):
-        raise DataError(
-            f"{shown(path)}: the first row looks like data, not like names: {wording.listing(texts, 4)}. "
-            "Use --no-header or --columns NAMES to keep it as a record, or --header to take it as the names."
-        )
-    if _has_second_header(guess):
-        second = [cell.decode("utf-8", "replace") for cell in guess.rows[guess.first + 1]]
-        raise DataError(
-            f"{shown(path)}: the next row looks like units or a second header: {wording.listing(second, 4)}. "
-            "Start below it with --skip-rows and --columns, or use --header to keep it as a record."
-        )
-    return True
-
-
-def _has_second_header(guess: _Guess) -> bool:
-    """In a longer table such a row is a reject. In a short one it would turn every column into text."""
-    body = [row for row in guess.rows[guess.first + 1 :] if len(row) == guess.width]
-    if not 4 <= len(body) < 100:
-        return False
-    kinds = _kinds(body)
-    is_word = np.isin(kinds, _WORDS)
-    above_values = is_word[0, (~is_word[1:] & ~np.isin(kinds[1:], _ABSENT)).all(axis=0)]
-    return bool(above_values.sum() >= max(2, len(above_values) / 2))
-
-
-def _is_numbered(texts: list[str]) -> bool:
-    """Whether a row is pandas' header for an unnamed frame, or a name followed by years."""
-    if len(texts) > 2 and texts in ([str(i) for i in range(len(texts))], ["", *map(str, range(len(texts) - 1))]):
-        return True
-    years = [int(text) for text in texts if re.fullmatch(r"(19|20)[0-9]{2}", text)]
-    others = sum(bool(re.match(r"[-+.0-9]", text)) for text in texts) - len(years)
-    return 1 < len(years) < len(texts) and not others and years == list(range(years[0], years[0] + len(years)))

@@ -30,6 +30,7 @@ _KINDS = {
 }
 _FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
 _WITH_EXAMPLE = {"word", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
+_THOUSANDS = codes.EITHER_MARK | codes.GROUPED
 _RANGES = ("negative", "wide", "huge")
 
 # Returns the place and the text of a cell, by its number.
@@ -43,18 +44,22 @@ class Tally(pydantic.BaseModel):
     list, single            rows that hold a list, whose items are what is counted, and rows that do not
     text, bytes             values of those types in a typed source
     typed NAME              batches that came with this type
+    shows mark DELIMITER    batches with this delimiter that show which the decimal mark is
+    needs mark DELIMITER    and those in which that alone makes a mark one of thousands
     rounded                 batches that lost digits on their way to the schema's type
     """
 
     counts: Counter[str] = pydantic.Field(default_factory=Counter)
     examples: dict[str, tuple[str, str]] = pydantic.Field(default_factory=dict)
 
-    def add(self, cells: Cells, locate: Locate) -> None:
+    def add(self, cells: Cells, locate: Locate, delimiter: str = "") -> None:
         histogram = np.zeros(256, np.int64)
         for name, found in zip(_RANGES, _count(cells.codes, cells.values, histogram), strict=True):
             self.counts[name] += found
         for code in histogram[1:].nonzero()[0].tolist():
             code += 1
+            if code & codes.OWN_MARK or code & _THOUSANDS == _THOUSANDS:
+                self.counts[f"{'shows' if code & codes.OWN_MARK else 'needs'} mark {delimiter}"] += 1
             for name in (_KINDS[code & KIND], *(name for flag, name in _FLAGS.items() if code & flag)):
                 self.counts[name] += int(histogram[code])
                 if name in _WITH_EXAMPLE and name not in self.examples:

@@ -38,14 +38,19 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
                     raise refuse(flag, pattern, every)
 
 
-def check_ambiguity(evidence: Evidence, schema: Schema, *, semicolons: bool) -> None:
-    """`semicolons` says that the table may come from where a point groups thousands."""
+def check_ambiguity(evidence: Evidence, schema: Schema, rules: Rules, delimiters: Collection[str]) -> None:
+    parsed = [evidence.columns.get(f.name, Tally()) for f in schema.features if f.element.type in _NUMBERS]
+    showing = {mark for mark in delimiters if any(tally.counts[f"shows mark {mark}"] for tally in parsed)}
+    # Files with another delimiter come from another program, so they do not settle each other's decimal mark.
+    on_trust = set(delimiters) - showing if showing and rules.spelling.decimal is None else set()
     for feature in schema.features:
         tally = evidence.columns.get(feature.name, Tally())
         kind, as_text = feature.element.type, f"--type {as_argument(feature.name)}=text"
-        if kind in _NUMBERS and schema.spelling.decimal is None and tally.counts["either_mark"]:
+        if kind in _NUMBERS and tally.counts["either_mark"]:
             place, value = _example(tally, "either_mark")
-            if semicolons or tally.counts["grouped"]:
+            # Where cells are separated by semicolons, even a point may group thousands.
+            is_open = schema.spelling.decimal is None and (";" in delimiters or tally.counts["grouped"])
+            if is_open or any(tally.counts[f"needs mark {mark}"] for mark in on_trust):
                 raise DataError(
                     f"{place}: column {wording.quote(feature.name)} has {value}, and nothing shows whether that "
                     f"marks decimals or thousands. Give the decimal mark with --decimal, or use {as_text}."

@@ -1,5 +1,6 @@
 """From evidence to a schema. The same evidence gives the same schema, however the input was cut."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,11 +27,14 @@ class Rules:
     is_open: bool  # whether columns and classes may be added
 
     @classmethod
-    def of(cls, options: DataOptions, frozen: Schema | None, *, rebuild: bool) -> "Rules":
+    def of(cls, options: DataOptions, frozen: Schema | None, columns: Collection[str], *, rebuild: bool) -> "Rules":
+        """`columns` are those that are known so far."""
         label = options.shared("label")
+        types = [pair for source in options.sources for pair in source.types.items()]
+        types.sort(key=lambda pair: names.clean(pair[0]) in columns)
         return cls(
             label=None if label is None else names.clean(label),
-            types=tuple(pair for source in options.sources for pair in source.types.items()),
+            types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
             spelling=Spelling(decimal=options.shared("decimal"), date_order=options.shared("date_order")),
             hashed_splits=tuple(sorted(options.split)),
             frozen=frozen,

@@ -64,12 +64,12 @@ class JsonPiece(TextPiece):
             table = _parse(pa.py_buffer(lines.data[lines.starts[0] : lines.starts[-1] + lines.sizes[-1]]))
         except (pa.ArrowException, UnicodeError):
             return None
-        leaves = [names.clean(name) for field in table.schema for name, _ in typed.leaves(field.name, field.type)]
-        if table.num_rows != len(rows) or len(set(leaves)) < len(leaves) or "" in leaves:
+        leaves = typed.flatten(table, self.exclude)
+        columns = {names.clean(name): array for name, array in leaves}
+        if table.num_rows != len(rows) or len(columns) < len(leaves) or "" in columns:
             return None
-        found = [leaf for column in table.columns for leaf in typed.flatten(column.combine_chunks())]
-        kept = [leaf for name, leaf in zip(leaves, found, strict=True) if not names.is_excluded(name, self.exclude)]
-        return dict(zip(leaves, found, strict=True)) if all(map(_is_faithful, kept)) else None
+        kept = [array for name, array in columns.items() if not names.is_excluded(name, self.exclude)]
+        return columns if all(map(_is_faithful, kept)) else None
 
     def _by_python(self, rows: Rows, rejects: list[Reject]) -> tuple[dict[str, RawColumn], Rows]:
         def reject(row: int, bad: _BadLine) -> None:
@@ -195,7 +195,10 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TableP
     file, cuts = cutting.cut(file, _LINES, max(int(scan.weight / _GROWTH), 1), scan.report)
     if spec.encoding is None and file.encoding != "utf-8":
         scan.notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
-    return [JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, syntax=_LINES) for cut in cuts]
+    return [
+        JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, exclude=spec.exclude, syntax=_LINES)
+        for cut in cuts
+    ]
 
 
 def _check_head(head: bytes, path: str, spec: Table, notes: list[str]) -> None:

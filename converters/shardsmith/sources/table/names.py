@@ -1,9 +1,10 @@
 """Column names: made fit for Keras, kept apart, and matched against what users type."""
 
 import fnmatch
+import glob
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from shardsmith.sources.files import shown
 from shardsmith.spec import wording
@@ -58,11 +59,14 @@ def report(renamed: Iterable[tuple[str, str]], notes: list[str]) -> None:
         notes.append(f"Renamed {', '.join(changes[:8])}{' and others' if len(changes) > 8 else ''}.")
 
 
+def patterns(given: Iterable[str], columns: Collection[str]) -> tuple[str, ...]:
+    """Makes globs of what an option gave. What is a column's own name, such as `ok?`, means that column alone."""
+    return tuple(glob.escape(clean(pattern)) if clean(pattern) in columns else pattern for pattern in given)
+
+
 def matches(name: str, pattern: str) -> bool:
-    """Whether an option's name or glob means this column. A struct's name means all of its fields."""
     pattern = clean(pattern)
-    is_glob = "*" in pattern or "?" in pattern or "[" in pattern
-    return name == pattern or name.startswith(f"{pattern}.") or (is_glob and fnmatch.fnmatchcase(name, pattern))
+    return name == pattern or (glob.has_magic(pattern) and fnmatch.fnmatchcase(name, pattern))
 
 
 def is_excluded(name: str, patterns: Iterable[str]) -> bool:

@@ -1,5 +1,6 @@
 """Reads a piece of a table under a schema. Every row ends up in a batch, in its rejects, or counted as skipped."""
 
+import re
 from collections.abc import Callable, Collection, Generator
 
 import numpy as np
@@ -25,6 +26,7 @@ from shardsmith.spec.errors import DataError
 
 MAX_CLASSES = 1_000_000
 
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
 _EXPECTED = {
     "int64": "a whole number",
     "uint64": "a whole number of 0 or more",
@@ -65,7 +67,9 @@ class Reading:
         if name not in self._targets:
             feature = self._features.get(name) or Text(name=name)
             declared = self._rules.declared(name) is not None
-            target = Target(feature, self._schema.spelling, declared, piece.nulls, name in self._plain_text)
+            target = Target(
+                feature, self._schema.spelling, declared, piece.nulls, piece.delimiter, name in self._plain_text
+            )
             self._targets[name] = None if names.is_excluded(name, piece.exclude) else target
         return self._targets[name]
 
@@ -83,7 +87,7 @@ class Reading:
                 rows = arrays.present(fitted.array) | (False if fitted.misfits is None else fitted.misfits)
                 problems.append(_Problem(rows, name, "is not in the dataset", "--rebuild to add it"))
             elif fitted.misfits is not None:
-                problems.append(_misfit(fitted.misfits, target.feature))
+                problems.append(_Misfit(fitted.misfits, target.feature, self._rules.frozen is not None))
         names.check_count(len(self.evidence.columns), path)
         for name, feature in self._features.items():
             if name not in values:
@@ -110,6 +114,8 @@ class Reading:
 
     def _check_label(self, piece: TablePiece, name: str, label: pa.Array, others: list["_Problem"]) -> list["_Problem"]:
         present = arrays.present(label)
+        if pa.types.is_floating(label.type):  # a NaN would make the loss NaN
+            present = present & ~np.isnan(arrays.values(label, f"f{label.type.byte_width}"))
         for problem in others:
             if problem.column == name:
                 present = present | problem.rows
@@ -146,13 +152,30 @@ class _Problem:
             value = raw.item(row).decode("utf-8", "backslashreplace")
         else:
             value = "" if raw is None else typed.cell_text(raw, row)
-        return Reject(path, found.line(row), self.reason, self.column, value, found.record(row), self.remedy)
+        reason, remedy = self.explain(value)
+        return Reject(path, found.line(row), reason, self.column, value, found.record(row), remedy)
+
+    def explain(self, value: str) -> tuple[str, str | None]:
+        return self.reason, self.remedy
 
 
-def _misfit(rows: arrays.Mask, feature: Feature) -> _Problem:
-    kind = feature.element.type
-    if isinstance(feature, List):
-        reason = f"expects a list in which every item is {_EXPECTED[kind]}"
-        return _Problem(rows, feature.name, reason, f"--exclude {as_argument(feature.name)}")
-    remedy = "--encoding" if kind == "text" else f"--type {as_argument(feature.name)}=text"
-    return _Problem(rows, feature.name, f"expects {_EXPECTED[kind]}", remedy)
+class _Misfit(_Problem):
+    def __init__(self, rows: arrays.Mask, feature: Feature, is_frozen: bool) -> None:
+        super().__init__(rows, feature.name, f"expects {_EXPECTED[feature.element.type]}")
+        self._feature, self._rebuild = feature, " --rebuild" if is_frozen else ""
+
+    def explain(self, value: str) -> tuple[str, str | None]:
+        kind, name = self._feature.element.type, as_argument(self.column)
+        reason, remedy = self.reason, f"--type {name}=text"
+        if isinstance(self._feature, List):
+            reason, remedy = f"expects a list in which every item is {_EXPECTED[kind]}", f"--exclude {name}"
+        elif value.startswith("[") and kind in ("text", "bytes"):
+            reason, remedy = "expects a single value", f"--exclude {name}"
+        elif kind == "text":
+            remedy = "--encoding"
+        elif kind in ("int64", "uint64", "float32") and _PLAIN_NUMBER.fullmatch(value.strip()):
+            reason = "expects a number that float32 holds" if kind == "float32" else reason
+            remedy = f"--type {name}=float64"
+        elif re.fullmatch(r"[-+]?0[0-9]+", value.strip()) and kind != "timestamp":
+            reason += " without a leading zero"
+        return reason, remedy + self._rebuild

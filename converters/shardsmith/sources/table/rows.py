@@ -66,8 +66,9 @@ class Rows:
         return self.raw(row).decode("utf-8", "backslashreplace")
 
     def values(self, row: int) -> list[bytes]:
-        found = Spans(self.data, self.starts[row], self.sizes[row])
-        return [found.item(cell) for cell in range(min(self.cells[row], len(found)))]
+        data, count = self.data.data, max(self.cells[row], 0)
+        spans = zip(self.starts[row, :count].tolist(), self.sizes[row, :count].tolist(), strict=True)
+        return [data[start : start + size].tobytes() for start, size in spans]
 
 
 class Scanner:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from shardsmith.sources import files, text
 from shardsmith.sources.base import Scan
 from shardsmith.sources.files import Input, shown
-from shardsmith.sources.table import columnar, delimited, json_lines, names
+from shardsmith.sources.table import delimited, json_lines, names, parquet
 from shardsmith.sources.table.block import TablePiece
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
@@ -43,7 +43,7 @@ def scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
         is_parquet = raw.read(5) == b"PAR1\x15"
     kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(_ending(input.path)))
     if kind == "parquet":
-        pieces = columnar.scan_parquet(input, spec, scan)
+        pieces = parquet.pieces(input, spec, scan)
     else:
         file = text.TextFile.detect(input.path, spec.encoding)
         if kind is None and (_ending(input.path) == ".json" or file.head(256).lstrip().startswith(b"{")):
@@ -88,5 +88,7 @@ def _kept(piece: TablePiece, label: str | None) -> set[str]:
     return {
         name
         for name in piece.names or ()
-        if name != label and not names.is_excluded(name, piece.exclude) and not names.UNNAMED.fullmatch(name)
+        if name != (label and names.clean(label))
+        and not names.is_excluded(name, piece.exclude)
+        and not names.UNNAMED.fullmatch(name)
     }

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from shardsmith.sources.schema import Schema
 from shardsmith.sources.table import block, findings, inference, names
 from shardsmith.sources.table.block import TablePiece
-from shardsmith.sources.table.cutting import TextPiece
 from shardsmith.sources.table.evidence import Evidence, Tally
 from shardsmith.sources.table.inference import Rules
 from shardsmith.sources.table.reading import Reading
@@ -83,8 +82,7 @@ class Survey:
 
     def conclude(self, pieces: Sequence[TablePiece]) -> list[str]:
         """Returns the notes for the summary, unless the input is ambiguous."""
-        semicolons = any(isinstance(piece, TextPiece) and piece.syntax.delimiter == ";" for piece in pieces)
-        findings.check_ambiguity(self.prior, self.schema, semicolons=semicolons)
+        findings.check_ambiguity(self.prior, self.schema, self.rules, {piece.delimiter for piece in pieces})
         return findings.notes(self.prior, self.schema, self.rules)
 
 

@@ -1,11 +1,16 @@
 """Narrows Arrow's many types to the few that a dataset stores, without changing a value unnoticed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import pyarrow as pa
 
 from shardsmith.records import arrays
-from shardsmith.sources.table.block import Loose
+from shardsmith.sources.files import shown
+from shardsmith.sources.table import names
+from shardsmith.sources.table.block import Block, Loose
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
 
 _t = pa.types
 _IS_LIST = (_t.is_list, _t.is_large_list, _t.is_fixed_size_list, _t.is_list_view, _t.is_large_list_view)
@@ -20,22 +25,18 @@ _TARGETS = (
 )
 
 
-def leaves(name: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
-    """Yields a column, or each field of a struct as `parent.field`."""
-    if _t.is_struct(kind):
-        for child in kind:
-            yield from leaves(f"{name}.{child.name}", child.type)
-    else:
-        yield name, kind
+def flatten(table: pa.Table | pa.RecordBatch, exclude: Sequence[str]) -> list[tuple[str, pa.Array]]:
+    """Returns the columns, with each field of a struct as `parent.field`. An excluded struct stays whole."""
 
+    def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+        if _t.is_struct(array.type) and not names.is_excluded(names.clean(name), exclude):
+            for field, child in zip(array.type, array.flatten(), strict=True):
+                yield from leaves(f"{name}.{field.name}", child)
+        else:
+            yield name, array
 
-def flatten(array: pa.Array) -> Iterator[pa.Array]:
-    """Yields the arrays of `leaves`."""
-    if _t.is_struct(array.type):
-        for child in array.flatten():
-            yield from flatten(child)
-    else:
-        yield array
+    columns = (c.combine_chunks() if isinstance(c, pa.ChunkedArray) else c for c in table.columns)
+    return [leaf for name, column in zip(table.schema.names, columns, strict=True) for leaf in leaves(name, column)]
 
 
 def target(kind: pa.DataType, *, within_list: bool = False) -> pa.DataType | None:
@@ -72,13 +73,37 @@ def narrow(array: pa.Array) -> tuple[pa.Array | Loose, bool]:
     rounded = False
     if getattr(array.type, "unit", None) == "ns" and not _t.is_time(array.type):
         rounded = bool((arrays.values(array, "int64") % 1000)[arrays.present(array)].any())
-    narrowed = array.cast(to, safe=not rounded)
+    try:
+        narrowed = array.cast(to, safe=not rounded)
+    except pa.ArrowInvalid:  # a time too far off for microseconds, such as a database's "infinity"
+        return Loose(_far_times(array, to)), False
     return (narrowed.view(pa.int64()) if _t.is_duration(to) else narrowed), rounded
 
 
-def record_text(columns: dict[str, pa.Array | Loose], row: int) -> str:
-    """Writes out a row that has no text of its own, for the rejects."""
-    return ", ".join(f"{name}={cell_text(column, row)}" for name, column in columns.items())
+def _far_times(array: pa.Array, to: pa.DataType) -> pa.Array:
+    def text(row: int) -> str | None:
+        try:
+            return cast(str | None, array.slice(row, 1).cast(to).cast(pa.string())[0].as_py())
+        except pa.ArrowInvalid:
+            return f"{array[row].value} ({array.type})"
+
+    return arrays.from_strings([text(row) for row in range(len(array))])
+
+
+def unsupported(path: str, name: str, kind: object) -> DataError:
+    return DataError(
+        f"{shown(path)}: column {wording.quote(name)} holds {wording.quote(kind)}, and a record has only scalars "
+        f"and flat lists. Flatten it, or leave it out with --exclude {wording.quote(name)}."
+    )
+
+
+def block(columns: dict[str, pa.Array | Loose], length: int, first: int, work: int) -> Block:
+    """Makes a block of rows that have neither lines nor text of their own. They are counted from `first`."""
+
+    def record(row: int) -> str:
+        return ", ".join(f"{name}={cell_text(column, row)}" for name, column in columns.items())
+
+    return Block(dict(columns), length, lambda row: first + row, record, work=work)
 
 
 def cell_text(column: pa.Array | Loose, row: int) -> str:
@@ -86,6 +111,6 @@ def cell_text(column: pa.Array | Loose, row: int) -> str:
     if _t.is_string(array.type) and not array.null_count:
         return str(array.view(pa.binary())[0].as_py().decode("utf-8", "backslashreplace"))
     try:
-        return str(array[0].as_py())
+        return "" if array.null_count else str(array[0].as_py())
     except (ValueError, OverflowError):  # invalid UTF-8 in a list, or a year that Python does not have
         return str(array.to_string(skip_new_lines=True))

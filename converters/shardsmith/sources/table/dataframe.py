@@ -1,0 +1,125 @@
+"""pandas DataFrames, cut by rows. A piece holds a view of the frame, and turns it into Arrow bit by bit."""
+
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from shardsmith.records import arrays
+from shardsmith.sources.base import Scan
+from shardsmith.sources.files import Input
+from shardsmith.sources.table import block, names, typed
+from shardsmith.sources.table.block import Block, Loose, TablePiece
+from shardsmith.spec.table import Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramePiece(TablePiece):
+    """`start` and `end` count rows."""
+
+    names: tuple[str, ...]
+    frame: Any = field(repr=False, compare=False)
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        most = min(block.rows_per_block(len(self.names)), max(1, 3 * size * len(self.frame) // self.weight))
+        for at in range(0, len(self.frame), most):
+            part = self.frame.iloc[at : at + most]
+            work = self.work * len(part) // len(self.frame)
+            yield typed.block(_to_arrow(part, self.names, self.exclude), len(part), self.start + at + 1, work)
+
+
+def _to_arrow(frame: Any, columns: tuple[str, ...], exclude: tuple[str, ...]) -> dict[str, pa.Array | Loose]:
+    return {
+        name: _from_series(frame.iloc[:, i], name)
+        for i, name in enumerate(columns)
+        if not names.is_excluded(name, exclude)
+    }
+
+
+def _from_series(series: Any, name: str) -> pa.Array | Loose:
+    try:
+        array = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        array = None
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    # Among objects of several types, Arrow takes True for 1.0, a number for a time and a time for its date.
+    if array is None or (series.dtype == object and _is_mixed(series)):
+        values = [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
+        if odd := next(
+            (type(value) for value in values if hasattr(value, "__len__") and not isinstance(value, str)), None
+        ):
+            raise typed.unsupported("DataFrame", name, f"{odd.__name__} and values of other types")
+        return Loose(arrays.from_strings([None if value is None else str(value) for value in values], "surrogatepass"))
+    if typed.target(array.type) is None or str(series.dtype).startswith("period"):
+        raise typed.unsupported("DataFrame", name, series.dtype if series.dtype != object else array.type)
+    return array
+
+
+def _is_mixed(series: Any) -> bool:
+    kinds = set(map(type, series.dropna()))
+    are_numbers = bool not in kinds and all(issubclass(kind, numbers.Real) for kind in kinds)
+    are_lists = all(hasattr(kind, "__len__") and not issubclass(kind, str | bytes) for kind in kinds)
+    return len(kinds) > 1 and not are_numbers and not are_lists and not all(issubclass(kind, str) for kind in kinds)
+
+
+def _with_index(frame: Any, notes: list[str]) -> Any:
+    """Makes columns of an index that says more than which row is which, unless a column says the same."""
+    index = frame.index
+    levels = [
+        level
+        for level, name in enumerate(index.names)
+        if (name is not None or index.dtype.kind not in "iu")
+        and not (name in frame.columns and index.get_level_values(level).tolist() == list(frame[name]))
+    ]
+    if not levels or not len(frame):
+        return frame
+    notes.append("Kept the DataFrame's index among the columns.")
+    moved = frame.reset_index(level=levels, allow_duplicates=True)
+    if any(index.names[level] in frame.columns for level in levels):  # the column keeps its name, so it goes first
+        return moved.iloc[:, [*range(len(levels), moved.shape[1]), *range(len(levels))]]
+    return moved
+
+
+def pieces(spec: Table, scan: Scan) -> list[TablePiece]:
+    frame = _with_index(spec.frame, scan.notes)
+    labels = [
+        ".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
+    ]
+    columns = names.unique(labels, "DataFrame", scan.notes)
+    exclude = names.patterns(spec.exclude, columns)
+    head = frame.iloc[:1000]
+    row_size = int(head.memory_usage(deep=True, index=False).sum()) // max(len(head), 1) + 1
+    row_weight = row_size + block.overhead(columns)
+    step = max(1, scan.weight // row_weight)
+    found: list[TablePiece] = []
+    for start in range(0, len(frame), step):
+        part = frame.iloc[start : start + step]
+        found.append(
+            FramePiece(
+                input=Input("DataFrame", spec.split, 0, 0),
+                start=start,
+                end=start + len(part),
+                digest=_digest(_to_arrow(part, columns, exclude)),
+                weight=len(part) * row_weight,
+                work=len(part) * row_size,
+                names=columns,
+                exclude=exclude,
+                nulls=spec.null,
+                frame=part,
+            )
+        )
+    return found
+
+
+def _digest(columns: dict[str, pa.Array | Loose]) -> str:
+    hasher = xxhash.xxh3_128()
+    for column in columns.values():
+        array = column.array if isinstance(column, Loose) else column
+        hasher.update(f"{type(column).__name__} {array.type}".encode())
+        plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        hasher.update(pa.RecordBatch.from_arrays([plain], names=[""]).serialize())
+    return hasher.hexdigest()

@@ -1,0 +1,51 @@
+"""Tells quotes that are syntax from quotes that are plain characters, by all rows of a file that have one.
+
+TSV is written both ways. And in any file, two stray quotes can pair up and join the rows between them.
+"""
+
+import numpy as np
+
+from shardsmith.sources.files import shown
+from shardsmith.sources.table.rows import Rows
+from shardsmith.sources.table.tokenizer import BAD_QUOTE, FILLED, LINE
+from shardsmith.spec.errors import DataError
+
+_ENOUGH = 100
+_BY_CHANCE = 3  # strays pair up this often at most, without one that fails to
+
+
+class Quoting:
+    def __init__(self, delimiter: str, width: int) -> None:
+        self._delimiter, self._width = delimiter.encode(), width
+        self._is_tsv = delimiter == "\t"
+        self._escapes = self._strays = 0
+        self._joins: list[int] = []  # the lines of cells that hold what would be whole rows
+
+    def see(self, rows: Rows) -> None:
+        if not len(rows) or self._escapes + len(self._joins) > _ENOUGH + 10 * self._strays:
+            return
+        # Delimiters and quotes are all the bytes that a row has beyond its cells.
+        quotes = rows.whole.sizes - rows.notes[FILLED] - (rows.cells - 1) * len(self._delimiter)
+        if self._is_tsv:
+            telling = (quotes > 0) | (rows.cells == BAD_QUOTE)
+        else:
+            telling = (quotes > 0) & np.append(np.diff(rows.notes[LINE]) > 1, True)
+        for row in np.flatnonzero(telling).tolist():
+            lines = rows.raw(row).splitlines()
+            is_plain_too = all(line.count(self._delimiter) == self._width - 1 for line in lines if line)
+            if rows.cells[row] != self._width:
+                self._strays += is_plain_too and self._is_tsv
+            elif len(lines) > 1 and is_plain_too:
+                self._joins.append(rows.line(row))
+            elif self._is_tsv or len(lines) > 1:
+                self._escapes += not is_plain_too or b'""' in lines[0] or quotes[row] > 2
+
+    def are_plain(self, path: str, notes: list[str]) -> bool:
+        if self._strays > self._escapes:
+            return True
+        if self._joins and not self._escapes:
+            problem = f"{shown(path)}:{self._joins[0]}: a quoted cell holds lines that could each be a row."
+            if self._is_tsv and len(self._joins) <= _BY_CHANCE:
+                raise DataError(f"{problem} Use --no-quotes if quotes are plain characters here, or else --quotes.")
+            notes.append(f"{problem} If its quotes are strays, use --no-quotes.")
+        return False

@@ -1,0 +1,136 @@
+"""Judges the first rows of a delimited file: which are titles, and whether the next holds names or values."""
+
+import itertools
+import re
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources.files import shown
+from shardsmith.sources.table import cells, codes, names
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.table import Table
+from shardsmith.store.manifest import Spelling
+
+Row = list[bytes]
+
+_MOST_TITLES = 5
+_WORDS = [codes.WORD, codes.YES_NO]
+_ABSENT = [codes.EMPTY, codes.MARKER]
+
+
+def kinds(rows: list[Row]) -> NDArray[np.uint8]:
+    """Classifies rows of equal width, [row, cell]."""
+    flat = [cell for row in rows for cell in row]
+    sizes = np.array([len(cell) for cell in flat], np.int32)
+    spans = Spans(np.frombuffer(b"".join(flat), np.uint8), arrays.bounds_of(sizes)[:-1], sizes)
+    return (cells.classify(spans, Spelling()).codes & np.uint8(codes.KIND)).reshape(len(rows), -1)
+
+
+def has_words(rows: list[Row]) -> bool:
+    return bool(np.isin(kinds(rows), _WORDS).any())
+
+
+def count_titles(rows: list[Row], numbers: list[int], width: int, spec: Table) -> int:
+    """Returns how many rows are plainly not part of the table. In doubt they stay, and become rejects.
+
+    `numbers` has each row's place among all, blank ones too.
+    """
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    first = next((i for i, row in enumerate(rows) if len(row) == width and (width == 1 or filled[i] != row[:1])), 0)
+    titles = filled[:first]
+    if not titles or not all(titles) or not np.isin(kinds([row[:1] for row in titles]), _WORDS).all():
+        return 0
+    if all(row[0].startswith(b"#") and len(row) != width for row in rows[:first]):
+        return first
+    has_gap = numbers[first] > first
+    is_prose = all(len(title) == 1 and b" " in title[0].strip() for title in titles)
+    if first > _MOST_TITLES or not (has_gap or all(len(title) == 1 for title in titles) or _is_sentence(titles)):
+        return 0
+    if spec.header is False or spec.columns:
+        return first if width > 2 and is_prose and all(len(row) == 1 for row in rows[:first]) else 0
+    verdict = _first_row(rows[first:], width)
+    is_regular = width > 2 and all(len(row) == width for row in rows[first:])
+    return first if verdict == "names" or (verdict is None and (has_gap or (is_prose and is_regular))) else 0
+
+
+def _is_sentence(titles: list[Row]) -> bool:
+    """Whether the delimiters in these rows are punctuation, as in `Sales, by region`."""
+    return all(cell.startswith(b" ") for title in titles for cell in title[1:])
+
+
+def _first_row(rows: list[Row], width: int) -> Literal["names", "values"] | None:
+    """Looks at what stands above the columns of numbers, dates or booleans."""
+    found = kinds([rows[0] + [b""] * (width - len(rows[0])), *(row for row in rows[1:] if len(row) == width)])
+    is_word = np.isin(found, _WORDS)
+    is_value = ~is_word & ~np.isin(found, _ABSENT)
+    has_values = is_value[1:].sum(axis=0) > 9 * is_word[1:].sum(axis=0)
+    words, values = (has_values & is_word[0]).sum(), (is_value[0] & (has_values | (len(found) == 1))).sum()
+    if words > values:
+        return "names"
+    if values:
+        return "names" if _is_numbered(rows[0], has_word=words > 0) else "values"
+    return "values" if (has_values & (found[0] == codes.MARKER)).any() else None
+
+
+def _is_numbered(row: Row, *, has_word: bool) -> bool:
+    """Whether a row is pandas' header for an unnamed frame, or that of a pivot table."""
+    counted = [str(i).encode() for i in range(len(row))]
+    if len(row) > 2 and row in (counted, [b"", *counted[:-1]]):
+        return True
+    numbers = [cell.strip() for cell in row if re.match(rb"\s*[-+.0-9]", cell)]
+    if not 1 < len(numbers) < len(row):
+        return False
+    if has_word:
+        return all((len(a), a) < (len(b), b) for a, b in itertools.pairwise(numbers))
+    are_years = all(re.fullmatch(rb"(19|20)[0-9]{2}", number) for number in numbers)
+    return are_years and all(int(b) - int(a) == 1 for a, b in itertools.pairwise(numbers))
+
+
+def has_header(rows: list[Row], width: int, spec: Table, path: str, notes: list[str]) -> bool:
+    """`rows` begin below the titles."""
+    if not rows[0] and spec.header is not False and not spec.columns:
+        raise DataError(
+            f"{shown(path)}: a quote in the header does not close properly. Fix it, or use --delimiter or --no-quotes."
+        )
+    if spec.header is not None:
+        return spec.header
+    texts = _texts(rows[0])
+    verdict = _first_row(rows, width) if 0 < len(texts) <= width else None
+    if spec.columns:
+        if list(map(names.loose, texts)) == list(map(names.loose, spec.columns)):
+            return True
+        # Numbers can be names, but with --columns nothing is lost by keeping them.
+        if verdict == "names" and len(texts) == width and has_words(rows[:1]):
+            notes.append(f"Took {wording.listing(texts, 3)} as a header that --columns replaces; --no-header keeps it.")
+            return True
+        return False
+    if verdict == "values":
+        raise DataError(
+            f"{shown(path)}: the first row looks like data, not like names: {wording.listing(texts, 4)}. "
+            "Use --no-header or --columns NAMES to keep it as a record, or --header to take it as the names."
+        )
+    if _is_second_header(body := [row for row in rows[1:] if len(row) == width]):
+        raise DataError(
+            f"{shown(path)}: the next row looks like units or a second header: {wording.listing(_texts(body[0]), 4)}. "
+            "Start below it with --skip-rows and --columns, or use --header to keep it as a record."
+        )
+    return True
+
+
+def _texts(row: Row) -> list[str]:
+    return [cell.decode("utf-8", "replace").strip() for cell in row]
+
+
+def _is_second_header(body: list[Row]) -> bool:
+    """In a longer table such a row is a reject. In a short one it would turn every column into text."""
+    if not 4 <= len(body) < 100:
+        return False
+    found = kinds(body)
+    is_word = np.isin(found, _WORDS)
+    above_values = is_word[0, (~is_word[1:] & ~np.isin(found[1:], _ABSENT)).all(axis=0)]
+    return bool(above_values.sum() >= max(2, len(above_values) / 2))
