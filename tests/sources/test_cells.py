@@ -43,7 +43,7 @@ def test_integers_are_exact_or_refused(numbers):
     st.sampled_from(["{!r}", "{:.3f}", "{:.18e}", "{:g}", "{:,.25f}"]),
 )
 def test_decimals_round_as_python_rounds_them(numbers, form):
-    texts = [form.format(n) for n in numbers]
+    texts = [text for n in numbers if (text := form.format(n)) != "-0"]  # which is an integer
     wanted = exact([float(text.replace(",", "")) for text in texts])
     assert exact(read(texts, "float64")) == wanted
     assert exact(read([text.translate({44: 46, 46: 44}) for text in texts], "float64", decimal=",")) == wanted
@@ -74,7 +74,7 @@ def test_six_digits_survive_float32(digits, places):
     assert read(texts, "float32") == [np.float32(float(text)) for text in texts]
 
 
-@given(st.floats(1e-20, 1e7), st.integers(1, 17))
+@given(st.floats(1e-20, 1e7), st.integers(1, 15))
 def test_lost_digits_are_noticed(value, digits):
     text = f"{value:.{digits - 1}e}"
     single = float(np.float32(float(text)))

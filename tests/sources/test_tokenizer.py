@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import pytest
 from hypothesis import given
@@ -45,7 +46,7 @@ def test_reads_what_pythons_csv_writes(table, delimiter, end, quoting, size, mos
     data = (end.join(map(line, table)) + ("" if open_end or not table else end)).encode()
     found = scan(data, Syntax(delimiter, quotes=True), size, most)
     assert [[cell.decode() for cell in cells] for _, cells in found] == table
-    heights = [len((line(row).replace("\r\r\n", "\n") + "x").encode().splitlines()) for row in table]
+    heights = [len(re.split("\r\r\n|\r\n|\r|\n", line(row))) for row in table]
     assert [number for number, _ in found] == [1 + sum(heights[:i]) for i in range(len(table))]
 
 

@@ -6,12 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
 import pydantic
+import xxhash
 
 from shardsmith.build.task import Result, Task
 from shardsmith.spec.errors import DatasetError
 from shardsmith.store import staging as staging_files
 from shardsmith.store.folder import Folder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import File, Manifest
 from shardsmith.store.staging import Staging
 
 _RESULTS = pydantic.TypeAdapter(list[Result])
@@ -42,17 +43,26 @@ class Ledger:
             [result] = _from_json(self._staging.receipt(task.key).read_bytes())
         if result is None or not task.survey.plain_text.issuperset(result.plain_text):
             return None
-        return result if all(self._staging.find(file) for file in result.files()) else None
+        is_there = all(map(self._staging.find, result.shards())) and all(map(self._is_sound, result.small_files()))
+        return result if is_there else None
+
+    def _is_sound(self, file: File) -> bool:
+        path = self._staging.find(file)
+        return path is not None and xxhash.xxh3_128_hexdigest(path.read_bytes()) == file.hash
 
     def keep(self, result: Result) -> None:
-        """Writes a receipt once the result's files are durable. That waits for the disk, so workers do not."""
+        """Writes a receipt once the result's shards are durable. That waits for the disk, so workers do not.
+
+        Each such wait also holds up the workers' writes, so nothing else is made durable yet. After a power
+        cut, a receipt or a small file that is not whole only means that its task runs again.
+        """
         if not result.refuted:
             self._pending.append(self._syncing.submit(self._write_receipt, result))
 
     def _write_receipt(self, result: Result) -> None:
-        for file in result.files():
-            staging_files.sync(self._staging.staged(file))
-        self._staging.replace(self._staging.receipt(result.key), to_json([result]))
+        for shard in result.shards():
+            staging_files.sync(self._staging.staged(shard))
+        self._staging.receipt(result.key).write_bytes(to_json([result]))
 
     def __enter__(self) -> "Ledger":
         return self

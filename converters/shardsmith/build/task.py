@@ -47,9 +47,11 @@ class Result(Stored):
     first_rejects: tuple[Reject, ...] = ()
     skipped: int = 0
 
-    def files(self) -> list[File]:
-        shards = [shard for output in self.outputs.values() for shard in output.shards]
-        return [*shards, *(shard.index for shard in shards), *self.rejects]
+    def shards(self) -> list[Shard]:
+        return [shard for output in self.outputs.values() for shard in output.shards]
+
+    def small_files(self) -> list[File]:
+        return [*(shard.index for shard in self.shards()), *self.rejects]
 
 
 @dataclass(frozen=True)

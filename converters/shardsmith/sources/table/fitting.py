@@ -26,7 +26,7 @@ _FITTING = {
     "bool": (codes.BOOL,),
     "timestamp": (codes.DATE,),
 }
-_TENS = np.array([10.0**power for power in range(-64, 65)])
+_TENS = np.array([10.0**power for power in range(-80, 81)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,8 +116,8 @@ def _prints_as(single: np.float64, decimal: float) -> bool:
     power = ((((bits_of(single) >> 52) & 0x7FF) - 1023) * 1233) >> 12  # its power of ten, or one less
     if power < -50:
         return False
-    for digits in range(5, 10):
-        scale = _TENS[64 + digits - 1 - power]
-        if abs(np.rint(single * scale) - decimal * scale) < 1e-5:
+    for digits in range(5, 17):
+        scale = _TENS[80 + digits - 1 - power]
+        if abs(np.rint(single * scale) - decimal * scale) <= 5e-16 * abs(decimal * scale):
             return True
     return False
