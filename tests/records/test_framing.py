@@ -45,8 +45,8 @@ print(b"".join(bytes(data) for data, _ in encoder.encode(np.arange(40))).hex())
 @pytest.mark.parametrize(
     ("triple", "features", "instructions"),
     [
-        ("x86_64-unknown-linux-gnu", "+sse4.2,+crc32", {"crc32q", "crc32b"}),
-        ("aarch64-unknown-linux-gnu", "+crc", {"crc32cx", "crc32cb"}),
+        ("x86_64-unknown-linux-gnu", "+sse4.2,+crc32", {"crc32q"}),
+        ("aarch64-unknown-linux-gnu", "+crc", {"crc32cx"}),
         ("x86_64-unknown-linux-gnu", "", set()),
         ("aarch64-unknown-linux-gnu", "", set()),
     ],
@@ -61,11 +61,8 @@ def test_each_target_gets_its_own_instruction(triple, features, instructions):
     word = ir.IntType(64)
     function = ir.Function(ir.Module(), ir.FunctionType(word, [word, word]), "step")
     builder = ir.IRBuilder(function.append_basic_block())
-    crc, value = function.args
-    for bits in (64, 8):
-        crc = machine.emit_crc(triple, features, builder, crc, value, bits)
-    builder.ret(crc)
+    builder.ret(machine.emit_crc(triple, features, builder, *function.args))
     assembly = target.create_target_machine(features=features).emit_assembly(
         binding.parse_assembly(str(function.module))
     )
-    assert set(assembly.split()) & {"crc32q", "crc32b", "crc32cx", "crc32cb"} == instructions
+    assert set(assembly.split()) & {"crc32q", "crc32cx"} == instructions

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.records import arrays, varint
-from shardsmith.records.framing import HEADER, close_frame
+from shardsmith.records.framing import HEADER, put_footers, put_header
 from shardsmith.records.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
 from shardsmith.records.machine import copy16, load8, load32, load64, move, prefetch, store8, store64
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, SHORT_KEY, SIZES, Key, short_form
@@ -140,7 +140,9 @@ def _encode(
             size = lasts[i] - firsts[i]
             body = _put_field(out, at + HEADER, FIELD_1, size)
             move(out, body, slots, firsts[i], size)
-            at = ends[done + i] = close_frame(out, at, body + size)
+            firsts[i] = at
+            at = ends[done + i] = put_header(out, at, body + size - at - HEADER)
+        put_footers(out, firsts[:count])
         done += count
     return done
 

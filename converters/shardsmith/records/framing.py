@@ -1,7 +1,7 @@
 """TFRecord framing: size (8 bytes), masked CRC-32C of those, payload, masked CRC-32C of the payload."""
 
 from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.records.machine import crc_byte, crc_word, load8, load32, load64, store32, store64
+from shardsmith.records.machine import crc_word, load32, load64, shift_right, store32, store64
 
 HEADER = 12
 FOOTER = 4
@@ -15,26 +15,54 @@ def _masked(running: int) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & _ONES
 
 
-@outline
-def _checksum(data: Bytes, at: int, end: int) -> int:
-    crc = _ONES
+@inline
+def _finish(data: Bytes, at: int, end: int, crc: int) -> int:
+    """Takes a running CRC on to the end of a payload, and masks it."""
     while at + 8 <= end:
         crc = crc_word(crc, load64(data, at))
         at += 8
-    while at < end:
-        crc = crc_byte(crc, load8(data, at))
-        at += 1
-    return _masked(crc)
+    # Zeros in front leave a CRC of zero as it is, so the last 0 to 7 bytes go in as the top of one word.
+    bits = 8 * (end - at)
+    last = (shift_right(load64(data, end - 8), 63 - bits) >> 1) ^ crc
+    return _masked(crc_word(0, (last << (63 - bits)) << 1) ^ (crc >> bits))
+
+
+@outline
+def _checksums(data: Bytes, starts: Ints, first: int) -> tuple[int, int, int]:
+    """Returns the payload CRCs of three records from `first`, or of the last one again where there are fewer.
+
+    The instruction takes three cycles, and the processor can start one in each.
+    """
+    a, b, c = starts[first], starts[min(first + 1, len(starts) - 1)], starts[min(first + 2, len(starts) - 1)]
+    a_size, b_size, c_size = load64(data, a), load64(data, b), load64(data, c)
+    a, b, c = a + HEADER, b + HEADER, c + HEADER
+    x = y = z = _ONES
+    shared = min(a_size, b_size, c_size) & ~7
+    for at in range(0, shared, 8):
+        x = crc_word(x, load64(data, a + at))
+        y = crc_word(y, load64(data, b + at))
+        z = crc_word(z, load64(data, c + at))
+    return (
+        _finish(data, a + shared, a + a_size, x),
+        _finish(data, b + shared, b + b_size, y),
+        _finish(data, c + shared, c + c_size, z),
+    )
 
 
 @inline
-def close_frame(out: OutBytes, start: int, end: int) -> int:
-    """Frames the payload that runs from `start + HEADER` to `end`, and returns the end of the record."""
-    size = end - start - HEADER
+def put_header(out: OutBytes, start: int, size: int) -> int:
+    """Returns the end of the record, whose footer is left to `put_footers`."""
     store64(out, start, size)
     store32(out, start + 8, _masked(crc_word(_ONES, size)))
-    store32(out, end, _checksum(out, start + HEADER, end))
-    return end + FOOTER
+    return start + HEADER + size + FOOTER
+
+
+@inline
+def put_footers(out: OutBytes, starts: Ints) -> None:
+    for first in range(0, len(starts), 3):
+        crcs = _checksums(out, starts, first)
+        for i in range(min(3, len(starts) - first)):
+            store32(out, starts[first + i] + HEADER + load64(out, starts[first + i]), crcs[i])
 
 
 @kernel
@@ -52,17 +80,18 @@ def verify(data: Bytes, at: int, end: int, starts: OutInts, digest: int) -> tupl
     Returns how many were sound, where the last of those ended, and their `chain` from `digest`.
     """
     end = min(end, len(data))
-    for i in range(len(starts)):
-        if at < 0 or end - at < HEADER + FOOTER:
-            return i, at, digest
+    count = 0
+    while count < len(starts) and at >= 0 and end - at >= HEADER + FOOTER:
         size = load64(data, at)
-        if size < 0 or size > end - at - HEADER - FOOTER:
-            return i, at, digest
-        stop = at + HEADER + size
-        stored = load32(data, stop)
-        if load32(data, at + 8) != _masked(crc_word(_ONES, size)) or stored != _checksum(data, at + HEADER, stop):
-            return i, at, digest
-        digest = crc_word(digest, stored)
-        starts[i] = at
-        at = stop + FOOTER
-    return len(starts), at, digest
+        if not 0 <= size <= end - at - HEADER - FOOTER or load32(data, at + 8) != _masked(crc_word(_ONES, size)):
+            break
+        starts[count] = at
+        count, at = count + 1, at + HEADER + size + FOOTER
+    for first in range(0, count, 3):
+        crcs = _checksums(data, starts[:count], first)
+        for i in range(min(3, count - first)):
+            start = starts[first + i]
+            if load32(data, start + HEADER + load64(data, start)) != crcs[i]:
+                return first + i, start, digest
+            digest = crc_word(digest, crcs[i])
+    return count, at, digest

@@ -95,25 +95,17 @@ def _matcher(comparison: str) -> Callable[..., int]:
     return _instruction(types.int64, 3, emit)
 
 
-def emit_crc(triple: str, features: str, builder: Any, crc: Any, value: Any, bits: int) -> Any:
-    """Emits one CRC-32C step over the low 8 or 64 bits of `value`, the best way that the target has."""
+def emit_crc(triple: str, features: str, builder: Any, crc: Any, word: Any) -> Any:
+    """Emits one CRC-32C step over 8 bytes, the best way that the target has."""
     enabled = features.split(",")
-    crc, data = builder.trunc(crc, _I32), builder.trunc(value, ir.IntType(bits))
     if triple.startswith("x86_64") and "+crc32" in enabled:
-        if bits == 64:
-            return _call(builder, "llvm.x86.sse42.crc32.64.64", _I64, builder.zext(crc, _I64), data)
-        crc = _call(builder, "llvm.x86.sse42.crc32.32.8", _I32, crc, data)
-    elif triple.startswith(("aarch64", "arm64")) and "+crc" in enabled:
-        if bits == 64:
-            crc = _call(builder, "llvm.aarch64.crc32cx", _I32, crc, data)
-        else:
-            crc = _call(builder, "llvm.aarch64.crc32cb", _I32, crc, builder.zext(data, _I32))
-    else:
-        crc = _emit_table_crc(builder, crc, builder.zext(data, _I64), bits // 8)
-    return builder.zext(crc, _I64)
+        return _call(builder, "llvm.x86.sse42.crc32.64.64", _I64, crc, word)
+    if triple.startswith(("aarch64", "arm64")) and "+crc" in enabled:
+        return builder.zext(_call(builder, "llvm.aarch64.crc32cx", _I32, builder.trunc(crc, _I32), word), _I64)
+    return builder.zext(_emit_table_crc(builder, builder.xor(crc, word)), _I64)
 
 
-def _emit_table_crc(builder: Any, crc: Any, data: Any, size: int) -> Any:
+def _emit_table_crc(builder: Any, word: Any) -> Any:
     """Slicing: one look-up for each byte, in the table of that byte's distance from the end."""
     table = builder.module.globals.get("crc32c_table")
     if table is None:
@@ -123,22 +115,18 @@ def _emit_table_crc(builder: Any, crc: Any, data: Any, size: int) -> Any:
         for i in range(7 * 256):
             entries.append((entries[i] >> 8) ^ entries[entries[i] & 0xFF])
         table = cgutils.global_constant(builder, "crc32c_table", ir.Constant(ir.ArrayType(_I32, 2048), entries))
-    mixed = builder.xor(builder.zext(crc, _I64), data)
-    result = builder.lshr(crc, _I32(8)) if size == 1 else _I32(0)
-    for i in range(size):
-        byte = builder.and_(builder.lshr(mixed, _I64(8 * i)), _I64(0xFF))
-        index = builder.add(byte, _I64(256 * (size - 1 - i)))
+    result = _I32(0)
+    for i in range(8):
+        byte = builder.and_(builder.lshr(word, _I64(8 * i)), _I64(0xFF))
+        index = builder.add(byte, _I64(256 * (7 - i)))
         result = builder.xor(result, builder.load(builder.gep(table, [_I64(0), index])))
     return result
 
 
-def _crc_step(bits: int) -> Callable[..., int]:
-    def emit(context: Any, builder: Any, crc: Any, value: Any) -> Any:
-        triple, cpu, features = context.codegen().magic_tuple()
-        # LLVM lists no features for Apple's processors, all of which have the instruction.
-        return emit_crc(triple, "+crc" if cpu.startswith("apple") else features, builder, crc, value, bits)
-
-    return _instruction(types.int64, 2, emit)
+def _crc_word(context: Any, builder: Any, crc: Any, word: Any) -> Any:
+    triple, cpu, features = context.codegen().magic_tuple()
+    # LLVM lists no features for Apple's processors, all of which have the instruction.
+    return emit_crc(triple, "+crc" if cpu.startswith("apple") else features, builder, crc, word)
 
 
 def _bit_counter(name: str, *flags: Any) -> Callable[..., int]:
@@ -154,8 +142,8 @@ move: Callable[..., None] = _instruction(types.none, 5, _move)
 prefetch: Callable[..., None] = _instruction(types.none, 2, _prefetch)
 # (base, at, byte) gives one bit for each of the 64 bytes from `at`.
 bytes_equal, bytes_above = _matcher("=="), _matcher(">")
-# (crc, value) folds 1 or 8 bytes into a running CRC-32C.
-crc_byte, crc_word = _crc_step(8), _crc_step(64)
+# (crc, word) folds 8 bytes into a running CRC-32C.
+crc_word: Callable[..., int] = _instruction(types.int64, 2, _crc_word)
 # Of zero, both counts of zeros are 64.
 trailing_zeros = _bit_counter("llvm.cttz.i64", ir.IntType(1)(0))
 leading_zeros = _bit_counter("llvm.ctlz.i64", ir.IntType(1)(0))
