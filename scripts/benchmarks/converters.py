@@ -39,7 +39,11 @@ def tfx_bsl(source: str, small: str, output: str, workers: int) -> dict[str, Any
 
 
 def example_loop(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
-    return _under_joblib(_encode_in_python, source, small, output, workers)
+    return _under_joblib(_encode_by_constructors, source, small, output, workers)
+
+
+def tuned_loop(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
+    return _under_joblib(_encode_in_place, source, small, output, workers)
 
 
 def pyarrow_parse(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
@@ -104,13 +108,31 @@ def _encode_with_tfx(blocks: Iterator[bytes]) -> Iterator[bytes]:
             yield from encoder.encode(pa.RecordBatch.from_arrays(lists, names=click_log.NAMES))
 
 
-def _encode_in_python(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _encode_by_constructors(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The loop as it is usually written."""
+    import tensorflow as tf
+
+    train, ids = tf.train, set(click_log.IDS)
+    for block in blocks:
+        for row in csv.reader(io.StringIO(block.decode())):
+            feature = {
+                name: train.Feature(bytes_list=train.BytesList(value=[cell.encode()]))
+                if name in ids
+                else train.Feature(int64_list=train.Int64List(value=[int(cell)]))
+                for name, cell in zip(click_log.NAMES, row, strict=True)
+                if cell
+            }
+            yield train.Example(features=train.Features(feature=feature)).SerializeToString()
+
+
+def _encode_in_place(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The fastest loop that we know."""
     import tensorflow as tf
 
     integers, ids = [click_log.LABEL, *click_log.INTEGERS], click_log.IDS
     for block in blocks:
         for row in csv.reader(io.StringIO(block.decode())):
-            example = tf.train.Example()  # filled in place, which is far faster than nesting constructors
+            example = tf.train.Example()
             feature = example.features.feature
             for name, cell in zip(integers, row, strict=False):
                 if cell:

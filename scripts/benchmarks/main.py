@@ -53,27 +53,31 @@ class Bench:
         return runs
 
     def convert(self) -> Iterator[Row]:
-        share = 4  # the Example loop would take minutes a run, so it gets the head of the file
+        share = 8  # a loop would take minutes a run, so it gets the head of the file
         head = click_log.write(self.folder / "head.csv", self.rows // share)
         runs = self._in_turn(
             one=lambda: self._convert("shardsmith", self.log, 1),
             ours=lambda: self._convert("shardsmith", self.log, self.cores),
             tfx=lambda: self._convert("tfx_bsl", self.log, self.cores),
             loop=lambda: self._convert("example_loop", head, self.cores),
+            tuned=lambda: self._convert("tuned_loop", head, self.cores),
             parse=lambda: self._convert("pyarrow_parse", self.log, 1),
         )
-        for peer, rows in (("tfx", self.rows), ("loop", self.rows // share)):
+        for peer, rows in (("tfx", self.rows), ("loop", self.rows // share), ("tuned", self.rows // share)):
             digests = [measure("readers.digest_of_files", runs[who][-1]["files"], rows) for who in ("ours", peer)]
             require_same(f"The records of {peer}", *digests)
-        wall = {name: median(found, "wall") for name, found in runs.items()}
-        wall["loop"] *= share
-        for peer, title in (("tfx", "tfx-bsl"), ("loop", "the Example loop"), ("one", "Shardsmith with 1 worker")):
-            yield (
-                f"Convert, against {title}",
-                f"{wall['ours']:.2f} s",
-                f"{wall[peer]:.1f} s",
-                f"{wall[peer] / wall['ours']:.1f}x faster",
-            )
+        wall = {
+            name: median(found, "wall") * (share if name in ("loop", "tuned") else 1) for name, found in runs.items()
+        }
+        peers = {
+            "tfx": "tfx-bsl",
+            "loop": "the usual Example loop",
+            "tuned": "the Example loop, filling messages in place",
+            "one": "Shardsmith with 1 worker",
+        }
+        for peer, title in peers.items():
+            ratio = f"{wall[peer] / wall['ours']:.1f}x faster"
+            yield f"Convert, against {title}", f"{wall['ours']:.2f} s", f"{wall[peer]:.1f} s", ratio
         ours, parse = median(runs["ours"], "cpu"), median(runs["parse"], "cpu")
         yield (
             "Convert, CPU time against pyarrow only parsing",
