@@ -58,3 +58,10 @@ def convert(tmp_path):
         return Converted(shardsmith.convert(shardsmith.Table(source, **own), folder / "out", **options))
 
     return run
+
+
+@pytest.fixture
+def build(tmp_path):
+    """Converts any source into a new folder."""
+    numbers = itertools.count()
+    return lambda source, **options: Converted(shardsmith.convert(source, tmp_path / f"out{next(numbers)}", **options))

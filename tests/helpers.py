@@ -71,3 +71,10 @@ def example_values(payload):
     features = example_pb2.Example.FromString(payload).features.feature
     kinds = {key: feature.WhichOneof("kind") for key, feature in features.items()}
     return {key: (kind, list(getattr(features[key], kind).value)) for key, kind in kinds.items() if kind}
+
+
+def write_files(folder, contents):
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder

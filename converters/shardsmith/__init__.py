@@ -7,13 +7,30 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from shardsmith.spec.errors import DataError, DatasetError, Error, UsageError
+from shardsmith.spec.frames import Frames
+from shardsmith.spec.pairs import Pairs
+from shardsmith.spec.samples import Smali, Tokens
+from shardsmith.spec.sparse import Sparse
 from shardsmith.spec.table import Table
 
 if TYPE_CHECKING:
     from shardsmith import reader
     from shardsmith.build.api import convert
 
-__all__ = ["DataError", "DatasetError", "Error", "Table", "UsageError", "convert", "reader"]
+__all__ = [
+    "DataError",
+    "DatasetError",
+    "Error",
+    "Frames",
+    "Pairs",
+    "Smali",
+    "Sparse",
+    "Table",
+    "Tokens",
+    "UsageError",
+    "convert",
+    "reader",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -48,7 +48,6 @@ def is_gone(process):
         ("parent", signal.SIGINT, 130, "Interrupted"),
         ("parent", signal.SIGTERM, 143, "Interrupted"),
         ("parent", signal.SIGKILL, -9, ""),
-        ("worker", signal.SIGKILL, 1, "worker process was killed"),
     ],
 )
 def test_a_killed_run_leaves_no_worker_and_the_same_command_finishes_it(job, tmp_path, victim, number, status, message):

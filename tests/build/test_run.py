@@ -101,7 +101,7 @@ def test_rebuild_restores_an_altered_file(raw, tmp_path, folder):
     [
         ("n,y\n2.5,b\n", "expects a whole number.*--type n=float64 --rebuild"),
         ("n,y\n007,b\n", "without a leading zero.*--type n=text --rebuild"),
-        ("n,y\n2,a\n", "classes.*--rebuild"),
+        ("n,y\n2,a\n", "classes.*--grow-vocab"),
         ("n,y,new\n2,b,3\n", "not in the dataset.*--rebuild"),
     ],
 )
@@ -135,7 +135,7 @@ def test_an_input_that_is_gone_fails_the_run_and_one_that_moved_does_not(raw, tm
     (raw / "3.csv").unlink()
     with pytest.raises(DataError, match=r"3.csv is in version 2 .*gone"):
         shardsmith.convert(Table(raw), tmp_path / "out")
-    assert shardsmith.convert(Table(raw), tmp_path / "out", rebuild=True).records == {"train": 30_000}
+    assert shardsmith.convert(Table(raw), tmp_path / "out", on_missing="drop").records == {"train": 30_000}
 
 
 def test_an_input_that_changes_during_the_run_fails_it(raw, tmp_path, monkeypatch):

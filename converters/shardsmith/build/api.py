@@ -7,19 +7,24 @@ from shardsmith.build import run
 from shardsmith.build.run import Summary
 from shardsmith.spec.errors import UsageError
 from shardsmith.spec.recipe import Recipe
-from shardsmith.spec.table import Table
+from shardsmith.spec.source import Source
 
 
 def convert(
-    source: Table | Sequence[Table],
+    source: Source | Sequence[Source],
     output: str | os.PathLike[str],
     *,
     split: Mapping[str, float] | str | None = None,
     split_by: str | None = None,
+    split_values: Mapping[str, Sequence[object]] | None = None,
+    split_from: Mapping[str, object] | None = None,
     seed: int | None = None,
     shard_size: int | str | None = None,
     workers: int | None = None,
     max_bad: int | str | None = None,
+    on_missing: str | None = None,
+    grow_vocab: bool = False,
+    stall_timeout: float | None = None,
     rebuild: bool = False,
 ) -> Summary:
     """Publishes the sources as a version of the dataset in `output`, or raises and publishes nothing.
@@ -31,26 +36,36 @@ def convert(
         output: A new or empty folder, or a dataset to update.
         split: Shares that add up to 1, such as `{"train": 0.9, "val": 0.1}`. By default all is train.
         split_by: A feature whose equal values stay in one split.
+        split_values: By split, the values of `split_by` that go there.
+        split_from: By split, the time or number of `split_by` from which records go there.
         seed: Of the split's hash. The default is 0.
         shard_size: The most that a shard holds, in bytes or as text. The default is "128MB".
         workers: Processes. The default is one for each core.
         max_bad: Rejects to accept, as a count or as a share such as "0.1%". The default is 0.
-        rebuild: Convert everything again, and accept changed options, new columns and lost inputs.
+        on_missing: What becomes of the records of an input that is gone: "fail", the default, "keep" or "drop".
+        grow_vocab: Give new words and classes the next ids.
+        stall_timeout: The seconds after which a worker that makes no progress is ended. The default is 900.
+        rebuild: Convert everything again, and accept changed options and new columns.
 
     Returns:
         The `version`, the `records` of each split, the numbers `rejected` and `skipped`, and `notes` on what
         was detected, renamed or rounded.
     """
     sources = tuple(source) if isinstance(source, list | tuple) else (source,)
-    if not all(isinstance(each, Table) for each in sources):
+    if not all(isinstance(each, Source) for each in sources):
         raise UsageError("convert takes sources, such as shardsmith.Table(path) or shardsmith.Table(dataframe).")
     options = {
         "split": split,
         "split_by": split_by,
+        "split_values": split_values,
+        "split_from": split_from,
         "seed": seed,
         "shard_size": shard_size,
         "workers": workers,
         "max_bad": max_bad,
+        "on_missing": on_missing,
+        "grow_vocab": grow_vocab,
+        "stall_timeout": stall_timeout,
     }
     given = {name: value for name, value in options.items() if value is not None}
     return run.run(Recipe(sources=sources, output=output, **given), rebuild=rebuild)[0]

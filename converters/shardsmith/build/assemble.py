@@ -3,63 +3,128 @@
 import functools
 from collections.abc import Sequence
 
-from shardsmith.build import ledger, previous
+from shardsmith.build import inputs, previous, result, task
+from shardsmith.build.inputs import Row
+from shardsmith.build.planning import Planner
 from shardsmith.build.rejects import SHOWN
-from shardsmith.build.task import Result, Task
+from shardsmith.build.result import Result
+from shardsmith.build.task import Group, Task
+from shardsmith.features.base import Feature
 from shardsmith.records import arrays
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.recipe import Recipe
 from shardsmith.store import parquet
-from shardsmith.store.manifest import Manifest, Split
+from shardsmith.store.manifest import File, Manifest, Split
 from shardsmith.store.staging import Staging
 from shardsmith.store.statistics import Statistics
+from shardsmith.transforms.plan import Plan
 
 
-def manifest(
-    recipe: Recipe, tasks: Sequence[Task], results: list[Result], notes: list[str], version: int, staging: Staging
-) -> Manifest:
-    schema, rules = tasks[0].survey.schema, tasks[0].survey.rules
-    pieces = [piece for task in tasks for piece in task.pieces]
-    names = [] if all(piece.input.split for piece in pieces) else list(recipe.split)
-    names += [piece.input.split for piece in pieces if piece.input.split]
-    splits = {name: _split(name, results, rules.label) for name in dict.fromkeys(names)}
-    records = sum(split.records for split in splits.values() if split)
+def sealed(done: Task, found: Result) -> tuple[Group, Result]:
+    """Returns a task's pieces and result as they are published: known by content, and under today's vocabularies."""
+    group = done.group
+    if found.digests:
+        pieces = (p if p.digest else p.but(digest=found.digests.get(p.input.path, "")) for p in group.pieces)
+        group = Group(tuple(pieces))
+    conditions = found.conditions.model_copy(
+        update={"vocabularies": {name: now for name, (now, _) in done.setup.plan.lineages.items()}}
+    )
+    key = task.key(done.setup.basis, group.identities)
+    return group, found.model_copy(update={"key": key, "digests": {}, "conditions": conditions})
+
+
+def checked_splits(recipe: Recipe, plan: Plan, groups: Sequence[Group], results: Sequence[Result]) -> dict[str, Split]:
+    bound = dict.fromkeys(piece.input.split for group in groups for piece in group.pieces)
+    names = [*(recipe.free_splits if None in bound else ()), *filter(None, bound)]
+    found = splits(list(dict.fromkeys(names)), results, plan.schema.label, len(plan.schema.classes))
+    records = sum(split.records for split in found.values())
     _check_rejects(recipe, results, records)
     if not records:
         raise DataError(
             "the input has no records, so nothing was published. Check the paths, the header and the encoding."
         )
-    if empty := [name for name, split in splits.items() if split is None]:
+    if empty := [name for name in names if name not in found]:
         by = f"values of {wording.quote(recipe.split_by)}" if recipe.split_by else "distinct records"
         why = f"There are too few {by} for its share: raise that, or try another --seed."
-        raise DataError(
-            f"split {wording.quote(empty[0])} would be empty, so nothing was published. "
-            + (why if empty[0] in recipe.split and len(recipe.split) > 1 else "Its files hold no records.")
-        )
+        if None not in bound or empty[0] not in recipe.free_splits or len(recipe.free_splits) == 1:
+            why = "Its files hold no records."
+        elif recipe.split_values or recipe.split_from:
+            why = f"Check the {by} against --split-values and --split-from."
+        raise DataError(f"split {wording.quote(empty[0])} would be empty, so nothing was published. {why}")
+    return found
 
-    whole = {name: split for name, split in splits.items() if split}
-    if unused := [f.name for f in schema.features if not any(s.statistics[f.name].present for s in whole.values())]:
+
+def splits(names: Sequence[str], results: Sequence[Result], label: Feature | None, classes: int) -> dict[str, Split]:
+    """Returns those of the splits that have records."""
+    found = {}
+    for name in names:
+        if outputs := [each.outputs[name] for each in results if name in each.outputs]:
+            statistics = {
+                feature: functools.reduce(Statistics.merge, (output.statistics[feature] for output in outputs))
+                for feature in outputs[0].statistics
+            }
+            if label and classes:
+                statistics[label.name] = statistics[label.name].merge(Statistics(classes=(0,) * classes))
+            shards = tuple(shard for output in outputs for shard in output.shards)
+            labelled = label is not None and statistics[label.name].present > 0
+            records = sum(shard.records for shard in shards)
+            found[name] = Split(records=records, labelled=labelled, shards=shards, statistics=statistics)
+    return found
+
+
+def manifest(
+    planner: Planner,
+    plan: Plan,
+    parts: dict[str, Split],
+    done: Sequence[tuple[Group, Result]],
+    version: int,
+    staging: Staging,
+) -> Manifest:
+    schema, notes, results = plan.schema, planner.notes, [found for _, found in done]
+    if unused := [f.name for f in plan.features if not any(s.statistics[f.name].present for s in parts.values())]:
         notes = [*notes, f"No record has a value in {wording.listing(unused)}."]
-    vocabularies = {}
-    if schema.label and schema.label.type == "class":
-        classes = parquet.to_bytes({"value": arrays.from_strings(schema.classes)})
-        vocabularies[schema.label.name] = staging.add("vocab", classes)
-    keys = [task.key for task in tasks for _ in task.pieces]
+    scans = dict(planner.scans)
+    rows = [
+        Row(
+            inputs.name(p.input.path),
+            *p.input[1:],
+            p.start,
+            p.end,
+            p.digest,
+            identity,
+            found.key,
+            scans.pop(p.input.path, None),
+        )
+        for group, found in done
+        for p, identity in zip(group.pieces, group.identities, strict=True)
+    ]
     return Manifest(
         version=version,
-        recipe=previous.recipe(recipe.data_options()),
-        features=schema.features,
-        vocabularies=vocabularies,
+        recipe=previous.recipe(planner.recipe.data_options()),
+        features=plan.features,
+        source_features=None if plan.features == schema.features else schema.features,
+        vocabularies=vocabularies(plan, staging),
+        counted=tuple(plan.counted),
         spelling=schema.spelling,
-        splits=whole,
-        rejected=sum(result.rejected for result in results),
-        rejects=tuple(file for result in results for file in result.rejects),
-        skipped=sum(result.skipped for result in results),
+        splits=parts,
+        rejected=sum(sum(found.rejected) for found in results),
+        rejects=tuple(file for found in results for file in found.rejects),
+        skipped=planner.kind.skipped + sum(sum(found.skipped) for found in results),
         notes=_few(notes),
-        inputs=staging.add("inputs", previous.fingerprints(pieces, keys)),
-        tasks=staging.add("inputs", ledger.to_json(results), "json"),
+        inputs=staging.add("inputs", inputs.to_bytes(rows)),
+        tasks=staging.add("inputs", result.to_json(results), "json"),
     )
+
+
+def vocabularies(plan: Plan, staging: Staging) -> dict[str, File]:
+    listed, label = dict(plan.schema.names), plan.schema.label
+    if label and label.type == "class":
+        listed[label.name] = plan.schema.classes
+    files = {
+        name: staging.add("vocab", parquet.to_bytes({"value": arrays.from_strings(listed[name])})) for name in listed
+    }
+    return files | {feature: plan.vocabularies[name].file for feature, name in plan.counted.items()}
 
 
 def _few(notes: list[str], most: int = 40) -> tuple[str, ...]:
@@ -69,27 +134,12 @@ def _few(notes: list[str], most: int = 40) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def _split(name: str, results: list[Result], label: str | None) -> Split | None:
-    outputs = [result.outputs[name] for result in results if name in result.outputs]
-    if not outputs:
-        return None
-    statistics = {
-        feature: functools.reduce(Statistics.merge, (output.statistics[feature] for output in outputs))
-        for feature in outputs[0].statistics
-    }
-    shards = tuple(shard for output in outputs for shard in output.shards)
-    labelled = label is not None and statistics[label].present > 0
-    return Split(
-        records=sum(shard.records for shard in shards), labelled=labelled, shards=shards, statistics=statistics
-    )
-
-
 def first_causes(results: Sequence[Result]) -> list[str]:
-    return [reject.message() for result in results for reject in result.first_rejects][:SHOWN]
+    return [reject.message() for found in results for reject in found.first_rejects][:SHOWN]
 
 
-def _check_rejects(recipe: Recipe, results: list[Result], records: int) -> None:
-    rejected = sum(result.rejected for result in results)
+def _check_rejects(recipe: Recipe, results: Sequence[Result], records: int) -> None:
+    rejected = sum(sum(found.rejected) for found in results)
     if rejected and not (records and recipe.allows(rejected, records + rejected)):
         allowed = f"--max-bad allows {recipe.max_bad}" if records or not recipe.max_bad else "none is left"
         were = "was" if rejected == 1 else "were"

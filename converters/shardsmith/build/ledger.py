@@ -1,50 +1,34 @@
 """Remembers what tasks have produced, so that a run does only those whose results are not there."""
 
 import contextlib
-import json
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
-import pydantic
 import xxhash
 
-from shardsmith.build.task import Result, Task
-from shardsmith.spec.errors import DatasetError
+from shardsmith.build.result import Result, from_json, to_json
+from shardsmith.build.task import Task
 from shardsmith.store import staging as staging_files
-from shardsmith.store.folder import Folder
-from shardsmith.store.manifest import File, Manifest
+from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
-
-_RESULTS = pydantic.TypeAdapter(list[Result])
-
-
-def to_json(results: list[Result]) -> bytes:
-    # The standard library can write a path that is not valid UTF-8.
-    return json.dumps(_RESULTS.dump_python(results, exclude_defaults=True), default=sorted).encode()
-
-
-def _from_json(data: bytes) -> list[Result]:
-    return _RESULTS.validate_python(json.loads(data))
 
 
 class Ledger:
-    def __init__(self, folder: Folder, staging: Staging, published: Manifest | None) -> None:
-        self._staging = staging
-        self._published: dict[str, Result] = {}
-        if published:
-            with contextlib.suppress(DatasetError, ValueError):  # what cannot be read is done again
-                self._published = {result.key: result for result in _from_json(folder.read(published.tasks))}
+    def __init__(self, staging: Staging, published: Mapping[str, Result]) -> None:
+        self._staging, self._published = staging, published
         self._syncing = ThreadPoolExecutor(2)
         self._pending: list[Future[None]] = []
+        self._fresh: dict[str, Result] = {}
 
     def find(self, task: Task) -> Result | None:
-        result = self._published.get(task.key)
+        found = [self._fresh.get(task.key), self._published.get(task.key)]
         with contextlib.suppress(FileNotFoundError, ValueError):
-            [result] = _from_json(self._staging.receipt(task.key).read_bytes())
-        if result is None or not task.survey.plain_text.issuperset(result.plain_text):
-            return None
-        is_there = all(map(self._staging.find, result.shards())) and all(map(self._is_sound, result.small_files()))
-        return result if is_there else None
+            found += from_json(self._staging.receipt(task.key).read_bytes())
+        return next((result for result in found if result and not task.objection(result) and self.has(result)), None)
+
+    def has(self, result: Result) -> bool:
+        return all(map(self._staging.find, result.shards())) and all(map(self._is_sound, result.small_files()))
 
     def _is_sound(self, file: File) -> bool:
         path = self._staging.find(file)
@@ -57,6 +41,7 @@ class Ledger:
         cut, a receipt or a small file that is not whole only means that its task runs again.
         """
         if not result.refuted:
+            self._fresh[result.key] = result
             self._pending.append(self._syncing.submit(self._write_receipt, result))
 
     def _write_receipt(self, result: Result) -> None:

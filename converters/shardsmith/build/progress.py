@@ -1,57 +1,92 @@
-"""A progress bar that follows work inside other processes, and is silent unless stderr is a terminal."""
+"""Follows work inside other processes: for a progress bar, and to tell which task a dead or stalled worker had."""
 
 import contextlib
+import os
+import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
-
-def is_wanted() -> bool:
-    return bool(sys.stderr and sys.stderr.isatty())
+_DONE, _BEATS, _PROCESS = range(3)
+_TICK = 0.2
 
 
 def bar(title: str, total: int) -> tqdm:
-    return tqdm(desc=title, total=total, unit="B", unit_scale=True, leave=False, disable=not is_wanted())
+    """It is silent unless stderr is a terminal."""
+    is_wanted = bool(sys.stderr and sys.stderr.isatty())
+    return tqdm(desc=title, total=total, unit="B", unit_scale=True, leave=False, disable=not is_wanted)
 
 
 @dataclass
-class Counter:
+class Slot:
     """One task's place in a small file of counters, which works the same in any process."""
 
-    path: Path | None
-    slot: int
+    path: Path
+    number: int
     done: int = 0
+    beats: int = 0
 
-    def __call__(self, work: int) -> None:
-        self.done += work
-        if self.path:
-            with self.path.open("r+b") as file:
-                file.seek(8 * self.slot)
-                file.write(self.done.to_bytes(8, sys.byteorder))
+    def __call__(self, work: int, *, is_busy: bool = True) -> None:
+        self.done, self.beats = self.done + work, self.beats + 1
+        with self.path.open("r+b", buffering=0) as file:
+            file.seek(24 * self.number)
+            file.write(np.array([self.done, self.beats, os.getpid() * is_busy], np.int64).data)
 
 
-@contextlib.contextmanager
-def following(path: Path, title: str, total: int) -> Iterator[Path | None]:
-    """Shows the sum of the counters in `path`. Yields it, or None where nobody is watching."""
-    if not is_wanted():
-        yield None
-        return
-    path.touch()
-    stop = threading.Event()
+class Board:
+    def __init__(self, path: Path, slots: int) -> None:
+        self.path, self._slots = path, slots
+        self.stalled: set[int] = set()
+        path.write_bytes(bytes(24 * slots))
 
-    def follow(shown: tqdm) -> None:
-        while not stop.wait(0.2):
-            shown.update(sum(memoryview(path.read_bytes()).cast("q")) - shown.n)
+    def _read(self) -> NDArray[np.int64]:
+        return np.fromfile(self.path, np.int64).reshape(self._slots, 3)
 
-    with bar(title, total) as shown:
-        thread = threading.Thread(target=follow, args=(shown,), daemon=True)
-        thread.start()
-        try:
-            yield path
-        finally:
-            stop.set()
-            thread.join()
+    def take_busy(self) -> list[int]:
+        """Returns the slots whose workers did not finish, and clears them."""
+        busy: list[int] = np.flatnonzero(self._read()[:, _PROCESS]).tolist()
+        for number in busy:
+            Slot(self.path, number)(0, is_busy=False)
+        return busy
+
+    @contextlib.contextmanager
+    def watching(self, title: str, total: int, patience: float) -> Iterator[None]:
+        """Shows the work done, and ends a worker of ours that has given no sign for `patience` seconds."""
+        stop = threading.Event()
+
+        def watch(shown: tqdm) -> None:
+            # Counting ticks, not seconds, keeps a suspended job from looking stalled when it goes on.
+            quiet: Counter[tuple[int, ...]] = Counter()
+            while not stop.wait(_TICK):
+                slots = self._read()
+                shown.update(int(slots[:, _DONE].sum()) - shown.n)
+                busy = [
+                    (int(number), *slots[number, _BEATS:].tolist()) for number in np.flatnonzero(slots[:, _PROCESS])
+                ]
+                quiet = Counter({state: quiet[state] + 1 for state in busy})
+                for (number, _, process), ticks in quiet.items():
+                    if ticks * _TICK > patience and _is_our_child(process):
+                        self.stalled.add(int(number))
+                        os.kill(process, signal.SIGKILL)
+
+        with bar(title, total) as shown:
+            thread = threading.Thread(target=watch, args=(shown,), daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join()
+
+
+def _is_our_child(process: int) -> bool:
+    import multiprocessing
+
+    return any(child.pid == process for child in multiprocessing.active_children())

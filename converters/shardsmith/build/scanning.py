@@ -1,54 +1,79 @@
-"""Cuts all inputs into pieces, several files at a time. Reading, unpacking and hashing leave the GIL free."""
+"""Cuts all inputs into pieces, several files at a time, and spares those that the published version knows."""
 
 import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
-from shardsmith.build import progress
-from shardsmith.sources.base import Scan
-from shardsmith.sources.files import Input
-from shardsmith.sources.table import dataframe
-from shardsmith.sources.table.block import TablePiece
-from shardsmith.sources.table.scan import scan_file
-from shardsmith.spec.recipe import Recipe
-from shardsmith.spec.table import Table
+from shardsmith.build import inputs, progress
+from shardsmith.build.inputs import Row
+from shardsmith.build.task import REVISION
+from shardsmith.records import hashing
+from shardsmith.sources.base import Kind, Piece, Scan
+from shardsmith.sources.files import ABSENT, Input
+from shardsmith.spec.source import Source
 
 _SMALL = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
 
 
-def pieces(inputs: Sequence[tuple[Input, Table]], recipe: Recipe, weight: int, notes: list[str]) -> list[TablePiece]:
-    """Returns the pieces in source order, and adds to `notes` in that order too."""
-    stop = threading.Event()
+class Scanner:
+    def __init__(self, kind: Kind, weight: int, known: dict[str, list[Row]]) -> None:
+        self.scans: dict[str, str] = {}  # by path, what a later run needs in order to skip the scan
+        self._kind, self._weight, self._known = kind, weight, known
+        self._options = {
+            id(spec): hashing.digest([REVISION, weight, spec.model_dump(exclude={"split", *spec.path_options})])
+            for spec in kind.options.sources
+        }
+        self._stop = threading.Event()
 
-    def one(input: Input, spec: Table) -> tuple[list[TablePiece], list[str]]:
-        left = input.size  # a compressed file passes more bytes than it has
+    def pieces(self, found: Sequence[tuple[Input, Source]], threads: int | None) -> list[Piece]:
+        """Returns the pieces in source order, and adds to the kind's notes in that order too."""
+        pieces: list[Piece] = []
+        self._bar = progress.bar("Scanning", sum(input.size for input, _ in found))
+        with self._bar, ThreadPoolExecutor(min(threads or os.cpu_count() or 1, 16)) as pool:
+            try:
+                jobs = [pool.submit(self._one, *pair) if pair[0].size > _SMALL else None for pair in found]
+                for (input, spec), job in zip(found, jobs, strict=True):
+                    more, said = job.result() if job else self._one(input, spec)
+                    pieces += more
+                    self._kind.notes += said
+            finally:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+        for spec in self._kind.options.sources:
+            if spec.in_memory:
+                pieces += self._kind.in_memory(spec, Scan(self._weight, lambda _: None, self._kind.notes))
+        return pieces
+
+    def _one(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[str]]:
+        left = max(input.size, 0)  # a compressed file passes more bytes than it has
 
         def report(size: int) -> None:
             nonlocal left
-            if stop.is_set():
+            if self._stop.is_set():
                 raise CancelledError
-            bar.update(min(size, left))
+            self._bar.update(min(size, left))
             left -= min(size, left)
 
-        scan = Scan(weight, report)
-        found = scan_file(input, spec, scan)
+        rows, options = self._known.get(inputs.name(input.path), []), self._options[id(spec)]
+        is_same = bool(rows) and rows[0][1:5] == input[1:]
+        frozen = next((row.scan for row in rows if row.scan), None) if is_same else None
+        if frozen and (thawed := inputs.thaw(frozen, options, input, self._kind.remembered)):
+            self.scans[input.path] = frozen
+            report(left)
+            return thawed
+        scan = Scan(self._weight, report)
+        pieces = self._kind.scan(input, spec, scan)
+        if pieces and pieces[0].digest:
+            self.scans[input.path] = inputs.freeze(options, pieces, scan.notes)
+        elif pieces and rows and rows[0].size == input.size != ABSENT:
+            pieces = [pieces[0].but(digest=rows[0].hash if is_same else _digest(pieces[0]))]
         report(left)
-        return found, scan.notes
+        return pieces, scan.notes
 
-    found: list[TablePiece] = []
-    threads = min(recipe.workers or os.cpu_count() or 1, 16)
-    with progress.bar("Scanning", sum(input.size for input, _ in inputs)) as bar, ThreadPoolExecutor(threads) as pool:
-        try:
-            jobs = [pool.submit(one, input, spec) if input.size > _SMALL else None for input, spec in inputs]
-            for (input, spec), job in zip(inputs, jobs, strict=True):
-                more, said = job.result() if job else one(input, spec)
-                found += more
-                notes += said
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
-    for spec in recipe.sources:
-        if spec.frame is not None:
-            found += dataframe.pieces(spec, Scan(weight, lambda _: None, notes))
-    return found
+
+def _digest(piece: Piece) -> str:
+    try:
+        return piece.read_digest()
+    except OSError:  # its task will say why
+        return ""

@@ -1,35 +1,87 @@
 """Gathers the statistics of one feature in one split, batch by batch."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.classes import ClassId
+from shardsmith.features.sparse import Sparse
 from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutDoubles, OutInts, kernel, summing_kernel
 from shardsmith.records.machine import widen
+from shardsmith.records.streaming import Items
 from shardsmith.store.statistics import Statistics, finite_or_none
+from shardsmith.transforms.counting import UNKNOWN
 
 _COUNT, _LOW, _HIGH, _TOTAL = range(4)
 _SHIFT, _SUM, _SQUARES, _LEAST, _MOST = range(5)
 _MAX = (1 << 63) - 1
 
 
-class Gatherer:
+class Gatherer(Protocol):
+    def add(self, column: pa.Array, chosen: arrays.Mask, rows: int) -> None:
+        """Adds `rows` rows, of which `chosen` marks those that have a value."""
+
+    def result(self) -> Statistics: ...
+
+
+def gatherer(feature: Feature, is_counted: bool) -> Gatherer:
+    """`is_counted` says that 1 stands for an unknown value."""
+    return (
+        _Sequences(is_counted) if feature.can_be_long or isinstance(feature, Sparse) else _Values(feature, is_counted)
+    )
+
+
+def lengths(column: pa.Array | Items) -> NDArray[np.int32]:
+    return np.array([len(column.sizes)], np.int32) if isinstance(column, Items) else np.diff(arrays.offsets(column))
+
+
+class _Sequences:
+    """Of tokens, indices and frames there are only lengths, and the range of the ids."""
+
+    def __init__(self, is_counted: bool) -> None:
+        self._found, self._is_counted = Statistics(unknown=0 if is_counted else None), is_counted
+
+    def add(self, column: pa.Array, chosen: arrays.Mask, rows: int) -> None:
+        if isinstance(column, pa.StructArray):
+            column = column.field(0)
+        every = lengths(column)
+        sizes = every[chosen]
+        found = {"min_length": sizes.min(), "max_length": sizes.max(), "total_length": sizes.sum()}
+        if not isinstance(column, Items) and found["total_length"]:
+            bounds, is_some = arrays.offsets(column), every > 0
+            ids = arrays.values(column.values, f"u{column.type.value_type.byte_width}")[: bounds[-1]]
+            if len(sizes) < len(every):
+                ids = ids[bounds[0] :][np.repeat(chosen[is_some], every[is_some])]
+            else:
+                ids = ids[bounds[0] :]
+            found.update(min=ids.min(), max=ids.max())
+            if self._is_counted:
+                found["unknown"] = np.count_nonzero(ids == UNKNOWN)
+        whole = {name: int(value) for name, value in found.items()}
+        self._found = self._found.merge(Statistics.model_validate(whole | {"present": rows}))
+
+    def result(self) -> Statistics:
+        return self._found
+
+
+class _Values:
     """Sums are taken around a value of the data, which keeps the variance of large, close numbers accurate."""
 
-    def __init__(self, feature: Feature, classes: int) -> None:
-        self._is_list = feature.key.many
+    def __init__(self, feature: Feature, is_counted: bool) -> None:
+        self._is_list = feature.is_list
         self._element = feature.element
         self._rows = self._present = 0
         self._lengths, self._integers = np.array([[0, _MAX, -_MAX - 1, 0]] * 2, np.int64)
         self._moments = np.array([0, 0, 0, np.inf, -np.inf])
-        self._classes = np.zeros(classes, np.int64) if isinstance(feature, ClassId) else None
+        self._classes = np.zeros(0, np.int64) if isinstance(feature, ClassId) else None
+        self._unknown = 0 if is_counted else None
 
     def add(self, column: pa.Array, chosen: arrays.Mask, rows: int) -> None:
-        """Adds `rows` rows, of which `chosen` marks those that have a value."""
         self._rows += rows
         self._present += int(np.count_nonzero(chosen))
         is_list, is_text = self._is_list, self._element.dtype.hasobject
@@ -47,7 +99,11 @@ class Gatherer:
             integers = arrays.values(column, np.int64).astype(np.int64, copy=False)
             _add_integers(integers, flags, self._is_unsigned, self._integers, self._moments)
             if self._classes is not None:
-                self._classes += np.bincount(integers[chosen], minlength=len(self._classes))
+                counts = np.bincount(integers[chosen], minlength=len(self._classes))
+                counts[: len(self._classes)] += self._classes
+                self._classes = counts
+            if self._unknown is not None:
+                self._unknown += int(np.count_nonzero((integers == UNKNOWN) & chosen))
 
     @property
     def _is_unsigned(self) -> bool:
@@ -55,6 +111,7 @@ class Gatherer:
 
     def result(self) -> Statistics:
         found: dict[str, object] = {"present": self._present, "missing": self._rows - self._present}
+        found["unknown"] = self._unknown
         if self._lengths[_HIGH] >= 0 and self._present:
             found.update(zip(("min_length", "max_length", "total_length"), self._lengths[1:].tolist(), strict=True))
         if self._classes is not None:

@@ -11,12 +11,14 @@ import click
 
 from shardsmith.cli import flags, terminal
 from shardsmith.spec import recipe_file
-from shardsmith.spec.recipe import Recipe
+from shardsmith.spec.kinds import KINDS
+from shardsmith.spec.recipe import DataOptions, Recipe
+from shardsmith.spec.source import Source
 from shardsmith.spec.table import Table
 
 
 def _run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    rebuild = "Convert everything again, and accept changed options, new columns and lost inputs."
+    rebuild = "Convert everything again, and accept changed options and new columns."
     command = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(command)
     return click.option("--rebuild", is_flag=True, help=rebuild)(command)
 
@@ -37,35 +39,48 @@ def convert() -> None:
     """Convert raw files into a dataset, or update one."""
 
 
-@convert.command()
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option("-o", "--output", required=True, metavar="OUT", help=Recipe.model_fields["output"].description)
-@flags.of(Recipe)
-@flags.of(Table)
-@_run_flags
-@click.option(
-    "--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe."
-)
-def table(
-    sources: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any
-) -> None:
-    """Convert CSV, TSV, Parquet or JSON Lines files.
+_EXAMPLES = {
+    "table": "'logs/*.csv' -o out --label clicked --split train=0.9,val=0.1",
+    "tokens": "opcodes/ -o out --vocab-size 257 --drop 0 --split train=0.67,val=0.33",
+    "smali": "apps/ -o out --exclude androidx,kotlin",
+    "sparse": "chunks/ -o out --width 24576",
+    "pairs": "train=train.txt val=dev.txt -o out --queries queries.tsv --documents corpus.jsonl",
+    "frames": "jpegs/ -o out --list train=trainlist01.txt --list test=testlist01.txt --classes classInd.txt",
+}
 
-    A SOURCE is a file, a folder or a glob, and text may be compressed. val=PATH puts one in that split.
 
-    \b
-    shardsmith convert table 'logs/*.csv' -o out --label clicked --split train=0.9,val=0.1
-    """
-    recipe = flags.build(Recipe, values, sources=[flags.build(Table, values, paths=sources)], output=output)
-    if save_recipe:
-        recipe_file.save(recipe, save_recipe)
-    _convert(recipe, rebuild=rebuild, as_json=as_json)
+def _add_kind(kind: str, model: type[Source]) -> None:
+    summary = str(model.__doc__).partition("\n")[0].replace("`", "")
+    sources = "A SOURCE is a file, a folder or a glob, and text may be compressed. val=PATH puts one in that split."
+
+    @convert.command(
+        kind, help=f"{summary}\n\n{sources}\n\n\b\nshardsmith convert {kind} {_EXAMPLES[kind]}", short_help=summary
+    )
+    @click.argument("paths", nargs=-1, required=True, metavar="SOURCE...")
+    @click.option("-o", "--output", required=True, metavar="OUT", help=Recipe.model_fields["output"].description)
+    @flags.of(model)
+    @flags.of(Recipe)
+    @_run_flags
+    @click.option(
+        "--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe."
+    )
+    def command(
+        paths: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any
+    ) -> None:
+        recipe = flags.build(Recipe, values, sources=[flags.build(model, values, paths=paths)], output=output)
+        if save_recipe:
+            recipe_file.save(recipe, save_recipe)
+        _convert(recipe, rebuild=rebuild, as_json=as_json)
+
+
+for _kind, _model in KINDS.items():
+    _add_kind(_kind, _model)
 
 
 @click.command()
 @click.argument("recipe", type=click.Path(path_type=Path))
 @click.option("-o", "--output", metavar="OUT", help="The dataset's folder, in place of the recipe's.")
-@flags.of(Recipe, "workers", "max_bad")
+@flags.of(Recipe, *(name for name in Recipe.model_fields if name not in DataOptions.model_fields))
 @_run_flags
 def run(recipe: Path, output: str | None, rebuild: bool, as_json: bool, **values: Any) -> None:
     """Run the conversion that a TOML recipe describes."""

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.cli import terminal
@@ -62,16 +61,17 @@ def _left_out(manifest: Manifest, output: str) -> list[str]:
     if manifest.rejected:
         lines.append(f"Rejected {wording.count(manifest.rejected, 'record')}; {output}/rejects lists them.")
     if manifest.skipped:
-        lines.append(f"Skipped {wording.count(manifest.skipped, 'line')}: blank, a title or a repeated header.")
+        lines.append(f"Skipped {manifest.skipped:,} that are no records, such as blank lines, titles and headers.")
     return lines
 
 
 def dataset(folder: Folder, manifest: Manifest) -> list[str]:
     rows = [["feature", "role", "type", "missing", "values"]]
     for feature in manifest.features:
-        whole = reduce(Statistics.merge, (split.statistics[feature.name] for split in manifest.splits.values()))
+        whole = manifest.overall(feature.name)
         vocabulary = manifest.vocabularies.get(feature.name)
-        values = _classes(folder.vocabulary(vocabulary), whole) if vocabulary else _values(feature, whole)
+        is_class = vocabulary and feature.type == "class"
+        values = _classes(folder.vocabulary(vocabulary), whole) if vocabulary and is_class else _values(feature, whole)
         missing = f"{whole.missing:,}" if whole.missing else ""
         rows.append([wording.shorten(feature.name, 40), feature.role, feature.describe(), missing, values])
     title = f"{folder.root}: version {manifest.version}"
@@ -90,12 +90,16 @@ def _classes(names: list[str], whole: Statistics) -> str:
 def _values(feature: Feature, whole: Statistics) -> str:
     parts = []
     if whole.max_length is not None:
-        parts.append(f"{whole.min_length:,} to {whole.max_length:,} {'items' if feature.key.many else 'bytes'}")
+        parts.append(
+            f"{whole.min_length:,} to {whole.max_length:,} {'bytes' if feature.type in ('text', 'bytes') else 'items'}"
+        )
     if whole.min is not None and whole.max is not None:
         kind = feature.element.type
         parts.append(f"{_number(whole.min, kind)} to {_number(whole.max, kind)}")
         if whole.mean is not None and kind != "timestamp":
             parts.append(f"mean {whole.mean:.4g}")
+    if whole.unknown:
+        parts.append(f"{whole.unknown:,} unknown")
     if whole.not_finite:
         parts.append(f"{whole.not_finite:,} NaN or infinite")
     return ", ".join(parts)

@@ -29,6 +29,8 @@ def of(model: type[Options], *only: str) -> Callable[[F], F]:
                     "metavar": flag.metavar,
                     "multiple": bool(flag.metavar),
                     "help": description,
+                    "is_flag": None if flag.metavar else True,
+                    "required": model.model_fields[name].is_required(),
                 }
                 command = click.option(spelling, name, default=None, **settings)(command)
         return command

@@ -1,7 +1,7 @@
 """Lists of scalars, as the scalars' own list. An empty one keeps its kind, so it differs from a missing one."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -16,8 +16,17 @@ class List(Feature):
     item: ScalarType
 
     @property
-    def key(self) -> wire.Key:
-        return wire.Key(self.name, self.element.kind, many=True)
+    def keys(self) -> list[wire.Key]:
+        return [wire.Key(self.name, self.element.kind, many=True)]
+
+    @property
+    def is_list(self) -> bool:
+        return True
+
+    @property
+    def padding(self) -> int:
+        """Among labels, 0 would pass for a class."""
+        return -1 if self.role == "label" and self.item == "int64" else 0
 
     @property
     def element(self) -> Feature:
@@ -35,6 +44,13 @@ class List(Feature):
 
     def from_wire(self, array: pa.Array) -> pa.Array:
         return _map_items(array, self.element.from_wire)
+
+    def tf_specs(self, tf: Any) -> list[Any]:
+        return [tf.io.RaggedFeature(self.element.tf_type(tf))]
+
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+        padded = parsed[0].to_tensor(self.element.wire_value(self.padding), shape=[None, longest])
+        return tf.ensure_shape(self.element.from_tensor(tf, padded), [None, longest])
 
 
 def _map_items(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -2,6 +2,10 @@
 
 from shardsmith.reader.dataset import Dataset, open
 from shardsmith.reader.loader import Loader, load
-from shardsmith.reader.views import Fill
+from shardsmith.reader.views.clips import Clip
+from shardsmith.reader.views.fill import Fill
+from shardsmith.reader.views.numbers import OneHot, Standardize
+from shardsmith.reader.views.sequences import Buckets, Window
+from shardsmith.reader.views.sparse import Padded
 
-__all__ = ["Dataset", "Fill", "Loader", "load", "open"]
+__all__ = ["Buckets", "Clip", "Dataset", "Fill", "Loader", "OneHot", "Padded", "Standardize", "Window", "load", "open"]

@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.reader import layout
-from shardsmith.reader.fetch import Blocks, Fetched
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.store import parquet
+from shardsmith.store.blocks import Blocks, Fetched
 from shardsmith.store.folder import Folder
 
-_READ_BLOCKS = 32
+_READ_BYTES = 8 << 20
 
 
 class Dataset:
@@ -60,7 +60,7 @@ class Dataset:
 
     def read(self, split: str = "train", *, features: Sequence[str] | None = None) -> pa.Table:
         """Returns a whole split in memory: the stored values in source order, with null for what is missing."""
-        return pa.Table.from_batches(list(self._batches(split, features, _READ_BLOCKS)))
+        return pa.Table.from_batches(list(self._batches(split, features, _READ_BYTES)))
 
     def rejects(self) -> pa.Table:
         """Returns a row for each record that `--max-bad` let go: its file, line, column, value, reason and text."""
@@ -77,15 +77,13 @@ class Dataset:
         return tf_parse.parse(self._manifest, records)
 
     def _batches(self, split: str, names: Sequence[str] | None, step: int) -> Iterator[pa.RecordBatch]:
-        """Yields the stored values, `step` blocks at a time."""
+        """Yields the stored values, from about `step` bytes of shards at a time."""
         features = layout.choose(self._manifest, list(self.features) if names is None else names, "features")
         blocks = Blocks(self._folder, self._manifest.split(split).shards)
         decoder = layout.decoder(self._manifest, features)
-        for start in range(0, len(blocks), step):
-            fetched = Fetched(blocks, np.arange(start, min(start + step, len(blocks))))
-            fetched.read(np.arange(min(step, len(blocks) - start)))
-            columns = fetched.decode(decoder, fetched.starts)
-            values = [feature.from_wire(column.to_arrow()) for feature, column in zip(features, columns, strict=True)]
+        for chosen in blocks.runs(np.arange(len(blocks)), step):
+            fetched = Fetched(blocks, chosen, whole=any(feature.can_be_long for feature in features)).read_all()
+            values = fetched.stored(decoder, features, fetched.starts)
             yield pa.RecordBatch.from_arrays(values, names=[feature.name for feature in features])
 
 

@@ -1,14 +1,20 @@
 """What a batch holds: which features, under which views, and whether it has a label."""
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from shardsmith.features.base import Feature, Items
-from shardsmith.reader.views import Fill
+from shardsmith.features.base import Feature
+from shardsmith.features.frames import Frames
+from shardsmith.features.sparse import Sparse
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader.samples import Samples
+from shardsmith.reader.views.base import Bound, Site, View
+from shardsmith.reader.views.clips import Clip
+from shardsmith.reader.views.fill import Fill
+from shardsmith.reader.views.sequences import Buckets
+from shardsmith.reader.views.sparse import AsTensor
 from shardsmith.records.decode import Column, Decoder
 from shardsmith.records.spans import Spans
 from shardsmith.spec import wording
@@ -18,6 +24,7 @@ from shardsmith.store.manifest import Manifest
 T = TypeVar("T")
 
 _MAX_BATCH_BYTES = 2 << 30
+_MAX_UNASKED_BYTES = 256 << 20  # for whole sequences, where nobody chose a view
 
 
 def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Feature]:
@@ -31,66 +38,86 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
 
 
 def decoder(manifest: Manifest, features: Sequence[Feature]) -> Decoder:
-    return Decoder([feature.key for feature in features], [feature.key for feature in manifest.features])
+    return Decoder(*([key for feature in each for key in feature.keys] for each in (features, manifest.features)))
 
 
-def longest(manifest: Manifest, feature: Feature) -> int:
-    """Returns the length that lists are padded to. It is the same in every split, so that one model fits all."""
-    return max(1, *(split.statistics[feature.name].max_length or 0 for split in manifest.splits.values()))
+def _bind(site: Site, view: View | None) -> Bound:
+    if view is not None:
+        return view._bind(site)
+    if isinstance(site.feature, Sparse):
+        return AsTensor(site, site.feature)
+    if isinstance(site.feature, Frames):
+        return Clip(short_side=128)._bind(site)
+    return (Buckets() if isinstance(site.feature, Tokens) else Fill())._bind(site)
 
 
 class Layout:
-    def __init__(self, manifest: Manifest, split: str, names: Sequence[str] | None, views: Mapping[str, Fill]) -> None:
+    def __init__(
+        self, manifest: Manifest, split: str, names: Sequence[str] | None, views: Mapping[str, View], training: bool
+    ) -> None:
         inputs = [feature for feature in manifest.features if feature.role == "input"]
         if names is not None:
             inputs = [feature for feature in choose(manifest, names, "features") if feature.role != "label"]
-        self._label = manifest.label if manifest.splits[split].labelled else None
-        features = [*inputs, self._label] if self._label else inputs
+        self._label = manifest.label if manifest.split(split).labelled else None
+        self._features = features = [*inputs, self._label] if self._label else inputs
         if not features:
             raise UsageError("features: a batch needs at least one feature.")
+        if not isinstance(views, Mapping):
+            raise UsageError(f"views must be a dict by feature, such as {{{features[0].name!r}: {views!r}}}.")
         for feature in choose(manifest, list(views), "views"):
-            if not isinstance(views[feature.name], Fill):
+            if not isinstance(views[feature.name], View):
                 raise UsageError(f"views: {wording.quote(feature.name)} needs a view, such as reader.Fill(0).")
 
         self.decoder = decoder(manifest, features)
-        self._bound = [views.get(f.name, Fill())._bind(f, longest(manifest, f)) for f in features]
+        self._warnings: list[str] = []
+        self._bound = [_bind(Site(f, manifest, split, training, self._warnings), views.get(f.name)) for f in features]
         self.fields = [field for bound in self._bound for field in bound.fields]
-        self._elements = [f.element for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
+        self._owners = [f for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
+        self._unasked = {f.name for f in features if isinstance(f, Tokens) and f.name not in views}
         if len({field.name for field in self.fields}) < len(self.fields):
             clash = next(f.name for f in self.fields if sum(other.name == f.name for other in self.fields) > 1)
             raise UsageError(f"views: the mask {wording.quote(clash)} has the name of a feature. Leave one out.")
+        self.repeats = max(bound.repeats for bound in self._bound)
+        # Where several features have buckets, the longest matters most.
+        bucketed = [(f.name, bound.buckets) for f, bound in zip(features, self._bound, strict=True) if bound.buckets]
+        self.buckets = dict(sorted(bucketed, key=lambda pair: -pair[1][-1]))
         statistics = manifest.splits[split].statistics
-        self._unfilled = [f.name for f in features if f.name not in views and statistics[f.name].missing]
+        if unfilled := [f.name for f in features if f.name not in views and statistics[f.name].missing]:
+            self._warnings.append(
+                f'Missing values in {wording.listing(unfilled)} of split {split} are read as 0 or "". '
+                "Choose with views={NAME: reader.Fill(value)}."
+            )
 
     @property
     def sample_bytes(self) -> int:
         """What one sample takes once decoded, apart from its text."""
         return sum(field.bytes + 13 for field in self.fields)
 
-    def check(self, batch_size: int, split: str) -> None:
-        widest = max(self.fields, key=lambda field: field.bytes)
-        if batch_size * widest.bytes > _MAX_BATCH_BYTES:
-            raise UsageError(
-                f"a batch of {wording.quote(widest.name)} with shape {[batch_size, *widest.shape]} would take "
-                f"{wording.size(batch_size * widest.bytes)}. Use a smaller batch, or leave it out with features=."
-            )
-        if self._unfilled:
-            logging.getLogger("shardsmith").warning(
-                'Missing values in %s of split %s are read as 0 or "". Choose with views={NAME: reader.Fill(value)}.',
-                wording.listing(self._unfilled),
-                split,
-            )
+    def check(self, batch_size: int) -> None:
+        for field in self.fields:
+            is_unasked = field.name in self._unasked
+            if batch_size * field.bytes > (_MAX_UNASKED_BYTES if is_unasked else _MAX_BATCH_BYTES):
+                way_out = f"crop it with views={{{field.name!r}: reader.Window(4096)}}"
+                raise UsageError(
+                    f"a batch of {wording.quote(field.name)} with shape {[batch_size, *field.shape]} would take "
+                    f"{wording.size(batch_size * field.bytes)}. Use a smaller batch, or "
+                    f"{way_out if is_unasked else 'leave it out with features='}."
+                )
+        for warning in self._warnings:
+            logging.getLogger("shardsmith").warning("%s", warning)
 
-    def apply(self, columns: Sequence[Column]) -> list[Items]:
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
         """Returns the values of `fields`."""
-        return [items for bound, column in zip(self._bound, columns, strict=True) for items in bound.apply(column)]
+        rest = iter(columns)
+        own = (list(itertools.islice(rest, len(feature.keys))) for feature in self._features)
+        return [values for bound, each in zip(self._bound, own, strict=True) for values in bound.apply(each, samples)]
 
-    def to_numpy(self, values: Sequence[Items]) -> list[NDArray[Any]]:
+    def to_numpy(self, values: Sequence[Any], _: object = None) -> list[Any]:
         return [
-            items.flat().to_arrow(element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
+            items.flat().to_arrow(owner.element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
             if isinstance(items, Spans)
-            else np.asarray(items)
-            for element, items in zip(self._elements, values, strict=True)
+            else items
+            for owner, items in zip(self._owners, values, strict=True)
         ]
 
     def nest(self, values: Sequence[T]) -> dict[str, T] | tuple[dict[str, T], T]:

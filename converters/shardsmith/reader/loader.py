@@ -1,17 +1,15 @@
 """`Loader` and `load`: the batches of one split."""
 
-import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from shardsmith.reader import pipeline
-from shardsmith.reader.fetch import Blocks
 from shardsmith.reader.layout import Layout
 from shardsmith.reader.order import Order
-from shardsmith.reader.views import Fill
-from shardsmith.spec.errors import UsageError
+from shardsmith.reader.views.base import View, integer
 from shardsmith.spec.model import parse_size
+from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -32,10 +30,10 @@ class Loader:
         batch_size: Samples in a batch of this rank.
         features: The inputs to deliver. By default all. The label comes in any case.
         views: By feature, how its values become arrays.
-        training: By default, whether the split is "train".
+        training: Whether views are random. By default, whether the split is "train".
         shuffle: By default the same as `training`. Without it, records come in source order.
         shuffle_bytes: How much is mixed at a time, in bytes or as text. The reader holds twice this.
-        seed: Of the shuffle.
+        seed: Of the shuffle and of random views.
         drop_remainder: Leave out the samples that do not fill a batch.
         rank: This reader's number among `world_size`, which together see each sample once.
         world_size: The number of readers. All take the same number of steps.
@@ -49,7 +47,7 @@ class Loader:
         *,
         batch_size: int = 32,
         features: Sequence[str] | None = None,
-        views: Mapping[str, Fill] | None = None,
+        views: Mapping[str, View] | None = None,
         training: bool | None = None,
         shuffle: bool | None = None,
         shuffle_bytes: int | str = _SHUFFLE_BYTES,
@@ -60,24 +58,24 @@ class Loader:
         version: int | None = None,
     ) -> None:
         folder = Folder(path)
-        manifest = folder.manifest(None if version is None else _integer("version", version, 0))
-        blocks = Blocks(folder, manifest.split(split).shards)
-        if shuffle is None:
-            shuffle = split == "train" if training is None else training
-        world_size, window_bytes = _integer("world_size", world_size, 1), parse_size(shuffle_bytes)
+        manifest = folder.manifest(None if version is None else integer("version", version, 0))
+        training = split == "train" if training is None else bool(training)
+        shuffle = training if shuffle is None else shuffle
+        layout = Layout(manifest, split, [features] if isinstance(features, str) else features, views or {}, training)
+        blocks = Blocks(folder, manifest.split(split).shards, layout.buckets if shuffle else ())
+        world_size, window_bytes = integer("world_size", world_size, 1), parse_size(shuffle_bytes)
         order = Order(
-            records=blocks.records,
-            sizes=blocks.size,
-            batch_size=_integer("batch_size", batch_size, 1),
+            records=blocks.records * layout.repeats,
+            sizes=blocks.held,
+            batch_size=integer("batch_size", batch_size, 1),
             window_bytes=window_bytes if shuffle else min(window_bytes, _ORDERED_BYTES),
             shuffle=bool(shuffle),
-            seed=_integer("seed", seed, 0),
+            seed=integer("seed", seed, 0),
             drop_remainder=bool(drop_remainder),
-            rank=_integer("rank", rank, 0, world_size - 1),
+            rank=integer("rank", rank, 0, world_size - 1),
             world_size=world_size,
         )
-        layout = Layout(manifest, split, [features] if isinstance(features, str) else features, views or {})
-        layout.check(min(order.batch_size, len(order.run)), split)
+        layout.check(min(order.batch_size, len(order.run)))
         self._pipeline = pipeline.Pipeline(blocks, order, layout)
         self._next_epoch = 0
 
@@ -93,26 +91,26 @@ class Loader:
     def epoch(self, number: int, start_step: int = 0) -> Iterator[Any]:
         """Returns one epoch from one step on, whatever was read before."""
         layout = self._pipeline.layout
-        place = _integer("number", number, 0), _integer("start_step", start_step, 0, len(self))
+        place = integer("number", number, 0), integer("start_step", start_step, 0, len(self))
         return pipeline.batches(self._pipeline.chunks(*place, layout.to_numpy), layout)
 
     def tf(self, initial_epoch: int = 0) -> "tensorflow.data.Dataset":
         """Returns a dataset of exactly `len(self)` batches, on which each new iterator is the next epoch."""
         from shardsmith.reader import tf_data
 
-        return tf_data.epochs(self._pipeline, _integer("initial_epoch", initial_epoch, 0))
+        return tf_data.epochs(self._pipeline, integer("initial_epoch", initial_epoch, 0))
 
     def tf_stream(self, start_step: int = 0) -> "tensorflow.data.Dataset":
         """Returns all epochs end to end, from a step that counts through them. Every iterator gives the same."""
         from shardsmith.reader import tf_data
 
-        return tf_data.stream(self._pipeline, _integer("start_step", start_step, 0))
+        return tf_data.stream(self._pipeline, integer("start_step", start_step, 0))
 
 
 class _Options(TypedDict, total=False):
     batch_size: int
     features: Sequence[str] | None
-    views: Mapping[str, Fill] | None
+    views: Mapping[str, View] | None
     training: bool | None
     shuffle: bool | None
     shuffle_bytes: int | str
@@ -126,10 +124,3 @@ class _Options(TypedDict, total=False):
 def load(path: str | os.PathLike[str], split: str = "train", **options: Unpack[_Options]) -> "tensorflow.data.Dataset":
     """Returns a `tf.data.Dataset` for `model.fit`, with a new order each epoch. It takes the options of `Loader`."""
     return Loader(path, split, **options).tf()
-
-
-def _integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:
-    if not hasattr(value, "__index__") or not low <= value <= high:
-        limits = f"of {low} or more" if high >> 62 else f"from {low} to {high}"
-        raise UsageError(f"{name} must be a whole number {limits}, got {value!r}.")
-    return operator.index(value)

@@ -37,6 +37,18 @@ class Window:
             _shuffle(ours, *self.key)
         return ours
 
+    def group(self, samples: NDArray[np.int64], kinds: NDArray[np.int64], batch_size: int) -> NDArray[np.int64]:
+        """Brings arranged samples of one kind into the same batches, and permutes those.
+
+        The samples of a short batch, and those that are dropped, stay as they were drawn.
+        """
+        assert self.key is not None
+        batches = np.arange(np.count_nonzero(np.diff(self.bounds) == batch_size))
+        _shuffle(batches, *self.key[:2], -2 - self.key[2])
+        full = len(batches) * batch_size
+        grouped = samples[np.argsort(kinds[:full], kind="stable")].reshape(len(batches), batch_size)
+        return np.concatenate([grouped[batches].ravel(), samples[full:]])
+
 
 @dataclass(frozen=True)
 class Order:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,15 +11,17 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Items
-from shardsmith.reader.fetch import Blocks, Fetched
 from shardsmith.reader.layout import Layout
 from shardsmith.reader.order import Order, Window
+from shardsmith.reader.samples import Samples
+from shardsmith.store.blocks import Blocks, Fetched
 
 T = TypeVar("T")
+Finish = Callable[[list[Any], NDArray[np.int64]], T]  # takes a chunk's values, and the bounds of its batches
 
 _CHUNK_BYTES = 8 << 20
 _FETCH_BYTES = 4 << 20
+_AHEAD_BYTES = 256 << 20  # of chunks that are being decoded or wait; there is always one
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,12 @@ class Chunk(Generic[T]):
 
 class Pipeline:
     def __init__(self, blocks: Blocks, order: Order, layout: Layout) -> None:
-        self.order, self.layout, self._blocks = order, layout, blocks
-        sample_bytes = max(int(blocks.size.sum() // blocks.records.sum()), layout.sample_bytes)
+        self.order, self.layout, self.blocks = order, layout, blocks
+        batch_bytes = order.batch_size * max(int(blocks.held.sum() // blocks.records.sum()), layout.sample_bytes)
         # Work in Python is per chunk, so small batches go together. TensorFlow can only cut equal ones apart again.
-        self._steps_per_chunk = max(1, _CHUNK_BYTES // (sample_bytes * order.batch_size)) if order.is_regular else 1
+        is_even = order.is_regular and not layout.buckets
+        self.steps_per_chunk = max(1, _CHUNK_BYTES // batch_bytes) if is_even else 1
+        self._most_ahead = max(1, _AHEAD_BYTES // (batch_bytes * self.steps_per_chunk))
 
     def _plan(self, epoch: int, start_step: int) -> list[tuple[Window, list[range]]]:
         return [
@@ -46,55 +50,65 @@ class Pipeline:
         ]
 
     def _cuts(self, window: Window, start_step: int) -> list[int]:
-        cuts = [*range(window.first_step, window.end_step, self._steps_per_chunk), window.end_step]
+        cuts = [*range(window.first_step, window.end_step, self.steps_per_chunk), window.end_step]
         return sorted({max(cut, start_step) for cut in cuts})
 
     def first_steps(self, epoch: int, start_step: int) -> list[int]:
         """Returns where each of `chunks` begins. Starting at any of these gives the same chunks from there on."""
         return [steps.start for _, chunks in self._plan(epoch, start_step) for steps in chunks]
 
-    def chunks(
-        self, epoch: int, start_step: int, finish: Callable[[list[Items]], T]
-    ) -> Generator[Chunk[T], None, None]:
+    def chunks(self, epoch: int, start_step: int, finish: Finish[T]) -> Generator[Chunk[T], None, None]:
         """`finish` gives the values their framework's form, in the threads."""
         plan = self._plan(epoch, start_step)
         if not plan:
             return
-        pool = _Pool()
+        pool, helpers = _Pool(), _Pool()  # a view's jobs cannot wait in line behind the chunks that wait for them
         try:
-            upcoming = _Loading(self._blocks, plan[0][0], None)
+            upcoming = _Loading(self.blocks, plan[0][0], None)
             spare = None
             for number, (_, chunks) in enumerate(plan):
                 current = upcoming
-                starts = current.finish(pool)
+                places = self._arrange(current.finish(pool), current.window)
                 if number + 1 < len(plan):
-                    upcoming = _Loading(self._blocks, plan[number + 1][0], spare)
+                    upcoming = _Loading(self.blocks, plan[number + 1][0], spare)
                 ahead: deque[Future[Chunk[T]]] = deque()
                 for done, steps in enumerate(chunks, 1):
-                    ahead.append(pool.submit(self._decode, current, starts, steps, finish))
+                    bounds = current.window.bounds[steps.start - current.window.first_step :][: len(steps) + 1]
+                    own, repeats = places[bounds[0] : bounds[-1]], self.layout.repeats
+                    samples = Samples(
+                        current.fetched, own, repeats, bounds - bounds[0], self.order.seed, epoch, helpers.map
+                    )
+                    ahead.append(pool.submit(self._decode, samples, steps, finish))
                     upcoming.start(pool, done / len(chunks))
-                    if len(ahead) > pool.threads:
+                    if len(ahead) > min(pool.threads, self._most_ahead):
                         yield ahead.popleft().result()
                 while ahead:
                     yield ahead.popleft().result()
                 spare = current.fetched.data
         finally:
             pool.close()
+            helpers.close()
 
-    def _decode(
-        self, loaded: "_Loading", starts: NDArray[np.int64], steps: range, finish: Callable[[list[Items]], T]
-    ) -> Chunk[T]:
-        first = steps.start - loaded.window.first_step
-        bounds = loaded.window.bounds[first : first + len(steps) + 1]
-        columns = loaded.fetched.decode(self.layout.decoder, starts[bounds[0] : bounds[-1]])
-        return Chunk(steps, (bounds - bounds[0]).tolist(), finish(self.layout.apply(columns)))
+    def _arrange(self, fetched: Fetched, window: Window) -> NDArray[np.int64]:
+        """Returns the places of the window's samples among those of its blocks, in the order of delivery."""
+        places = window.arrange(np.arange(len(fetched.starts) * self.layout.repeats))
+        if not self.layout.buckets or not self.order.shuffle:
+            return places
+        numbers, kinds = fetched.numbers(places), np.zeros(len(places), np.int64)
+        for name, lengths in self.layout.buckets.items():
+            kinds = kinds * len(lengths) + np.searchsorted(lengths[:-1], self.blocks.lengths[name][numbers])
+        return window.group(places, kinds, self.order.batch_size)
+
+    def _decode(self, samples: Samples, steps: range, finish: Finish[T]) -> Chunk[T]:
+        columns = samples.fetched.decode(self.layout.decoder, samples.fetched.starts[samples.records])
+        return Chunk(steps, samples.bounds.tolist(), finish(self.layout.apply(columns, samples), samples.bounds))
 
 
 class _Pool:
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.threads = min(cores, 8)
-        self._executor = ThreadPoolExecutor(self.threads, thread_name_prefix="shardsmith")
+        self._executor = ThreadPoolExecutor(min(cores, 32), thread_name_prefix="shardsmith")
 
     def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
         try:
@@ -103,6 +117,10 @@ class _Pool:
             done: Future[T] = Future()
             done.set_result(job(*arguments))
             return done
+
+    def map(self, job: Callable[[Any], None], items: Iterable[Any]) -> None:
+        for future in [self.submit(job, item) for item in items]:
+            future.result()
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)
@@ -113,7 +131,7 @@ class _Loading:
 
     def __init__(self, blocks: Blocks, window: Window, spare: NDArray[np.uint8] | None) -> None:
         self.window = window
-        self.fetched = Fetched(blocks, window.blocks, spare)
+        self.fetched = Fetched(blocks, window.blocks, spare, whole=False)
         self._parts = self.fetched.parts(_FETCH_BYTES)
         self._jobs: list[Future[None]] = []
 
@@ -122,15 +140,14 @@ class _Loading:
         for part in self._parts[len(self._jobs) : round(share * len(self._parts))]:
             self._jobs.append(pool.submit(self.fetched.read, part))
 
-    def finish(self, pool: _Pool) -> NDArray[np.int64]:
-        """Returns where the window's records start, in the order that they are delivered."""
+    def finish(self, pool: _Pool) -> Fetched:
         self.start(pool, 1)
         for job in self._jobs:
             job.result()
-        return self.window.arrange(self.fetched.starts)
+        return self.fetched
 
 
-def batches(chunks: Iterator[Chunk[list[NDArray[Any]]]], layout: Layout) -> Iterator[Any]:
+def batches(chunks: Iterator[Chunk[list[Any]]], layout: Layout) -> Iterator[Any]:
     for chunk in chunks:
         for start, stop in itertools.pairwise(chunk.bounds):
             yield layout.nest([array[start:stop] for array in chunk.values])

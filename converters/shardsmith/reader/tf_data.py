@@ -1,8 +1,4 @@
-"""Carries batches into `tf.data`.
-
-Each call into Python costs far more than a small batch does, so one call brings a chunk of batches, which
-`rebatch` cuts up without copying. Text crosses as one buffer, and TensorFlow cuts that too.
-"""
+"""Carries batches into `tf.data`, epoch by epoch."""
 
 import atexit
 import itertools
@@ -15,9 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Items
 from shardsmith.reader.pipeline import Chunk, Pipeline
-from shardsmith.records.spans import Spans
+from shardsmith.reader.tf_packing import Packing, pack
 
 _Stream = Generator[Chunk[list[NDArray[Any]]], None, None]
 
@@ -38,33 +33,14 @@ def stream(pipeline: Pipeline, start_step: int) -> tf.data.Dataset:
 def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
     """`starts` has an epoch and its first step for each epoch to deliver."""
     order, layout = pipeline.order, pipeline.layout
-    streams = _Streams(pipeline)
-    types = [tf.string]
-    for field in layout.fields:
-        types += [tf.int32, tf.int32] if field.dtype.hasobject else [tf.as_dtype(field.dtype)]
-
-    def unpack(heap: tf.Tensor, *packed: tf.Tensor) -> Any:
-        heap.set_shape([])
-        rest, values = iter(packed), []
-        for field in layout.fields:
-            value = next(rest)
-            if field.dtype.hasobject:
-                sizes = next(rest)
-                value.set_shape([None])
-                sizes.set_shape([None])
-                value = tf.strings.substr(heap, value, sizes)
-                value = tf.reshape(value, [-1, *field.shape]) if field.shape else value
-            value.set_shape([None, *field.shape])
-            values.append(value)
-        return layout.nest(values)
+    streams, packing = _Streams(pipeline), Packing(layout, order.batch_size if order.drop_remainder else None)
 
     def one_epoch(epoch: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
         [first_steps] = _python(streams.begin, [epoch, start_step], [tf.int64])
         first_steps.set_shape([None])
         chunks = tf.data.Dataset.from_tensor_slices(first_steps)
-        chunks = chunks.map(lambda step: tuple(_python(streams.chunk, [epoch, step], types)))
-        chunks = chunks.map(unpack, num_parallel_calls=2, deterministic=True)
-        return chunks.rebatch(order.batch_size, order.drop_remainder) if order.is_regular else chunks
+        chunks = chunks.map(lambda step: tuple(_python(streams.chunk, [epoch, step], packing.types)))
+        return packing.batches(chunks, order.batch_size if pipeline.steps_per_chunk > 1 else None)
 
     options = tf.data.Options()
     # Threads already work ahead, a chunk at a time. Handing each batch over once more would only cost.
@@ -73,20 +49,6 @@ def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> t
     options.autotune.enabled = False
     dataset = starts.flat_map(one_epoch).apply(tf.data.experimental.assert_cardinality(cardinality))
     return dataset.with_options(options)
-
-
-def _pack(values: list[Items]) -> list[NDArray[Any]]:
-    heaps: dict[int, tuple[int, NDArray[np.uint8]]] = {}
-    packed: list[NDArray[Any]] = []
-    for items in values:
-        if isinstance(items, Spans):
-            if id(items.data) not in heaps:
-                heaps[id(items.data)] = sum(len(data) for _, data in heaps.values()), items.data
-            offset = heaps[id(items.data)][0]
-            packed += [items.starts.ravel() + offset if offset else items.starts.ravel(), items.sizes.ravel()]
-        else:
-            packed.append(items)
-    return [np.array(b"".join(data.data for _, data in heaps.values()), object), *packed]
 
 
 class _Streams:
@@ -109,7 +71,7 @@ class _Streams:
     def chunk(self, epoch: np.int64, step: np.int64) -> list[NDArray[Any]]:
         with self._lock:
             places = [i for i, waiting in enumerate(self._waiting) if waiting[:2] == (int(epoch), int(step))]
-            chunks = self._waiting.pop(places[-1])[2] if places else self._pipeline.chunks(int(epoch), int(step), _pack)
+            chunks = self._waiting.pop(places[-1])[2] if places else self._pipeline.chunks(int(epoch), int(step), pack)
         # TensorFlow takes StopIteration for the end of the data, so none may escape from here.
         [chunk] = itertools.islice(chunks, 1)
         if chunk.steps.stop < self._pipeline.order.steps:

@@ -4,6 +4,7 @@
 and tens of megabytes. These functions are the way around them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,6 +67,13 @@ def from_items(bounds: NDArray[np.int32], items: pa.Array, mask: Mask | None = N
     return pa.Array.from_buffers(pa.list_(items.type), len(bounds) - 1, buffers, children=[items])
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Returns an empty array that TensorFlow can take without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:
     """Returns the n + 1 bounds of items of these sizes, laid end to end."""
     bounds = np.zeros(len(sizes) + 1, np.int32)
@@ -73,11 +81,21 @@ def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:
     return bounds
 
 
+def from_bytes(items: Sequence[bytes], kind: pa.DataType, mask: Mask | None = None) -> pa.Array:
+    bounds = bounds_of(np.array([len(item) for item in items], np.int32))
+    return from_heap(kind, bounds, np.frombuffer(b"".join(items), np.uint8), mask)
+
+
 def from_strings(texts: Sequence[str | None], errors: str = "backslashreplace") -> pa.Array:
-    encoded = [(text or "").encode("utf-8", errors) for text in texts]
-    bounds = bounds_of(np.array([len(item) for item in encoded], np.int32))
     mask = np.array([text is not None for text in texts], np.bool_)
-    return from_heap(pa.string(), bounds, np.frombuffer(b"".join(encoded), np.uint8), mask)
+    return from_bytes([(text or "").encode("utf-8", errors) for text in texts], pa.string(), mask)
+
+
+def to_strings(array: pa.Array) -> list[str | None]:
+    """Does what `to_pylist` does, several times as fast."""
+    data, bounds = heap(array).tobytes(), offsets(array).tolist()
+    spans = zip(bounds, bounds[1:], present(array).tolist(), strict=False)
+    return [data[start:end].decode() if is_there else None for start, end, is_there in spans]
 
 
 def from_ints(numbers: Sequence[int] | NDArray[Any]) -> pa.Array:

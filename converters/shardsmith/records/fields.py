@@ -2,7 +2,7 @@
 
 from shardsmith.records import varint
 from shardsmith.records.jit import Bytes, OutInt32s, OutInts, inline, outline
-from shardsmith.records.machine import load32
+from shardsmith.records.machine import load32, load64
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT
 
 BROKEN = -1
@@ -56,7 +56,7 @@ def read_items(data: Bytes, at: int, end: int, kind: int, items: OutInts, sizes:
     """Appends a list to `items` after `count` others, and returns the new count, or BROKEN.
 
     An item is an integer, a float's bits, or the start of some bytes whose size goes to `sizes`. Those that
-    find no room are only counted.
+    find no room are only counted. It reads up to 7 bytes past the list.
     """
     while at < end:
         tag, start, at = next_field(data, at, end)
@@ -71,6 +71,10 @@ def read_items(data: Bytes, at: int, end: int, kind: int, items: OutInts, sizes:
                 count = _append(items, sizes, count, load32(data, position), 0)
         elif kind == INT and (tag == FIELD_1 or tag == _UNPACKED_INT):
             while start < at:
+                value, size = varint.from_word(load64(data, start))
+                if size <= min(8, at - start):
+                    count, start = _append(items, sizes, count, value, 0), start + size
+                    continue
                 value, start = varint.get(data, start, at)
                 if start < 0:
                     return BROKEN

@@ -31,6 +31,7 @@ Int32s = Annotated[NDArray[np.int32], _array(numba.int32, readonly=True)]
 Ints = Annotated[NDArray[np.int64], _array(numba.int64, readonly=True)]
 IntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2, readonly=True)]
 Int32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2, readonly=True)]
+Singles = Annotated[NDArray[np.float32], _array(numba.float32, readonly=True)]
 Doubles = Annotated[NDArray[np.float64], _array(numba.float64, readonly=True)]
 OutBytes = Annotated[NDArray[np.uint8], _array(numba.uint8)]
 OutByteTable = Annotated[NDArray[np.uint8], _array(numba.uint8, 2)]
@@ -38,10 +39,12 @@ OutInt32s = Annotated[NDArray[np.int32], _array(numba.int32)]
 OutInt32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2)]
 OutInts = Annotated[NDArray[np.int64], _array(numba.int64)]
 OutIntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2)]
+OutSingles = Annotated[NDArray[np.float32], _array(numba.float32)]
 OutDoubles = Annotated[NDArray[np.float64], _array(numba.float64)]
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PACKAGE = Path(__file__).parents[1]
 _lock = threading.Lock()
 
 
@@ -96,7 +99,9 @@ def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 @functools.cache
 def _sources_stamp(folder: Path) -> str:
-    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    # A kernel takes steps from its own layer of the package, and from this one.
+    layer = next((each for each in (folder, *folder.parents) if each.parent == _PACKAGE), folder)
+    files = sorted({*layer.rglob("*.py"), *Path(__file__).parent.glob("*.py")})
     sources = (file.read_bytes() for file in files)
     return f"{zlib.crc32(b''.join(text for text in sources if b'records.jit' in text or b'numba' in text)):08x}"
 

@@ -84,6 +84,11 @@ def _prefetch(_: Any, builder: Any, base: Any, at: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), _pointer(builder, base, at, _I8), read, keep_in_l2, data)
 
 
+def _pread(_: Any, builder: Any, descriptor: Any, base: Any, at: Any, size: Any, offset: Any) -> Any:
+    target = _pointer(builder, base, at, _I8)
+    return _call(builder, "pread", _I64, builder.trunc(descriptor, _I32), target, size, offset)
+
+
 def _matcher(comparison: str) -> Callable[..., int]:
     def emit(_: Any, builder: Any, base: Any, at: Any, byte: Any) -> Any:
         vector = ir.VectorType(_I8, 64)
@@ -140,6 +145,8 @@ store8, store32, store64 = _storer(8), _storer(32), _storer(64)
 copy16: Callable[..., None] = _instruction(types.none, 4, _copy16)
 move: Callable[..., None] = _instruction(types.none, 5, _move)
 prefetch: Callable[..., None] = _instruction(types.none, 2, _prefetch)
+# (descriptor, base, at, size, offset) is the C library's, and gives the bytes read or -1.
+pread: Callable[..., int] = _instruction(types.int64, 5, _pread)
 # (base, at, byte) gives one bit for each of the 64 bytes from `at`.
 bytes_equal, bytes_above = _matcher("=="), _matcher(">")
 # (crc, word) folds 8 bytes into a running CRC-32C.

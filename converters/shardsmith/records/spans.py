@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Int32s, Int32Table, OutBytes, OutInt32s, OutInt32Table, kernel
+from shardsmith.records.jit import Bytes, Int32s, Int32Table, Ints, OutBytes, OutInt32s, OutInt32Table, kernel
 from shardsmith.records.machine import copy16, load32, move, prefetch, store32
 
 _TILE = 32
@@ -54,6 +54,19 @@ class Spans:
 
     def to_arrow(self, kind: pa.DataType, present: arrays.Mask | None = None) -> pa.Array:
         return arrays.from_heap(kind, *self.packed(), present)
+
+
+def scatter(spans: Spans, out: NDArray[np.uint8], at: NDArray[np.int64]) -> None:
+    """Copies span i to `at[i]` in `out`."""
+    if len(at) != len(spans) or (len(at) and (at.min() < 0 or (at + spans.sizes).max() > len(out))):
+        raise ValueError("the spans must lie within the buffer")
+    _scatter(spans.data, spans.starts, spans.sizes, out, at)
+
+
+@kernel
+def _scatter(data: Bytes, starts: Int32s, sizes: Int32s, out: OutBytes, at: Ints) -> None:
+    for i in range(len(at)):
+        move(out, at[i], data, starts[i], sizes[i])
 
 
 def transpose(data: NDArray[np.uint8], starts: NDArray[np.int32], sizes: NDArray[np.int32]) -> list[Spans]:

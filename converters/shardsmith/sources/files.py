@@ -1,34 +1,134 @@
-"""Finds the files that a source names, in natural order."""
+"""Finds the files that a source names, and tells whether they have changed."""
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import xxhash
 
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.source import Source
 from shardsmith.store.publish import MARKER
 
-_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_temporary|_(common_)?metadata")
+S = TypeVar("S", bound=Source)
+
+ABSENT = -1  # the size of an input that a list names and that is not there
+
+_LITTER = re.compile(
+    r"\..*|~\$.*|Thumbs\.db|desktop\.ini|__MACOSX|_SUCCESS|_temporary|_(common_)?metadata|@eaDir", re.DOTALL
+)
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(NamedTuple):
+    """A file, or a folder whose files make one whole. The times of a folder are hashes of all theirs."""
+
     path: str  # absolute
     split: str | None  # None leaves it to the hash
     size: int
-    mtime_ns: int
+    mtime_ns: int = 0
+    ctime_ns: int = 0  # which also moves when a file is replaced by one of the same size and age
 
-    def check_unchanged(self) -> None:
-        status = os.stat(self.path)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.mtime_ns):
+    @classmethod
+    def of(cls, path: str, split: str | None) -> "Input":
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError(f"{shown(path)} is not a regular file. Inputs are read twice, so save it first.")
+        return cls(path, split, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    @classmethod
+    def of_all(cls, path: str, split: str | None, members: Sequence[str]) -> "Input":
+        statuses = [os.stat(member) for member in members]
+        modified = [members, [(status.st_size, status.st_mtime_ns) for status in statuses]]
+        times = (
+            xxhash.xxh3_64_intdigest(ascii(part).encode()) >> 1
+            for part in (modified, [s.st_ctime_ns for s in statuses])
+        )
+        return cls(path, split, sum(status.st_size for status in statuses), *times)
+
+    def check_unchanged(self, members: Sequence[str] | None = None) -> None:
+        now = Input.of(self.path, self.split) if members is None else Input.of_all(self.path, self.split, members)
+        if (now.size, now.mtime_ns) != (self.size, self.mtime_ns):
             raise self.changed()
 
     def changed(self) -> DataError:
         return DataError(f"{shown(self.path)} changed while it was being read. Run again once it is complete.")
+
+
+class Match(NamedTuple):
+    """A file or folder that an entry of a source names."""
+
+    path: str  # absolute
+    split: str | None
+    base: str | None  # of a glob, the folder above its first wildcard
+
+
+class Finder:
+    def __init__(self, notes: list[str], *, may_be_gone: bool = False) -> None:
+        """With `may_be_gone`, an entry that leads to nothing is no error."""
+        self.notes, self._may_be_gone = notes, may_be_gone
+
+    def nothing_in(self, place: str, problem: str) -> None:
+        if not self._may_be_gone:
+            raise DataError(f"{wording.printable(place)}: {problem}")
+
+    def matches(self, source: Source, entries: Iterable[str] | None = None) -> Iterator[Match]:
+        for entry in source.paths if entries is None else entries:
+            split, pattern = paths.split_prefix(entry)
+            pattern = os.path.expanduser(paths.check_local(pattern))
+            if split and source.split and split != source.split:
+                raise UsageError(
+                    f"{wording.quote(entry, 200)} names one split, and its source another: {source.split}."
+                )
+            if os.path.exists(pattern):
+                yield Match(os.path.abspath(pattern), split or source.split, None)
+                continue
+            found = sorted(filter(_is_plain, glob.glob(pattern, recursive=True)), key=natural_key)
+            if not found:
+                problem = "no file matches" if glob.has_magic(pattern) else "no such file or folder"
+                self.nothing_in(pattern, f"{problem}. Check the path.")
+            base = os.path.abspath(os.path.dirname(re.split(r"[*?[]", pattern)[0]))
+            yield from (Match(os.path.abspath(path), split or source.split, base) for path in found)
+
+    def files(self, source: Source, is_data: Callable[[str], bool]) -> Iterator[Input]:
+        """Yields a source's files. Inside a folder, only those whose names `is_data` accepts."""
+        for match in self.matches(source):
+            found = [match.path]
+            if os.path.isdir(match.path):
+                found = self.choose(match, sorted(walk(match.path), key=natural_key), is_data)
+            yield from (Input.of(path, match.split) for path in found)
+
+    def choose(self, folder: Match, files: list[str], is_data: Callable[[str], bool]) -> list[str]:
+        wanted = [file for file in files if is_data(file)]
+        if not wanted:  # names without an ending, such as part-00000 or day_0
+            wanted = [file for file in files if "." not in os.path.basename(file).removesuffix(".gz")]
+        hint = "Check the path."
+        if others := sorted(set(files) - set(wanted), key=natural_key):
+            names = wording.listing((os.path.relpath(file, folder.path) for file in others), 3)
+            hint = f"{shown(folder.path)}: passed over {names}. Name such a file, or use a glob, to convert it."
+            self.notes.append(hint)
+        if not wanted and folder.base is None:
+            self.nothing_in(shown(folder.path), f"there are no input files in it. {hint}")
+        return wanted
+
+    def in_order(self, found: Iterable[tuple[Input, S]]) -> list[tuple[Input, S]]:
+        """Returns each input once, in natural order."""
+        once: dict[str, tuple[Input, S]] = {}
+        for input, source in found:
+            earlier, spec = once.setdefault(os.path.realpath(input.path), (input, source))
+            if earlier.split != input.split or (spec is not source and spec != source):
+                raise named_twice(input.path)
+            if earlier.path != input.path:
+                self.notes.append(f"{shown(input.path)} is the same file as {shown(earlier.path)}, and is read once.")
+        return sorted(once.values(), key=lambda pair: natural_key(pair[0].path))
+
+
+def named_twice(path: str) -> UsageError:
+    return UsageError(f"{shown(path)} is named twice, with different splits or options. Name it once.")
 
 
 def shown(path: str) -> str:
@@ -42,63 +142,53 @@ def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(run) if i % 2 else run for i, run in enumerate(part)] for part in parts], path
 
 
-def find(source: Source, is_data: Callable[[str], bool], notes: list[str]) -> list[Input]:
-    """Returns a source's files. Inside a folder, only those whose names `is_data` accepts."""
-    inputs = []
-    for entry in source.paths:
-        split, pattern = paths.split_prefix(entry)
-        pattern = os.path.expanduser(paths.check_local(pattern))
-        if split and source.split and split != source.split:
-            raise UsageError(f"{wording.quote(entry, 200)} names one split, and its source another: {source.split}.")
-        said = len(notes)
-        found = [file for match in _matches(pattern) for file in _files_in(match, is_data, notes)]
-        if not found:
-            hint = notes[-1] if len(notes) > said else "Check the path."
-            raise DataError(f"{wording.printable(pattern)}: there are no input files in it. {hint}")
-        for path in found:
-            status = os.stat(path)
-            inputs.append(Input(os.path.abspath(path), split or source.split, status.st_size, status.st_mtime_ns))
-    return inputs
+def _is_plain(path: str) -> bool:
+    is_inside_dataset = any((parent / MARKER).exists() for parent in Path(path, "_").absolute().parents)
+    return not _LITTER.fullmatch(os.path.basename(path.rstrip(os.sep))) and not is_inside_dataset
 
 
-def _matches(pattern: str) -> list[str]:
-    if os.path.exists(pattern):
-        return [pattern]
-    matches = [
-        match
-        for match in glob.glob(pattern, recursive=True)
-        if not _LITTER.fullmatch(os.path.basename(match)) and not _inside_dataset(match)
-    ]
-    if not matches:
-        problem = "no file matches" if glob.has_magic(pattern) else "no such file or folder"
-        raise DataError(f"{wording.printable(pattern)}: {problem}. Check the path.")
-    return matches
+def listing(folder: str) -> tuple[list[str], list[str]]:
+    """Returns the paths of a folder's files and of its folders, without litter. A dataset has neither."""
+    files: list[str] = []
+    folders: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name == MARKER:  # the output may lie among the inputs
+                return [], []
+            if not _LITTER.fullmatch(entry.name):
+                (folders if entry.is_dir() else files).append(entry.path)
+    return files, folders
 
 
-def _inside_dataset(path: str) -> bool:
-    return any((parent / MARKER).exists() for parent in Path(path).absolute().parents)
+def levels(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yields each folder with its `listing`, whose folders the caller may remove. It follows links, not in circles."""
+    waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
+    while waiting:
+        folder, above = waiting.pop()
+        status = os.stat(folder)
+        if (real := (status.st_dev, status.st_ino)) not in above:
+            files, folders = listing(folder)
+            yield folder, files, folders
+            waiting += [(inner, above | {real}) for inner in sorted(folders, reverse=True)]
 
 
-def _files_in(path: str, is_data: Callable[[str], bool], notes: list[str]) -> list[str]:
-    if os.path.isfile(path):
-        return [path]
-    if not os.path.isdir(path):
-        raise DataError(f"{wording.printable(path)} is not a regular file. Inputs are read twice, so save it first.")
-    files = sorted(_walk(path, frozenset()), key=natural_key)
-    wanted = [file for file in files if is_data(file)]
-    if not wanted:  # names without an ending, such as part-00000 or day_0
-        wanted = [file for file in files if "." not in os.path.basename(file).removesuffix(".gz")]
-    if others := sorted(set(files) - set(wanted), key=natural_key):
-        names = wording.listing((os.path.relpath(file, path) for file in others), 3)
-        notes.append(f"{shown(path)}: passed over {names}. Name such a file, or use a glob, to convert it.")
-    return wanted
+def walk(top: str) -> list[str]:
+    return [file for _, files, _ in levels(top) for file in files]
 
 
-def _walk(folder: str, above: frozenset[str]) -> Iterator[str]:
-    """Follows links, but not in circles, and stays out of datasets: the output may lie among the inputs."""
-    if (real := os.path.realpath(folder)) in above or os.path.exists(os.path.join(folder, MARKER)):
-        return
-    for name in os.listdir(folder):
-        if not _LITTER.fullmatch(name):
-            path = os.path.join(folder, name)
-            yield from _walk(path, above | {real}) if os.path.isdir(path) else [path]
+def digest(members: Iterable[str]) -> str:
+    """Returns the digest of the contents of some files."""
+    return joined(map(digest_of, members))
+
+
+def digest_of(path: str) -> bytes:
+    hasher = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while data := file.read(1 << 18):
+            hasher.update(data)
+    return hasher.digest()
+
+
+def joined(digests: Iterable[bytes]) -> str:
+    """Returns what `digest` would, given the XXH3-128 of each file."""
+    return xxhash.xxh3_128_hexdigest(b"".join(digests))

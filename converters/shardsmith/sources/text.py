@@ -7,6 +7,7 @@ import bz2
 import codecs
 import contextlib
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -39,6 +40,7 @@ _MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_UNPLAIN = re.compile(b"|".join([*_COMPRESSIONS.values(), *map(re.escape, _MARKS), b".?\0"]), re.DOTALL)
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
@@ -50,6 +52,17 @@ _DAMAGE: tuple[Any, ...] = (
 )
 
 codecs.register_error("shardsmith.mark", lambda error: ("\udcff", error.end))
+
+
+def ending(path: str) -> str:
+    """Returns the ending that a file would have unpacked."""
+    stem, last = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if last in COMPRESSED_ENDINGS else last
+
+
+def is_plain(head: bytes) -> bool:
+    """Whether a file that begins so can be read as it is."""
+    return not _UNPLAIN.match(head)
 
 
 class Stream(Protocol):

@@ -86,6 +86,21 @@ def as_pairs(value: object) -> object:
     return pairs
 
 
+def as_named(value: object) -> object:
+    """Turns `name=text`, or a list of such, into a dict. The text may hold anything."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        return value
+    named: dict[str, str] = {}
+    for item in map(str, items):
+        name, equals, text = item.partition("=")
+        if not (name and equals and text):
+            raise ValueError(f"expected NAME=VALUE, got {wording.quote(item)}.")
+        if named.setdefault(name.strip(), text) != text:
+            raise ValueError(f"{wording.quote(name.strip())} is given twice.")
+    return named
+
+
 STRING_OR_LIST = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names), STRING_OR_LIST]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": ["integer", "string"]})]

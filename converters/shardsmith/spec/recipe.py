@@ -3,14 +3,18 @@
 import math
 import os
 import re
-from typing import Annotated, Any, Self
+from collections import Counter
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from shardsmith.spec import wording
-from shardsmith.spec.model import Flag, Options, Size, SplitName, as_pairs
-from shardsmith.spec.table import Table
+from shardsmith.spec.kinds import KINDS, AnySource
+from shardsmith.spec.model import Flag, Options, Size, SplitName, as_named, as_pairs
+from shardsmith.spec.source import Source
+
+S = TypeVar("S", bound=Source)
 
 
 def _ratios(ratios: dict[str, float]) -> dict[str, float]:
@@ -35,10 +39,26 @@ def _as_path(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _as_listed(value: object) -> object:
+    named = as_named(value)
+    if not isinstance(named, dict):
+        return named
+    lists = {name: items.split(",") if isinstance(items, str) else items for name, items in named.items()}
+    return {
+        name: [str(item).strip() for item in items] if isinstance(items, list | tuple | range) else [str(items)]
+        for name, items in lists.items()
+    }
+
+
+def _as_starts(value: object) -> object:
+    named = as_named(value)
+    return {name: str(start) for name, start in named.items()} if isinstance(named, dict) else named
+
+
 class DataOptions(Options):
     """The options that decide the bytes of the shards."""
 
-    sources: tuple[Table, ...] = Field(min_length=1)
+    sources: tuple[AnySource, ...] = Field(min_length=1)
     """Where the records come from."""
 
     split: Annotated[
@@ -49,6 +69,22 @@ class DataOptions(Options):
     split_by: Annotated[str | None, Flag("FEATURE")] = None
     """Keep records with the same value of this feature in the same split."""
 
+    split_values: Annotated[
+        dict[SplitName, tuple[str, ...]],
+        BeforeValidator(_as_listed),
+        WithJsonSchema({"type": "object", "additionalProperties": {"type": "array"}}),
+        Flag("NAME=VALUES", repeats=True),
+    ] = Field(default_factory=dict)
+    """Put the records with these values of --split-by in that split, such as test=3,6,7."""
+
+    split_from: Annotated[
+        dict[SplitName, str],
+        BeforeValidator(_as_starts),
+        WithJsonSchema({"type": "object"}),
+        Flag("NAME=VALUE", repeats=True),
+    ] = Field(default_factory=dict)
+    """Put the records whose --split-by is this time or number, or later, in that split."""
+
     seed: Annotated[int, Field(ge=0, lt=2**63), Flag("N")] = 0
     """The seed of the split's hash. The default is 0."""
 
@@ -57,15 +93,37 @@ class DataOptions(Options):
 
     @pydantic.model_validator(mode="after")
     def _sources_agree(self) -> Self:
-        for option in ("label", "decimal", "date_order"):
-            values = {getattr(source, option) for source in self.sources} - {None}
+        if len(kinds := sorted({source.kind for source in self.sources})) > 1:
+            raise ValueError(f"the sources must be of one kind, got {wording.listing(kinds)}.")
+        for option in self.sources[0].shared_options:
+            values = {str(value) for source in self.sources if (value := getattr(source, option))}
             if len(values) > 1:
                 raise ValueError(f"the sources must agree on {option}, got {wording.listing(sorted(values))}.")
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _splits_make_sense(self) -> Self:
+        is_ruled = self.split_values or self.split_from
+        if self.split_by is None and is_ruled:
+            raise ValueError("--split-values and --split-from need the feature that they speak of, in --split-by.")
+        if self.split_by and len(self.split) == 1 and not is_ruled:
+            raise ValueError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
+        listed = [value for values in self.split_values.values() for value in set(values)]
+        if twice := [value for value, count in Counter(listed).items() if count > 1]:
+            raise ValueError(f"split_values: {wording.quote(twice[0])} is listed for two splits.")
+        return self
+
+    @property
+    def free_splits(self) -> tuple[str, ...]:
+        """Where the records can go whose source names no split."""
+        return tuple(dict.fromkeys([*self.split, *self.split_values, *self.split_from]))
+
+    def of_kind(self, model: type[S]) -> list[S]:
+        return [source for source in self.sources if isinstance(source, model)]
+
     def shared(self, option: str) -> Any:
         """Returns an option that holds for all sources as soon as one of them sets it."""
-        return next((value for source in self.sources if (value := getattr(source, option)) is not None), None)
+        return next((value for source in self.sources if (value := getattr(source, option))), None)
 
 
 class Recipe(DataOptions):
@@ -82,10 +140,20 @@ class Recipe(DataOptions):
     ] = 0
     """Publish despite this many rejected records. The default is 0."""
 
+    on_missing: Annotated[Literal["fail", "keep", "drop"], Flag("fail|keep|drop")] = "fail"
+    """What becomes of the records of an input that is gone. By default the run fails."""
+
+    grow_vocab: Annotated[bool, Flag(name="--grow-vocab")] = False
+    """Give new words and classes the next ids, and convert again what had them as unknown."""
+
+    stall_timeout: Annotated[Annotated[float, Field(gt=0)] | None, Flag("SECONDS")] = None
+    """End a worker that makes no progress for this long, and try its task again. The default is 900."""
+
     @pydantic.model_validator(mode="before")
     @classmethod
     def _nothing_misplaced(cls, values: Any) -> Any:
-        if misplaced := [name for name in values if name in Table.model_fields and name not in cls.model_fields]:
+        of_sources = {name for model in KINDS.values() for name in model.model_fields}
+        if misplaced := [name for name in values if name in of_sources and name not in cls.model_fields]:
             raise ValueError(f"the option {wording.quote(misplaced[0])} belongs to a source, under [[sources]].")
         return values
 

@@ -44,8 +44,5 @@ def save(recipe: Recipe, path: Path) -> None:
 def _rebased(recipe: Recipe, old: str, new: str) -> dict[str, Any]:
     values = recipe.model_dump(mode="json", exclude_defaults=True)
     values["output"] = paths.move(recipe.output, old, new)
-    values["sources"] = [
-        {"kind": source.kind, **dumped, "paths": [paths.rebase(entry, old, new) for entry in source.paths]}
-        for source, dumped in zip(recipe.sources, values["sources"], strict=True)
-    ]
+    values["sources"] = [source.with_paths(lambda entry: paths.rebase(entry, old, new)) for source in recipe.sources]
     return values

@@ -1,11 +1,14 @@
 """What every kind of source has: paths, perhaps a fixed split, and a label."""
 
+import codecs
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from shardsmith.spec import wording
 from shardsmith.spec.model import STRING_OR_LIST, Flag, Options, SplitName
 
 
@@ -18,8 +21,29 @@ def _as_paths(value: Any) -> Any:
     return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
 
 
+def _encoding(value: str) -> str:
+    try:
+        "".encode(value)
+        codecs.getincrementaldecoder(value)("replace").decode(b"text")
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{wording.quote(value)} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    return codecs.lookup(value).name
+
+
+Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_paths), STRING_OR_LIST]
+Encoding = Annotated[Annotated[str, AfterValidator(_encoding)] | None, Flag("NAME")]
+Count = Annotated[Annotated[int, Field(ge=1, lt=2**63)] | None, Flag("N")]
+
+
 class Source(Options):
-    paths: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_paths), STRING_OR_LIST]
+    # The options that are `Paths`. They move with a recipe, and may change from run to run.
+    path_options: ClassVar[tuple[str, ...]] = ("paths",)
+    # The options that hold for all sources of a recipe as soon as one of them sets it.
+    shared_options: ClassVar[tuple[str, ...]] = ("label",)
+
+    kind: str
+
+    paths: Paths
     """Files, folders or globs. SPLIT=PATH puts one in that split."""
 
     split: SplitName | None = None
@@ -27,3 +51,28 @@ class Source(Options):
 
     label: Annotated[str | None, Flag("FEATURE")] = None
     """The feature to predict. Text is stored as ids of its sorted names."""
+
+    def __init__(self, paths: Any = None, **options: Any) -> None:
+        """`paths` is a path, a list of them, or a dict from split to paths."""
+        super().__init__(**options if paths is None else {"paths": paths, **options})
+
+    @property
+    def in_memory(self) -> bool:
+        return False
+
+    @property
+    def label_name(self) -> str:
+        """Of a kind that has its label in a fixed place, so that `label` only renames it."""
+        return self.label or "label"
+
+    def with_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
+        """Returns the options that were given, with each path changed."""
+        changed = {name: [*map(change, getattr(self, name))] for name in self.path_options}
+        given = {"kind": self.kind, "paths": [], **self.model_dump(exclude_defaults=True)}
+        return given | {name: entries for name, entries in changed.items() if entries}
+
+    @pydantic.model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if not self.paths and not self.in_memory:
+            raise ValueError("a source needs at least one path.")
+        return self

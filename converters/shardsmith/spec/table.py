@@ -1,17 +1,15 @@
 """The options of a table source."""
 
-import codecs
 import sys
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.spec.model import STRING_OR_LIST, Flag, Names, as_pairs
-from shardsmith.spec.source import Source
+from shardsmith.spec.source import Encoding, Source
 
 ScalarType = Literal["int64", "uint64", "float32", "float64", "bool", "timestamp", "text", "bytes"]
 TableFormat = Literal["csv", "parquet", "jsonl"]
@@ -40,15 +38,6 @@ def _delimiter(value: str) -> str:
     return value
 
 
-def _encoding(value: str) -> str:
-    try:
-        "".encode(value)
-        codecs.getincrementaldecoder(value)("replace").decode(b"text")
-    except (LookupError, UnicodeError):
-        raise ValueError(f"{wording.quote(value)} is unknown. Try utf-8, utf-16 or cp1252.") from None
-    return codecs.lookup(value).name
-
-
 def _one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -58,6 +47,8 @@ class Table(Source):
 
     What is left out is detected, and what was detected is reported.
     """
+
+    shared_options: ClassVar[tuple[str, ...]] = ("label", "decimal", "date_order")
 
     kind: Literal["table"] = "table"
 
@@ -88,7 +79,7 @@ class Table(Source):
     quotes: Annotated[bool | None, Flag(name="--quotes/--no-quotes")] = None
     """Whether a double quote at the start of a cell quotes it, or is a plain character."""
 
-    encoding: Annotated[Annotated[str, AfterValidator(_encoding)] | None, Flag("NAME")] = None
+    encoding: Encoding = None
     """The text's encoding, such as utf-8, utf-16 or cp1252."""
 
     skip_rows: Annotated[Annotated[int, Field(ge=0)] | None, Flag("N")] = None
@@ -107,15 +98,11 @@ class Table(Source):
         """`paths` is a path, a list of them, a dict from split to paths, or a DataFrame."""
         pandas = sys.modules.get("pandas")
         if pandas is not None and isinstance(paths, pandas.DataFrame):
-            options.update(paths=(), frame=paths)
+            options["frame"], paths = paths, ()
         elif hasattr(paths, "shape"):
             raise UsageError(f"a table takes paths or a pandas DataFrame, got {type(paths).__name__}.")
-        elif paths is not None:
-            options.update(paths=paths)
-        super().__init__(**options)
+        super().__init__(paths, **options)
 
-    @pydantic.model_validator(mode="after")
-    def _has_input(self) -> Self:
-        if not self.paths and self.frame is None:
-            raise ValueError("a table needs at least one path, or a DataFrame.")
-        return self
+    @property
+    def in_memory(self) -> bool:
+        return self.frame is not None

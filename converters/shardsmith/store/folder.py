@@ -5,8 +5,12 @@ from collections.abc import Iterable
 from io import FileIO
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
+from shardsmith.records import ranges
 from shardsmith.spec import paths
 from shardsmith.spec.errors import DatasetError
 from shardsmith.store import manifest, parquet
@@ -65,15 +69,22 @@ class Folder:
             raise self.damaged(file, f"it has {size:,} bytes and should have {file.bytes:,}")
         return opened
 
-    def read_into(self, file: File, opened: FileIO, offset: int, buffer: memoryview) -> None:
-        """Fills the buffer from a file that `open` returned. The caller checks what it holds."""
-        try:
-            while buffer:
-                if not (size := os.preadv(opened.fileno(), [buffer], offset)):
-                    raise self.damaged(file, f"it ends at byte {offset:,}")
-                buffer, offset = buffer[size:], offset + size
-        except OSError as error:
-            raise DatasetError(f"{self.locate(file)} cannot be read: {error.strerror}.") from None
+    def read_ranges(
+        self,
+        file: File,
+        offsets: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        out: NDArray[np.uint8],
+        at: NDArray[np.int64],
+    ) -> None:
+        """Puts range i of the file at `at[i]` in `out`. The caller checks what they hold."""
+        with self.open(file) as opened:
+            try:
+                ranges.read(opened.fileno(), offsets, sizes, out, at)
+            except EOFError as error:
+                raise self.damaged(file, str(error)) from None
+            except OSError as error:
+                raise DatasetError(f"{self.locate(file)} cannot be read: {error.strerror}.") from None
 
     def read(self, file: File) -> bytes:
         with self.open(file) as opened:
@@ -99,6 +110,9 @@ class Folder:
             raise self.damaged(shard, "the manifest and the index disagree about it")
         return index
 
+    def words(self, file: File) -> pa.Array:
+        return parquet.words(self.read(file))
+
     def vocabulary(self, file: File) -> list[str]:
-        names: list[str] = parquet.from_bytes(self.read(file)).column("value").to_pylist()
+        names: list[str] = self.words(file).to_pylist()
         return names

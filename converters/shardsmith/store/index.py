@@ -1,6 +1,8 @@
-"""A shard's index: an Arrow IPC file with one row for each block of whole records."""
+"""A shard's index: an Arrow IPC file with one row for each block of whole records. docs/format.md has its columns."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,33 @@ from numpy.typing import NDArray
 from shardsmith.records import arrays
 
 BLOCK_BYTES = 256 * 1024
+LONG_BYTES = 32 * 1024  # a record whose sequences pass this is a block of its own, with a stub and segments
+SEGMENT_BYTES = 16 * 1024
+
+_NUMBERS = ("offset", "size", "records", "digest")
+_SEGMENTS = {"offsets": np.int64, "sizes": np.int32, "crcs": np.uint32}
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The parts of one feature in long records, each of which can be read and checked alone."""
+
+    bounds: NDArray[Any]  # of each block's segments
+    offsets: NDArray[np.int64]  # in the shard
+    sizes: NDArray[np.int32]
+    crcs: NDArray[np.uint32]
+
+    @classmethod
+    def of(cls, by_block: Sequence[NDArray[np.int64]]) -> "Segments":
+        """Each block comes as three rows: offsets, sizes and CRCs."""
+        offsets, sizes, crcs = np.concatenate(by_block, axis=1)
+        bounds = arrays.bounds_of(np.array([part.shape[1] for part in by_block]))
+        return cls(bounds, offsets, sizes.astype(np.int32), crcs.astype(np.uint32))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Segments"]) -> "Segments":
+        bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
+        return cls(bounds, *(np.concatenate([getattr(part, name) for part in parts]) for name in _SEGMENTS))
 
 
 @dataclass(frozen=True)
@@ -18,9 +47,19 @@ class Index:
     records: NDArray[np.int64]
     # Sound records in the wrong place pass their own CRCs. This CRC of their CRCs ties them to the block.
     digest: NDArray[np.int64]
+    stubs: pa.Array | None = None  # a long record without its sequences; empty for any other block
+    lengths: dict[str, NDArray[np.int32]] = field(default_factory=dict)  # by feature and record
+    segments: dict[str, Segments] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        batch = pa.RecordBatch.from_arrays([arrays.from_ints(getattr(self, name)) for name in _NAMES], names=_NAMES)
+        columns = {name: arrays.from_ints(getattr(self, name)) for name in _NUMBERS}
+        if self.stubs is not None:
+            columns["stub"] = self.stubs
+        for name, lengths in self.lengths.items():
+            columns[f"{name}/lengths"] = _lists(arrays.bounds_of(self.records), lengths)
+            for part in _SEGMENTS:
+                columns[f"{name}/{part}"] = _lists(self.segments[name].bounds, getattr(self.segments[name], part))
+        batch = pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
@@ -29,7 +68,20 @@ class Index:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Index":
         batch = pa.ipc.open_file(data).get_batch(0)
-        return cls(*(arrays.values(batch.column(name), np.int64) for name in _NAMES))
+        batch.validate(full=True)
+        names = [name.removesuffix("/lengths") for name in batch.schema.names if name.endswith("/lengths")]
+        offset, size, records, digest = (arrays.values(batch.column(name), np.int64) for name in _NUMBERS)
+        stubs = batch.column("stub") if names else None
+        lengths = {name: arrays.values(batch.column(f"{name}/lengths").values, np.int32) for name in names}
+        segments = {
+            name: Segments(
+                arrays.offsets(batch.column(f"{name}/offsets")),
+                *(arrays.values(batch.column(f"{name}/{part}").values, kind) for part, kind in _SEGMENTS.items()),
+            )
+            for name in names
+        }
+        return cls(offset, size, records, digest, stubs, lengths, segments)
 
 
-_NAMES = [field.name for field in fields(Index)]
+def _lists(bounds: NDArray[np.int32], items: NDArray[Any]) -> pa.Array:
+    return arrays.from_items(bounds, arrays.from_values(pa.from_numpy_dtype(items.dtype), items))

@@ -1,5 +1,6 @@
 """The manifest: the one file that says what a version of a dataset holds."""
 
+import functools
 import json
 from typing import Annotated, Any, Literal
 
@@ -75,8 +76,14 @@ class Manifest(Stored):
 
     features: tuple[AnyFeature, ...]
 
+    source_features: tuple[AnyFeature, ...] | None = None
+    """The features before the transforms, where those change any."""
+
     vocabularies: dict[str, File]
     """By feature: a Parquet file whose row number is the id."""
+
+    counted: tuple[str, ...] = ()
+    """The features whose vocabularies were counted on train. In those, 0 pads or is missing and 1 is unknown."""
 
     spelling: Spelling
 
@@ -88,7 +95,7 @@ class Manifest(Stored):
     """Parquet files with a row for each rejected record."""
 
     skipped: NonNegativeInt
-    """Lines left out on purpose: blank rows, titles and repeated headers."""
+    """Lines and files left out on purpose: blank rows, titles, headers, comments and notes."""
 
     notes: tuple[str, ...]
     """What was detected, renamed or rounded."""
@@ -108,10 +115,14 @@ class Manifest(Stored):
             raise UsageError(f"there is no split {wording.quote(name)}. {wording.choices(str(name), self.splits)}")
         return self.splits[name]
 
+    def overall(self, feature: str) -> Statistics:
+        """Returns the statistics of all splits together."""
+        return functools.reduce(Statistics.merge, (split.statistics[feature] for split in self.splits.values()))
+
     def files(self) -> list[File]:
         shards = [shard for split in self.splits.values() for shard in split.shards]
         indexes = [shard.index for shard in shards]
-        return [*shards, *indexes, *self.vocabularies.values(), *self.rejects, self.inputs, self.tasks]
+        return [*shards, *indexes, *dict.fromkeys(self.vocabularies.values()), *self.rejects, self.inputs, self.tasks]
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=1, exclude_none=True).encode() + b"\n"

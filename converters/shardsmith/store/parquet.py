@@ -22,3 +22,14 @@ def from_bytes(data: bytes) -> pa.Table:
     import pyarrow.parquet as pq
 
     return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
+def words(data: bytes) -> pa.Array:
+    """Reads a vocabulary."""
+    return from_bytes(data).column("value").combine_chunks()
+
+
+def length(data: bytes) -> int:
+    import pyarrow.parquet as pq
+
+    return int(pq.ParquetFile(pa.BufferReader(data)).metadata.num_rows)

@@ -33,6 +33,9 @@ class Statistics(pydantic.BaseModel):
     max_length: int | None = None
     total_length: int | None = None
 
+    unknown: int | None = None
+    """Values that the vocabulary lacks, and that are stored as 1."""
+
     classes: tuple[int, ...] | None = None
     """Records by class id."""
 
@@ -60,7 +63,7 @@ def _combine(how: Callable[[Any], Any], first: Any, second: Any) -> Any:
 
 
 _MERGES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("present", "missing", "finite", "not_finite", "total_length"), sum),
+    **dict.fromkeys(("present", "missing", "finite", "not_finite", "total_length", "unknown"), sum),
     **dict.fromkeys(("min", "min_length"), min),
     **dict.fromkeys(("max", "max_length"), max),
     "classes": lambda pair: tuple(map(sum, itertools.zip_longest(*pair, fillvalue=0))),

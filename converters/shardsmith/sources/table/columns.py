@@ -114,14 +114,14 @@ def _scalars(raw: RawColumn, target: Target, tally: Tally, place: Callable[[int]
     if is_typed:
         tally.counts[_TYPE_NAMES[array.type]] += int(np.count_nonzero(present))
     if is_text and (is_typed or target.is_plain_text):
-        return _text(spans, present, element)
+        return as_text(spans, present, element)
     found = cells.classify(spans, spelling)
     if not is_typed:
         tally.add(
             found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")), target.delimiter
         )
     if is_text:
-        return _text(spans, present, element)
+        return as_text(spans, present, element)
     fitted = fitting.fit(found, element, spelling, declared=target.declared)
     tally.counts["rounded"] += element.type == "float64" and _outruns_float64(spans, fitted)
     return fitted
@@ -150,7 +150,7 @@ def _without(array: pa.Array, rows: arrays.Mask) -> pa.Array:
     return arrays.from_values(array.type, values, arrays.present(array) & ~rows)
 
 
-def _text(spans: Spans, present: arrays.Mask, element: Feature) -> Fitted:
+def as_text(spans: Spans, present: arrays.Mask, element: Feature) -> Fitted:
     bounds, data = spans.packed()
     array = arrays.from_heap(element.arrow_type, bounds, data, present)
     if element.type == "text" and data[: bounds[-1]].max(initial=0) > 127:

@@ -100,7 +100,7 @@ def pieces(spec: Table, scan: Scan) -> list[TablePiece]:
         part = frame.iloc[start : start + step]
         found.append(
             FramePiece(
-                input=Input("DataFrame", spec.split, 0, 0),
+                input=Input("DataFrame", spec.split, 0),
                 start=start,
                 end=start + len(part),
                 digest=_digest(_to_arrow(part, columns, exclude)),

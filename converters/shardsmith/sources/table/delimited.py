@@ -7,23 +7,24 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.sources import cutting
 from shardsmith.sources.base import Reject, Scan
+from shardsmith.sources.cutting import Cut, TextPiece
 from shardsmith.sources.files import Input, shown
-from shardsmith.sources.table import block, cutting, dialect, names
+from shardsmith.sources.rows import Rows, Syntax
+from shardsmith.sources.table import block, dialect, names
 from shardsmith.sources.table.block import Block, TablePiece
-from shardsmith.sources.table.cutting import Cut, TextPiece
 from shardsmith.sources.table.dialect import Dialect
 from shardsmith.sources.table.quoting import Quoting
-from shardsmith.sources.table.rows import Rows, Syntax
-from shardsmith.sources.table.tokenizer import BAD_QUOTE, FILLED, LINE
 from shardsmith.sources.text import TextFile
+from shardsmith.sources.tokenizer import BAD_QUOTE, FILLED, LINE
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)
-class DelimitedPiece(TextPiece):
+class DelimitedPiece(TextPiece, TablePiece):
     names: tuple[str, ...]
     lead_rows: int  # to pass over after the lead lines; the last is the header, if there is one
     header: tuple[str, ...] | None
@@ -136,7 +137,8 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TableP
         scan.notes.append(f"There is only one column, {wording.quote(columns[0])}. If that is wrong, see --delimiter.")
     return [
         DelimitedPiece(
-            **cut.fields(input, file, spec, growth),
+            **cut.fields(input, file, growth),
+            nulls=spec.null,
             names=columns,
             exclude=names.patterns(spec.exclude, columns),
             syntax=found.syntax,

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardsmith.sources.files import shown
+from shardsmith.sources.rows import Rows, Scanner, Syntax
 from shardsmith.sources.table import names, top_rows
-from shardsmith.sources.table.rows import Rows, Scanner, Syntax
-from shardsmith.sources.table.tokenizer import MAX_ROW
 from shardsmith.sources.text import TextFile
+from shardsmith.sources.tokenizer import MAX_ROW
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.table import Table

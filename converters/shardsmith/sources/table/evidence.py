@@ -87,13 +87,14 @@ class Tally(pydantic.BaseModel):
 
 class Evidence(pydantic.BaseModel):
     columns: dict[str, Tally] = pydantic.Field(default_factory=dict)  # in the order that they were met
+    plain_text: set[str] = pydantic.Field(default_factory=set)  # the columns whose cells were not looked at
     excluded: set[str] = pydantic.Field(default_factory=set)
     classes: set[str] = pydantic.Field(default_factory=set)
     # By the split that the input is bound to, or "" where the hash decides.
     rows: Counter[str] = pydantic.Field(default_factory=Counter)
     labelled: Counter[str] = pydantic.Field(default_factory=Counter)
 
-    @pydantic.field_serializer("classes", "excluded")
+    @pydantic.field_serializer("classes", "excluded", "plain_text")
     def _in_order(self, names: set[str]) -> list[str]:
         return sorted(names)
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 
 from shardsmith.features.base import Feature
 from shardsmith.sources.files import shown
-from shardsmith.sources.schema import Schema
 from shardsmith.sources.table import inference, names
 from shardsmith.sources.table.evidence import Evidence, Tally
 from shardsmith.sources.table.inference import Rules
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.recipe import DataOptions
+from shardsmith.spec.table import Table
+from shardsmith.store.schema import Schema
 
 _NUMBERS = ("int64", "uint64", "float32", "float64")
 _DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
@@ -31,7 +32,7 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
         if name is not None and names.clean(name) not in columns:
             raise refuse(flag, name, columns)
     every = [*columns, *excluded]
-    for source in options.sources:
+    for source in options.of_kind(Table):
         for flag, patterns in (("--type", source.types), ("--exclude", source.exclude)):
             for pattern in patterns:
                 if not any(names.matches(name, pattern) for name in every):

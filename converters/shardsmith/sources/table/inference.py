@@ -8,11 +8,13 @@ from shardsmith.features.base import Feature, Role
 from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
-from shardsmith.sources.schema import Schema
+from shardsmith.sources.base import Freedom
 from shardsmith.sources.table import names
 from shardsmith.sources.table.evidence import Evidence, Tally
 from shardsmith.spec.recipe import DataOptions
+from shardsmith.spec.table import Table
 from shardsmith.store.manifest import Spelling
+from shardsmith.store.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,23 @@ class Rules:
     spelling: Spelling
     hashed_splits: tuple[str, ...]
     frozen: Schema | None
-    is_open: bool  # whether columns and classes may be added
+    is_open: bool  # whether columns may be added
+    may_grow: bool  # and classes
 
     @classmethod
-    def of(cls, options: DataOptions, frozen: Schema | None, columns: Collection[str], *, rebuild: bool) -> "Rules":
+    def of(cls, options: DataOptions, freedom: Freedom, columns: Collection[str]) -> "Rules":
         """`columns` are those that are known so far."""
         label = options.shared("label")
-        types = [pair for source in options.sources for pair in source.types.items()]
+        types = [pair for source in options.of_kind(Table) for pair in source.types.items()]
         types.sort(key=lambda pair: names.clean(pair[0]) in columns)
         return cls(
             label=None if label is None else names.clean(label),
             types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
             spelling=Spelling(decimal=options.shared("decimal"), date_order=options.shared("date_order")),
-            hashed_splits=tuple(sorted(options.split)),
-            frozen=frozen,
-            is_open=frozen is None or rebuild,
+            hashed_splits=tuple(sorted(options.free_splits)),
+            frozen=freedom.frozen,
+            is_open=freedom.frozen is None or freedom.rebuild,
+            may_grow=freedom.may_grow,
         )
 
     def declared(self, name: str) -> str | None:
@@ -64,7 +68,7 @@ def resolve(evidence: Evidence, rules: Rules, read_as: Spelling) -> Schema:
     if label := next((feature for feature in features if isinstance(feature, ClassId)), None):
         if rules.frozen and isinstance(published.get(label.name), ClassId):
             classes = rules.frozen.classes
-        if rules.is_open:
+        if rules.may_grow:
             classes += tuple(sorted(evidence.classes - set(classes)))
     # A column that is text whatever its cells look like says nothing about how numbers are written.
     voters = [tally for name, tally in evidence.columns.items() if _may_be_parsed(name, rules, published.get(name))]

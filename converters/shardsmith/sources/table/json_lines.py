@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
+from shardsmith.sources import cutting
 from shardsmith.sources.base import Reject, Scan
+from shardsmith.sources.cutting import TextPiece
 from shardsmith.sources.files import Input, shown
-from shardsmith.sources.table import block, cutting, names, typed
+from shardsmith.sources.rows import Rows, Syntax
+from shardsmith.sources.table import block, names, typed
 from shardsmith.sources.table.block import Block, Loose, RawColumn, TablePiece
-from shardsmith.sources.table.cutting import TextPiece
-from shardsmith.sources.table.rows import Rows, Syntax
 from shardsmith.sources.text import TextFile
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
@@ -40,7 +41,7 @@ class _BadLine(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsonPiece(TextPiece):
+class JsonPiece(TextPiece, TablePiece):
     def blocks(self, size: int) -> Iterator[Block]:
         done = 0
         with self.scanner(min(size, 2 << 20)) as scanner:
@@ -196,7 +197,7 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[TableP
     if spec.encoding is None and file.encoding != "utf-8":
         scan.notes.append(f"The text is read as {file.encoding}. --encoding overrides that.")
     return [
-        JsonPiece(**cut.fields(input, file, spec, _GROWTH), names=None, exclude=spec.exclude, syntax=_LINES)
+        JsonPiece(**cut.fields(input, file, _GROWTH), names=None, nulls=spec.null, exclude=spec.exclude, syntax=_LINES)
         for cut in cuts
     ]
 

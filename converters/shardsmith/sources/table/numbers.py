@@ -105,10 +105,10 @@ def _cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     at, end = trimmed(data, at, end)
     if at == end:
         return EMPTY, 0
-    code, value = _number(data, at, end, mark)
+    code, value = number(data, at, end, mark)
     if code != WORD:
         return code, value
-    other = _number(data, at, end, _COMMA + _POINT - mark)[0]
+    other = number(data, at, end, _COMMA + _POINT - mark)[0]
     if other & OWN_MARK and other & 0x0F != INT:
         return OTHER_MARK, 0
     return _word(data, at, end)
@@ -138,7 +138,7 @@ def _append(digits: int, digit: int) -> tuple[int, bool]:
 
 
 @outline
-def _number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
+def number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     """Reads `[+-] digits [, ddd]* [. digits] [e [+-] digits]`, where `mark` plays the point."""
     sign = load8(data, at)
     at += int((sign == _PLUS) | (sign == _MINUS))

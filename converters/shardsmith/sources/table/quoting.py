@@ -6,8 +6,8 @@ TSV is written both ways. And in any file, two stray quotes can pair up and join
 import numpy as np
 
 from shardsmith.sources.files import shown
-from shardsmith.sources.table.rows import Rows
-from shardsmith.sources.table.tokenizer import BAD_QUOTE, FILLED, LINE
+from shardsmith.sources.rows import Rows
+from shardsmith.sources.tokenizer import BAD_QUOTE, FILLED, LINE
 from shardsmith.spec.errors import DataError
 
 _ENOUGH = 100

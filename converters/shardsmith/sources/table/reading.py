@@ -1,7 +1,7 @@
 """Reads a piece of a table under a schema. Every row ends up in a batch, in its rejects, or counted as skipped."""
 
 import re
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,8 @@ from shardsmith.features.lists import List
 from shardsmith.features.text import Text
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
-from shardsmith.sources.base import Batch, Reject
+from shardsmith.sources.base import Batch, Reject, Report
 from shardsmith.sources.files import shown
-from shardsmith.sources.schema import Schema
 from shardsmith.sources.table import block, columns, names, typed
 from shardsmith.sources.table.block import Block, TablePiece
 from shardsmith.sources.table.columns import Target
@@ -23,6 +22,7 @@ from shardsmith.sources.table.findings import as_argument
 from shardsmith.sources.table.inference import Rules
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
+from shardsmith.store.schema import Schema
 
 MAX_CLASSES = 1_000_000
 
@@ -46,7 +46,8 @@ class Reading:
         self, schema: Schema, rules: Rules, plain_text: Collection[str], is_refuted: Callable[[Evidence], bool]
     ) -> None:
         """`is_refuted` is asked when rows do not fit. Once it says yes, batches come empty and only evidence grows."""
-        self.evidence = Evidence()
+        self.evidence = Evidence(plain_text=set(plain_text))
+        self.digests: dict[str, str] = {}
         self.refuted = False
         self._schema, self._rules, self._plain_text, self._is_refuted = schema, rules, plain_text, is_refuted
         self._features = {
@@ -56,12 +57,16 @@ class Reading:
         self._classes = frozenset(schema.classes)
         self._targets: dict[str, Target | None] = {}
 
-    def batches(self, piece: TablePiece, size: int = block.BLOCK_BYTES) -> Generator[Batch, None, None]:
-        self._targets.clear()
-        for found in piece.blocks(size):
-            batch = self._batch(piece, found)
-            batch.work = found.work
-            yield batch
+    def batches(self, pieces: Sequence[TablePiece], size: int = block.BLOCK_BYTES) -> Generator[Batch, None, None]:
+        for place, piece in enumerate(pieces):
+            self._targets.clear()
+            for found in piece.blocks(size):
+                batch = self._batch(piece, found)
+                batch.work, batch.piece = found.work, place
+                yield batch
+
+    def report(self) -> Report:
+        return self.evidence.model_dump(exclude_defaults=True)
 
     def _target(self, piece: TablePiece, name: str) -> Target | None:
         if name not in self._targets:
@@ -138,7 +143,7 @@ class Reading:
             if not self._classes.issuperset(classes):
                 is_new = np.array([text not in self._classes for text in classes])
                 rows = is_new.take(arrays.values(coded.indices, np.int32), mode="clip") & arrays.present(label)
-                problems.append(_Problem(rows, name, "expects one of the dataset's classes", "--rebuild to add it"))
+                problems.append(_Problem(rows, name, "expects one of the dataset's classes", "--grow-vocab to add it"))
         return problems
 
 

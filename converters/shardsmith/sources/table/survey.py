@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardsmith.sources.schema import Schema
+from shardsmith.sources.base import Report
 from shardsmith.sources.table import block, findings, inference, names
 from shardsmith.sources.table.block import TablePiece
 from shardsmith.sources.table.evidence import Evidence, Tally
@@ -12,6 +12,7 @@ from shardsmith.sources.table.inference import Rules
 from shardsmith.sources.table.reading import Reading
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.store.manifest import Spelling
+from shardsmith.store.schema import Schema
 
 _SAMPLES = 12
 _ROUNDS = 5
@@ -37,7 +38,7 @@ class Survey:
         for _ in range(_ROUNDS):
             reading = Reading(schema, rules, (), lambda _: True)
             for piece in chosen:
-                with contextlib.closing(reading.batches(piece, size)) as batches:
+                with contextlib.closing(reading.batches([piece], size)) as batches:
                     next(batches, None)
             earlier, schema = schema, inference.resolve(reading.evidence, rules, schema.spelling)
             if _same_evidence(earlier, schema):
@@ -50,6 +51,16 @@ class Survey:
         )
         return cls(schema, rules, reading.evidence, plain)
 
+    @property
+    def split_key(self) -> None:
+        return None
+
+    def basis(self) -> object:
+        return self.rules.types
+
+    def accepts(self, report: Report) -> bool:
+        return self.plain_text.issuperset(report.get("plain_text", ()))
+
     def reading(self) -> Reading:
         return Reading(self.schema, self.rules, self.plain_text, self._is_refuted_by)
 
@@ -58,8 +69,10 @@ class Survey:
             return False
         return inference.resolve(Evidence.of(self.prior, evidence), self.rules, self.schema.spelling) != self.schema
 
-    def revise(self, parts: Sequence[Evidence]) -> "Survey":
-        """Returns the survey that follows from the evidence of all tasks."""
+    def revise(self, reports: Sequence[Report], *, is_all: bool = True) -> "Survey":
+        parts = [Evidence.model_validate(report) for report in reports]
+        if not is_all:
+            parts.append(self.prior)
         sampled = Evidence(
             columns={name: tally if name in self.plain_text else Tally() for name, tally in self.prior.columns.items()}
         )
@@ -70,7 +83,9 @@ class Survey:
         # The samples' date order is a guess like any other. The decimal mark is not: the evidence was read by it.
         read_as = Spelling(decimal=self.schema.spelling.decimal, date_order=known.date_order)
         schema = inference.resolve(whole, self.rules, read_as)
-        return Survey(schema, self.rules, whole, self.plain_text, is_final=_same_evidence(self.schema, schema))
+        return Survey(
+            schema, self.rules, whole, self.plain_text, is_final=is_all and _same_evidence(self.schema, schema)
+        )
 
     def check_names(self, options: DataOptions, pieces: Sequence[TablePiece]) -> None:
         """Call it on the samples' survey and on the last. JSON Lines can only be judged by the last."""
@@ -80,8 +95,9 @@ class Survey:
             kept = [name for name, patterns in named if not names.is_excluded(name, patterns)]
             findings.check_names(options, dict.fromkeys([*self.prior.columns, *kept]), excluded)
 
-    def conclude(self, pieces: Sequence[TablePiece]) -> list[str]:
-        """Returns the notes for the summary, unless the input is ambiguous."""
+    def conclude(self, options: DataOptions, pieces: Sequence[TablePiece], has_records: bool) -> list[str]:
+        if has_records:
+            self.check_names(options, pieces)
         findings.check_ambiguity(self.prior, self.schema, self.rules, {piece.delimiter for piece in pieces})
         return findings.notes(self.prior, self.schema, self.rules)
 

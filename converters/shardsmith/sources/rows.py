@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from shardsmith.records import spans
 from shardsmith.records.spans import Spans
-from shardsmith.sources import text
+from shardsmith.sources import text, tokenizer
 from shardsmith.sources.files import shown
-from shardsmith.sources.table import tokenizer
-from shardsmith.sources.table.tokenizer import CELLS, END, FILLED, LINE, MAX_ROW, NO_BYTE, START
+from shardsmith.sources.tokenizer import CELLS, END, FILLED, LINE, MAX_ROW, NO_BYTE, START
 from shardsmith.spec.errors import DataError
 
 _SLACK = 256

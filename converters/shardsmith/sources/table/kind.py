@@ -1,16 +1,19 @@
 """From the sources of a recipe to pieces, in source order and with their columns matched by name."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from shardsmith.sources import files, text
-from shardsmith.sources.base import Scan
+from shardsmith.sources.base import Freedom, Kind, Scan
 from shardsmith.sources.files import Input, shown
-from shardsmith.sources.table import delimited, json_lines, names, parquet
+from shardsmith.sources.rows import Syntax
+from shardsmith.sources.table import dataframe, delimited, json_lines, names, parquet
 from shardsmith.sources.table.block import TablePiece
+from shardsmith.sources.table.inference import Rules
+from shardsmith.sources.table.survey import Survey
 from shardsmith.spec import wording
-from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.source import Source
 from shardsmith.spec.table import Table
 
 _ENDINGS = {
@@ -20,33 +23,40 @@ _ENDINGS = {
 }
 
 
-def find(sources: Sequence[Table], notes: list[str]) -> list[tuple[Input, Table]]:
-    """Returns each file once, in natural order."""
-    found: dict[str, tuple[Input, Table]] = {}
-    for source in sources:
-        for input in files.find(source, lambda path: _ending(path) in _ENDINGS, notes):
-            earlier, spec = found.setdefault(os.path.realpath(input.path), (input, source))
-            if earlier.split != input.split or spec != source:
-                raise UsageError(f"{shown(input.path)} is named twice, with different splits or options. Name it once.")
-            if earlier.path != input.path:
-                notes.append(f"{shown(input.path)} is the same file as {shown(earlier.path)}, and is read once.")
-    return sorted(found.values(), key=lambda pair: files.natural_key(pair[0].path))
+class TableKind(Kind):
+    remembered = (delimited.DelimitedPiece, json_lines.JsonPiece, parquet.ParquetPiece, text.TextFile, Syntax)
+
+    def find(self, finder: files.Finder) -> list[tuple[Input, Source]]:
+        return finder.in_order(
+            (input, source)
+            for source in self.options.sources
+            for input in finder.files(source, lambda path: text.ending(path) in _ENDINGS)
+        )
+
+    def scan(self, input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
+        return _scan_file(input, spec, scan)
+
+    def in_memory(self, spec: Table, scan: Scan) -> list[TablePiece]:
+        return dataframe.pieces(spec, scan)
+
+    def survey(self, pieces: list[TablePiece], freedom: Freedom) -> tuple[list[TablePiece], Survey]:
+        known = [feature.name for feature in freedom.frozen.features] if freedom.frozen else []
+        pieces = _align(pieces, known, self.options.shared("label"), self.notes)
+        columns = {name for each in {piece.names for piece in pieces} for name in each or ()}
+        survey = Survey.sample(pieces, Rules.of(self.options, freedom, columns))
+        survey.check_names(self.options, pieces)
+        return pieces, survey
 
 
-def _ending(path: str) -> str:
-    stem, ending = os.path.splitext(path.lower())
-    return os.path.splitext(stem)[1] if ending in text.COMPRESSED_ENDINGS else ending
-
-
-def scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
+def _scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
     with open(input.path, "rb") as raw:
         is_parquet = raw.read(5) == b"PAR1\x15"
-    kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(_ending(input.path)))
+    kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(text.ending(input.path)))
     if kind == "parquet":
         pieces = parquet.pieces(input, spec, scan)
     else:
         file = text.TextFile.detect(input.path, spec.encoding)
-        if kind is None and (_ending(input.path) == ".json" or file.head(256).lstrip().startswith(b"{")):
+        if kind is None and (text.ending(input.path) == ".json" or file.head(256).lstrip().startswith(b"{")):
             kind = "jsonl"
         pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
     input.check_unchanged()
@@ -55,7 +65,7 @@ def scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
     return pieces
 
 
-def align(pieces: list[TablePiece], known: Sequence[str], label: str | None, notes: list[str]) -> list[TablePiece]:
+def _align(pieces: list[TablePiece], known: Sequence[str], label: str | None, notes: list[str]) -> list[TablePiece]:
     """Spells each column as `known` or the first file does, and refuses files whose columns differ."""
     spellings: dict[str, str] = {}
     respelt: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -66,7 +76,7 @@ def align(pieces: list[TablePiece], known: Sequence[str], label: str | None, not
             respelt[columns] = matched if is_clear else columns
             names.report(zip(columns, respelt[columns], strict=True), notes)
             spellings = {names.loose(name): name for name in columns} | spellings
-    pieces = [replace(piece, names=respelt[piece.names]) if piece.names else piece for piece in pieces]
+    pieces = [replace(p, names=respelt[p.names]) if p.names and respelt[p.names] != p.names else p for p in pieces]
 
     distinct = {(piece.names, piece.exclude): piece for piece in reversed(pieces) if piece.names}
     named = [(piece, _kept(piece, label)) for piece in reversed(distinct.values())]

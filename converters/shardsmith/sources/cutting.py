@@ -15,10 +15,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.sources import text
+from shardsmith.sources.base import Piece
 from shardsmith.sources.files import Input
-from shardsmith.sources.table.block import TablePiece
-from shardsmith.sources.table.rows import Rows, Scanner, Syntax
-from shardsmith.spec.table import Table
+from shardsmith.sources.rows import Rows, Scanner, Syntax
 
 
 @dataclass(frozen=True)
@@ -28,27 +27,26 @@ class Cut:
     line: int
     digest: str
 
-    def fields(self, input: Input, file: text.TextFile, spec: Table, growth: float) -> dict[str, Any]:
+    def fields(self, input: Input, file: text.TextFile, growth: float) -> dict[str, Any]:
         """Returns what a `TextPiece` takes from its cut. `growth` is the bytes of shards for a byte of text."""
         work = self.end - self.start
         return asdict(self) | {
             "input": input,
             "file": file,
-            "nulls": spec.null,
             "work": work,
             "weight": int(work * growth),
         }
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextPiece(TablePiece):
+class TextPiece(Piece):
     file: text.TextFile
     line: int
     syntax: Syntax
     lead_lines: int = 0  # to pass over at its start
 
     def identity(self) -> list[object]:
-        return [*super().identity(), asdict(self.file), self.line, asdict(self.syntax), self.lead_lines]
+        return [*super().identity(), *vars(self.file).values(), self.line, *vars(self.syntax).values(), self.lead_lines]
 
     @contextlib.contextmanager
     def scanner(self, size: int) -> Iterator[Scanner]:

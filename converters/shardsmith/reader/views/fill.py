@@ -1,14 +1,18 @@
-"""Views: how a feature's stored values become the arrays of a batch."""
+"""The view of scalars and flat lists."""
 
-import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature, Items
+from shardsmith.features.lists import List
+from shardsmith.features.sparse import Sparse
+from shardsmith.reader.samples import Samples
+from shardsmith.reader.views.base import Bound, Field, Site, View
 from shardsmith.records.decode import Column
 from shardsmith.records.spans import Spans
 from shardsmith.spec import wording
@@ -16,29 +20,7 @@ from shardsmith.spec.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Field:
-    """One array of a batch. In transit, text is `Spans` whose starts and sizes have this shape."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]  # of one sample
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * (24 if self.dtype.hasobject else self.dtype.itemsize)
-
-
-class Bound(Protocol):
-    """A view of one particular feature."""
-
-    @property
-    def fields(self) -> list[Field]: ...
-
-    def apply(self, column: Column) -> list[Items]: ...
-
-
-@dataclass(frozen=True)
-class Fill:
+class Fill(View):
     """Stands `value` in for what is missing, and for the padding of a list.
 
     With `mask`, the batch also has `NAME_mask`, which is True where a value is real.
@@ -47,12 +29,17 @@ class Fill:
     value: float | str | bytes | None = None  # None means 0 or ""
     mask: bool = False
 
-    def _bind(self, feature: Feature, longest: int) -> Bound:
-        element = feature.element
-        return _Filling(element, (longest,) if feature.key.many else (), self._filler(element), self.mask)
+    def _bind(self, site: Site) -> Bound:
+        feature, value = site.feature, self.value
+        if feature.can_be_long or isinstance(feature, Sparse):
+            raise site.unfit(self, "scalars and flat lists")
+        if value is None and isinstance(feature, List):
+            value = feature.padding or None
+        shape = (max(site.overall.max_length or 0, 1),) if feature.is_list else ()
+        return _Filling(feature.element, shape, self._filler(value, feature.element), self.mask)
 
-    def _filler(self, element: Feature) -> NDArray[Any] | None:
-        value = self.value
+    @staticmethod
+    def _filler(value: object, element: Feature) -> NDArray[Any] | None:
         if value is None:
             return None
         if element.dtype.hasobject:
@@ -69,19 +56,14 @@ class Fill:
         raise UsageError(f"Fill({value!r}) does not fit {wording.quote(element.name)}, which is {element.type}.")
 
 
-@dataclass(frozen=True)
-class _Filling:
-    element: Feature
-    shape: tuple[int, ...]
-    filler: NDArray[Any] | None
-    mask: bool
+class _Filling(Bound):
+    def __init__(self, element: Feature, shape: tuple[int, ...], filler: NDArray[Any] | None, mask: bool) -> None:
+        self.element, self.shape, self.filler, self.mask = element, shape, filler, mask
+        self.fields = [Field(element.name, element.dtype, shape)]
+        self.fields += [Field(f"{element.name}_mask", np.dtype(np.bool_), shape)] * bool(mask)
 
-    @property
-    def fields(self) -> list[Field]:
-        values = Field(self.element.name, self.element.dtype, self.shape)
-        return [values, Field(f"{values.name}_mask", np.dtype(np.bool_), self.shape)] if self.mask else [values]
-
-    def apply(self, column: Column) -> list[Items]:
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        [column] = columns
         items, real = self.element.to_batch(column.items), column.present
         if column.bounds is not None:
             real = np.arange(self.shape[0]) < np.diff(column.bounds)[:, None]

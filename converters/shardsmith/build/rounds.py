@@ -1,0 +1,81 @@
+"""Runs the tasks whose results are not there: with the guessed schema, and again where the input shows it wrong."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shardsmith.build import vocabularies
+from shardsmith.build.ledger import Ledger
+from shardsmith.build.planning import Planner
+from shardsmith.build.previous import Published
+from shardsmith.build.result import Result
+from shardsmith.build.task import Group, Task
+from shardsmith.build.workers import Workers
+from shardsmith.sources.base import Survey
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.transforms.plan import Plan
+
+_ROUNDS = 8
+_CUT_OPTIONS = {"min_count", "top_k", "vocab_size"}
+
+
+class Rounds:
+    def __init__(self, planner: Planner, published: Published | None, ledger: Ledger, workers: Workers) -> None:
+        self.ran: set[str] = set()
+        self._planner, self._published, self._ledger, self._workers = planner, published, ledger, workers
+
+    def settle(self, groups: Sequence[Group], survey: Survey) -> tuple[list[Task], list[Result]]:
+        title = "Converting"
+        for _ in range(_ROUNDS):
+            survey, plan = self._count(groups, survey)
+            results = self.results(self._planner.tasks(groups, survey, plan), title)
+            survey = survey.revise([report for result in results for report in result.conditions.reports])
+            revised = replace(self._bare_plan(survey), vocabularies=plan.vocabularies)
+            if revised.counted == plan.counted:
+                tasks = self._planner.tasks(groups, survey, revised)
+                if all(t.key == r.key and not t.objection(r) for t, r in zip(tasks, results, strict=True)):
+                    return tasks, results
+            title = "Converting with corrected types"
+        raise DataError("the columns' types do not settle. Give them with --type, and the decimal mark with --decimal.")
+
+    def _bare_plan(self, survey: Survey) -> Plan:
+        return Plan.of(self._planner.recipe, survey.schema, self._planner.freedom.frozen)
+
+    def known_plan(self, survey: Survey) -> tuple[Plan, set[str]]:
+        """Returns a plan with the published vocabularies, and the names of those that must be counted."""
+        plan, published, freedom = self._bare_plan(survey), self._published, self._planner.freedom
+        if published and _CUT_OPTIONS & published.changes(self._planner.recipe.data_options()).keys():
+            published = None
+        known = vocabularies.published_ones(plan, published, rebuild=freedom.rebuild)
+        names = {name for name in plan.counted.values() if freedom.grow or name not in known}
+        return replace(plan, vocabularies=known), names
+
+    def _count(self, groups: Sequence[Group], survey: Survey) -> tuple[Survey, Plan]:
+        for _ in range(_ROUNDS):
+            plan, names = self.known_plan(survey)
+            if not names:
+                return survey, plan
+            self._planner.kind.prepare()
+            jobs = vocabularies.counts(groups, survey, plan, self._planner.splitter(survey), names)
+            if not jobs and not names <= plan.vocabularies.keys():
+                raise UsageError(
+                    f"vocabularies are counted on the split {vocabularies.TRAIN}, and there is none. "
+                    "Add it, or take them from another dataset with --schema-from."
+                )
+            with contextlib.closing(self._workers.run(jobs, "Counting")) as finished:
+                counted = [result for _, result in sorted(finished, key=lambda pair: pair[0])]
+            if not any(result.refuted for result in counted):
+                return survey, vocabularies.cut(plan, names, counted, self._workers.staging)
+            survey = survey.revise([result.report for result in counted], is_all=False)
+        raise DataError("the columns' types do not settle. Give them with --type.")
+
+    def results(self, tasks: Sequence[Task], title: str) -> list[Result]:
+        results = [self._ledger.find(task) for task in tasks]
+        if places := [i for i, result in enumerate(results) if result is None]:
+            self._planner.kind.prepare()
+            with contextlib.closing(self._workers.run([tasks[i] for i in places], title)) as finished:
+                for i, result in finished:
+                    self._ledger.keep(result)
+                    results[places[i]] = result
+                    self.ran.add(result.key)
+        return [result for result in results if result]

@@ -1,0 +1,110 @@
+"""Gives a plan its vocabularies: the published ones, or ones that workers count on the training split."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from shardsmith.build.carry import Kept
+from shardsmith.build.previous import Published
+from shardsmith.build.task import Group
+from shardsmith.records import arrays
+from shardsmith.sources.base import Report, Survey
+from shardsmith.spec.errors import DatasetError
+from shardsmith.store import parquet
+from shardsmith.store.staging import Staging
+from shardsmith.transforms import counting
+from shardsmith.transforms.counting import Counts, Spill
+from shardsmith.transforms.plan import Plan, Vocabulary
+from shardsmith.transforms.split import Splitter
+
+TRAIN = "train"
+
+_TABLE_BYTES = 96 << 20
+
+
+@dataclass(frozen=True)
+class Counted:
+    report: Report
+    refuted: bool
+    rows: int
+    spills: dict[str, list[Spill]]
+
+
+@dataclass(frozen=True)
+class Count:
+    """The counting of one group's training rows."""
+
+    group: Group
+    survey: Survey
+    plan: Plan
+    splitter: Splitter
+    names: frozenset[str]
+
+    def run(self, staging: Staging, report: Callable[[int], None]) -> Counted:
+        reading, total = self.survey.reading(), 0
+        tables = {name: Counts() for name in self.names}
+        spills: dict[str, list[Spill]] = {name: [] for name in self.names}
+        for batch in reading.batches(self.group.pieces):
+            bound_to = self.group.pieces[batch.piece].input.split
+            if (
+                batch.length
+                and (rows := self.splitter.rows(batch.columns, batch.length, bound_to).get(TRAIN)) is not None
+            ):
+                total += int(rows.sum())
+                for name, words in self.plan.words(batch.columns, rows):
+                    for start in range(0, len(words) if name in tables else 0, 1 << 19):
+                        tables[name].add(words[start : start + (1 << 19)])
+                        while sum(table.bytes for table in tables.values()) > _TABLE_BYTES:
+                            fullest = max(tables, key=lambda each: tables[each].bytes)
+                            spills[fullest].append(tables[fullest].spill(staging.scratch()))
+                            tables[fullest] = Counts()
+            report(batch.work)
+        for name, table in tables.items():
+            spills[name] += [table.spill(staging.scratch())] if table.bytes else []
+        return Counted(reading.report(), reading.refuted, total, spills)
+
+
+def published_ones(plan: Plan, published: Published | None, *, rebuild: bool) -> dict[str, Vocabulary]:
+    """With `rebuild`, one that is damaged is left to be counted anew."""
+    found = {}
+    for feature, name in plan.counted.items():
+        if published and feature in published.manifest.counted and name not in found:
+            file = published.manifest.vocabularies[feature]
+            try:
+                size = parquet.length(published.folder.read(file))
+            except DatasetError:
+                if rebuild:
+                    continue
+                raise
+            found[name] = Vocabulary(file, size, str(published.folder.locate(file)))
+    return found
+
+
+def counts(groups: Sequence[Group], survey: Survey, plan: Plan, splitter: Splitter, names: set[str]) -> list[Count]:
+    trained = (
+        Group(tuple(p for p in group.pieces if not isinstance(p, Kept) and p.input.split in (None, TRAIN)))
+        for group in groups
+    )
+    return [Count(group, survey, plan, splitter, frozenset(names)) for group in trained if group.pieces]
+
+
+def cut(plan: Plan, names: set[str], results: Sequence[Counted], staging: Staging) -> Plan:
+    """Returns the plan with the named vocabularies made or grown."""
+    found = dict(plan.vocabularies)
+    for name in sorted(names):
+        old = found.get(name)
+        known = _words(old) if old else arrays.from_strings(counting.RESERVED)
+        spills = [spill for result in results for spill in result.spills[name]]
+        words = counting.vocabulary(name, spills, known, plan.cut)
+        for spill in spills:
+            spill.path.unlink()
+        if old is None or len(words) > len(known):
+            file = staging.add("vocab", parquet.to_bytes({"value": words}))
+            found[name] = Vocabulary(file, len(words), str(staging.staged(file)), old.file.hash if old else None)
+    return replace(plan, vocabularies=found)
+
+
+def _words(vocabulary: Vocabulary) -> pa.Array:
+    with open(vocabulary.path, "rb") as file:
+        return parquet.words(file.read())

@@ -1,0 +1,114 @@
+"""Takes all that one task makes: records for the shards of each split, their statistics, and the rejects."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.build import statistics
+from shardsmith.build.rejects import RejectWriter
+from shardsmith.build.result import Conditions, Output, Result
+from shardsmith.build.shards import ShardWriter
+from shardsmith.features.base import Feature
+from shardsmith.records import arrays
+from shardsmith.records.encode import Encoder
+from shardsmith.records.streaming import Items, LongRecord
+from shardsmith.sources.base import Reject
+from shardsmith.store.index import LONG_BYTES, SEGMENT_BYTES
+from shardsmith.store.staging import Staging
+
+
+class Writer:
+    def __init__(
+        self, staging: Staging, features: Sequence[Feature], counted: Collection[str], shard_size: int, pieces: int
+    ) -> None:
+        """`counted` names the features in which 1 stands for an unknown value."""
+        self.features = features
+        self._staging, self._counted, self._shard_size = staging, counted, shard_size
+        self._long = [feature for feature in features if feature.can_be_long]
+        self._encoder = Encoder([key for feature in features for key in feature.keys])
+        self._stubs = Encoder([key for feature in features if not feature.can_be_long for key in feature.keys])
+        self._splits: dict[str, tuple[ShardWriter, list[statistics.Gatherer], NDArray[np.int64]]] = {}
+        self._rejects = RejectWriter(staging)
+        self._rejected, self._skipped = [0] * pieces, [0] * pieces
+
+    def leave_out(self, piece: int, rejects: Iterable[Reject], skipped: int) -> None:
+        before = self._rejects.count
+        self._rejects.add(rejects)
+        self._rejected[piece] += self._rejects.count - before
+        self._skipped[piece] += skipped
+
+    def add(self, columns: Sequence[pa.Array], splits: Mapping[str, arrays.Mask], pieces: NDArray[np.int64]) -> None:
+        """Takes a column for each feature, the rows of each split, and the piece of each row.
+
+        A record that is too long to hold comes alone, with `Items` for a column.
+        """
+        named = dict(zip((feature.name for feature in self.features), columns, strict=True))
+        wired = {f.name: [] if isinstance(named[f.name], Items) else f.to_columns(named[f.name]) for f in self.features}
+        lengths = {feature.name: statistics.lengths(named[feature.name]) for feature in self._long}
+        is_long = np.ones(len(pieces), np.bool_)
+        if all(wired.values()):
+            sizes = (np.diff(arrays.offsets(wired[feature.name][0])) for feature in self._long)
+            is_long = sum(sizes, np.zeros(len(pieces), np.int64)) > LONG_BYTES
+        if not is_long.all():
+            self._encoder.bind([column for each in wired.values() for column in each], len(pieces))
+        if is_long.any():
+            self._stubs.bind([c for f in self.features if not f.can_be_long for c in wired[f.name]], len(pieces))
+        present = [np.ones(1, np.bool_) if isinstance(c, Items) else arrays.present(c) for c in columns]
+
+        for name, chosen in splits.items():
+            shards, gatherers, records = self._split(name)
+            rows = np.flatnonzero(chosen)
+            records += np.bincount(pieces[rows], minlength=len(records))
+            for gatherer, column, mask in zip(gatherers, columns, present, strict=True):
+                gatherer.add(column, mask & chosen, len(rows))
+            shards.expect({feature: each[rows] for feature, each in lengths.items()})
+            done = 0
+            for stop in [*np.flatnonzero(is_long[rows]).tolist(), len(rows)]:
+                for data, ends in self._encoder.encode(rows[done:stop]) if stop > done else ():
+                    shards.write(data, ends)
+                for data, _ in self._stubs.encode(rows[stop : stop + 1]) if stop < len(rows) else ():
+                    values = {f.name: _items(named[f.name], wired[f.name], rows[stop]) for f in self._long}
+                    shards.write_long(LongRecord(data.tobytes(), values), data.tobytes())
+                done = stop + 1
+
+    def _split(self, name: str) -> tuple[ShardWriter, list[statistics.Gatherer], NDArray[np.int64]]:
+        if name not in self._splits:
+            self._splits[name] = (
+                ShardWriter(self._staging, self._shard_size, [feature.name for feature in self._long]),
+                [statistics.gatherer(feature, feature.name in self._counted) for feature in self.features],
+                np.zeros(len(self._skipped), np.int64),
+            )
+        return self._splits[name]
+
+    def finish(self, key: str, conditions: Conditions, digests: dict[str, str]) -> Result:
+        outputs = {
+            name: Output(
+                shards=tuple(shards.finish()),
+                statistics={f.name: each.result() for f, each in zip(self.features, gatherers, strict=True)},
+                records=records.tolist(),
+            )
+            for name, (shards, gatherers, records) in self._splits.items()
+        }
+        return Result(
+            key=key,
+            conditions=conditions,
+            digests=digests,
+            outputs=outputs,
+            rejected=self._rejected,
+            skipped=self._skipped,
+            rejects=tuple(self._rejects.finish()),
+            first_rejects=tuple(self._rejects.first),
+        )
+
+    def discard(self) -> None:
+        for shards, _, _ in self._splits.values():
+            shards.discard()
+
+
+def _items(column: pa.Array | Items, wired: list[pa.Array], row: int) -> Items:
+    if isinstance(column, Items):
+        return column
+    start, end = arrays.offsets(wired[0])[row : row + 2].tolist()
+    return Items([end - start], [arrays.heap(wired[0])[start:end]], SEGMENT_BYTES)

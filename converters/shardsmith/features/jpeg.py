@@ -1,0 +1,31 @@
+"""Decoding and scaling of stored frames, which converting and reading share."""
+
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+
+
+def decode(data: Any, height: int, width: int, scale: float, buffer: Pixels | None = None) -> Pixels:
+    """Returns RGB pixels at a half, quarter or eighth of the size where that is still `scale` of it.
+
+    JPEG gives those sizes for a fraction of the work.
+    """
+    step = next((each for each in (8, 4, 2) if each * scale <= 1), 1)
+    least = {"min_height": -(-height // step), "min_width": -(-width // step)} if step > 1 else {}
+    pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB", buffer=buffer, **least)
+    return pixels
+
+
+def resize(pixels: Pixels, out: Pixels) -> None:
+    """Bilinear, so the size should change by no more than half."""
+    if pixels.shape == out.shape:
+        out[:] = pixels
+        return
+    import cv2
+
+    is_far = 2 * out.shape[0] < pixels.shape[0]
+    cv2.resize(pixels, out.shape[1::-1], out, interpolation=cv2.INTER_AREA if is_far else cv2.INTER_LINEAR)

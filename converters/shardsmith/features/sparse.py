@@ -1,0 +1,57 @@
+"""A sparse row: `NAME/indices` in `int64_list`, sorted and distinct, and `NAME/values` in `float_list`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PositiveInt
+
+from shardsmith.features.base import Feature
+from shardsmith.records import arrays, wire
+
+
+class Sparse(Feature):
+    """Stored values are structs of `indices` and `values`. On their way in, those of a binary one may lack `values`."""
+
+    type: Literal["sparse"] = "sparse"
+
+    width: PositiveInt
+    """Every index is below this."""
+
+    binary: bool
+    """Whether every value is 1, so that no record has them."""
+
+    arrow_type = pa.struct([("indices", pa.list_(pa.int64())), ("values", pa.list_(pa.float32()))])
+    dtype = np.dtype(np.float32)
+
+    @property
+    def keys(self) -> list[wire.Key]:
+        both = [wire.Key(f"{self.name}/indices", wire.INT, True), wire.Key(f"{self.name}/values", wire.FLOAT, True)]
+        return both[: 1 if self.binary else 2]
+
+    def describe(self) -> str:
+        return f"{'binary ' * self.binary}sparse of width {self.width:,}"
+
+    def form(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"width"})
+
+    def to_columns(self, array: pa.Array) -> list[pa.Array]:
+        return [array.field(i) for i in range(len(self.keys))]
+
+    def from_columns(self, columns: Sequence[pa.Array]) -> pa.Array:
+        if self.binary:
+            ones = arrays.from_values(pa.float32(), np.ones(len(columns[0].values), np.float32))
+            columns = [columns[0], arrays.from_items(arrays.offsets(columns[0]), ones)]
+        return pa.StructArray.from_arrays(columns, ["indices", "values"])
+
+    def tf_specs(self, tf: Any) -> list[Any]:
+        return [tf.io.RaggedFeature(kind, row_splits_dtype=tf.int64) for kind in (tf.int64, tf.float32)][
+            : len(self.keys)
+        ]
+
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+        columns = parsed[0]
+        values = tf.ones_like(columns.values, tf.float32) if self.binary else parsed[1].values
+        shape = tf.stack([columns.nrows(), tf.constant(self.width, tf.int64)])
+        return tf.SparseTensor(tf.stack([columns.value_rowids(), columns.values], axis=1), values, shape)

@@ -1,0 +1,70 @@
+"""A sequence of ids, as one value in `bytes_list`: little-endian integers, as narrow as the vocabulary allows."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import PositiveInt
+
+from shardsmith.features.base import Feature
+from shardsmith.records import arrays, wire
+
+
+class Tokens(Feature):
+    type: Literal["tokens"] = "tokens"
+
+    vocab_size: PositiveInt
+    """Every id is below this."""
+
+    width: Literal[1, 2, 4]
+    """The bytes of one id."""
+
+    keep: Literal["head", "random"]
+    """The part that a window takes by default."""
+
+    dtype = np.dtype(np.int32)
+    kind = wire.BYTES
+    can_be_long = True
+
+    @classmethod
+    def of(cls, name: str, vocab_size: int, keep: Literal["head", "random"]) -> Self:
+        width = 1 if vocab_size <= 1 << 8 else 2 if vocab_size <= 1 << 16 else 4
+        return cls(name=name, vocab_size=max(vocab_size, 1), width=width, keep=keep)
+
+    @property
+    def stored_type(self) -> pa.DataType:
+        return pa.list_(pa.from_numpy_dtype(self._item))
+
+    @property
+    def _item(self) -> np.dtype[Any]:
+        return np.dtype(f"u{self.width}")
+
+    def describe(self) -> str:
+        return f"tokens below {self.vocab_size:,}"
+
+    def form(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"vocab_size"})
+
+    def pack(self, bounds: np.ndarray[Any, Any], ids: np.ndarray[Any, Any]) -> pa.Array:
+        """Makes the stored values of sequences that lie end to end in `ids`."""
+        return arrays.from_items(
+            bounds, arrays.from_values(self.stored_type.value_type, ids.astype(self._item, copy=False))
+        )
+
+    def to_wire(self, array: pa.Array) -> pa.Array:
+        data = arrays.values(array.values, self._item).view(np.uint8)
+        return arrays.from_heap(pa.binary(), arrays.offsets(array) * np.int32(self.width), data)
+
+    def from_wire(self, array: pa.Array) -> pa.Array:
+        bounds = arrays.offsets(array)
+        if (bounds % self.width).any():
+            raise ValueError(f"a value of {self.name!r} is not a whole number of ids")
+        return self.pack(bounds // np.int32(self.width), arrays.heap(array)[: bounds[-1]].view(self._item))
+
+    def tf_specs(self, tf: Any) -> list[Any]:
+        return [tf.io.FixedLenFeature([], tf.string)]
+
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+        ids = tf.io.decode_raw(tf.strings.reduce_join(parsed[0]), {1: tf.uint8, 2: tf.uint16, 4: tf.int32}[self.width])
+        lengths = tf.strings.length(parsed[0]) // self.width
+        return tf.RaggedTensor.from_row_lengths(tf.cast(ids, tf.int32), lengths, validate=False).to_tensor()

@@ -1,0 +1,54 @@
+"""What a view may ask about the samples of a chunk, beyond their decoded columns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records import hashing
+from shardsmith.records.hashing import GAMMA, mix
+from shardsmith.records.jit import Ints, OutIntTable, kernel
+from shardsmith.records.machine import shift_right, wrapping_add
+from shardsmith.store.blocks import Fetched
+
+
+@dataclass(frozen=True)
+class Samples:
+    fetched: Fetched
+    places: NDArray[np.int64]  # among the samples of the fetched blocks
+    repeats: int  # samples of each record
+    bounds: NDArray[np.int64]  # of the batches
+    seed: int
+    epoch: int
+    map: Callable[[Callable[[Any], None], Iterable[Any]], None]  # runs a job for each item, in threads
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @cached_property
+    def records(self) -> NDArray[np.int64]:
+        return self.places if self.repeats == 1 else self.places // self.repeats
+
+    @cached_property
+    def blocks(self) -> NDArray[np.int64]:
+        return self.fetched.blocks_of(self.records)
+
+    def draws(self, feature: str, count: int) -> NDArray[np.int64]:
+        """Returns [count, sample] random numbers of 63 bits, which depend on seed, epoch and sample alone."""
+        numbers = self.fetched.numbers(self.records) * self.repeats + self.places % self.repeats
+        found = np.empty((count, len(self)), np.int64)
+        _draw(numbers, self.seed, self.epoch, int(hashing.digest(feature)[:15], 16), found)
+        return found
+
+
+@kernel
+def _draw(numbers: Ints, seed: int, epoch: int, salt: int, out: OutIntTable) -> None:
+    base = mix(mix(mix(seed) ^ epoch) ^ salt)
+    for i in range(len(numbers)):
+        state = mix(base ^ numbers[i])
+        for k in range(len(out)):
+            out[k, i] = shift_right(mix(state), 1)
+            state = wrapping_add(state, GAMMA)

@@ -1,0 +1,1 @@
+"""Views: how a feature's stored values become the arrays of a batch."""

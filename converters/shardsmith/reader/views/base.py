@@ -1,0 +1,94 @@
+"""What every view provides, and what it may know."""
+
+import abc
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardsmith.features.base import Feature
+from shardsmith.reader.samples import Samples
+from shardsmith.records.decode import Column
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.store.manifest import Manifest
+from shardsmith.store.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of a batch. In transit, text is `Spans` whose starts and sizes have this shape."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]  # of one sample; the largest, where it varies
+    varies: bool = False  # whether the first axis of `shape` differs from batch to batch
+    entries: int | None = None  # of a sparse one, how many a row has on average
+
+    @property
+    def bytes(self) -> int:
+        if self.entries is not None:
+            return 20 * self.entries
+        return math.prod(self.shape) * (24 if self.dtype.hasobject else self.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One feature, in the split that is being read."""
+
+    feature: Feature
+    manifest: Manifest
+    split: str
+    training: bool
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.feature.name
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.manifest.splits[self.split].statistics[self.name]
+
+    @property
+    def overall(self) -> Statistics:
+        """Shapes come from all splits together, so that one model fits each."""
+        return self.manifest.overall(self.name)
+
+    def unfit(self, view: object, wanted: str) -> UsageError:
+        return UsageError(
+            f"views: {type(view).__name__} is for {wanted}, "
+            f"and {wording.quote(self.name)} is {self.feature.describe()}."
+        )
+
+
+class Bound(abc.ABC):
+    """A view of one particular feature."""
+
+    fields: list[Field]
+    repeats: int = 1  # samples that it makes of each record
+    buckets: tuple[int, ...] = ()  # the lengths by which it wants samples grouped
+
+    @abc.abstractmethod
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        """Takes a column for each key of the feature, and returns the values of `fields`."""
+
+
+class View(abc.ABC):
+    @abc.abstractmethod
+    def _bind(self, site: Site) -> Bound: ...
+
+
+def integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:
+    if not hasattr(value, "__index__") or not low <= value <= high:
+        limits = f"of {low} or more" if high >> 62 else f"from {low} to {high}"
+        raise UsageError(f"{name} must be a whole number {limits}, got {value!r}.")
+    return operator.index(value)
+
+
+def one_of(name: str, value: object, *known: str | None) -> None:
+    if value not in known:
+        raise UsageError(f"{name} cannot be {value!r}. {wording.choices(str(value), filter(None, known))}")

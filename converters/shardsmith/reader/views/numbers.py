@@ -1,0 +1,88 @@
+"""Views that turn numbers into what a model takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardsmith.reader.samples import Samples
+from shardsmith.reader.views.base import Bound, Field, Site, View, integer
+from shardsmith.reader.views.fill import Fill
+from shardsmith.records.decode import Column
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+
+_FLOAT = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class OneHot(View):
+    """Gives float32 `[B, depth]`, with a 1 for the class or id, or for each in a list. A missing one has none.
+
+    By default `depth` is the number of classes or ids, or the highest value plus one.
+    """
+
+    depth: int | None = None
+
+    def _bind(self, site: Site) -> Bound:
+        element, whole = site.feature.element, site.overall
+        if site.feature.can_be_long or element.dtype.kind not in "iub" or element.type == "timestamp":
+            raise site.unfit(self, "classes, ids and whole numbers")
+        low, high = int(whole.min or 0), int(whole.max or 0)
+        known = len(whole.classes or ()) or getattr(element, "size", 0) or max(high + 1, 2)
+        depth = known if self.depth is None else integer("depth", self.depth, 1)
+        if low < 0 or high >= depth:
+            raise UsageError(
+                f"views: OneHot takes values from 0 to {depth - 1:,}, and {wording.quote(site.name)} runs from "
+                f"{low:,} to {high:,}."
+            )
+        return _OneHot(Field(site.name, _FLOAT, (depth,)))
+
+
+class _OneHot(Bound):
+    def __init__(self, field: Field) -> None:
+        self.fields = [field]
+
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        [column] = columns
+        out, values = np.zeros((len(samples), *self.fields[0].shape), _FLOAT), np.asarray(column.items)
+        if column.bounds is None:
+            out[column.present, values[column.present]] = 1
+        else:
+            out[np.repeat(np.arange(len(out)), np.diff(column.bounds)), values] = 1
+        return [out]
+
+
+@dataclass(frozen=True)
+class Standardize(View):
+    """Gives float32 `(value - mean) / std`, with the mean and deviation of `train`.
+
+    What is missing or not finite becomes 0, which is the mean. With `mask`, `NAME_mask` is True for all else.
+    """
+
+    mask: bool = False
+
+    def _bind(self, site: Site) -> Bound:
+        if site.feature.element.type not in ("int64", "uint64", "float32", "float64", "bool", "timestamp"):
+            raise site.unfit(self, "numbers")
+        train = site.manifest.splits.get("train")
+        found = train and train.statistics[site.name]
+        if not found or found.mean is None or found.std is None:
+            raise UsageError(
+                f"views: Standardize needs the mean of {wording.quote(site.name)} in train, and it has none."
+            )
+        return _Standardized(Fill(mask=True)._bind(site), found.mean, found.std or 1.0, self.mask)
+
+
+class _Standardized(Bound):
+    def __init__(self, filled: Bound, mean: float, std: float, mask: bool) -> None:
+        self._filled, self._mean, self._std = filled, mean, std
+        values, real = filled.fields
+        self.fields = [Field(values.name, _FLOAT, values.shape), *[real] * mask]
+
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        values, real = self._filled.apply(columns, samples)
+        scaled = (values.astype(np.float64) - self._mean) / self._std
+        real = real & np.isfinite(scaled)
+        return [np.where(real, scaled, 0).astype(_FLOAT), real][: len(self.fields)]

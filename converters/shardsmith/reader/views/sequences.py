@@ -1,0 +1,186 @@
+"""Views of token sequences. Of a long one they read only the segments that they use."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader.samples import Samples
+from shardsmith.reader.views.base import Bound, Field, Site, View, integer, one_of
+from shardsmith.records import arrays
+from shardsmith.records.decode import Column
+from shardsmith.records.jit import Bytes, Ints, OutInt32Table, kernel
+from shardsmith.records.machine import load8, load16, move
+from shardsmith.records.spans import Spans
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.store.index import SEGMENT_BYTES
+
+Keep = Literal["head", "centre", "center", "tail", "random"]
+Pad = Literal["right", "left", "random"]
+
+
+@dataclass(frozen=True)
+class Window(View):
+    """Gives int32 `[B, length]`, by cropping or padding each sequence.
+
+    Args:
+        length: Of every sequence in a batch.
+        keep: The part of a longer one. The default is "random" for tokens and smali, and "head" for pairs.
+        pad: The side on which a shorter one is padded.
+        pad_value: What pads it.
+        mask: Also give `NAME_mask`, which is True where a token is real.
+
+    Outside training, "random" keeps the centre and pads on the right.
+    """
+
+    length: int
+    keep: Keep | None = None
+    pad: Pad = "right"
+    pad_value: int = 0
+    mask: bool = False
+
+    def __post_init__(self) -> None:
+        integer("length", self.length, 1)
+        _check(self)
+
+    def _bind(self, site: Site) -> Bound:
+        return _Cutting(self, site, (int(self.length),))
+
+
+@dataclass(frozen=True)
+class Buckets(View):
+    """Pads each batch to the least of `lengths` that holds it, and crops what is longer than all of them.
+
+    When shuffling, sequences of like length share a batch. Without `lengths` there are up to four, of which the
+    last holds the longest sequence. The other options are those of `Window`.
+    """
+
+    lengths: Sequence[int] | None = None
+    _: KW_ONLY
+    keep: Keep | None = None
+    pad: Pad = "right"
+    pad_value: int = 0
+    mask: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lengths is not None:
+            if not hasattr(self.lengths, "__len__") or not len(self.lengths):
+                raise UsageError(f"lengths must be a list such as [256, 1024, 4096], got {self.lengths!r}.")
+            object.__setattr__(self, "lengths", tuple(sorted({integer("a length", n, 1) for n in self.lengths})))
+        _check(self)
+
+    def _bind(self, site: Site) -> Bound:
+        longest = max(site.overall.max_length or 0, 1)
+        shorter = (-(-longest // 4**power) for power in (3, 2, 1))
+        lengths = self.lengths or [*(n for n in shorter if n >= max(site.overall.min_length or 0, 8)), longest]
+        bound = _Cutting(self, site, tuple(lengths))
+        if (site.statistics.max_length or 0) > lengths[-1] and self.keep is None:
+            site.warnings.append(
+                f"Sequences of {wording.quote(site.name)} are up to {site.statistics.max_length:,} long, and are "
+                f"cropped to the last bucket, {lengths[-1]:,}. Choose the part with keep=."
+            )
+        return bound
+
+
+def _check(view: Window | Buckets) -> None:
+    one_of("keep", view.keep, None, "head", "centre", "center", "tail", "random")
+    one_of("pad", view.pad, "right", "left", "random")
+    integer("pad_value", view.pad_value, -(1 << 31), (1 << 31) - 1)
+
+
+class _Cutting(Bound):
+    def __init__(self, view: Window | Buckets, site: Site, lengths: tuple[int, ...]) -> None:
+        if not isinstance(site.feature, Tokens):
+            raise site.unfit(view, "token sequences")
+        self._name, self._width, self._lengths, self._pad_value = site.name, site.feature.width, lengths, view.pad_value
+        self._keep, self._pad = view.keep or site.feature.keep, view.pad
+        if not site.training:
+            self._keep = "centre" if self._keep == "random" else self._keep
+            self._pad = "right" if self._pad == "random" else self._pad
+        self.buckets = lengths if len(lengths) > 1 else ()
+        shape, varies = (lengths[-1],), len(lengths) > 1
+        self.fields = [Field(site.name, site.feature.dtype, shape, varies)]
+        self.fields += [Field(f"{site.name}_mask", np.dtype(np.bool_), shape, varies)] * bool(view.mask)
+        found = site.statistics
+        if found.min == view.pad_value == 0 and not view.mask and (found.min_length or 0) < lengths[-1]:
+            site.warnings.append(
+                f"0 is a token of {wording.quote(site.name)}, and also pads it. Tell them apart with mask=True or "
+                "another pad_value."
+            )
+
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        short, blocks = columns[0].items, samples.fetched.blocks
+        assert isinstance(short, Spans)
+        sizes = short.sizes.astype(np.int64)
+        segments = blocks.segments[self._name]
+        long = np.flatnonzero(~columns[0].present)
+        first, last = segments.bounds[samples.blocks[long]], segments.bounds[samples.blocks[long] + 1]
+        is_some = last > first
+        long, first, last = long[is_some], first[is_some], last[is_some]
+        sizes[long] = (last - first - 1) * SEGMENT_BYTES + segments.sizes[last - 1]
+
+        have = sizes // self._width
+        length = next((n for n in self._lengths if n >= have.max()), self._lengths[-1])
+        counts = np.minimum(have, length)
+        is_random = "random" in (self._keep, self._pad)
+        draws = samples.draws(self._name, 2) if is_random else np.zeros((2, 1), np.int64)
+        starts = _place(self._keep, have - counts, draws[0]) * self._width
+        offsets = _place({"right": "head", "left": "tail"}.get(self._pad, "random"), length - counts, draws[1])
+
+        out = arrays.aligned((len(samples), length), np.int32)
+        rows = np.arange(len(samples))
+        _copy(
+            short.data,
+            short.starts + starts,
+            counts * (short.sizes > 0),
+            offsets,
+            rows,
+            self._width,
+            self._pad_value,
+            out,
+        )
+        if len(long):
+            first, skip = first + starts[long] // SEGMENT_BYTES, starts[long] % SEGMENT_BYTES
+            spanned = -(-(skip + counts[long] * self._width) // SEGMENT_BYTES)
+            before = np.cumsum(spanned) - spanned
+            data, bounds = blocks.read_segments(
+                self._name, np.repeat(first - before, spanned) + np.arange(spanned.sum())
+            )
+            _copy(data, bounds[before] + skip, counts[long], offsets[long], long, self._width, self._pad_value, out)
+        if len(self.fields) == 1:
+            return [out]
+        place = np.arange(length)
+        return [out, (place >= offsets[:, None]) & (place < (offsets + counts)[:, None])]
+
+
+def _place(where: str, room: NDArray[np.int64], draws: NDArray[np.int64]) -> NDArray[np.int64]:
+    if where == "random":
+        return draws % (room + 1)
+    return room * {"head": 0, "tail": 2}.get(where, 1) // 2
+
+
+@kernel
+def _copy(
+    data: Bytes, starts: Ints, counts: Ints, offsets: Ints, rows: Ints, width: int, pad: int, out: OutInt32Table
+) -> None:
+    """Fills each of `rows` with `counts` ids from `starts`, put at `offsets` between padding."""
+    for i in range(len(rows)):
+        row, at = out[rows[i]], starts[i]
+        count = max(min(counts[i], (len(data) - at) // width), 0)
+        ids, rest = row[offsets[i] :], row[offsets[i] + count :]
+        for k in range(offsets[i]):
+            row[k] = pad
+        if width == 1:
+            for k in range(count):
+                ids[k] = load8(data, at + k)
+        elif width == 2:
+            for k in range(count):
+                ids[k] = load16(data, at + 2 * k)
+        else:
+            move(ids, 0, data, at, 4 * count)
+        for k in range(len(rest)):
+            rest[k] = pad

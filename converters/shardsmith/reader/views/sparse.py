@@ -1,0 +1,110 @@
+"""Views of sparse rows. Neither costs memory in proportion to the width."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.features.sparse import Sparse
+from shardsmith.reader.samples import Samples
+from shardsmith.reader.views.base import Bound, Field, Site, View, integer
+from shardsmith.records import arrays
+from shardsmith.records.decode import Column
+from shardsmith.records.jit import Int32s, Ints, OutIntTable, kernel
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+
+
+class SparseBatch(NamedTuple):
+    """The arguments of `tf.SparseTensor`."""
+
+    indices: NDArray[np.int64]  # [entries, 2]: row and column, in order
+    values: NDArray[np.float32]
+    dense_shape: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Several sparse batches in transit. The rows of each are numbered from 0."""
+
+    indices: NDArray[np.int64]
+    values: NDArray[np.float32]
+    bounds: NDArray[np.int32]  # of each row's entries
+    width: int
+
+    def __getitem__(self, batch: slice) -> SparseBatch:
+        own = slice(self.bounds[batch.start], self.bounds[batch.stop])
+        return SparseBatch(self.indices[own], self.values[own], np.array([batch.stop - batch.start, self.width]))
+
+
+class AsTensor(Bound):
+    def __init__(self, site: Site, feature: Sparse) -> None:
+        entries = (site.statistics.total_length or 0) // site.statistics.present + 1
+        self.fields = [Field(site.name, feature.dtype, (feature.width,), entries=entries)]
+
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        bounds, items, values = _parts(columns)
+        indices = arrays.aligned((len(items), 2), np.int64)
+        _pair(samples.bounds, bounds, items, indices)
+        if values is None:
+            (values := arrays.aligned((len(items),), np.float32)).fill(1)
+        return [SparseRows(indices, values, bounds, self.fields[0].shape[0])]
+
+
+def _parts(columns: Sequence[Column]) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float32] | None]:
+    bounds = columns[0].bounds
+    if bounds is None or any(not np.array_equal(bounds, np.asarray(other.bounds)) for other in columns[1:]):
+        raise ValueError("a sparse row has not as many values as indices")
+    return bounds, np.asarray(columns[0].items), np.asarray(columns[1].items) if len(columns) > 1 else None
+
+
+@kernel
+def _pair(batches: Ints, bounds: Int32s, items: Ints, out: OutIntTable) -> None:
+    for batch in range(len(batches) - 1):
+        for row in range(batches[batch], batches[batch + 1]):
+            own, pairs = items[bounds[row] : bounds[row + 1]], out[bounds[row] : bounds[row + 1]]
+            for i in range(len(own)):
+                pairs[i, 0], pairs[i, 1] = row - batches[batch], own[i]
+
+
+@dataclass(frozen=True)
+class Padded(View):
+    """Gives a sparse row as `[B, length]` indices, padded with 0, which XLA can compile.
+
+    Beside them comes `NAME_mask`, True for a real entry, where the feature is binary, and else `NAME_values`, which
+    is 0 for padding. A row with more than `length` entries is an error. By default `length` fits all rows.
+    """
+
+    length: int | None = None
+
+    def _bind(self, site: Site) -> Bound:
+        if not isinstance(site.feature, Sparse):
+            raise site.unfit(self, "sparse rows")
+        longest = site.overall.max_length or 1
+        length = longest if self.length is None else integer("length", self.length, 1)
+        if length < (site.statistics.max_length or 0):
+            raise UsageError(
+                f"views: a row of {wording.quote(site.name)} in {site.split} has {site.statistics.max_length:,} "
+                f"entries, which overflow Padded({length}). Use Padded({longest}), which fits every split."
+            )
+        return _Padding(site.feature, length)
+
+
+class _Padding(Bound):
+    def __init__(self, feature: Sparse, length: int) -> None:
+        suffix, kind = ("mask", np.dtype(np.bool_)) if feature.binary else ("values", feature.dtype)
+        index = np.dtype(np.int32 if feature.width <= 1 << 31 else np.int64)
+        self.fields = [Field(feature.name, index, (length,)), Field(f"{feature.name}_{suffix}", kind, (length,))]
+
+    def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
+        bounds, items, values = _parts(columns)
+        real = np.arange(self.fields[0].shape[0], dtype=np.int32) < np.diff(bounds)[:, None]
+        indices = np.zeros(real.shape, self.fields[0].dtype)
+        indices[real] = items
+        if values is None:
+            return [indices, real]
+        weights = np.zeros(real.shape, np.float32)
+        weights[real] = values
+        return [indices, weights]

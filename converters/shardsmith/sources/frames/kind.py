@@ -1,0 +1,131 @@
+"""Finds videos, by walking folders or by following lists."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from shardsmith.sources import files, lists
+from shardsmith.sources.base import Freedom, Scan
+from shardsmith.sources.classing import Placed
+from shardsmith.sources.files import ABSENT, Finder, Input, Match
+from shardsmith.sources.frames import folders, splits, video
+from shardsmith.sources.frames.reading import FrameRules, VideoPiece
+from shardsmith.sources.frames.splits import Entry
+from shardsmith.sources.samples import SampleKind, SamplePiece
+from shardsmith.spec import wording
+from shardsmith.spec.frames import Frames
+from shardsmith.store.schema import Schema
+
+_NTU = re.compile(r"S\d{3}C\d{3}P\d{3}R\d{3}A(\d{3})[^/]*$")
+_UCF = re.compile(r"v_[^/]+_g\d+_c\d+[^/]*$")
+# What the names of these two datasets say without being asked.
+_KNOWN = {
+    _NTU: {"performer": r"C\d{3}P(\d{3})R", "camera": r"S\d{3}C(\d{3})P", "setup": r"S(\d{3})C\d{3}P"},
+    _UCF: {"group": r"v_([^/]+_g\d+)_c\d"},
+}
+
+
+class FramesKind(SampleKind):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._entries: dict[str, Entry] = {}
+        self._group: str | None = None
+
+    def _candidates(self, match: Match, passed_over: list[str]) -> Iterator[str]:
+        """A folder with nothing in it counts, so that it is rejected and not overlooked."""
+        if not os.path.isdir(match.path):
+            yield from [match.path] * (match.base is None or video.is_video(match.path))
+            return
+        for folder, inside, below in files.levels(match.path):
+            names = {os.path.basename(each) for each in below}
+            videos = [p for p in inside if video.is_video(p) and os.path.splitext(os.path.basename(p))[0] not in names]
+            has_frames = any(map(folders.is_frame, inside)) and not videos
+            if has_frames or not (below or videos or (folder == match.path and match.base is None)):
+                yield folder
+            else:
+                yield from sorted(videos)
+                passed_over += set(inside) - set(videos)
+
+    def _input(self, path: str, split: str | None, spec: Frames) -> Input:
+        if os.path.isdir(path):
+            return Input.of_all(path, split, folders.members(files.listing(path)[0], spec.images))
+        video.require(path)
+        return Input.of(path, split)
+
+    def discover(self, match: Match, spec: Frames, passed_over: list[str]) -> Iterator[Input]:
+        return (self._input(path, match.split, spec) for path in self._candidates(match, passed_over))
+
+    def find_in(self, spec: Any, finder: Finder, found: list[tuple[Input, Any]]) -> None:
+        if not spec.lists:
+            super().find_in(spec, finder, found)
+            return
+        matches = list(finder.matches(spec))
+        roots = {path: self.root(match, path) for match in matches for path in self._candidates(match, [])}
+        names, class_file = splits.Names(roots), self.options.shared("classes")
+        classes = lists.classes(lists.locate(class_file[0])) if class_file else None
+        for listed in Finder(self.notes).matches(spec, spec.lists):
+            for entry in splits.entries(lists.locate(listed.path), listed.split):
+                if not entry.is_used:
+                    continue
+                if path := names.find(entry):
+                    input, root = self._input(path, entry.split, spec), roots[path]
+                else:
+                    root = matches[0].base or matches[0].path if matches else os.getcwd()
+                    name = os.path.splitext(entry.name)[0] if video.is_video(entry.name) else entry.name
+                    input = Input(os.path.normpath(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
+                self._entries[input.path] = entry
+                self.place(found, input, Placed(root, entry.split, spec, *_label(entry, input.path, root, classes)))
+        if unlisted := sorted(roots.keys() - self.placed.keys()):
+            self.skipped += len(unlisted)
+            self.notes.append(f"No list uses {wording.listing(map(files.shown, unlisted), 2)}.")
+
+    def scan(self, input: Input, spec: Frames, scan: Scan) -> list[VideoPiece]:
+        entry, size = self._entries.get(input.path), max(input.size, 0)
+        problem = (f"{entry.place} lists it, and it is missing", None, None) if entry and input.size == ABSENT else None
+        options = spec.short_side, spec.fps, spec.images, entry and entry.frames
+        weight = size * (8 if video.is_video(input.path) else 1) + 100
+        return [VideoPiece(input=input, weight=weight, work=size, options=options, problem=problem)]
+
+    def patterns(self, freedom: Freedom) -> dict[str, str]:
+        patterns = super().patterns(freedom)
+        for names, known in _KNOWN.items():
+            applies = all(map(names.search, self.placed))
+            if freedom.frozen and not freedom.rebuild:
+                applies = all(map(freedom.frozen.feature, known)) and any(map(names.search, self.placed))
+            if not applies:
+                continue
+            if names is _UCF and not self.options.split_by and any(at.split is None for at in self.placed.values()):
+                self._group = "group" if len(self.options.split) > 1 else None
+                self.notes += ["Videos of one group stay in one split. --split-by overrides that."] * bool(self._group)
+            patterns |= {name: pattern for name, pattern in known.items() if name not in patterns}
+            for path, at in self.placed.items() if names is _NTU else ():
+                if (action := _NTU.search(path)) and not at.spec.labels and not (at.label or "").isdigit():
+                    self.placed[path] = at._replace(label=str(int(action[1]) - 1))
+        return patterns
+
+    def rules(self, pieces: list[SamplePiece], freedom: Freedom, common: Schema) -> FrameRules:
+        if not self.options.shared("classes") and common.classes:
+            numbered = {e.class_name: int(e.number) for e in self._entries.values() if e.class_name and e.number}
+            if sorted(numbered, key=numbered.__getitem__) != [name for name in common.classes if name in numbered]:
+                self.notes.append(
+                    "Classes are numbered in sorted order, unlike in the lists. --classes gives their order."
+                )
+        return FrameRules(freedom=freedom, common=common, scratch=self.scratch, group=self._group)
+
+
+def _label(entry: Entry, path: str, root: str, classes: lists.Classes | None) -> tuple[str | None, str | None]:
+    """Returns the label that an entry gives, and a complaint if its class and its number disagree."""
+    folder = path[len(root) + 1 :].rpartition(os.sep)[0].partition(os.sep)[0] or None
+    if not entry.class_name:
+        return entry.number or folder, None
+    loose = [name.casefold() for name in classes.names] if classes else []
+    if entry.number and classes and entry.class_name.casefold() not in loose:
+        return entry.number, None
+    if (
+        entry.number
+        and classes
+        and int(entry.number) - loose.index(entry.class_name.casefold()) not in (0, classes.first)
+    ):
+        return entry.class_name, f"{entry.place} gives it the number {entry.number}, unlike the class file"
+    return entry.class_name, None

@@ -1,0 +1,127 @@
+"""Makes the record of one video. Past a few megabytes, its frames wait on disk."""
+
+import contextlib
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardsmith.features.frames import Frames
+from shardsmith.records.streaming import MAX_RECORD, Items
+from shardsmith.sources import files
+from shardsmith.sources.base import Rejected
+from shardsmith.sources.facts import Facts, Reading
+from shardsmith.sources.files import ABSENT
+from shardsmith.sources.frames import folders, images, video
+from shardsmith.sources.samples import SamplePiece, SampleRules
+from shardsmith.spec import wording
+from shardsmith.store.schema import Schema
+
+_HELD = 32 << 20
+_NOTES = {
+    "recoded": "{} frames were no RGB JPEGs, and were made such.",
+    "unnumbered": "{} images have no number, and were passed over.",
+    "late start": "In {} folders, the first frame's number is above 1.",
+    "uncounted": "{} folders have a frame or two more than their list says. All frames are stored.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoPiece(SamplePiece):
+    """Its options are the short side, the rate, the images' pattern, and its count of frames in a list."""
+
+    @property
+    def effort(self) -> int:
+        return self.input.size * (200 if video.is_video(self.input.path) else 16 if self.options[0] else 4)
+
+    def members(self) -> list[str]:
+        path = self.input.path
+        if self.input.size == ABSENT:
+            return []
+        return folders.members(files.listing(path)[0], self.options[2]) if os.path.isdir(path) else [path]
+
+    def read_digest(self) -> str:
+        return files.digest(self.members())
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameRules(SampleRules):
+    scratch: Callable[[], Path]
+    group: str | None  # the feature that keeps videos together, unless the user names another
+
+    @property
+    def split_key(self) -> str:
+        return self.group or "source"
+
+    def schema(self, facts: Facts) -> Schema:
+        return self.with_contents(Frames(name="frames"))
+
+    def reader(self, reading: Reading) -> Any:
+        return lambda piece: _read(piece, self.scratch().parent, reading.facts.counts)
+
+    def column(self, values: list[Any], reading: Reading) -> pa.Array:
+        [items] = values
+        return items
+
+    def notes(self, facts: Facts, schema: Schema) -> list[str]:
+        return [note.format(f"{facts.counts[name]:,}") for name, note in _NOTES.items() if facts.counts[name]]
+
+
+def _read(piece: VideoPiece, folder: Path, counts: Counter[str]) -> tuple[Items, str]:
+    path, members = piece.input.path, piece.members()
+    digests: dict[str, bytes] = {}
+    sizes: list[int] = []
+    with contextlib.ExitStack() as stack:
+        spool = stack.enter_context(tempfile.SpooledTemporaryFile(_HELD, dir=str(folder)))
+        first = None
+        for place, data, size in (
+            _from_video(piece) if members == [path] else _from_folder(piece, members, digests, counts)
+        ):
+            if (first := first or size) != size:
+                raise Rejected(
+                    place, f"frames are of mixed size: the first is {first[1]}x{first[0]}", f"{size[1]}x{size[0]}"
+                )
+            sizes.append(spool.write(data))
+            if spool.tell() + 6 * len(sizes) > MAX_RECORD:
+                reason = f"its frames are past the limit of {wording.size(MAX_RECORD)} for a record"
+                raise Rejected(path, reason, remedy="--short-side")
+        if not sizes:
+            raise Rejected(path, "it is empty: it has no frames")
+        piece.input.check_unchanged(None if members == [path] else members)
+        digest = files.joined(digests.get(member) or files.digest_of(member) for member in members)
+        stack.pop_all()
+    return Items(sizes, _replay(spool, sizes)), digest
+
+
+def _replay(spool: IO[bytes], sizes: list[int]) -> Iterator[Any]:
+    with spool:
+        spool.seek(0)
+        yield from (np.frombuffer(spool.read(size), np.uint8) for size in sizes)
+
+
+def _from_video(piece: VideoPiece) -> Iterator[tuple[str, bytes, tuple[int, ...]]]:
+    short_side, fps, _, _ = piece.options
+    for pixels, times in video.frames(piece.input.path, fps):
+        data = images.encode(pixels, short_side, pixels.shape[:2])
+        for _ in range(times):
+            yield piece.input.path, data, pixels.shape[:2]
+
+
+def _from_folder(
+    piece: VideoPiece, members: list[str], digests: dict[str, bytes], counts: Counter[str]
+) -> Iterator[tuple[str, bytes, tuple[int, ...]]]:
+    short_side, _, _, listed = piece.options
+    for path in folders.frames(piece.input.path, members, listed, counts):
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > images.MAX_BYTES:
+                raise Rejected(path, f"it is past the limit of {images.MAX_BYTES >> 20} MiB for an image")
+            data = file.readall()
+        digests[path] = xxhash.xxh3_128_digest(data)
+        yield path, *images.stored(path, data, short_side, counts)

@@ -1,0 +1,1 @@
+"""Query/document pairs: relations, joined by id to two collections of texts."""

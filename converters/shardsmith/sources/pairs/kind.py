@@ -1,0 +1,145 @@
+"""Finds relations and their texts, and builds the tables that join them."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardsmith.features.text import Text
+from shardsmith.features.tokens import Tokens
+from shardsmith.records import hashing
+from shardsmith.sources import files, text
+from shardsmith.sources.base import Freedom, Kind, Scan
+from shardsmith.sources.facts import Survey
+from shardsmith.sources.files import Finder, Input, shown
+from shardsmith.sources.labels import LabelRules
+from shardsmith.sources.pairs import relations
+from shardsmith.sources.pairs.lookup import Lookup, Table
+from shardsmith.sources.pairs.reading import SIDES, PairRules
+from shardsmith.sources.pairs.relations import RelationPiece
+from shardsmith.sources.pairs.texts import LINE_ENDINGS, Collection
+from shardsmith.sources.rows import Syntax
+from shardsmith.sources.tokens.files import holds_ids
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.pairs import Pairs
+
+_ENDINGS = (".txt", ".tsv", ".csv", ".qrels", ".trec")
+
+
+class _Texts:
+    """One collection, whose table is built when it is first needed."""
+
+    def __init__(self, collection: Collection, table: Table, notes: list[str]) -> None:
+        self.table, self._collection, self._notes = table, collection, notes
+        self._lock, self._is_built = threading.Lock(), False
+        self._before = self._state()
+        # Files with many texts are known by content. For a file each, that would take as long as converting.
+        self.digest = files.digest(collection.line_files) + (ascii(self._before) if collection.text_files else "")
+        count = len(collection.text_files) + sum(map(_estimate_lines, collection.line_files))
+        self.mean_size = self._before[0] // max(count, 1)
+
+    def _state(self) -> tuple[int, int]:
+        return Input.of_all("", None, [*self._collection.line_files, *self._collection.text_files])[2:4]
+
+    def lookup(self) -> Lookup:
+        with self._lock:
+            if not self._is_built:
+                self.table.write(self._collection.parts(self._notes))
+                if self._state() != self._before:
+                    raise Input((*self._collection.line_files, *self._collection.text_files)[0], None, 0).changed()
+                self._is_built = True
+        return self.table.open()
+
+
+def _estimate_lines(path: str) -> int:
+    head = text.TextFile.detect(path, None).head(1 << 16)
+    return os.path.getsize(path) * max(head.count(b"\n"), 1) // max(len(head), 1)
+
+
+class PairsKind(Kind):
+    remembered = (RelationPiece, text.TextFile, Syntax)
+
+    def find(self, finder: Finder) -> list[tuple[Input, Any]]:
+        specs = self.options.of_kind(Pairs)
+        collections = [self._collection(specs, option) for option in ("queries", "documents")]
+        built = {each: _Texts(each, Table.at(self.scratch), self.notes) for each in dict.fromkeys(collections)}
+        self._texts = [built[each] for each in collections]
+        own = {path for each in built for path in (*each.line_files, *each.text_files)}
+        found = ((input, spec) for spec in specs for input in finder.files(spec, lambda p: text.ending(p) in _ENDINGS))
+        return list(finder.in_order(pair for pair in found if pair[0].path not in own))
+
+    def _collection(self, specs: Sequence[Pairs], option: str) -> Collection:
+        """All sources share one, so an id means the same in each."""
+        line_files: dict[str, None] = {}
+        text_files: dict[str, None] = {}
+        for spec in specs:
+            for match in Finder(self.notes).matches(spec, getattr(spec, option)):
+                is_folder = os.path.isdir(match.path)
+                if not (paths := sorted(files.walk(match.path)) if is_folder else [match.path]):
+                    raise DataError(f"{shown(match.path)}: there are no texts in it. Check --{option}.")
+                for path in paths:
+                    (text_files if is_folder and not _has_lines(path) else line_files)[path] = None
+        return Collection(tuple(line_files), tuple(text_files), specs[0].encoding)
+
+    def _lookups(self) -> tuple[Lookup, Lookup]:
+        return self._texts[0].lookup(), self._texts[1].lookup()
+
+    def prepare(self) -> None:
+        self._lookups()
+
+    def scan(self, input: Input, spec: Pairs, scan: Scan) -> list[RelationPiece]:
+        # Rounded, so that a few more texts do not move the cuts.
+        size = 1 << (sum(each.mean_size for each in self._texts) // 3).bit_length()
+        return relations.pieces(input, spec, scan, self._lookups, size)
+
+    def survey(self, pieces: list[RelationPiece], freedom: Freedom) -> tuple[list[RelationPiece], Survey]:
+        digest = hashing.digest([each.digest for each in self._texts])
+        pieces = [piece.but(texts=digest) for piece in pieces]
+        old = freedom.frozen.features[0] if freedom.frozen else None
+        tokenizer = self.options.shared("tokenizer") or self._detect(freedom)
+        for option, allowed in (("min_count", ("words",)), ("vocab_size", ("words", "ids"))):
+            if self.options.shared(option) and tokenizer not in allowed:
+                raise UsageError(
+                    f"--{option.replace('_', '-')} has no use with --tokenizer {tokenizer}. Drop one of them."
+                )
+        label = self.options.shared("label") or "label"
+        if label.removesuffix("_id") in SIDES or "/" in label:
+            raise UsageError(f"--label: the label cannot be called {wording.quote(label)}. Choose another name.")
+        rules = PairRules(
+            freedom=freedom,
+            size=self.options.shared("vocab_size") if tokenizer == "ids" else None,
+            frozen_size=old.vocab_size if isinstance(old, Tokens) and tokenizer == "ids" else None,
+            tokenizer=tokenizer,
+            labels=LabelRules(label, self.options.free_splits, freedom),
+            tables=(self._texts[0].table, self._texts[1].table),
+        )
+        if is_open := freedom.frozen is None or freedom.rebuild:
+            self.prepare()
+        return pieces, Survey.sample(pieces, rules, 4 * is_open, rules.labels.presumed(pieces))
+
+    def _detect(self, freedom: Freedom) -> str:
+        if freedom.frozen:
+            is_text = isinstance(freedom.frozen.features[0], Text)
+            found = "words" if freedom.frozen.words or is_text else "ids"
+        else:
+            found = (
+                "ids"
+                if all(holds_ids(b"\n" + b" ".join(_some(each))) is not False for each in self._lookups())
+                else "words"
+            )
+        self.notes.append(
+            f"The texts are read as {'token ids' if found == 'ids' else 'words'}. --tokenizer overrides that."
+        )
+        return found
+
+
+def _has_lines(path: str) -> bool:
+    return "." in path[-12:] and text.ending(path) in LINE_ENDINGS
+
+
+def _some(lookup: Lookup) -> Iterator[bytes]:
+    texts = lookup.texts(np.unique(np.linspace(0, len(lookup) - 1, min(len(lookup), 64)).astype(np.int64)))
+    return (texts.item(i)[:1000] for i in range(len(texts)))

@@ -1,0 +1,103 @@
+"""A table on disk from ids to texts. One process writes it, and workers look texts up without loading them."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays, lexicon, ranges
+from shardsmith.records.lexicon import Lexicon
+from shardsmith.records.spans import Spans
+from shardsmith.sources.chunks import PADDING
+from shardsmith.sources.pairs.texts import Part
+
+ABSENT, AMBIGUOUS = -1, -2
+
+_ARRAYS = (("slots", np.int32), ("bounds", np.int32), ("heap", np.uint8), ("offsets", np.int64), ("sizes", np.int32))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Its files: the texts end to end, and then one for each of `_ARRAYS`."""
+
+    paths: tuple[Path, ...]
+
+    @classmethod
+    def at(cls, scratch: Callable[[], Path]) -> "Table":
+        return cls(tuple(scratch() for _ in range(1 + len(_ARRAYS))))
+
+    def write(self, parts: Iterable[Part]) -> None:
+        ids, at = Lexicon.empty(), 0
+        offsets: NDArray[Any]
+        sizes: NDArray[Any]
+        codes: NDArray[Any]
+        offsets, sizes, codes = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64)
+        with self.paths[0].open("wb") as file:
+            for names, texts in parts:
+                known, numbers = len(ids), ids.add(names)
+                if len(ids) > len(sizes):
+                    room = len(ids) * 5 // 4
+                    offsets, sizes, codes = (np.pad(array, (0, room - len(array))) for array in (offsets, sizes, codes))
+                bounds, data = texts.packed()
+                file.write(data[: bounds[-1]].data)
+                is_new, hashes = numbers >= known, lexicon.hashes(texts)
+                new = numbers[is_new]
+                offsets[new], sizes[new], codes[new] = (
+                    at + bounds[:-1][is_new].astype(np.int64),
+                    texts.sizes[is_new],
+                    hashes[is_new],
+                )
+                sizes[numbers[codes[numbers] != hashes]] = AMBIGUOUS
+                at += int(bounds[-1])
+        count = len(ids)
+        found: list[NDArray[Any]] = [
+            ids.slots,
+            ids.bounds[: count + 1],
+            ids.heap[: ids.bounds[count]],
+            offsets[:count],
+            sizes[:count],
+        ]
+        for path, array in zip(self.paths[1:], found, strict=True):
+            with path.open("wb") as file:
+                file.write(array.data)
+                file.write(bytes(8))  # an empty file cannot be mapped
+
+    def open(self) -> "Lookup":
+        return Lookup(self)
+
+
+class Lookup:
+    def __init__(self, table: Table) -> None:
+        self._path = table.paths[0]
+        slots, bounds, heap, self._offsets, self._sizes = (
+            np.asarray(np.memmap(path, kind, "r"))[: -8 // np.dtype(kind).itemsize]
+            for path, (_, kind) in zip(table.paths[1:], _ARRAYS, strict=True)
+        )
+        self._ids = Lexicon(slots, bounds, heap, len(self._sizes))
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def find(self, ids: Spans) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        """Returns the number of each id, and the size of its text, or ABSENT or AMBIGUOUS."""
+        numbers = self._ids.find(ids)
+        sizes = np.full(len(numbers), ABSENT, np.int32)
+        sizes[numbers >= 0] = self._sizes[numbers[numbers >= 0]]
+        return numbers, sizes
+
+    def texts(self, numbers: NDArray[np.int64]) -> Spans:
+        """Each text is read once, however many ask for it."""
+        distinct, places = np.unique(numbers, return_inverse=True)
+        sizes = np.maximum(self._sizes[distinct], 0)
+        bounds = arrays.bounds_of(sizes)
+        data = np.full(bounds[-1] + PADDING, 10, np.uint8)
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            ranges.read(descriptor, self._offsets[distinct], sizes.astype(np.int64), data, bounds[:-1].astype(np.int64))
+        finally:
+            os.close(descriptor)
+        return Spans(data, bounds[:-1], sizes)[places]

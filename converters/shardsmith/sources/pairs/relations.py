@@ -1,0 +1,208 @@
+"""Relation files: how they are written, which column is which, and their rows."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources import cutting
+from shardsmith.sources.base import Reject, Scan
+from shardsmith.sources.cutting import TextPiece
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.pairs.lookup import ABSENT, Lookup
+from shardsmith.sources.rows import Rows, Scanner, Syntax
+from shardsmith.sources.text import TextFile
+from shardsmith.sources.tokens import words
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+from shardsmith.spec.pairs import Pairs
+
+_ROLES = {
+    "query": "qid|q|query|queryid|idleft|topic|topicid|questionid",
+    "document": "did|d|doc|docid|docno|document|documentid|corpusid|idright|pid|passageid|answerid",
+    "label": "label|score|relevance|rel|grade|target|y|relevant|judgment",
+    "positive": "(pos|positive)(id|pid|did|docid)?",
+    "negative": "(neg|negative)(id|pid|did|docid)?",
+}
+_GRADE = re.compile(rb"[-+]?([0-9]\.[0-9]*|\.[0-9]+|[0-4])")
+_NUMBER = re.compile(rb"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_CANDIDATES = {
+    2: ["query,document"],
+    3: ["label,query,document", "query,document,label", "query,positive,negative"],
+    4: ["query,_,document,label"],
+}
+
+
+@dataclass(frozen=True)
+class Relations:
+    columns: dict[str, Spans]  # by role
+    rows: Rows
+    rejects: list[Reject]
+    skipped: int
+    work: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelationPiece(TextPiece):
+    roles: tuple[str, ...]
+    header: tuple[str, ...] | None
+    texts: str = ""  # a digest of the queries and documents
+
+    def identity(self) -> list[Any]:
+        return [*super().identity(), self.roles, self.header, self.texts]
+
+    def relations(self, size: int) -> Iterator[Relations]:
+        width, done = len(self.roles), 0
+        with self.scanner(size) as scanner:
+            for every in scanner.rows(width, 1 << 14):
+                columns, rows, counts = _cells(every, self.syntax, width)
+                is_junk = (counts == 0) | _comments(every) | every.empty
+                rejects = [
+                    Reject(self.input.path, every.line(row), f"the row must have {width} cells", None, text, text)
+                    for row in np.flatnonzero(~is_junk & (counts != width)).tolist()
+                    if (text := every.text(row)).strip(" \t\x1a")
+                ]
+                is_kept = ~_comments(rows) & ~rows.empty
+                if self.header:  # also where files were joined end to end
+                    for row in np.flatnonzero(columns[-1].sizes == len(self.header[-1].encode())).tolist():
+                        is_kept[row] &= (
+                            columns[-1].item(row) != self.header[-1].encode()
+                            or columns[1].item(row) != self.header[1].encode()
+                        )
+                skipped = (
+                    len(every) - int(is_kept.sum()) - len(rejects) - bool(self.header and not self.start and not done)
+                )
+                named = {role: column[is_kept] for role, column in zip(self.roles, columns, strict=True)}
+                yield Relations(named, rows[is_kept], rejects, max(skipped, 0), scanner.offset - done)
+                done = scanner.offset
+
+
+def _comments(rows: Rows) -> arrays.Mask:
+    return np.asarray(rows.data[rows.whole.starts] == ord("#"))
+
+
+def _cells(rows: Rows, syntax: Syntax, width: int) -> tuple[list[Spans], Rows, Any]:
+    """Returns the columns of the rows that have `width` cells, those rows, and the cells of each row."""
+    if syntax.delimiter != "\n":
+        sound = rows[rows.cells == width]
+        return sound.columns(), sound, rows.cells
+    whole = rows.whole
+    found = words.split(Spans(whole.data, whole.starts.copy(), whole.sizes), words.SPACED)
+    bounds, items = arrays.offsets(found), Spans.of(found.values)
+    is_sound = np.diff(bounds) == width
+    return [items[bounds[:-1][is_sound].astype(np.int64) + i] for i in range(width)], rows[is_sound], np.diff(bounds)
+
+
+def _table(head: bytes, path: str, syntax: Syntax) -> list[list[bytes]]:
+    if syntax.delimiter == "\n":
+        return [line.split() for line in head.splitlines()]
+    rows = next(Scanner(io.BytesIO(head), path, syntax, size=len(head) + 1).rows(64, 20_000))
+    return [rows.values(row)[:64] for row in range(len(rows))]
+
+
+def pieces(
+    input: Input, spec: Pairs, scan: Scan, tables: Callable[[], tuple[Lookup, Lookup]], texts_per_pair: int
+) -> list[RelationPiece]:
+    file = TextFile.detect(input.path, spec.encoding)
+    top = file.head(1 << 18)
+    lines = top.splitlines()[: -1 if len(top) == 1 << 18 else None]
+    lead_lines = int(bool(lines and re.match(rb'"?sep=."?[,;\t]*$', lines[0])))
+    lines = [line for line in lines[lead_lines:] if line.strip(b' \t,;"\x1a') and not line.startswith(b"#")]
+    if not lines:
+        scan.notes.append(f"{shown(input.path)} is empty.")
+        return []
+    if b"\0" in lines[0] or lines[0].startswith(b"{"):
+        raise DataError(f"{shown(input.path)} is no list of relations, which has ids between tabs, commas or spaces.")
+
+    def usual(table: list[list[bytes]]) -> tuple[float, int]:
+        width = int(np.bincount([len(row) for row in table]).argmax())
+        return sum(len(row) == width for row in table) / len(table) * (width > 1), width
+
+    syntaxes = [Syntax("\t", b'"\t' in lines[0], True), Syntax(",", True, True), Syntax(";", True, True), Syntax()]
+    options = [(syntax, _table(b"\n".join(lines), input.path, syntax)) for syntax in syntaxes]
+    # Between tabs an id may hold spaces, but a first cell such as "12 0" is two.
+    is_mixed = all(re.fullmatch(rb"\S+ +Q?0", row[0]) for row in options[0][1] if row)
+    syntax, table = max(options[is_mixed:], key=lambda option: round(usual(option[1])[0], 1))
+    width = usual(table)[1]
+    table = [row for row in table if len(row) == width]
+    roles, has_header = _roles(input.path, table, spec, tables, scan.notes)
+
+    growth = (texts_per_pair + 100) * (1 + ("negative" in roles)) * len(lines) / sum(len(line) + 1 for line in lines)
+    file, cuts = cutting.cut(file, syntax, max(int(scan.weight / growth), 1), scan.report, (lead_lines, 0))
+    input.check_unchanged()
+    header = tuple(cell.decode("utf-8", "replace") for cell in table[0]) if has_header else None
+    return [
+        RelationPiece(
+            **cut.fields(input, file, growth),
+            syntax=syntax,
+            roles=roles,
+            header=header,
+            lead_lines=lead_lines * (cut is cuts[0]),
+        )
+        for cut in cuts
+    ]
+
+
+def _roles(
+    path: str, table: list[list[bytes]], spec: Pairs, tables: Callable[[], tuple[Lookup, Lookup]], notes: list[str]
+) -> tuple[tuple[str, ...], bool]:
+    """Returns the role of each column, and whether the first row names them."""
+    place, width = shown(path), len(table[0])
+    way_out = "Name them with --columns, such as label,query,document or query,positive,negative."
+    loose = [re.sub(r"[^a-z0-9]", "", cell.decode("latin-1").lower()) for cell in table[0]]
+    named = tuple(next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), "_") for name in loose)
+    used = sorted(role for role in named if role != "_")
+    is_named = used in (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
+    if spec.columns and len(spec.columns) != width:
+        raise DataError(
+            f"{place}: its rows have {width} cells, and --columns has {len(spec.columns)}. Write _ for the others."
+        )
+    if is_named and not spec.columns and (width == len(used) or "label" in used or "negative" in used):
+        if ignored := [
+            cell.decode("utf-8", "replace") for cell, role in zip(table[0], named, strict=True) if role == "_"
+        ]:
+            notes.append(f"{place}: the columns {wording.listing(ignored)} are not used.")
+        return named, True
+    candidates = [spec.columns] if spec.columns else [tuple(each.split(",")) for each in _CANDIDATES.get(width, ())]
+    queries, documents = tables()
+
+    def fits(roles: tuple[str, ...]) -> Any:
+        """Returns for each row the share of its cells that can have their roles."""
+        shares = []
+        for role, cells in zip(roles, zip(*table, strict=True), strict=True):
+            if role == "label":
+                shares.append([bool(_NUMBER.fullmatch(cell)) for cell in cells])
+            elif role != "_":
+                ids = Spans.of(arrays.from_bytes(cells, pa.binary()))
+                shares.append((queries if role == "query" else documents).find(ids)[1] != ABSENT)
+        return np.mean(shares, axis=0)
+
+    scored = {roles: fits(roles) for roles in candidates}
+    if width == 4 and not spec.columns and len({row[1] for row in table[1:]}) > 10:
+        scored = {}
+    best = max((each.mean() for each in scored.values()), default=0)
+    tied = [roles for roles, each in scored.items() if each.mean() >= best - 0.02]
+    if len(tied) > 1:  # where ids are numbers, a column of a few small ones is the label
+        grades = [i for i in range(width) if all(_GRADE.fullmatch(row[i]) for row in table[len(table) > 3 :])]
+        grades = sorted(grades, key=lambda i: len({row[i] for row in table}))
+        is_clear = len(grades) < 2 or len({row[grades[0]] for row in table}) < len({row[grades[1]] for row in table})
+        wanted = [r for r in tied if (grades and r[grades[0]] == "label") or (not grades and "label" not in r)]
+        tied = wanted if is_clear and wanted else tied
+    if len(tied) != 1:
+        first = wording.quote(b" ".join(table[0]).decode("utf-8", "replace"))
+        raise DataError(f"{place}: nothing shows what the {width} columns of {first} are. {way_out}")
+    [roles] = tied
+    has_header = is_named or (scored[roles][0] == 0 and len(table) > 1 and not any(map(_has_digit, table[0])))
+    if not spec.columns:
+        notes.append(f"The columns are read as {','.join(roles)}. --columns overrides that.")
+    return roles, bool(has_header)
+
+
+def _has_digit(cell: bytes) -> bool:
+    return bool(re.search(rb"[0-9]", cell))

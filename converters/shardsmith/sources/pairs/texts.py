@@ -1,0 +1,184 @@
+"""Reads a collection of texts: a folder with a file for each id, or files with an id and a text in each line."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.records import arrays
+from shardsmith.records.jit import Bytes, Int32s, OutInt32Table, inline, kernel
+from shardsmith.records.machine import load8, widen
+from shardsmith.records.spans import Spans
+from shardsmith.sources import chunks, text
+from shardsmith.sources.files import shown
+from shardsmith.sources.rows import Rows, Scanner, Syntax
+from shardsmith.sources.tokenizer import MAX_ROW
+from shardsmith.sources.tokens import words
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv")
+
+_ID_KEYS = ("_id", "id", "qid", "query_id", "docid", "doc_id", "pid")
+_TEXT_KEYS = ("text", "contents", "query", "body", "passage")
+_ID_START, _ID_SIZE, _TEXT_START, _TEXT_SIZE = range(4)
+_BLOCK = 2 << 20
+
+Part = tuple[Spans, Spans]  # ids and texts
+
+
+@dataclass(frozen=True)
+class Collection:
+    line_files: tuple[str, ...]
+    text_files: tuple[str, ...]  # each is named by its id
+    encoding: str | None
+
+    def parts(self, notes: list[str]) -> Iterator[Part]:
+        for path in self.line_files:
+            yield from _from_lines(path, self.encoding, notes)
+        ids: list[bytes] = []
+        texts: list[bytes] = []
+        size = 0
+        for number, path in enumerate(self.text_files, 1):
+            ids.append(os.fsencode(os.path.basename(path)).removesuffix(b".txt"))
+            texts.append(_whole(path, self.encoding).rstrip(b"\r\n"))
+            size += 100 + len(texts[-1])
+            if size > _BLOCK or number == len(self.text_files):
+                yield _spans(ids), _spans(texts)
+                ids, texts, size = [], [], 0
+
+
+def _spans(items: list[bytes]) -> Spans:
+    return Spans.of(arrays.from_bytes(items, pa.binary()))
+
+
+def _whole(path: str, encoding: str | None) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        data = os.read(descriptor, 1 << 16)
+    finally:
+        os.close(descriptor)
+    if len(data) < 1 << 16 and encoding is None and data.isascii() and text.is_plain(data):
+        return data
+    file, size = chunks.settled(path, encoding), 1 << 18
+    while len(data := file.head(size)) == size:
+        if size > MAX_ROW:
+            raise DataError(
+                f"{shown(path)} is past the limit of {MAX_ROW >> 20} MiB for one text. Cut it into several."
+            )
+        size = min(8 * size, MAX_ROW + 1)
+    return data
+
+
+def _from_lines(path: str, encoding: str | None, notes: list[str]) -> Iterator[Part]:
+    file = chunks.settled(path, encoding)
+    head = [line for line in file.head(1 << 18).splitlines()[:200] if line.strip()]
+    if not head:
+        return
+    if encoding is None and file.encoding != "utf-8":
+        notes.append(f"{shown(path)} is read as {file.encoding}. --encoding overrides that.")
+    has_tabs = 2 * sum(bool(re.match(rb"[^\t]{1,200}\t", line)) for line in head) > len(head)
+    if head[0].lstrip().startswith(b"[") or b"\0" in head[0]:
+        raise DataError(f"{shown(path)} is no list of texts. Give it an id and a text, or a JSON object, in each line.")
+    is_json = head[0].lstrip().startswith(b"{")
+    is_csv = not is_json and not has_tabs and text.ending(path) == ".csv"
+    delimiter = ";" if b";" in head[0].partition(b",")[0] else ","
+    has_lengths = None
+    with file.undecoded() as stream:
+        scanner = Scanner(file.decode(stream), path, Syntax(delimiter, True) if is_csv else Syntax(), size=_BLOCK)
+        for rows in scanner.rows(2 if is_csv else 1, 1 << 15):
+            rows = rows[~rows.empty]
+            if is_json:
+                yield _from_json(path, rows)
+            elif is_csv:
+                yield _from_cells(path, rows)
+            elif len(rows):
+                ids, texts, rows = _cut(path, rows, has_tabs)
+                counted, rest, is_right = _without_lengths(texts) if has_lengths is not False else (False, texts, None)
+                if has_lengths is None and (has_lengths := counted):
+                    notes.append(f"{shown(path)}: the number after each id is its text's length, and no token.")
+                if has_lengths and is_right is not None and not is_right.all():
+                    raise _bad_line(path, rows, int(is_right.argmin()), "the number after the id must count the tokens")
+                yield ids, rest if has_lengths else texts
+
+
+def _bad_line(path: str, rows: Rows, row: int, reason: str) -> DataError:
+    return DataError(f"{shown(path)}:{rows.line(row)}: {reason}, got {wording.quote(rows.text(row))}. Fix the line.")
+
+
+def _from_cells(path: str, rows: Rows) -> Part:
+    if (is_wrong := rows.cells != 2).any():
+        raise _bad_line(path, rows, int(is_wrong.argmax()), "a row must have two cells, an id and a text")
+    ids, texts = rows.columns()
+    return ids, texts
+
+
+def _from_json(path: str, rows: Rows) -> Part:
+    ids, texts = [], []
+    for row in range(len(rows)):
+        if not (line := rows.raw(row).strip()):
+            continue
+        try:
+            record = json.loads(line.decode(), parse_int=str, parse_float=str)
+            name, body = (next(record[key] for key in keys if key in record) for keys in (_ID_KEYS, _TEXT_KEYS))
+            ids.append(name.encode())
+            texts.append(" ".join(filter(None, (record.get("title"), body))).encode("utf-8", "surrogatepass"))
+        except (ValueError, StopIteration, RuntimeError, TypeError, AttributeError):
+            raise _bad_line(path, rows, row, 'a line must be a JSON object with the strings "_id" and "text"') from None
+    return _spans(ids), _spans(texts)
+
+
+def _cut(path: str, rows: Rows, has_tabs: bool) -> tuple[Spans, Spans, Rows]:
+    """Blank lines are dropped."""
+    ids, texts = _first_word(rows.whole, has_tabs)
+    is_blank = (ids.sizes == 0) & (texts.sizes == 0)
+    if has_tabs and (is_wrong := ~is_blank & (texts.starts == ids.starts + ids.sizes)).any():
+        raise _bad_line(
+            path, rows, int(is_wrong.argmax()), "a line must have an id, a tab and a text without line ends"
+        )
+    return ids[~is_blank], texts[~is_blank], rows[~is_blank]
+
+
+def _first_word(lines: Spans, by_tab: bool) -> Part:
+    found = np.empty((4, len(lines)), np.int32)
+    _split_once(lines.data, lines.starts.copy(), lines.sizes, by_tab, found)
+    return Spans(lines.data, *found[:2]), Spans(lines.data, *found[2:])
+
+
+def _without_lengths(texts: Spans) -> tuple[bool, Spans, arrays.Mask]:
+    """Returns whether most texts begin with the count of their other words, those words, and which texts do."""
+    first, rest = _first_word(texts, False)
+    counts = arrays.from_ints(np.diff(arrays.offsets(words.split(rest, words.SPACED)))).cast(pa.string())
+    import pyarrow.compute as pc
+
+    is_right = arrays.values(pc.equal(first.to_arrow(pa.binary()), counts.view(pa.binary())), np.bool_)
+    return bool(len(is_right) and is_right.mean() >= 0.75), rest, is_right
+
+
+@inline
+def _is_blank(data: Bytes, at: int) -> bool:
+    return (load8(data, at) == 32) | (load8(data, at) == 9)
+
+
+@kernel
+def _split_once(data: Bytes, starts: Int32s, sizes: Int32s, by_tab: bool, out: OutInt32Table) -> None:
+    for row in range(len(starts)):
+        at, end = widen(starts[row]), widen(starts[row]) + sizes[row]
+        while at < end and load8(data, at) == 32:
+            at += 1
+        cut = at
+        while cut < end and not (load8(data, cut) == 9 if by_tab else _is_blank(data, cut)):
+            cut += 1
+        rest = min(cut + 1, end)
+        while cut > at and rest > cut and load8(data, cut - 1) == 32:
+            cut -= 1
+        out[_ID_START, row], out[_ID_SIZE, row], out[_TEXT_START, row], out[_TEXT_SIZE, row] = (
+            at,
+            cut - at,
+            rest,
+            end - rest,
+        )

@@ -1,0 +1,1 @@
+"""Android apps as smali, reduced to their opcodes."""

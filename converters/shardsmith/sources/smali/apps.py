@@ -1,0 +1,70 @@
+"""Tells which files make one app."""
+
+import os
+import re
+
+from shardsmith.sources import files, text
+from shardsmith.spec.errors import DataError
+
+_CODE_FOLDER = re.compile(r"smali(_.+)?")
+_CLASS = re.compile(rb"(?m)(?:^|\r)\s*\.class [^\r\n]*?L([^\s;]+);")
+
+
+def is_smali(path: str) -> bool:
+    return path.endswith(".smali") or (".smali" in path.lower() and text.ending(path) == ".smali")
+
+
+def members(app: str) -> list[str]:
+    """Returns an app's files: `smali` before `smali_classes2` before `smali_classes10`, each sorted by path."""
+    if not os.path.isdir(app):
+        return [app]
+    tops = sorted(_code_folders(files.listing(app)[1]), key=files.natural_key) or [app]
+    return [path for top in tops for path in sorted(filter(is_smali, files.walk(top)))]
+
+
+def _code_folders(folders: list[str]) -> list[str]:
+    return [folder for folder in folders if _CODE_FOLDER.fullmatch(os.path.basename(folder))]
+
+
+def find(top: str, root: str, passed_over: list[str]) -> list[str]:
+    """Returns the folders and the combined files below `top`. Class folders lie directly in `root`."""
+    apps: dict[str, None] = {}
+    combined: list[str] = []
+    others: list[str] = []
+
+    def is_taken(path: str) -> bool:
+        while len(path) >= len(top) and path not in apps and path != os.sep:
+            path = os.path.dirname(path)
+        return path in apps
+
+    for folder, inside, folders in files.levels(top):
+        own = sorted(path for path in inside if is_smali(path) or (path.endswith(".txt") and _classes(path)))
+        if _code_folders(folders) or os.path.join(folder, "apktool.yml") in inside:
+            apps[folder] = None
+        elif own and not is_taken(folder) and (app := _app_around(own[0], top, root)):
+            apps[app] = None
+        if is_taken(folder):
+            folders.clear()
+        combined += own
+        others += set(inside) - set(own)
+    passed_over += [path for path in others if not is_taken(path)]
+    return [path for path in (*apps, *combined) if path == top or not is_taken(os.path.dirname(path))]
+
+
+def _classes(path: str) -> list[str]:
+    try:
+        return [os.fsdecode(name) for name in _CLASS.findall(text.TextFile.detect(path, None).head(1 << 20))]
+    except DataError:
+        return []
+
+
+def _app_around(path: str, top: str, root: str) -> str | None:
+    """Returns the folder that baksmali wrote a file into, or None for a file that is a whole app."""
+    if len(classes := _classes(path)) > 1:
+        return None
+    package = os.path.dirname(classes[0]) if classes else ""
+    folder = os.path.dirname(path)
+    if package and folder.endswith(os.sep + package) and len(folder) - len(package) > len(top):
+        return folder[: -len(package) - 1]
+    steps = os.path.relpath(folder, root).split(os.sep)
+    return max(top, os.path.join(root, *steps[:2]), key=len) if len(steps) > 1 else None

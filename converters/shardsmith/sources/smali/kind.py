@@ -1,0 +1,121 @@
+"""Finds apps, and reads their smali files in sorted order."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.sources import chunks, files
+from shardsmith.sources.base import Freedom, Rejected, Scan
+from shardsmith.sources.chunks import Chunker
+from shardsmith.sources.facts import Facts, Reading
+from shardsmith.sources.files import Input, Match
+from shardsmith.sources.samples import SampleKind, SamplePiece
+from shardsmith.sources.smali import apps, scanner
+from shardsmith.sources.smali.scanner import AT, COUNT, EXCLUDED, INSIDE
+from shardsmith.sources.tokens.files import MAX_TOKENS
+from shardsmith.sources.tokens.kind import SequenceRules
+from shardsmith.spec.samples import Smali
+from shardsmith.store.schema import Schema
+
+_CHUNK = 1 << 20
+_CLASS_NAME = re.compile(rb"[^\r\n]*?\sL([^\s;]+);")
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppPiece(SamplePiece):
+    def read_digest(self) -> str:
+        return files.digest(apps.members(self.input.path))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmaliRules(SequenceRules):
+    def reader(self, reading: Reading) -> Any:
+        return _Reader()
+
+    def notes(self, facts: Facts, schema: Schema) -> list[str]:
+        return []
+
+
+class SmaliKind(SampleKind):
+    def discover(self, match: Match, spec: Smali, passed_over: list[str]) -> Iterator[Input]:
+        if os.path.isdir(match.path):
+            for app in apps.find(match.path, match.base or match.path, passed_over):
+                yield (
+                    Input.of_all(app, match.split, apps.members(app))
+                    if os.path.isdir(app)
+                    else Input.of(app, match.split)
+                )
+        elif match.base is None or apps.is_smali(match.path):
+            yield Input.of(match.path, match.split)
+
+    def scan(self, input: Input, spec: Smali, scan: Scan) -> list[AppPiece]:
+        # Its shards are a fortieth of its size, but a task of that much text would be too long.
+        return [AppPiece(input=input, weight=input.size // 4 + 100, work=input.size, options=(spec.exclude,))]
+
+    def rules(self, pieces: list[SamplePiece], freedom: Freedom, common: Schema) -> SmaliRules:
+        return SmaliRules(freedom=freedom, common=common, form="smali")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._chunker, self._table = Chunker(_CHUNK, b"\n\r"), scanner.mnemonics()
+        self._out, self._state = np.empty(_CHUNK, np.int32), np.zeros(EXCLUDED + 1, np.int64)
+
+    def __call__(self, piece: AppPiece) -> tuple[NDArray[Any], str]:
+        app, state = piece.input.path, self._state
+        members, excluded = apps.members(app), _pattern(piece.options[0])
+        parts: list[NDArray[Any]] = []
+        digests, total = [], 0
+        state[:] = 0
+        for path in members:
+            offset = state[EXCLUDED] = 0
+            for end in self._chunker.ends(path):
+                self._scan(path, offset, end, excluded)
+                offset += end
+                if state[COUNT] > _CHUNK // 2:
+                    parts.append(self._take())
+                    total += len(parts[-1])
+                    if total > MAX_TOKENS:
+                        raise Rejected(app, f"it is past the limit of {MAX_TOKENS:,} instructions", remedy="--exclude")
+            if state[INSIDE]:
+                raise Rejected(path, "it ends inside a method, so it was cut short")
+            digests.append(self._chunker.digest)
+        piece.input.check_unchanged(None if members == [app] else members)
+        whole = np.concatenate([*parts, self._take()])
+        if not len(whole):
+            why = "no instructions" + " outside --exclude" * bool(excluded) if members else "no .smali files"
+            raise Rejected(app, f"it is empty: it has {why}")
+        return whole, files.joined(digests)
+
+    def _take(self) -> NDArray[np.uint16]:
+        ids, self._state[COUNT] = self._out[: self._state[COUNT]].astype(np.uint16), 0
+        return ids
+
+    def _scan(self, path: str, offset: int, end: int, excluded: re.Pattern[bytes] | None) -> None:
+        state, source = self._state, self._chunker.bytes
+        state[AT] = 0
+        while why := scanner.scan(self._chunker.data, end, self._table, excluded is not None, state, self._out):
+            at = int(state[AT])
+            line = _REST_OF_LINE.match(source, at, end)[0]  # type: ignore[index]
+            if why != scanner.CLASS:
+                reason, value = "the mnemonic is unknown", line.split()[0]
+                if why == scanner.UNCLOSED:
+                    reason, value = "a method or a block above this line does not end", line
+                place = chunks.line_at(path, None, offset + at)
+                raise Rejected(path, reason, value.decode("utf-8", "backslashreplace"), line=place)
+            name = _CLASS_NAME.match(line)
+            state[EXCLUDED], state[AT] = bool(excluded and name and excluded.match(name[1])), at + len(line)
+
+
+def _pattern(globs: tuple[str, ...]) -> re.Pattern[bytes] | None:
+    """A glob names a class or a package, with dots or slashes, and perhaps below `smali*/`."""
+    names = [re.sub(r"^smali[^/]*/|\.smali$", "", each).replace(".", "/").rstrip("/") for each in globs]
+    either = "|".join(fnmatch.translate(name + rest) for name in names for rest in ("", "/*", "$*"))
+    return re.compile(either.encode()) if names else None

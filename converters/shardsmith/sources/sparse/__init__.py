@@ -1,0 +1,1 @@
+"""Sparse rows, from chunk folders, matrices, and libsvm or libffm text."""

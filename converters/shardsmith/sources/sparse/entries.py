@@ -1,0 +1,87 @@
+"""Groups entries that come in any order into rows, in bounded memory: by way of files, if there are many."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.sources.sparse import block, rows
+from shardsmith.sources.sparse.npy import Npy
+from shardsmith.sources.sparse.rows import Rows
+
+STEP = 1 << 16
+
+_HELD = 7 << 20  # entries of all features together
+_HELD_ROWS = 1 << 22
+_ENTRY = np.dtype([("row", np.int32), ("index", np.int64), ("value", np.float64)])
+
+
+class Entries(NamedTuple):
+    array: Npy  # to blame for a row that does not exist
+    size: int
+    has_values: bool
+    parts: Iterable[tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]]  # rows, indices and values
+
+
+def by_rows(features: Mapping[str, Entries], total: int, scratch: Callable[[], Path]) -> Iterator[dict[str, Rows]]:
+    """Yields all `total` rows in order, a block at a time."""
+    size = sum(entries.size * (1 + entries.has_values) for entries in features.values())
+    step = max(min(total * _HELD // max(size, 1), _HELD_ROWS), 1)
+    if step >= total:
+        yield from _blocks({name: _in_memory(entries, total) for name, entries in features.items()})
+        return
+    spills = {name: _spill(entries, total, step, scratch) for name, entries in features.items()}
+    for number, start in enumerate(range(0, total, step)):
+        found = {}
+        for name, paths in spills.items():
+            own = np.fromfile(paths[number], _ENTRY) if paths[number].exists() else np.zeros(0, _ENTRY)
+            paths[number].unlink(missing_ok=True)
+            values = own["value"].copy() if features[name].has_values else None
+            found[name] = rows.grouped(own["row"].copy(), own["index"].copy(), values, min(step, total - start))
+        del own, values
+        yield from _blocks(found)
+
+
+def _blocks(features: dict[str, Rows]) -> Iterator[dict[str, Rows]]:
+    for cut in block.cuts(np.sum([each.bounds for each in features.values()], axis=0, dtype=np.int64)):
+        yield {name: each[cut] for name, each in features.items()}
+
+
+def _checked(entries: Entries, total: int) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]]:
+    done = 0
+    for part in entries.parts:
+        numbers = np.ascontiguousarray(part[0], np.int64)
+        if len(numbers) and numbers.view(np.uint64).max() >= total:
+            wrong = int((numbers.view(np.uint64) >= total).argmax())
+            problem = f"entry {done + wrong:,} is in row {part[0][wrong]}, and there are {total:,} rows, from 0"
+            raise entries.array.error(problem, "Rows must restart in each chunk, and each needs an output")
+        done += len(numbers)
+        yield numbers, *part[1:]
+
+
+def _in_memory(entries: Entries, total: int) -> Rows:
+    numbers, indices = np.empty(entries.size, np.int32), np.empty(entries.size, np.int64)
+    values, at = np.empty(entries.size) if entries.has_values else None, 0
+    for part in _checked(entries, total):
+        own = slice(at, at := at + len(part[0]))
+        numbers[own], indices[own] = part[:2]
+        if values is not None:
+            values[own] = part[2]
+    return rows.grouped(numbers, indices, values, total)
+
+
+def _spill(entries: Entries, total: int, step: int, scratch: Callable[[], Path]) -> list[Path]:
+    paths = [scratch() for _ in range(0, total, step)]
+    for numbers, indices, values in _checked(entries, total):
+        places = numbers // step
+        own = np.empty(len(numbers), _ENTRY)
+        own["row"], own["index"], own["value"] = numbers - places * step, indices, 1 if values is None else values
+        order = np.argsort(places.astype(np.min_scalar_type(len(paths))), kind="stable")
+        own, places = own[order], places[order]
+        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(places)) + 1), len(own)]):
+            with paths[places[start]].open("ab") as file:
+                file.write(own[start:stop].data)
+    return paths

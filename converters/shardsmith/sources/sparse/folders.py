@@ -1,0 +1,122 @@
+"""Chunk folders: `indices*.npy` of [row, column] pairs, `outputs.npy`, and counts in `meta.txt`."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shardsmith.sources import chunks, files
+from shardsmith.sources.facts import Facts
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.labels import Labels
+from shardsmith.sources.sparse import entries, npy
+from shardsmith.sources.sparse.block import Block, SparsePiece
+from shardsmith.sources.sparse.entries import STEP, Entries
+from shardsmith.sources.sparse.npy import Npy
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+_OUTPUTS, _META = "outputs.npy", "meta.txt"
+_MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
+
+
+def is_chunk(inside: list[str]) -> bool:
+    return any(os.path.basename(path) in (_OUTPUTS, _META, "indices1.npy") for path in inside)
+
+
+def members(inside: list[str]) -> list[str]:
+    return sorted((path for path in inside if _MEMBER.fullmatch(os.path.basename(path))), key=files.natural_key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChunkPiece(SparsePiece):
+    members: tuple[str, ...]
+
+    @property
+    def effort(self) -> int:
+        return 3 * self.weight
+
+    def identity(self) -> list[Any]:
+        return [*super().identity(), self.members]
+
+    def read_digest(self) -> str:
+        return files.digest(self.members)
+
+    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+        folder = self.input.path
+        with contextlib.ExitStack() as stack:
+            arrays = {
+                os.path.basename(p): stack.enter_context(npy.opened(p)) for p in self.members if p.endswith(".npy")
+            }
+            outputs = arrays.get(_OUTPUTS)
+            if outputs is not None:
+                outputs.expect("biuf", "a number for each row, with shape (n,) or (n, k)", dimensions=(1, 2))
+            features = {name: _entries(name, arrays) for name in self.names}
+            total = self._rows(features, outputs)
+            places = {name: each.array.place for name, each in features.items()} | {
+                "label": os.path.join(folder, _OUTPUTS)
+            }
+            done = 0
+            for found in entries.by_rows(features, total, scratch):
+                count = len(next(iter(found.values())))
+                labels = (
+                    Labels.none(count)
+                    if outputs is None
+                    else Labels.of_numbers(outputs.take(count).reshape(count, -1), facts)
+                )
+                yield Block(found, labels, (done + 1).__add__, places=places, work=self.work * count // total)
+                done += count
+            digests[folder] = files.joined(
+                arrays[name].digest() if (name := os.path.basename(path)) in arrays else files.digest_of(path)
+                for path in self.members
+            )
+        self.input.check_unchanged(list(self.members))
+
+    def _rows(self, features: dict[str, Entries], outputs: Npy | None) -> int:
+        meta = os.path.join(self.input.path, _META)
+        if meta not in self.members:
+            if outputs is None:
+                raise DataError(
+                    f"{shown(self.input.path)} has neither {_OUTPUTS} nor {_META} to count its rows. Add one."
+                )
+            return len(outputs)
+        words = re.findall(r"[^\s,;]+", " ".join(line for _, line in chunks.lines(meta)))
+        if len(words) != len(features) + 1 or not all(re.fullmatch(r"[0-9]{1,12}(\.0*)?", word) for word in words):
+            raise DataError(
+                f"{shown(meta)} should have {len(features) + 1} counts, the entries of {wording.listing(features)} "
+                f"and the rows, got {wording.quote(' '.join(words))}. Write the chunk again."
+            )
+        counts = [int(float(word)) for word in words]
+        for count, array in zip(counts, [*(each.array for each in features.values()), outputs], strict=True):
+            if array is not None and count != len(array):
+                raise DataError(
+                    f"{shown(meta)} counts {count} {'rows' if array is outputs else 'entries'}, and "
+                    f"{shown(array.place)} has {len(array)}. The chunk may be half written: write it again."
+                )
+        return counts[-1]
+
+
+def _entries(name: str, arrays: dict[str, Npy]) -> Entries:
+    pairs, values = arrays[f"{name}.npy"], arrays.get(f"values{name.removeprefix('indices')}.npy")
+    pairs.expect("iu", "integers with shape (entries, 2)", dimensions=(2,) if len(pairs) else (1, 2))
+    if len(pairs) and pairs.shape[1] != 2:
+        raise pairs.error(
+            f"it should have shape (entries, 2), and has {pairs.shape}", "Write a [row, column] for each entry"
+        )
+    if values is not None and len(values.expect("biuf", "a number for each entry", dimensions=(1,))) != len(pairs):
+        raise values.error(f"it has {len(values):,} values for {len(pairs):,} entries", "Write the chunk again")
+    taken = (pairs.take(STEP) for _ in range(0, len(pairs), STEP))
+    parts = ((part[:, 0], part[:, 1], None if values is None else values.take(STEP)) for part in taken)
+    return Entries(pairs, len(pairs), values is not None, parts)
+
+
+def piece(input: Input, inside: list[str]) -> ChunkPiece:
+    names = [name[:-4] for name in map(os.path.basename, inside) if name.startswith("indices")]
+    if not names:
+        raise DataError(
+            f"{shown(input.path)} looks like a chunk, but has no indices1.npy. Write it again, or move it away."
+        )
+    return ChunkPiece(input=input, weight=input.size // 4, work=input.size, names=tuple(names), members=tuple(inside))

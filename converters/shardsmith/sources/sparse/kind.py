@@ -1,0 +1,112 @@
+"""Finds sparse inputs, and tells their formats apart."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from shardsmith.features import sparse
+from shardsmith.sources import files, lists, text
+from shardsmith.sources.base import Freedom, Kind, Scan
+from shardsmith.sources.facts import Survey
+from shardsmith.sources.files import Finder, Input, Match, shown
+from shardsmith.sources.labels import LabelRules
+from shardsmith.sources.rows import Syntax
+from shardsmith.sources.sparse import folders, libsvm, matrices
+from shardsmith.sources.sparse.block import SparsePiece
+from shardsmith.sources.sparse.reading import SparseRules
+from shardsmith.spec import paths, wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.sparse import Sparse
+
+_MATRICES = (".npz", ".npy")
+_ENDINGS = (*_MATRICES, ".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm", ".txt", ".dat")
+
+
+class SparseKind(Kind):
+    remembered = (libsvm.LibsvmPiece, text.TextFile, Syntax)
+
+    def find(self, finder: Finder) -> list[tuple[Input, Any]]:
+        self._chunks: dict[str, list[str]] = {}
+        self._labels: dict[str, str] = {}
+        found = []
+        for spec in self.options.of_kind(Sparse):
+            labels = [lists.locate(paths.split_prefix(entry)[1]) for entry in spec.labels]
+            own = [
+                (path, m.split) for m in finder.matches(spec) for path in self._below(m, finder) if path not in labels
+            ]
+            matrix_paths = [path for path, _ in own if path.lower().endswith(_MATRICES)]
+            if labels and len(labels) != len(matrix_paths):
+                raise UsageError(
+                    f"--labels names {wording.count(len(labels), 'file')} for {len(matrix_paths):,} .npz and .npy "
+                    "sources. Give one for each, in the same order."
+                )
+            self._labels |= zip(matrix_paths, labels, strict=False)
+            found += [(self._input(path, split), spec) for path, split in own]
+        return list(finder.in_order(found))
+
+    def _below(self, match: Match, finder: Finder) -> Iterator[str]:
+        if not os.path.isdir(match.path):
+            yield match.path
+            return
+        loose: list[str] = []
+        has_chunks = False
+        for folder, inside, _ in files.levels(match.path):
+            if folders.is_chunk(inside):
+                self._chunks[folder], has_chunks = folders.members(inside), True
+                inside = sorted(set(inside) - set(self._chunks[folder]))
+                yield folder
+            loose += inside
+        loose.sort(key=files.natural_key)
+        if not has_chunks:
+            yield from finder.choose(match, loose, _is_data)
+        elif loose:
+            self.notes.append(f"Passed over {wording.listing(map(shown, loose), 3)}, taken for no part of a chunk.")
+
+    def _input(self, path: str, split: str | None) -> Input:
+        if path in self._chunks:
+            return Input.of_all(path, split, self._chunks[path])
+        if path.lower().endswith(_MATRICES):
+            return Input.of_all(path, split, [path, *filter(None, [self._labels.get(path)])])
+        return Input.of(path, split)
+
+    def scan(self, input: Input, spec: Sparse, scan: Scan) -> Sequence[SparsePiece]:
+        if input.path in self._chunks:
+            return [folders.piece(input, self._chunks[input.path])]
+        if input.path.lower().endswith(_MATRICES):
+            return [matrices.file_piece(input, spec, self._labels.get(input.path))]
+        if not (pieces := libsvm.pieces(input, scan)):
+            scan.notes.append(f"{shown(input.path)} is empty.")
+        return pieces
+
+    def in_memory(self, spec: Sparse, scan: Scan) -> Sequence[SparsePiece]:
+        return matrices.memory_pieces(spec, scan)
+
+    def survey(self, pieces: list[SparsePiece], freedom: Freedom) -> tuple[list[SparsePiece], Survey]:
+        old = [f for f in freedom.frozen.features if isinstance(f, sparse.Sparse)] if freedom.frozen else []
+        is_open = not old or freedom.rebuild
+        names = pieces[0].names if is_open else tuple(feature.name for feature in old)
+        if odd := next((piece for piece in pieces if piece.names != names), None):
+            raise DataError(
+                f"{shown(odd.input.path)} has the inputs {wording.listing(odd.names)}, and "
+                f"{shown(pieces[0].input.path) if is_open else 'the dataset'} has {wording.listing(names)}. "
+                "Give all sources the same ones."
+            )
+        label = self.options.shared("label") or "label"
+        if label in (*names, "qid") or "/" in label:
+            raise UsageError(f"--label: the label cannot be called {wording.quote(label)}. Choose another name.")
+        rules = SparseRules(
+            freedom=freedom,
+            size=self.options.shared("width"),
+            frozen_size=old[0].width if old else None,
+            names=names,
+            labels=LabelRules(label, self.options.free_splits, freedom),
+            declared_width=max(piece.width for piece in pieces),
+            scratch=self.scratch,
+        )
+        # To look at the top of a matrix can take reading all of it, so one of those is enough.
+        most = 8 if isinstance(pieces[0], libsvm.LibsvmPiece) else 1
+        return pieces, Survey.sample(pieces, rules, most * is_open, rules.labels.presumed(pieces))
+
+
+def _is_data(path: str) -> bool:
+    return text.ending(path) in _ENDINGS and not os.path.basename(path).lower().startswith(("readme", "license"))

@@ -1,0 +1,241 @@
+"""SciPy matrices, in `.npz` files or in memory, and `.npy` matrices of padded indices."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays
+from shardsmith.sources import chunks, files
+from shardsmith.sources.base import Scan
+from shardsmith.sources.facts import Facts
+from shardsmith.sources.files import Input, shown
+from shardsmith.sources.labels import Labels
+from shardsmith.sources.sparse import block, entries, npy
+from shardsmith.sources.sparse.block import FEATURES, Block, SparsePiece
+from shardsmith.sources.sparse.entries import STEP, Entries
+from shardsmith.sources.sparse.npy import Npy
+from shardsmith.sources.sparse.rows import Rows
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.sparse import Sparse
+
+_MAX_ROW = 1 << 24
+_LABEL_MEMBERS = ("y", "label", "labels", "outputs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilePiece(SparsePiece):
+    labels: str | None
+    padding: int | None
+
+    @property
+    def members(self) -> list[str]:
+        return [self.input.path, *filter(None, [self.labels])]
+
+    def identity(self) -> list[Any]:
+        return [*super().identity(), self.labels, self.padding]
+
+    def read_digest(self) -> str:
+        return files.digest(self.members)
+
+    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+        path = self.input.path
+        with contextlib.ExitStack() as stack:
+            targets = stack.enter_context(_targets(self.labels)) if self.labels else None
+            if self.width:
+                parts = stack.enter_context(npy.archive(path))
+                total, found = _shape(path, parts)[0], _from_archive(path, parts, scratch)
+                targets = next((parts[n] for n in _LABEL_MEMBERS if n in parts), None) if targets is None else targets
+            else:
+                matrix = stack.enter_context(npy.opened(path))
+                total, found = len(matrix), _unpadded(matrix, self.padding)
+            if (
+                targets is not None
+                and len(targets.expect("biuf", "labels that are numbers", dimensions=(1, 2))) != total
+            ):
+                raise targets.error(
+                    f"it has {len(targets):,} labels, and {shown(path)} has {total:,} rows", "Check --labels"
+                )
+            done = 0
+            for rows in found:
+                count = len(rows)
+                labels = (
+                    Labels.none(count)
+                    if targets is None
+                    else Labels.of_numbers(targets.take(count).reshape(count, -1), facts)
+                )
+                places = {"label": self.labels or path}
+                yield Block(
+                    {FEATURES: rows}, labels, (done + 1).__add__, places=places, work=self.work * count // total
+                )
+                done += count
+        digests[path] = self.read_digest()
+        self.input.check_unchanged(self.members)
+
+
+@contextlib.contextmanager
+def _targets(path: str) -> Iterator[Npy]:
+    if path.lower().endswith(".npy"):
+        with npy.opened(path) as found:
+            yield found
+        return
+    lines = chunks.lines(path)
+    values: list[float] = []
+    for i, (number, line) in enumerate(lines):
+        try:
+            values.append(int(line) if len(line) < 19 and line.lstrip("+-").isdigit() else float(line))
+        except ValueError:
+            if i or not line.strip('"')[:1].isalpha():  # a header
+                raise DataError(
+                    f"{shown(path)}:{number}: a label must be a number, got {wording.quote(line)}. Fix the line."
+                ) from None
+    np.save(stream := io.BytesIO(), np.array(values))
+    size = stream.tell()
+    stream.seek(0)
+    yield Npy(stream, path, size)
+
+
+def _unpadded(matrix: Npy, padding: int | None) -> Iterator[Rows]:
+    matrix.expect("iu", "integers with a row of indices for each record", dimensions=(2,))
+    step = max(4 * STEP // max(matrix.shape[1], 1), 1)
+    for start in range(0, len(matrix), step):
+        part = npy.integers(matrix.take(step))
+        if padding is None and part.shape[1] > 1:
+            ends = np.flatnonzero((part[:, -1] == part[:, -2]) & (part[:, -1] != -1))
+            if len(ends) > max(len(part) // 20, 1) and len(np.unique(part[ends, -1])) <= max(len(ends) // 20, 1):
+                raise matrix.error(
+                    f"row {start + ends[0] + 1:,} and others end in repeats of {part[ends[0], -1]}, perhaps as padding",
+                    f"Use --padding {part[ends[0], -1]} if so, and --padding=-1 to add such repeats up",
+                )
+        real = part != (-1 if padding is None else padding)
+        yield Rows(arrays.bounds_of(real.sum(axis=1)), part[real], None)
+
+
+def _shape(path: str, parts: dict[str, Npy]) -> tuple[int, int]:
+    if not {"format", "shape", "data"} <= parts.keys():
+        raise DataError(
+            f"{shown(path)} is no SciPy matrix: it holds {wording.listing(parts, 4)}. Use scipy.sparse.save_npz."
+        )
+    shape = parts["shape"].expect("iu", "the rows and the columns", dimensions=(1,)).peek().tolist()
+    if len(shape) != 2 or min(shape) < 0 or shape[1] < 1:
+        raise DataError(f"{shown(path)} has shape {tuple(shape)}. A matrix needs rows and columns.")
+    return shape[0], shape[1]
+
+
+def _from_archive(path: str, parts: dict[str, Npy], scratch: Callable[[], Path]) -> Iterator[Rows]:
+    (total, width), named = _shape(path, parts), parts["format"].peek().ravel()[0]
+    form = named.decode("ascii", "replace") if isinstance(named, bytes) else str(named)
+    wanted = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}.get(form, ())
+    if not wanted or not parts.keys() >= set(wanted):
+        raise DataError(f"{shown(path)} has the format {wording.quote(form)}. Save matrix.tocsr() instead.")
+    first, second = (parts[name].expect("iu", "integers", dimensions=(1,)) for name in wanted)
+    data = parts["data"].expect("biuf", "real numbers", dimensions=(1,))
+    if len(second) != len(data) or len(first) != {"csr": total + 1, "csc": width + 1, "coo": len(data)}[form]:
+        raise DataError(f"{shown(path)} is damaged: the lengths of its arrays disagree. Write it again.")
+    if form == "csr":
+        for bounds in _runs(first, len(data)):
+            yield Rows(bounds, npy.integers(second.take(bounds[-1])), data.take(bounds[-1]).astype(np.float64))
+        return
+    if form == "coo":
+        steps: Iterator[Any] = (
+            (first.take(STEP), second.take(STEP), data.take(STEP)) for _ in range(0, len(data), STEP)
+        )
+    else:
+        steps = _by_column(first, second, data)
+    found = Entries(first if form == "coo" else second, len(data), True, steps)
+    yield from (each[FEATURES] for each in entries.by_rows({FEATURES: found}, total, scratch))
+
+
+def _runs(pointers: Npy, count: int, longest: int = _MAX_ROW) -> Iterator[NDArray[np.int32]]:
+    """Yields the bounds of a few rows or columns at a time, each time from 0."""
+    last = npy.integers(pointers.take(1))
+    for start in range(1, len(pointers), 16 * STEP):
+        ends = np.concatenate([last, npy.integers(pointers.take(16 * STEP))])
+        sizes, is_last = np.diff(ends), start + 16 * STEP >= len(pointers)
+        if sizes.min() < 0 or ends[-1] > count or (start == 1 and ends[0]) or (is_last and ends[-1] != count):
+            raise pointers.error("it does not rise from 0 to the number of entries", "Write the matrix again")
+        if sizes.max() > longest:
+            raise pointers.error(
+                f"{sizes.max():,} entries in a row are past the limit of {longest:,}", "Check the matrix"
+            )
+        yield from ((ends[cut.start : cut.stop + 1] - ends[cut.start]).astype(np.int32) for cut in block.cuts(ends))
+        last = ends[-1:]
+
+
+def _by_column(pointers: Npy, rows: Npy, data: Npy) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
+    first = 0
+    for bounds in _runs(pointers, len(data), (1 << 31) - 1):
+        for start in range(0, int(bounds[-1]), 4 * STEP):
+            places = np.arange(start, min(start + 4 * STEP, bounds[-1]))
+            yield rows.take(len(places)), first + bounds.searchsorted(places, "right") - 1, data.take(len(places))
+        first += len(bounds) - 1
+
+
+def file_piece(input: Input, spec: Sparse, labels: str | None) -> FilePiece:
+    width, size = 0, input.size // 3
+    if input.path.lower().endswith(".npz"):
+        with npy.archive(input.path) as parts:
+            rows, width = _shape(input.path, parts)
+            size = 7 * len(parts["data"]) + 70 * rows
+    return FilePiece(input=input, weight=size, work=input.size, width=width, labels=labels, padding=spec.padding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPiece(SparsePiece):
+    """`start` and `end` count rows."""
+
+    parts: tuple[NDArray[Any], ...] = field(repr=False, compare=False)  # CSR's three arrays, and perhaps the labels
+
+    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+        ends, indices, data, *targets = self.parts
+        for cut in block.cuts(ends):
+            own, count = slice(ends[cut.start], ends[cut.stop]), cut.stop - cut.start
+            bounds = (ends[cut.start : cut.stop + 1] - own.start).astype(np.int32)
+            rows = Rows(bounds, indices[own].astype(np.int64), data[own].astype(np.float64))
+            labels = Labels.of_numbers(targets[0][cut], facts) if targets else Labels.none(count)
+            yield Block(
+                {FEATURES: rows},
+                labels,
+                (self.start + cut.start + 1).__add__,
+                work=self.work * count // (len(ends) - 1),
+            )
+
+
+def memory_pieces(spec: Sparse, scan: Scan) -> list[MemoryPiece]:
+    matrix = spec.matrix
+    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
+        raise UsageError(f"the matrix must have rows and columns of real numbers, got {matrix.dtype} {matrix.shape}.")
+    matrix, (total, width) = matrix.tocsr(), matrix.shape
+    targets = [] if spec.targets is None else [np.asarray(spec.targets)]
+    if targets and (targets[0].ndim not in (1, 2) or len(targets[0]) != total or targets[0].dtype.kind not in "biuf"):
+        raise UsageError(
+            f"labels: expected a number for each of {total:,} rows, got {targets[0].dtype} {targets[0].shape}."
+        )
+    weights = 7 * matrix.indptr.astype(np.int64) + 70 * np.arange(total + 1)
+    stops = np.unique([*weights.searchsorted(np.arange(scan.weight, weights[-1], scan.weight)), total]).tolist()
+    pieces = []
+    for start, stop in zip([0, *stops], stops if total else [], strict=False):
+        ends = matrix.indptr[start : stop + 1]
+        own = slice(ends[0], ends[-1])
+        parts = (
+            ends - ends[0],
+            matrix.indices[own],
+            matrix.data[own],
+            *(t[start:stop].reshape(stop - start, -1) for t in targets),
+        )
+        digest = files.joined(xxhash.xxh3_128_digest(f"{p.dtype}{p.shape}".encode() + p.tobytes()) for p in parts)
+        weight = int(weights[stop] - weights[start])
+        input = Input("matrix", spec.split, 0)
+        pieces.append(
+            MemoryPiece(
+                input=input, start=start, end=stop, digest=digest, weight=weight, work=weight, width=width, parts=parts
+            )
+        )
+    return pieces

@@ -1,0 +1,154 @@
+"""Sparse rows in memory, and the kernels that group, sort and sum their entries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records.jit import Doubles, Int32s, Ints, OutDoubles, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.records.machine import prefetch, widen
+
+_NO_VALUES = np.zeros(0)
+_SHORT = 64
+
+
+@dataclass(frozen=True)
+class Rows:
+    bounds: NDArray[np.int32]  # which begin with 0
+    indices: NDArray[np.int64]
+    values: NDArray[np.float64] | None  # None where all are 1
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, rows: slice) -> "Rows":
+        bounds = self.bounds[rows.start : rows.stop + 1]
+        own = slice(bounds[0], bounds[-1])
+        return Rows(bounds - bounds[0], self.indices[own], None if self.values is None else self.values[own])
+
+    def canonical(self, *, keep_least: bool = False) -> "Rows":
+        """Sorts each row in place, and adds up the values of an index that repeats."""
+        values = _NO_VALUES if self.values is None else self.values
+        if not _sort(self.bounds, self.indices, values, np.empty(2 * _SHORT, np.int32), np.empty(_SHORT)):
+            return self
+        values, bounds = np.ones(len(self.indices)) if self.values is None else self.values, self.bounds.copy()
+        _merge(bounds, self.indices, values, keep_least)
+        return Rows(bounds, self.indices[: bounds[-1]], values[: bounds[-1]])
+
+
+def grouped(
+    rows: NDArray[np.int32], indices: NDArray[np.int64], values: NDArray[np.float64] | None, count: int
+) -> Rows:
+    """Takes entries in any order. Each of `rows` must be below `count`."""
+    bounds = np.zeros(count + 2, np.int32)
+    is_in_order = _count(rows, bounds[2:])
+    np.cumsum(bounds, out=bounds)
+    if is_in_order:
+        return Rows(bounds[1:], indices, values)
+    placed = np.empty_like(indices), np.empty_like(_NO_VALUES if values is None else values)
+    _scatter(rows, indices, _NO_VALUES if values is None else values, bounds[1:], *placed)
+    return Rows(bounds[:-1], placed[0], None if values is None else placed[1])
+
+
+@kernel
+def _count(rows: Int32s, counts: OutInt32s) -> bool:
+    """Returns whether the rows are in order."""
+    last = descents = 0
+    for row in rows:
+        counts[row] += 1
+        descents, last = descents | int(row < last), widen(row)
+    return descents == 0
+
+
+@kernel
+def _scatter(
+    rows: Int32s, indices: Ints, values: Doubles, cursors: OutInt32s, out: OutInts, weights: OutDoubles
+) -> None:
+    for i in range(len(rows)):
+        prefetch(out, 8 * widen(cursors[rows[min(i + 24, len(rows) - 1)]]))
+        at = cursors[rows[i]]
+        cursors[rows[i]], out[at] = at + 1, indices[i]
+        if len(values):
+            weights[at] = values[i]
+
+
+@kernel
+def _sort(bounds: Int32s, indices: OutInts, values: OutDoubles, keys: OutInt32s, spare: OutDoubles) -> bool:
+    """Returns whether any row repeats an index."""
+    repeats = 0
+    for row in range(len(bounds) - 1):
+        own, weights = indices[bounds[row] : bounds[row + 1]], values[bounds[row] : bounds[row + 1]]
+        later, disorder, bits = own[1:], 0, own[0] if len(own) else 0
+        for i in range(len(later)):
+            disorder |= int(later[i] <= own[i])
+            bits |= later[i]
+        if disorder:
+            if len(own) <= _SHORT and bits >> 25 == 0:
+                _rank_sort(own, weights, keys, spare)
+            else:
+                _heap_sort(own, weights)
+            for i in range(len(later)):
+                repeats |= int(later[i] == own[i])
+    return repeats != 0
+
+
+@inline
+def _rank_sort(own: OutInts, weights: OutDoubles, keys: OutInt32s, spare: OutDoubles) -> None:
+    """Counts for each entry how many are less, which vectors do without a branch. Its place makes each key distinct."""
+    ranks = keys[_SHORT:]
+    for i in range(_SHORT):
+        keys[i] = ranks[i] = 0
+    for i in range(len(own)):
+        keys[i] = (own[i] << 6) | i
+    for half in range(0, len(own), 32):
+        some, their_ranks = keys[half:], ranks[half:]
+        for i in range(len(own)):
+            key = keys[i]
+            for k in range(32):
+                their_ranks[k] += np.int32(key < some[k])
+    for i in range(len(weights)):
+        spare[i] = weights[i]
+    for i in range(len(weights)):
+        weights[ranks[i]] = spare[i]
+    for i in range(len(own)):
+        own[ranks[i]] = keys[i] >> 6
+
+
+@outline
+def _heap_sort(own: OutInts, weights: OutDoubles) -> None:
+    start, end = len(own) // 2, len(own)
+    while end > 1:
+        if start:
+            start -= 1
+        else:
+            end -= 1
+            _swap(own, weights, 0, end)
+        at = start
+        while 2 * at + 1 < end:
+            child = 2 * at + 1
+            child += int(child + 1 < end and own[child] < own[child + 1])
+            if own[at] >= own[child]:
+                break
+            _swap(own, weights, at, child)
+            at = child
+
+
+@inline
+def _swap(own: OutInts, weights: OutDoubles, a: int, b: int) -> None:
+    own[a], own[b] = own[b], own[a]
+    if len(weights):
+        weights[a], weights[b] = weights[b], weights[a]
+
+
+@kernel
+def _merge(bounds: OutInt32s, indices: OutInts, values: OutDoubles, keep_least: bool) -> None:
+    used = start = 0
+    for row in range(len(bounds) - 1):
+        end = widen(bounds[row + 1])
+        for i in range(start, end):
+            if i > start and indices[i] == indices[used - 1]:
+                values[used - 1] = min(values[used - 1], values[i]) if keep_least else values[used - 1] + values[i]
+            else:
+                indices[used], values[used] = indices[i], values[i]
+                used += 1
+        bounds[row + 1], start = used, end

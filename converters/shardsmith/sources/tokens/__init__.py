@@ -1,0 +1,1 @@
+"""Token files: one sequence of ids, words or hex opcodes a file."""

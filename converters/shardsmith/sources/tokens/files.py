@@ -1,0 +1,152 @@
+"""Reads one token file."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources import chunks, files
+from shardsmith.sources.base import Rejected
+from shardsmith.sources.chunks import Chunker
+from shardsmith.sources.facts import Facts
+from shardsmith.sources.samples import SamplePiece
+from shardsmith.sources.table.numbers import MARKERS
+from shardsmith.sources.tokens import ids, words
+from shardsmith.spec.errors import DataError
+
+MAX_TOKENS = 1 << 25
+
+_MAX_WORD_BYTES = 128 << 20
+_CHUNK = 1 << 19
+_TOKEN = re.compile(b"[^" + re.escape(ids.SEPARATORS) + b"]+")
+_ID = re.compile(rb"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_PREAMBLE = re.compile(rb'(?:\s+|"?sep=."?[,;]*(?=[\r\n])|#[^\r\n]*)*+')
+_FIRST_LINE = re.compile(rb"[^\r\n]*")
+_ROW_NUMBERS = re.compile(rb'(?i)"?(|index|idx|id|unnamed: ?0|pos|position|row|offset|line|n)"?\s*[,;\t]\s*[^,;\s]')
+
+
+def holds_ids(head: bytes) -> bool | None:
+    """Whether the top of a file is mostly numbers, or None where it has no token."""
+    body = head[_PREAMBLE.match(head).end() :]  # type: ignore[union-attr]
+    tokens = _TOKEN.findall(body[_FIRST_LINE.match(body).end() :]) or _TOKEN.findall(body)  # type: ignore[union-attr]
+    return 2 * sum(bool(_ID.fullmatch(token)) for token in tokens) >= len(tokens) if tokens else None
+
+
+def explain(text: bytes, at: int, limit: int | None, way_out: str) -> tuple[str, str, str | None]:
+    """Returns the reason, value and remedy for the token at which `ids.parse` gave up."""
+    token = _TOKEN.match(text, at, at + 200)[0]  # type: ignore[index]
+    value = token.decode("utf-8", "backslashreplace")
+    if not _ID.fullmatch(token) or float(token) % 1:
+        return "a token must be a whole number", value, None
+    is_beyond = limit is not None and limit <= float(token) <= ids.MAX_ID
+    return f"an id must be from 0 to {(limit or ids.MAX_ID + 1) - 1}", value, way_out if is_beyond else None
+
+
+class Reader:
+    def __init__(self, form: str, facts: Facts, way_past_limit: str) -> None:
+        self._form, self._facts, self._way_past_limit = form, facts, way_past_limit
+        self._chunker = Chunker(_CHUNK, b"\n, \r\t;")
+        self._out = np.empty(_CHUNK // 2 + 2, np.int32)
+        self._span, self._found = np.zeros((2, 1), np.int32), np.zeros(3, np.int32)
+
+    def __call__(self, piece: SamplePiece) -> tuple[Any, str]:
+        path, (drop, header, encoding) = piece.input.path, piece.options
+        if self._form == "words":
+            encoding = _encoding(path, encoding)
+        parts: list[Any] = []
+        offset = count = size = 0
+        for end in self._chunker.ends(path, encoding):
+            start = 0 if offset else self._after_header(path, end, header)
+            if self._form == "words":
+                parts.append(self._words(path, start, end, drop))
+                size += parts[-1].nbytes
+            else:
+                parts.append(self._ids(path, encoding, offset, start, end, drop))
+            offset, count = offset + end, count + len(parts[-1])
+            if count > MAX_TOKENS or size > _MAX_WORD_BYTES:
+                raise Rejected(
+                    path, f"it is past the limit of {MAX_TOKENS:,} tokens or {_MAX_WORD_BYTES >> 20} MiB of words"
+                )
+        piece.input.check_unchanged()
+        if not count:
+            raise Rejected(
+                path, "it has no tokens but those of --drop" if drop and offset else "it is empty: it has no tokens"
+            )
+        if self._form == "words":
+            return pa.concat_arrays(parts), files.joined([self._chunker.digest])
+        whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        self._facts.high = max(self._facts.high, int(whole.max()))
+        return whole, files.joined([self._chunker.digest])
+
+    def _after_header(self, path: str, end: int, header: bool | None) -> int:
+        text = self._chunker.bytes
+        if header is False or (header is None and (self._form != "ids" or 48 <= text[0] <= 57)):
+            return 0
+        start = _PREAMBLE.match(text, 0, end).end()  # type: ignore[union-attr]
+        line = _FIRST_LINE.match(text, start, end)[0]  # type: ignore[index]
+        tokens = _TOKEN.findall(line, 0, 1 << 16)
+        if _ROW_NUMBERS.match(line) and (len(tokens) == 1 or not _ID.fullmatch(tokens[0])):
+            shown = line[:100].decode("utf-8", "replace")
+            raise Rejected(path, "its first column numbers the rows, as pandas does without index=False", shown, line=1)
+        are_names = not any(chr(token[0]).isdigit() or _ID.fullmatch(token) for token in tokens)
+        return start + len(line) if header or (are_names and line.decode("latin-1").lower() not in MARKERS) else start
+
+    def _ids(
+        self, path: str, encoding: str | None, offset: int, start: int, end: int, drop: tuple[str, ...]
+    ) -> NDArray[Any]:
+        data, limit = self._chunker.data, self._facts.limit
+        dropped = np.array([int(each) for each in drop], np.int64)
+        if self._form == "opseq":
+            count, fault = ids.parse_hex(data[start:], end - start, self._out)
+            if fault < 0:
+                return self._out[:count][~np.isin(self._out[:count], dropped)].astype(np.uint16)
+            fault += start
+            value = bytes(self._chunker.bytes[fault : fault + 2]).decode("utf-8", "replace").strip()
+            raise Rejected(
+                path, "an opcode must be two hex digits", value, line=chunks.line_at(path, encoding, offset + fault)
+            )
+        self._span[:, 0] = start, end - start
+        ids.parse(
+            data,
+            self._span[0],
+            self._span[1],
+            limit or ids.MAX_ID + 1,
+            dropped,
+            self._out,
+            self._found[:2],
+            self._found[2:],
+        )
+        _, count, fault = self._found.tolist()
+        if fault < 0:
+            return self._out[:count].astype(np.uint16 if limit and limit <= 1 << 16 else np.int32)
+        reason, value, remedy = explain(bytes(self._chunker.bytes[fault : fault + 200]), 0, limit, self._way_past_limit)
+        self._facts.counts["beyond"] += remedy is not None
+        remedy = remedy or (f"--drop={value}" if value.startswith("-") and value[1:].isdigit() else None)
+        raise Rejected(path, reason, value, remedy, chunks.line_at(path, encoding, offset + fault))
+
+    def _words(self, path: str, start: int, end: int, drop: tuple[str, ...]) -> pa.Array:
+        data = self._chunker.data
+        self._span[:, 0] = start, end - start
+        found = words.split(Spans(data, *self._span), words.LISTED).values
+        try:
+            found.validate(full=True)
+        except pa.ArrowInvalid:
+            raise Rejected(path, "it must be valid UTF-8", remedy="--encoding") from None
+        if not data[start:end].all():
+            raise Rejected(path, "it is not text: it holds a zero byte")
+        if drop:
+            import pyarrow.compute as pc
+
+            found = found.filter(pc.invert(pc.is_in(found, value_set=arrays.from_strings(drop))))
+        return pa.concat_arrays([found])
+
+
+def _encoding(path: str, given: str | None) -> str | None:
+    try:
+        return chunks.settled(path, given).encoding
+    except DataError:  # reading it gives the cause as a reject
+        return given

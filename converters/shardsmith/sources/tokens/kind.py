@@ -1,0 +1,129 @@
+"""Finds token files, and settles what they hold."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.features import tokens
+from shardsmith.records import arrays
+from shardsmith.sources import files, text
+from shardsmith.sources.base import Freedom, Scan
+from shardsmith.sources.facts import Facts, Reading
+from shardsmith.sources.files import Input, Match
+from shardsmith.sources.samples import SampleKind, SamplePiece, SampleRules
+from shardsmith.sources.smali import opcodes
+from shardsmith.sources.tokens.files import Reader, holds_ids
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.samples import Tokens
+from shardsmith.store.schema import Schema
+
+NAME = "tokens"
+
+_SIDE_FOLDER = "file_lengths"
+_NO_SAMPLE = re.compile(
+    r"(?i)(?:^(?:readme|licen[cs]e)(?:\.txt)?|\.(?:md|json|toml|ya?ml|py|ipynb|sh|log|png|jpe?g|pdf|xlsx?|bak|apk)|~)$"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceRules(SampleRules):
+    form: str  # ids, words or opseq
+
+    def basis(self) -> object:
+        return self.form
+
+    def schema(self, facts: Facts) -> Schema:
+        if self.form == "words":
+            return self.with_contents(tokens.Tokens.of(NAME, 1, "random"), words=(NAME,))
+        if self.form == "ids":
+            return self.with_contents(tokens.Tokens.of(NAME, self.size_for(facts), "random"))
+        return self.with_contents(tokens.Tokens.of(NAME, len(opcodes.NAMES), "random"), names={NAME: opcodes.NAMES})
+
+    def reader(self, reading: Reading) -> Any:
+        return Reader(self.form, reading.facts, self.way_past_limit("--vocab-size"))
+
+    def column(self, values: list[Any], reading: Reading) -> pa.Array:
+        bounds, feature = arrays.bounds_of(np.array([len(each) for each in values])), reading.schema.features[0]
+        if self.form == "words":
+            return arrays.from_items(bounds, pa.concat_arrays(values))
+        assert isinstance(feature, tokens.Tokens)
+        return feature.pack(bounds, values[0] if len(values) == 1 else np.concatenate(values))
+
+    def notes(self, facts: Facts, schema: Schema) -> list[str]:
+        if self.form == "ids" and not self.size:
+            return [f"Ids run up to {self.size_for(facts) - 1:,}. --vocab-size leaves room for more, and checks them."]
+        return ["Each id is its opcode plus one, so that 0 can pad."] * (self.form == "opseq")
+
+
+class TokensKind(SampleKind):
+    def discover(self, match: Match, spec: Tokens, passed_over: list[str]) -> Iterator[Input]:
+        is_named = match.base is None and not os.path.isdir(match.path)
+        paths = [match.path]
+        if os.path.isdir(match.path):
+            paths = []
+            for _, inside, folders in files.levels(match.path):
+                folders[:] = [folder for folder in folders if os.path.basename(folder) != _SIDE_FOLDER]
+                paths += sorted(inside)
+        for path in paths:
+            if not is_named and (
+                path.endswith(".length") or path.rpartition(os.sep)[0].endswith(os.sep + _SIDE_FOLDER)
+            ):
+                continue
+            if not is_named and _NO_SAMPLE.search(path.rpartition(os.sep)[2]):
+                passed_over.append(path)
+            else:
+                yield Input.of(path, match.split)
+
+    def scan(self, input: Input, spec: Tokens, scan: Scan) -> list[SamplePiece]:
+        options = spec.drop, spec.header, spec.encoding
+        return [SamplePiece(input=input, weight=input.size * 2 // 3 + 100, work=input.size, options=options)]
+
+    def rules(self, pieces: list[SamplePiece], freedom: Freedom, common: Schema) -> SequenceRules:
+        old = freedom.frozen.features[0] if freedom.frozen else None
+        form = self.options.shared("format") or self._detect(pieces, freedom)
+        size = self.options.shared("vocab_size")
+        drop = [each for piece_options in {piece.options for piece in pieces} for each in piece_options[0]]
+        if form != "words" and (wrong := [each for each in drop if not re.fullmatch(r"-?[0-9]{1,18}", each)]):
+            raise UsageError(f"--drop: the files hold ids, and {wording.quote(wrong[0])} is none.")
+        if form != "words" and self.options.shared("min_count"):
+            raise UsageError("--min-count is for words, and the files hold ids. Drop it, or use --format words.")
+        if form == "opseq" and size not in (None, len(opcodes.NAMES)):
+            raise UsageError(f"--vocab-size: opcodes have {len(opcodes.NAMES)} ids. Drop the option.")
+        frozen_size = old.vocab_size if isinstance(old, tokens.Tokens) and form == "ids" else None
+        size = size if form == "ids" else None
+        return SequenceRules(freedom=freedom, common=common, form=form, size=size, frozen_size=frozen_size)
+
+    def samples_for(self, rules: SampleRules) -> int:
+        return 8 if isinstance(rules, SequenceRules) and rules.form == "ids" and rules.limit is None else 0
+
+    def _detect(self, pieces: list[SamplePiece], freedom: Freedom) -> str:
+        are_opseq = Counter(".opseq" in p.source.lower() and text.ending(p.source) == ".opseq" for p in pieces)
+        if len(are_opseq) > 1:
+            raise DataError(
+                f"{are_opseq[True]:,} of the files are .opseq and {are_opseq[False]:,} are not. "
+                "Choose one kind with a glob, or say what all hold with --format."
+            )
+        if are_opseq[True]:
+            return "opseq"
+        if freedom.frozen:
+            is_words = bool(freedom.frozen.words)
+        else:
+            votes = Counter(_vote(piece) for piece in pieces[:: -(-len(pieces) // 32)])
+            is_words = votes[False] > votes[True]
+        if is_words:
+            self.notes.append("The tokens are read as words. --format overrides that.")
+        return "words" if is_words else "ids"
+
+
+def _vote(piece: SamplePiece) -> bool | None:
+    try:
+        return holds_ids(text.TextFile.detect(piece.input.path, piece.options[2]).head(4096))
+    except DataError:
+        return None

@@ -1,0 +1,160 @@
+"""Reads blocks and segments from shards, and checks every byte of them."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.features.base import Feature
+from shardsmith.records import checksum, framing, spans
+from shardsmith.records.decode import PADDING, Column, Decoder, MalformedRecord
+from shardsmith.records.spans import Spans
+from shardsmith.spec.errors import DatasetError
+from shardsmith.store.folder import Folder
+from shardsmith.store.index import Index, Segments
+from shardsmith.store.manifest import Shard
+
+Ints = NDArray[np.int64]
+
+
+class Blocks:
+    """The blocks of some shards, numbered in their order."""
+
+    def __init__(self, folder: Folder, shards: Sequence[Shard], measured: Collection[str] = ()) -> None:
+        """`measured` names the features whose `lengths` are wanted."""
+        self.folder, self.shards = folder, shards
+        folder.check_sizes(shards)  # a cut shard is better found now than hours into an epoch
+        indexes = [_lean(folder.index(shard), measured) for shard in shards]
+        self.shard = np.repeat(np.arange(len(shards)), [len(index.size) for index in indexes])
+        self.offset = np.concatenate([index.offset for index in indexes])
+        self.size = np.concatenate([index.size for index in indexes])
+        self.records = np.concatenate([index.records for index in indexes])
+        self.digest = np.concatenate([index.digest for index in indexes])
+        self.first = np.concatenate([[0], np.cumsum(self.records)])  # the number of each block's first record
+        self.lengths = {name: np.concatenate([index.lengths[name] for index in indexes]) for name in measured}
+        self.segments = {
+            name: Segments.joined([each.segments[name] for each in indexes]) for name in indexes[0].segments
+        }
+        nothing = np.zeros(len(self), np.int32)
+        self.stubs = Spans(np.zeros(0, np.uint8), nothing, nothing)
+        if self.segments:
+            self.stubs = Spans.of(pa.concat_arrays([index.stubs for index in indexes]))
+        self.is_long = self.stubs.sizes > 0
+        self.held = np.where(self.is_long, self.stubs.sizes, self.size)  # in a window, where a stub stands in
+
+    def __len__(self) -> int:
+        return len(self.shard)
+
+    def runs(self, chosen: Ints, size: int) -> list[Ints]:
+        """Cuts some blocks into runs of about `size` bytes."""
+        ends = np.cumsum(self.size[chosen]) // size
+        return [run for run in np.split(chosen, np.flatnonzero(np.diff(ends)) + 1) if len(run)]
+
+    def damaged(self, block: int, record: int, problem: str) -> DatasetError:
+        """`record` counts from the start of the block."""
+        shard = self.shard[block]
+        number = int(self.first[block] - self.first[self.shard.searchsorted(shard)]) + record
+        return self.folder.damaged(self.shards[shard], f"record {number:,} {problem}")
+
+    def read_ranges(self, blocks: Ints, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
+        """Reads ranges that lie in these blocks, each shard's at once."""
+        order = np.argsort(blocks, kind="stable")
+        shards = self.shard[blocks[order]]
+        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]):
+            if len(own := order[start:stop]):
+                self.folder.read_ranges(self.shards[shards[start]], offsets[own], sizes[own], out, at[own])
+
+    def read_segments(self, name: str, numbers: Ints) -> tuple[NDArray[np.uint8], Ints]:
+        """Returns some segments of a feature end to end, and their bounds."""
+        segments = self.segments[name]
+        blocks, sizes = segments.bounds.searchsorted(numbers, "right") - 1, segments.sizes[numbers].astype(np.int64)
+        bounds = np.concatenate([[0], np.cumsum(sizes)])
+        data, crcs = np.empty(bounds[-1], np.uint8), np.empty(len(numbers), np.int64)
+        self.read_ranges(blocks, segments.offsets[numbers], sizes, data, bounds[:-1])
+        checksum.of_runs(data, bounds, crcs)
+        if (wrong := crcs != segments.crcs[numbers]).any():
+            raise self.damaged(int(blocks[wrong.argmax()]), 0, "fails its checksum")
+        return data, bounds
+
+
+def _lean(index: Index, measured: Collection[str]) -> Index:
+    """Lets go of the lengths that nobody wants, which are most of an index of short sequences."""
+    if not index.lengths or not (index.records > 1).any():
+        return index
+    return Index(
+        index.offset.copy(),
+        index.size.copy(),
+        index.records.copy(),
+        index.digest.copy(),
+        stubs=pa.concat_arrays([index.stubs]),
+        lengths={name: index.lengths[name].copy() for name in measured},
+        segments={name: Segments.joined([segments]) for name, segments in index.segments.items()},
+    )
+
+
+class Fetched:
+    """Some blocks, end to end in one buffer. Threads may `read` different ones at once."""
+
+    def __init__(self, blocks: Blocks, chosen: Ints, spare: NDArray[np.uint8] | None = None, *, whole: bool) -> None:
+        """Unless `whole`, a long record is only its stub."""
+        self.blocks, self._chosen = blocks, chosen
+        self._byte_at = np.concatenate([[0], np.cumsum((blocks.size if whole else blocks.held)[chosen])])
+        self._record_at = np.concatenate([[0], np.cumsum(blocks.records[chosen])])
+        size = int(self._byte_at[-1]) + PADDING
+        self.data = spare if spare is not None and len(spare) >= size else np.empty(size + size // 16, np.uint8)
+        self.starts = np.empty(self._record_at[-1], np.int64)  # of the records
+        is_stub = blocks.is_long[chosen] & (not whole)
+        self._unread = np.flatnonzero(~is_stub)
+        if len(places := np.flatnonzero(is_stub)):
+            spans.scatter(blocks.stubs[chosen[places]], self.data, self._byte_at[places])
+            self.starts[self._record_at[places]] = self._byte_at[places]
+
+    def parts(self, size: int) -> list[Ints]:
+        """Returns arguments for `read` of about `size` bytes each, that go through each shard in order."""
+        places = self._unread[np.argsort(self._chosen[self._unread])]
+        count = min(-(-int(self._byte_at[-1]) // size), len(places))
+        return list(np.array_split(places, count)) if count else []
+
+    def read(self, places: Ints) -> None:
+        blocks = self.blocks
+        for first in range(0, len(places), 4):  # a few at a time, so that they are checked while in the cache
+            some = places[first : first + 4]
+            chosen, starts = self._chosen[some], self._byte_at[some]
+            blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], self.data, starts)
+            for place, block, at in zip(some.tolist(), chosen.tolist(), starts.tolist(), strict=True):
+                records, end = self.starts[self._record_at[place] : self._record_at[place + 1]], at + blocks.size[block]
+                sound, stop, digest = framing.verify(self.data, at, end, records, 0)
+                if sound < len(records):
+                    raise blocks.damaged(block, sound, "fails its checksum")
+                if stop != end or digest != blocks.digest[block]:
+                    raise blocks.damaged(block, 0, "and those after it are not the ones that were written")
+
+    def read_all(self) -> Self:
+        self.read(self._unread)
+        return self
+
+    def blocks_of(self, records: Ints) -> Ints:
+        """`records` count through the chosen blocks."""
+        return self._chosen[self._record_at.searchsorted(records, "right") - 1]
+
+    def numbers(self, records: Ints) -> Ints:
+        """Returns the numbers that these records have among all blocks."""
+        places = self._record_at.searchsorted(records, "right") - 1
+        found: Ints = self.blocks.first[self._chosen[places]] + records - self._record_at[places]
+        return found
+
+    def decode(self, decoder: Decoder, starts: Ints) -> list[Column]:
+        try:
+            return decoder.decode(self.data, starts)
+        except MalformedRecord as error:
+            record = int(self.starts.searchsorted(starts[error.row]))
+            place = int(self._record_at.searchsorted(record, "right")) - 1
+            raise self.blocks.damaged(int(self._chosen[place]), record - self._record_at[place], str(error)) from None
+
+    def stored(self, decoder: Decoder, features: Sequence[Feature], starts: Ints) -> list[pa.Array]:
+        """Returns the stored values of the features whose keys the decoder has."""
+        columns = iter(self.decode(decoder, starts))
+        return [feature.from_columns([next(columns).to_arrow() for _ in feature.keys]) for feature in features]

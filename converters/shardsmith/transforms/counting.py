@@ -1,0 +1,133 @@
+"""Counts distinct values in bounded memory, and cuts them to a vocabulary.
+
+Each task counts in a hash table, and writes it out, ordered by parts of the hash's range, whenever it is full.
+Equal values thus meet in one part, and the parts are added up a few at a time.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.records import arrays, lexicon
+from shardsmith.records.jit import Ints, OutInts, kernel
+from shardsmith.records.lexicon import Lexicon
+from shardsmith.records.spans import Spans
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
+
+RESERVED = ("", "[UNK]")  # as in Keras's lookup layers
+UNKNOWN = 1
+MAX_SIZE = 1 << 24
+
+_PARTS = 1024
+_ENTRY = 32  # about the bytes that a value takes in a table, beyond its text
+_MERGE_BYTES = 128 << 20
+_MAX_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class Cut:
+    min_count: int = 1
+    top_k: int | None = None
+
+
+@dataclass(frozen=True)
+class Spill:
+    """A file of counts (int64), then sizes (int32), then text."""
+
+    path: Path
+    values: NDArray[np.int64]  # the bounds of each part, among the values
+    text: NDArray[np.int64]  # and in their text
+
+    def read(self, first: int, last: int) -> tuple[Spans, NDArray[np.int64]]:
+        start, count, total = int(self.values[first]), int(self.values[last] - self.values[first]), self.values[-1]
+        counts = np.fromfile(self.path, np.int64, count, offset=8 * start)
+        sizes = np.fromfile(self.path, np.int32, count, offset=8 * total + 4 * start)
+        text = np.fromfile(
+            self.path, np.uint8, self.text[last] - self.text[first], offset=12 * total + self.text[first]
+        )
+        return Spans(text, arrays.bounds_of(sizes)[:-1], sizes), counts
+
+
+class Counts:
+    def __init__(self) -> None:
+        self._table, self._counts = Lexicon.empty(), np.zeros(0, np.int64)
+
+    @property
+    def bytes(self) -> int:
+        return _ENTRY * len(self._table) + int(self._table.bounds[len(self._table)])
+
+    def add(self, words: Spans, times: NDArray[np.int64] | None = None) -> None:
+        numbers = self._table.add(words)
+        if len(self._table) > len(self._counts):
+            self._counts = np.concatenate([self._counts, np.zeros(len(self._table), np.int64)])
+        _add(numbers, np.ones(len(numbers), np.int64) if times is None else times, self._counts)
+
+    def result(self) -> tuple[Spans, NDArray[np.int64]]:
+        return Spans.of(self._table.words()), self._counts[: len(self._table)]
+
+    def spill(self, path: Path) -> Spill:
+        words, counts = self.result()
+        parts = ((lexicon.hashes(words) >> 40) % _PARTS).astype(np.uint16)
+        order = np.argsort(parts, kind="stable")
+        words = words[order]
+        bounds, text = words.packed()
+        with path.open("wb") as file:
+            for array in (counts[order], words.sizes, text[: bounds[-1]]):
+                file.write(array.data)
+        values = np.concatenate([[0], np.cumsum(np.bincount(parts, minlength=_PARTS))])
+        return Spill(path, values, bounds[values].astype(np.int64))
+
+
+@kernel
+def _add(numbers: Ints, times: Ints, counts: OutInts) -> None:
+    for i in range(len(numbers)):
+        counts[numbers[i]] += times[i]
+
+
+def _totals(spills: Sequence[Spill]) -> Iterator[tuple[Spans, NDArray[np.int64]]]:
+    sizes = sum((_ENTRY * spill.values + spill.text for spill in spills), np.zeros(_PARTS + 1, np.int64))
+    cuts = np.unique([0, _PARTS, *sizes.searchsorted(np.arange(_MERGE_BYTES, sizes[-1], _MERGE_BYTES))])
+    for first, last in itertools.pairwise(cuts.tolist()):
+        counts = Counts()
+        for spill in spills:
+            counts.add(*spill.read(first, last))
+        yield counts.result()
+
+
+def vocabulary(name: str, spills: Sequence[Spill], known: pa.Array, cut: Cut) -> pa.Array:
+    """Returns `known`, and then the new values that make the cut: the commonest first, and equals by their bytes."""
+    import pyarrow.compute as pc
+
+    room = MAX_SIZE if cut.top_k is None else max(cut.top_k + len(RESERVED) - len(known), 0)
+    old = Lexicon.of(known)
+    kept: list[pa.RecordBatch] = []
+    least, worst = cut.min_count, None
+
+    def best(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+        whole = pa.concat_batches(batches)
+        return whole.take(pc.sort_indices(whole, [("count", "descending"), ("value", "ascending")])[:room])
+
+    for words, counts in _totals(spills if room else []):
+        rows = np.flatnonzero(counts >= least)
+        rows = rows[old.find(words[rows]) < 0]
+        values = words[rows].to_arrow(pa.string())
+        batch = pa.RecordBatch.from_arrays([values, arrays.from_ints(counts[rows])], ["value", "count"])
+        if worst is not None:  # what cannot beat the last that is in need not be sorted
+            beats = (counts[rows] > least) | arrays.values(pc.less(values, worst), np.bool_)
+            batch = batch.filter(arrays.from_values(pa.bool_(), beats))
+        kept.append(batch)
+        if cut.top_k is not None and sum(map(len, kept)) > room:
+            kept = [best(kept)]
+            worst, least = kept[0]["value"][-1], kept[0]["count"][-1].as_py()
+        if len(known) + sum(map(len, kept)) > MAX_SIZE + len(RESERVED) or sum(b.nbytes for b in kept) > _MAX_BYTES:
+            raise DataError(
+                f"the vocabulary of {wording.quote(name)} would pass the limit of {MAX_SIZE:,} entries or "
+                f"{_MAX_BYTES >> 20} MiB. Cut it with --min-count or a smaller size, or hash the values."
+            )
+    return pa.concat_arrays([known, best(kept)["value"]]) if kept else known

@@ -1,0 +1,43 @@
+"""Recognises actions with a small 3D ConvNet: python actions.py [DATASET]
+
+schemas/ucf101.toml and schemas/ntu.toml make such a dataset.
+"""
+
+import sys
+
+import keras
+import made_up
+from keras import layers
+
+import shardsmith
+from shardsmith import reader
+
+REAL = reader.Clip(32, 160, short_side=(192, 224), flip=True)
+MADE_UP = reader.Clip(6, 32, clips=3)  # a flip would turn left into right
+
+
+def make(folder):
+    source = shardsmith.Frames(made_up.actions(folder / "raw"))
+    return shardsmith.convert(source, folder / "out", split={"train": 0.75, "test": 0.25}).path
+
+
+def train(dataset, clip, batch_size, epochs):
+    options = {"batch_size": batch_size, "views": {"frames": clip, "label": reader.OneHot()}}
+    training, testing = (reader.Loader(dataset, split, **options) for split in ("train", "test"))
+    classes = next(training.epoch(0))[1].shape[1]
+
+    frames = keras.Input((clip.length, clip.crop, clip.crop, 3), dtype="uint8", name="frames")
+    x = layers.Rescaling(1 / 128, offset=-1)(frames)  # in the model, so that a quarter of the bytes travel
+    for filters in (16, 32, 64, 128)[: 2 if clip.crop < 64 else 4]:
+        x = layers.Conv3D(filters, 3, strides=(1, 2, 2), padding="same", activation="relu")(x)
+    model = keras.Model({"frames": frames}, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
+    schedule = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))
+    model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
+    history = model.fit(training.tf(), validation_data=testing.tf(), epochs=epochs, shuffle=False, verbose=2).history
+    return history["val_accuracy"][-1]
+
+
+if __name__ == "__main__":
+    with made_up.dataset(make) as path:
+        settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 6)
+        print(f"Test accuracy: {train(path, *settings):.1%}")

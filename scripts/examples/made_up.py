@@ -1,0 +1,78 @@
+"""Raw files with a signal to learn, for the examples to run without any of yours."""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+@contextlib.contextmanager
+def dataset(make):
+    """Yields the dataset that the command line names, or else the one that `make` builds in a passing folder."""
+    if len(sys.argv) > 1:
+        yield sys.argv[1]
+        return
+    with tempfile.TemporaryDirectory(prefix="shardsmith-example-") as folder:
+        yield make(Path(folder))
+
+
+def opcodes(folder, apps=600):
+    """Malicious apps call a few opcodes in a row again and again."""
+    random = np.random.default_rng(0)
+    for app in range(apps):
+        ids = random.integers(0, 257, int(random.lognormal(5.5, 0.7)) + 20)
+        if app % 2:
+            ids[np.arange(len(ids)) % 12 < 3] = np.resize([111, 27, 256], (np.arange(len(ids)) % 12 < 3).sum())
+        path = folder / ("malicious" if app % 2 else "benign") / f"app{app}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(",".join(map(str, ids)))
+    return folder
+
+
+def chess(folder, chunks=4, rows=4000):
+    """The evaluation is the worth of one side's pieces less that of the other's."""
+    random = np.random.default_rng(0)
+    squares, worth = random.permutation(24_576)[:768], random.normal(0, 0.2, 768)
+    for chunk in range(chunks):
+        (path := folder / f"chunk{chunk}").mkdir(parents=True)
+        sides = random.random((2, rows, 768)).argsort(axis=2)[:, :, :30]
+        for number, side in enumerate(sides, 1):
+            np.save(path / f"indices{number}.npy", np.c_[np.arange(rows).repeat(30), squares[side].ravel()])
+        np.save(path / "outputs.npy", (worth[sides[0]].sum(axis=1) - worth[sides[1]].sum(axis=1)).astype(np.float32))
+        (path / "meta.txt").write_text(f"{30 * rows} {30 * rows} {rows}")
+    return folder
+
+
+def matching(folder, queries=1500, topics=20):
+    """A document is relevant if it shares the query's topic. Returns the relations, queries and documents."""
+    random = np.random.default_rng(0)
+
+    def text(topic, words):
+        return " ".join(f"t{topic}w{random.integers(8)}" if random.random() < 0.6 else "filler" for _ in range(words))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "queries.tsv").write_text("".join(f"q{i}\t{text(i % topics, 6)}\n" for i in range(queries)))
+    documents = (f"d{i}\t{text(i % topics, random.integers(10, 60))}\n" for i in range(50 * topics))
+    (folder / "documents.tsv").write_text("".join(documents))
+    with (folder / "relations.txt").open("w") as file:
+        for query in np.arange(queries).repeat(2):
+            for label, topic in ((1, query), (0, query + random.integers(1, topics))):
+                file.write(f"{label} q{query} d{random.integers(50) * topics + topic % topics}\n")
+    return folder / "relations.txt", folder / "queries.tsv", folder / "documents.tsv"
+
+
+def actions(folder, videos=160):
+    """A pattern drifts left, right, up or down, and wraps around. No single frame shows which."""
+    random = np.random.default_rng(0)
+    moves = {"left": (0, -2), "right": (0, 2), "up": (-2, 0), "down": (2, 0)}
+    for video in range(videos):
+        name = list(moves)[video % 4]
+        (path := folder / name / f"video{video}").mkdir(parents=True)
+        pattern = random.integers(0, 256, (10, 12, 3), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+        for frame in range(random.integers(10, 16)):
+            moved = np.roll(pattern, np.multiply(moves[name], frame), (0, 1))
+            Image.fromarray(moved).save(path / f"image_{frame + 1:05d}.jpg")
+    return folder

@@ -1,0 +1,142 @@
+import json
+
+import keras
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from helpers import write_files
+from shardsmith import DataError, Pairs
+
+QUERIES, DOCUMENTS = {"007": "0 1", "7": "2"}, {"7": "3 4 5", "d9": "", "x": "9 9"}
+WANTED = [("007", "7", 2), ("7", "d9", -1), ("007", "x", 0), ("007", "x", 0)]
+
+
+def tsv(texts):
+    return "".join(f"{name}\t{text}\n" for name, text in texts.items())
+
+
+@pytest.fixture
+def pairs(build, tmp_path):
+    def run(relations, queries=tsv(QUERIES), documents=tsv(DOCUMENTS), *, max_bad=0, name="texts.txt", **options):  # noqa: B008
+        sides = {"queries": queries, "documents": documents}
+        for side, texts in sides.items():
+            write_files(tmp_path / side, texts if isinstance(texts, dict) else {name: texts})
+            options[side] = tmp_path / side / ("" if isinstance(texts, dict) else name)
+        return build(Pairs(write_files(tmp_path, {"r.txt": relations}) / "r.txt", **options), max_bad=max_bad)
+
+    return run
+
+
+def joined(result):
+    table = result.columns
+    for side, texts in (("query", QUERIES), ("document", DOCUMENTS)):
+        assert table[side] == [[int(token) for token in texts[name].split()] for name in table[f"{side}_id"]]
+    return list(zip(table["query_id"], table["document_id"], table["label"], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("", "{2} {0} {1}\n"),
+        ("# TREC\n", "{0} 0  {1} {2}\n"),
+        ("", "{0} Q0\t{1}\t{2}\r\n"),
+        ("query-id\tcorpus-id\tscore\n", "{0}\t{1}\t{2}\n"),
+        ("\ufeff,Label,ID_left,id_right\r\n", '5,{2},"{0}",{1}\r\n'),
+        ("sep=;\nqid;did;label\n\n", "{0};{1};{2}\n;;\n"),
+        ("", "{0}, {1}, {2}\r"),
+    ],
+)
+def test_each_form_of_relations(pairs, header, line):
+    assert joined(pairs(header + "".join(line.format(*pair) for pair in WANTED))) == WANTED
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("folder", dict),
+        ("t.txt", lambda texts: "".join(f"{name} {len(text.split())} {text}\r\n" for name, text in texts.items())),
+        (
+            "t.jsonl",
+            lambda texts: "".join(
+                json.dumps({"_id": n, "title": t[:1], "text": t[2:]}) + "\n\n" for n, t in texts.items()
+            ),
+        ),
+        ("t.csv", lambda texts: "".join(f'{name},"{text}"\n' for name, text in texts.items())),
+        ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-16")),
+    ],
+)
+def test_each_form_of_texts(pairs, name, write):
+    relations = "".join(f"{label} {query} {document}\n" for query, document, label in WANTED)
+    assert joined(pairs(relations, write(QUERIES), write(DOCUMENTS), name=name)) == WANTED
+
+
+def test_a_triple_is_two_pairs_or_one_reject(pairs):
+    result = pairs("007\t7\tx\n7\tx\tgone\n7\td9\t7\n", max_bad=1)
+    assert joined(result) == [("007", "7", 1), ("007", "x", 0), ("7", "d9", 1), ("7", "7", 0)]
+    assert result.rejects == [(2, None, "gone")]
+
+
+def test_ids_that_are_all_numbers(pairs):
+    texts = tsv({i: i for i in range(30)})
+    for line in ("{2} {0} {1}\n", "{0} {1} {2}\n"):
+        table = pairs("".join(line.format(i, 29 - i, i % 2) for i in range(30)), texts, texts).columns
+        assert (table["query"][3], table["document"][3], table["label"][3]) == ([3], [26], 1)
+    with pytest.raises(DataError, match="--columns"):
+        pairs("1 0 1\n0 1 0\n", texts, texts)
+    assert pairs("1 0 1\n0 1 0\n", texts, texts, columns="document,label,query").columns["label"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("line", "documents", "message"),
+    [
+        ("1 07 x", "", r'r.txt:3: the query id is not among the queries, got "07"'),
+        ("1 7 007", "", r'r.txt:3: the document id is not among the documents, got "007"'),
+        ("1 7 y", "y\t1\ny\t2\n", "r.txt:3: the document id stands for two different texts"),
+        ("1 7 y", "y\t1 10\n", r'r.txt:3: in document "y", an id must be from 0 to 9, got "10"'),
+        ("1 7", "", "r.txt:3: the row must have 3 cells"),
+        ("yes 7 x", "", "r.txt:3: its label must be a whole number"),
+        ("1 7 x", "a broken line\n", "texts.txt:4: a line must have an id, a tab and a text"),
+    ],
+)
+def test_what_does_not_join_is_named(pairs, line, documents, message):
+    with pytest.raises(DataError, match=message):
+        pairs(f"1 7 x\n0 007 d9\n{line}\n", documents=tsv(DOCUMENTS) + documents, vocab_size=10)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.text("abAB É,.'-\"\t\x0b", max_size=30), min_size=2, max_size=8))
+def test_words_are_those_of_keras(pairs, texts):
+    listed = tsv({f"t{i}": f"Hi {text}" for i, text in enumerate(texts)})
+    result = pairs("".join(f"1 t0 t{i}\n" for i in range(len(texts))), listed, listed, tokenizer="words", min_count=2)
+    assert result.data.vocabulary("query") == result.data.vocabulary("document")
+    layer = keras.layers.TextVectorization(vocabulary=result.data.vocabulary("query"), ragged=True)
+    assert result.columns["document"] == layer([f"Hi {text}" for text in texts]).to_list()
+
+
+def test_text_can_stay_text(pairs):
+    result = pairs("q d\n" * 2 + "a b\n", 'a\t"Who?\n', "b\tCafé\tau lait\n".encode("cp1252"), tokenizer="none")
+    assert result.columns == {
+        "query": ['"Who?'],
+        "document": ["Café\tau lait"],
+        "query_id": ["a"],
+        "document_id": ["b"],
+    }
+
+
+@pytest.mark.parametrize("corpus", ["corpus.txt", "corpus_preprocessed.txt"])
+def test_matchzoo_converts_from_both_corpora(build, samples, corpus):
+    folder = samples.parent / "pairs/matchzoo"
+    texts = {name: tokens for name, *tokens in map(str.split, (folder / corpus).read_text().splitlines())}
+    result = build(
+        Pairs(f"{folder}/relation_*.txt", queries=folder / corpus, documents=folder / corpus), split="train=0.6,val=0.4"
+    )
+    train, val = (result.data.read(split).to_pylist() for split in ("train", "val"))
+    lines = [line.split() for path in folder.glob("relation_*") for line in path.read_text().splitlines()]
+    assert sorted([str(row["label"]), row["query_id"], row["document_id"]] for row in train + val) == sorted(lines)
+    assert not {row["query_id"] for row in train} & {row["query_id"] for row in val}
+    if corpus == "corpus.txt":
+        words = result.data.vocabulary("document")
+        assert all([words[i] for i in row["document"]] == texts[row["document_id"]] for row in train)
+    else:
+        assert all(row["document"] == [*map(int, texts[row["document_id"]][1:])] for row in train + val)

@@ -1,0 +1,141 @@
+import csv
+import importlib.util
+import re
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from helpers import write_files
+from shardsmith import DataError, Smali
+from shardsmith.sources.smali import opcodes
+
+
+def one_class(name, *body):
+    return (
+        f".class public L{name};\n.super Ljava/lang/Object;\n.method f()V\n"
+        + "".join(f"    {line}\n\n" for line in body)
+        + ".end method\n"
+    )
+
+
+def mnemonics(result):
+    names, table = result.data.vocabulary("tokens"), result.data.read().to_pydict()
+    return {
+        source: " ".join(names[i] for i in ids) for source, ids in zip(table["source"], table["tokens"], strict=True)
+    }
+
+
+def test_the_opcodes_are_androids(samples):
+    with (samples.parent / "smali/dalvik_opcodes.tsv").open() as file:
+        assert {
+            row["mnemonic"]: int(row["opcode"], 16) for row in csv.DictReader(file, delimiter="\t")
+        } == opcodes.MNEMONICS
+
+
+def test_the_traps(build, samples):
+    assert build(Smali(samples.parent / "smali/Traps.smali")).columns["tokens"] == [[0x1B, 0x1B, 0x0F]]
+
+
+BODY = [
+    ".locals 1",
+    '.param p0, "nop"    # I',
+    ".param p1",
+    ".annotation build LA;",
+    "value = .subannotation LB;",
+    "move = 0x1",
+    ".end subannotation",
+    ".end annotation",
+    ".end param",
+    "nop# a comment",
+    ".end local v0    # goto",
+    ":goto_0",
+    "# return",
+    f'const-string v0, "{"x" * 70_000}"',
+    "\tinvoke-polymorphic/range {v0 .. v1}",
+    ".packed-switch 0x0",
+    ":pswitch_0",
+    ".end packed-switch",
+    ".sparse-switch",
+    "0x1 -> :sswitch_0",
+    ".end sparse-switch",
+    ".array-data 4",
+    "0x1",
+    ".end array-data",
+    "return-void",
+]
+
+
+@pytest.mark.parametrize(
+    "save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: text.encode("utf-16")]
+)
+def test_only_instructions_count(build, tmp_path, save):
+    outside = ".annotation system LC;\n    nop = 1\n.end annotation\n.field a:I\n"
+    raw = write_files(tmp_path / "raw", {"c/app.smali": save((outside + one_class("A", *BODY)) * 40)})
+    wanted = ["nop const-string invoke-polymorphic/range return-void"] * 40
+    assert mnemonics(build(Smali(raw))) == {"c/app.smali": " ".join(wanted)}
+
+
+def test_each_layout_of_an_app(build, tmp_path):
+    parts = {"a/B": "move", "androidx/C": "goto", "com/D": "throw"}
+    raw = write_files(
+        tmp_path / "raw",
+        {
+            "good/apktool/smali_classes10/com/D.smali": one_class("com/D", "throw"),
+            "good/apktool/smali_classes2/androidx/C.smali": one_class("androidx/C", "goto"),
+            "good/apktool/smali/a/B.smali": one_class("a/B", "move"),
+            "good/apktool/res/note.txt": "no code",
+            **{f"bad/baksmali/{name}.smali": one_class(name, line) for name, line in parts.items()},
+            "bad/combined.smali": "".join(one_class(*pair) for pair in parts.items()),
+        },
+    )
+    apps = ("good/apktool", "bad/baksmali", "bad/combined.smali")
+    result = build(Smali(raw))
+    assert (mnemonics(result), result.data.vocabulary("label")) == (
+        dict.fromkeys(apps, "move goto throw"),
+        ["bad", "good"],
+    )
+    for exclude in ("androidx,com.D", ["android*/*", "com/"]):
+        assert mnemonics(build(Smali(raw, exclude=exclude))) == dict.fromkeys(apps, "move")
+    assert mnemonics(build(Smali(raw / "bad/baksmali"))) == {"baksmali": "move goto throw"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (one_class("A", "nop", "iget-quick v0"), r'A.smali:6: the mnemonic is unknown, got "iget-quick"'),
+        (one_class("A", "invoke-polymorphic/ranges"), "unknown"),
+        (one_class("A", "nop")[:-12], "A.smali: it ends inside a method"),
+        (one_class("A", ".array-data 1", "nop"), "A.smali:8: a method or a block above this line does not end"),
+        (".class LA;\n", "app: it is empty"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_app_is_a_reject(build, tmp_path, text, message):
+    with pytest.raises(DataError, match=message):
+        build(Smali(write_files(tmp_path / "raw", {"c/app/smali/A.smali": text})))
+
+
+def test_baksmali_and_dexdump_agree_on_a_real_dex(build, tmp_path):
+    package = importlib.util.find_spec("uiautomator2")
+    if not (package and shutil.which("baksmali") and shutil.which("dexdump")):
+        pytest.skip("needs Debian's libsmali-java and dexdump")
+    with zipfile.ZipFile(Path(package.origin).parent / "assets/u2.jar") as jar:
+        dex = max(
+            (each for each in jar.infolist() if each.file_size < 2_000_000 and each.filename.endswith(".dex")),
+            key=lambda each: each.file_size,
+        )
+        jar.extract(dex, tmp_path)
+    subprocess.run(["baksmali", "d", dex.filename, "-o", "app/smali"], cwd=tmp_path, check=True)
+    dump = subprocess.run(["dexdump", "-d", dex.filename], cwd=tmp_path, check=True, capture_output=True).stdout
+    wanted = {}
+    for part in dump.split(b"Class descriptor  : 'L")[1:]:
+        # Each line has an instruction's bytes. The tables of switches and arrays begin with the opcode of nop.
+        lines = re.findall(rb"(?m)^[0-9a-f]{6}: ([0-9a-f]{2})[^|\n]*\|[0-9a-f]{4}: (\S+)", part)
+        ids = [int(opcode, 16) + 1 for opcode, name in lines if not name.endswith(b"-data") or opcode != b"00"]
+        wanted[part[: part.index(b";")].decode() + ".smali"] = ids
+    [found] = build(Smali(tmp_path / "app")).columns["tokens"]
+    assert len(found) > 1000
+    assert found == [i for name in sorted(wanted) for i in wanted[name]]

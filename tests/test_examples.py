@@ -1,0 +1,82 @@
+"""Each example learns from its made-up data, and each recipe converts such data."""
+
+import importlib
+import shutil
+from pathlib import Path
+
+import made_up
+import pytest
+
+from helpers import run_cli
+from shardsmith import reader
+
+RECIPES = Path(__file__).parents[1] / "schemas"
+
+
+def example(name):
+    importlib.import_module("keras").utils.set_random_seed(0)
+    return importlib.import_module(name)
+
+
+def test_opcodes_beats_chance(tmp_path):
+    opcodes = example("opcodes")
+    assert opcodes.train(opcodes.make(tmp_path), epochs=3) > 0.8
+
+
+@pytest.mark.parametrize("xla", [False, True], ids=["SparseTensor", "Padded under XLA"])
+def test_chess_beats_the_mean(tmp_path, xla):
+    chess = example("chess")
+    assert chess.train(chess.make(tmp_path), xla, epochs=1) < 0.5
+
+
+def test_matching_beats_chance(tmp_path):
+    matching = example("matching")
+    assert matching.train(matching.make(tmp_path)) > 0.85
+
+
+def test_actions_learns_a_motion_that_no_frame_shows(tmp_path):
+    actions = example("actions")
+    assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 6) > 0.8
+
+
+def smali_apps(folder):
+    for app in range(20):
+        (code := folder / "apps" / f"class{app % 2}" / f"app{app}" / "smali").mkdir(parents=True)
+        (code / "A.smali").write_text(".class LA;\n.method f()V\nreturn-void\n.end method\n")
+
+
+def ntu_videos(folder):
+    raw = made_up.actions(folder / "raw", 2)
+    (folder / "nturgb+d_rgb").mkdir()
+    for video, performer in zip(raw.glob("*/*"), (1, 3), strict=True):
+        video.rename(folder / "nturgb+d_rgb" / f"S001C001P00{performer}R001A007_rgb")
+
+
+def ucf_videos(folder):
+    made_up.actions(folder / "jpegs", 2)
+    (lists := folder / "ucfTrainTestlist").mkdir()
+    for name, text in {
+        "trainlist01": "left/video0.avi 2",
+        "testlist01": "right/video1.avi",
+        "classInd": "1 right\n2 left",
+    }.items():
+        (lists / f"{name}.txt").write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "records"),
+    [
+        ("tokens", lambda folder: made_up.opcodes(folder / "raw", 20), 20),
+        ("smali", smali_apps, 20),
+        ("sparse", lambda folder: [made_up.chess(folder / name, 1, 10) for name in ("chunks", "held_out")], 20),
+        ("pairs", lambda folder: made_up.matching(folder, 30), 120),
+        ("ntu", ntu_videos, 2),
+        ("ucf101", ucf_videos, 2),
+    ],
+)
+def test_the_recipes_run(tmp_path, name, write, records):
+    write(tmp_path)
+    done = run_cli("run", shutil.copy(RECIPES / f"{name}.toml", tmp_path), "-o", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    splits = reader.open(tmp_path / "out").splits
+    assert (len(splits), sum(splits.values())) == (2, records)
