@@ -1,6 +1,8 @@
 # Sourced by the other scripts. `environment FOLDER PIP_ARGUMENT...` makes a virtual environment in the
 # checkout, and installs into it again only when the arguments or pyproject.toml have changed.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# uv compiles no bytecode, so Python must be free to keep its own.
+unset PYTHONDONTWRITEBYTECODE
 
 find_python() {
     local candidate
@@ -18,15 +20,24 @@ find_python() {
     return 1
 }
 
+# `install_into FOLDER PIP_ARGUMENT...` takes uv, which is several times as fast, or else pip, whose settings uv
+# does not read.
+install_into() {
+    local python=$1/bin/python
+    shift
+    { "$python" -m pip install --quiet uv && "$python" -m uv pip install --quiet --python "$python" "$@"; } 2>/dev/null ||
+        "$python" -m pip install --quiet "$@" >&2
+}
+
 environment() {
     local folder=$root/$1 wanted python
     shift
     wanted="$* $(cksum <"$root/pyproject.toml")"
     if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
-        echo "Setting up $folder. The first time takes a few minutes." >&2
+        echo "Setting up $folder. The first time takes a minute or more." >&2
         python=$(find_python)
         "$python" -m venv --clear "$folder"
-        "$folder/bin/python" -m pip install --quiet "$@" >&2
+        install_into "$folder" "$@"
         echo "$wanted" >"$folder/installed"
     fi
 }

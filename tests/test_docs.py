@@ -6,12 +6,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import made_up
 import pytest
 
 from helpers import run_cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+MORE_FILES = {
+    "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
+    "sparse.md": lambda folder: made_up.chess(folder / "chunks", 1, 100),
+    "pairs.md": lambda folder: made_up.matching(folder, 40),
+    "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
+    "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
+}
 
 
 def examples(page):
@@ -28,6 +37,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         Path(name).write_text("price,position,clicked\n" + "".join(f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)))
     if page.name == "reading.md":
         run_cli("convert", "table", "logs", "-o", "clicks", "--label", "clicked", "--split", "train=0.9,val=0.1")
+    MORE_FILES.get(page.name, str)(tmp_path)
     names = {}
     for language, code in examples(page):
         if language == "sh":

@@ -36,7 +36,35 @@ def test_matching_beats_chance(tmp_path):
 
 def test_actions_learns_a_motion_that_no_frame_shows(tmp_path):
     actions = example("actions")
-    assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 6) > 0.8
+    assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 4) > 0.8
+
+
+def test_wide_and_deep_beats_chance(tmp_path):
+    clicks = example("clicks")
+    assert clicks.train(clicks.make(tmp_path), epochs=2) > 0.8
+
+
+def test_wide_and_deep_reaches_80_percent_on_the_census(tmp_path, samples):
+    for name in ("adult.data", "adult.test"):
+        (tmp_path / name).symlink_to(samples / name)
+    assert run_cli("run", shutil.copy(RECIPES / "adult.toml", tmp_path)).returncode == 0
+    data = reader.open(tmp_path / "adult")
+    rows = {
+        split: (samples / name).read_text().count("50K")
+        for split, name in (("train", "adult.data"), ("test", "adult.test"))
+    }
+    assert (data.splits, data.vocabulary("income")) == (rows, ["<=50K", ">50K"])
+    assert example("clicks").train(tmp_path / "adult") >= 0.8
+
+
+def test_the_forecast_beats_repeating_the_last_value(tmp_path):
+    forecast = example("forecast")
+    assert forecast.train(forecast.make(tmp_path), epochs=3) < 0.5
+
+
+def criteo(folder):
+    rows = ([i % 2, *[i] * 13, *[f"{i % 3:08x}"] * 26] for i in range(100))
+    (folder / "train.txt").write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
 
 
 def smali_apps(folder):
@@ -70,6 +98,8 @@ def ucf_videos(folder):
         ("smali", smali_apps, 20),
         ("sparse", lambda folder: [made_up.chess(folder / name, 1, 10) for name in ("chunks", "held_out")], 20),
         ("pairs", lambda folder: made_up.matching(folder, 30), 120),
+        ("clicks", criteo, 100),
+        ("forecast", lambda folder: made_up.sales(folder / "sales.csv"), 3 * (1461 - 20)),
         ("ntu", ntu_videos, 2),
         ("ucf101", ucf_videos, 2),
     ],

@@ -12,6 +12,8 @@ IDS = [f"C{i}" for i in range(1, 27)]
 NAMES = [LABEL, *INTEGERS, *IDS]
 TYPES = {name: pa.binary() if name in IDS else pa.int64() for name in NAMES}
 
+BUCKETS = 1 << 26
+
 _STEP = 50_000
 
 

@@ -16,62 +16,43 @@ import pyarrow as pa
 import pyarrow.csv
 
 from benchmarks import click_log
-from benchmarks.meter import cache, timed
+from benchmarks.meter import repeated
 
 _BLOCK = 1 << 20  # the fastest of 256 KiB to 16 MiB for tfx-bsl
 
 
-def shardsmith(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
-    import shardsmith
-
-    def convert(path: str, folder: str, **options: Any) -> None:
-        shardsmith.convert(shardsmith.Table(path, label=click_log.LABEL), folder, workers=workers, **options)
-
-    convert(small, f"{output}/warm", shard_size="1MB")
-    cache(source)
-    with timed(figures := {}):
-        convert(source, f"{output}/shards")
-    return figures | {"files": shardsmith.reader.open(f"{output}/shards").files()}
+def tfx_bsl(*arguments: Any) -> dict[str, Any]:
+    return _under_joblib(_encode_with_tfx, *arguments)
 
 
-def tfx_bsl(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
-    return _under_joblib(_encode_with_tfx, source, small, output, workers)
+def example_loop(*arguments: Any) -> dict[str, Any]:
+    return _under_joblib(_encode_by_constructors, *arguments)
 
 
-def example_loop(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
-    return _under_joblib(_encode_by_constructors, source, small, output, workers)
+def tuned_loop(*arguments: Any) -> dict[str, Any]:
+    return _under_joblib(_encode_in_place, *arguments)
 
 
-def tuned_loop(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
-    return _under_joblib(_encode_in_place, source, small, output, workers)
-
-
-def pyarrow_parse(source: str, small: str, output: str, workers: int) -> dict[str, Any]:
+def pyarrow_parse(source: str, repeats: int) -> dict[str, Any]:
     """Only parses, in one thread, which is how it takes the least CPU time."""
     reading = pyarrow.csv.ReadOptions(use_threads=False)
     converting = pyarrow.csv.ConvertOptions(column_types=click_log.TYPES, strings_can_be_null=True)
-    pyarrow.csv.read_csv(small, reading, convert_options=converting)
-    cache(source)
-    with timed(figures := {}):
-        figures["rows"] = sum(map(len, pyarrow.csv.open_csv(source, reading, convert_options=converting)))
-    return figures
+    return repeated(repeats, lambda: sum(map(len, pyarrow.csv.open_csv(source, reading, convert_options=converting))))
 
 
 def _under_joblib(
-    encode: Callable[..., Iterator[bytes]], source: str, small: str, output: str, workers: int
+    encode: Callable[..., Iterator[bytes]], source: str, rows: int, small: str, output: str, workers: int, repeats: int
 ) -> dict[str, Any]:
-    Path(output).mkdir(parents=True)
+    Path(output).mkdir(exist_ok=True)
+    files = [f"{output}/{part}" for part in range(4 * workers)]
 
-    def convert(path: str, name: str) -> list[str]:
-        parts = 4 * workers
-        calls = [joblib.delayed(_write)(encode, path, part, parts, f"{output}/{name}-{part}") for part in range(parts)]
-        return list(joblib.Parallel(workers, batch_size=1)(calls))
+    def convert(path: str) -> int:
+        calls = [joblib.delayed(_write)(encode, path, part, len(files), file) for part, file in enumerate(files)]
+        joblib.Parallel(workers, batch_size=1)(calls)
+        return rows
 
-    convert(small, "warm")
-    cache(source)
-    with timed(figures := {}):
-        figures["files"] = convert(source, "shard")
-    return figures
+    convert(small)
+    return repeated(repeats, lambda: convert(source), lambda: [*map(os.unlink, files)]) | {"files": files}
 
 
 def _write(encode: Callable[..., Iterator[bytes]], source: str, part: int, parts: int, target: str) -> str:

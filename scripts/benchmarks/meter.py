@@ -4,10 +4,11 @@ import contextlib
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,10 @@ def measure(contender: str, *arguments: object, python: str = sys.executable) ->
     """`contender` is `module.function`, and returns a dict of figures."""
     os.sync()  # so that nobody pays for what the one before left to write
     environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
-    command = [python, "-m", "benchmarks.meter", contender, json.dumps(arguments, default=str)]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
+    command, given = [python, "-m", "benchmarks.meter", contender], json.dumps(arguments, default=str)
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[1], env=environment, input=given, capture_output=True, text=True
+    )
     if done.returncode:
         raise RuntimeError(f"{contender} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -55,6 +58,21 @@ def timed(figures: dict[str, Any]) -> Iterator[None]:
     figures["read"] = psutil.Process().io_counters().read_chars - read
 
 
+def repeated(repeats: int, work: Callable[[], int], before: Callable[[], object] = lambda: None) -> dict[str, Any]:
+    """Returns the medians of several runs of `work`, which returns how many items it did."""
+    runs = []
+    for _ in range(repeats):
+        before()
+        os.sync()
+        with timed(figures := {}):
+            figures["items"] = work()
+        runs.append(figures)
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]} | {
+        "peak": runs[-1]["peak"],
+        "startup": runs[0]["startup"],
+    }
+
+
 if __name__ == "__main__":
     module, name = sys.argv[1].split(".")
-    print(json.dumps(getattr(importlib.import_module(f"benchmarks.{module}"), name)(*json.loads(sys.argv[2]))))
+    print(json.dumps(getattr(importlib.import_module(f"benchmarks.{module}"), name)(*json.load(sys.stdin))))

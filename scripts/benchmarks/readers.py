@@ -5,18 +5,19 @@ import time
 from typing import Any
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
-from benchmarks import click_log, meter
+from benchmarks import click_log, contenders, meter
 from shardsmith import reader
 
 _PEER_BUFFER = 10_000  # records; a buffer as large as Shardsmith's window makes the peer slower
 
 
-def _spec(missing: int = 0) -> dict[str, Any]:
+def _spec(missing: int = 0, is_hashed: bool = False) -> dict[str, Any]:
     return {
-        name: tf.io.FixedLenFeature([], *((tf.string, "") if name in click_log.IDS else (tf.int64, missing)))
+        name: tf.io.FixedLenFeature(
+            [], *((tf.string, "") if name in click_log.IDS and not is_hashed else (tf.int64, missing))
+        )
         for name in click_log.NAMES
     }
 
@@ -36,26 +37,20 @@ def _tuned(files: list[str], batch_size: int, spec: dict[str, Any], label: str) 
 def _batches(who: str, dataset: str, batch_size: int) -> tf.data.Dataset:
     if who == "shardsmith":
         return reader.load(dataset, "train", batch_size=batch_size)
-    return _tuned(reader.open(dataset).files("train"), batch_size, _spec(), click_log.LABEL)
+    data = reader.open(dataset)
+    spec = _spec(is_hashed=data.features[click_log.IDS[0]].type == "hashed")
+    return _tuned(data.files("train"), batch_size, spec, click_log.LABEL)
 
 
-def epoch(who: str, dataset: str, batch_size: int, cold: bool = False) -> dict[str, Any]:
-    before = psutil.Process().memory_info().rss
-    batches = _batches(who, dataset, batch_size)
-
-    def count(batches: tf.data.Dataset) -> int:
-        # A Python loop would cost more than a small batch does.
-        return int(batches.reduce(np.int64(0), lambda rows, batch: rows + tf.size(batch[1], tf.int64)))
-
-    count(batches.take(2))
-    for path in reader.open(dataset).files():
-        meter.cache(path)
-        if cold:
+def epochs(who: str, dataset: str, batch_size: int, repeats: int, cold: bool = False) -> dict[str, Any]:
+    def evict() -> None:
+        for path in reader.open(dataset).files() if cold else ():
             with open(path, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    with meter.timed(figures := {}):
-        figures["rows"] = count(batches)
-    return figures | {"peak": figures["peak"] - before}
+
+    for path in reader.open(dataset).files():
+        meter.cache(path)
+    return contenders.through_tf(lambda: _batches(who, dataset, batch_size), 1, repeats, evict)
 
 
 def _digest(batches: tf.data.Dataset) -> list[int]:
@@ -63,14 +58,21 @@ def _digest(batches: tf.data.Dataset) -> list[int]:
 
     def hashes(features: dict[str, tf.Tensor], label: tf.Tensor) -> tf.Tensor:
         numbers = [label, *(features[name] for name in click_log.INTEGERS)]
-        numbers += [tf.strings.to_hash_bucket_fast(features[name], 1 << 62) for name in click_log.IDS]
+        ids = [features[name] for name in click_log.IDS]
+        numbers += [
+            tf.strings.to_hash_bucket_fast(each, click_log.BUCKETS) if each.dtype == tf.string else each for each in ids
+        ]
         return tf.bitcast(tf.fingerprint(tf.stack(numbers, axis=1)), tf.int64)
 
     rows = np.concatenate(list(batches.map(hashes, tf.data.AUTOTUNE).as_numpy_iterator()))
     return [len(rows), int(rows.sum())]
 
 
-def digest_of_files(files: list[str], rows: int) -> list[int]:
+def digests(sets: list[list[str]], rows: int) -> dict[int, list[int]]:
+    return {number: _digest_of_files(files, rows) for number, files in enumerate(sets)}
+
+
+def _digest_of_files(files: list[str], rows: int) -> list[int]:
     """Of the first rows, as TensorFlow alone reads them. A missing number differs from every real one."""
     spec = _spec(missing=-(1 << 40))
     batches = tf.data.TFRecordDataset(files, buffer_size=1 << 20).take(rows).batch(4096)

@@ -13,7 +13,7 @@ import shardsmith
 from shardsmith import reader
 
 REAL = reader.Clip(32, 160, short_side=(192, 224), flip=True)
-MADE_UP = reader.Clip(6, 32, clips=3)  # a flip would turn left into right
+MADE_UP = reader.Clip(4, 24, clips=3)  # a flip would turn left into right
 
 
 def make(folder):
@@ -39,5 +39,5 @@ def train(dataset, clip, batch_size, epochs):
 
 if __name__ == "__main__":
     with made_up.dataset(make) as path:
-        settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 6)
+        settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 4)
         print(f"Test accuracy: {train(path, *settings):.1%}")

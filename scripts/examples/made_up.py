@@ -76,3 +76,29 @@ def actions(folder, videos=160):
             moved = np.roll(pattern, np.multiply(moves[name], frame), (0, 1))
             Image.fromarray(moved).save(path / f"image_{frame + 1:05d}.jpg")
     return folder
+
+
+def clicks(path, rows=20_000):
+    """Each ad suits some sites, and cheap things are clicked more."""
+    random = np.random.default_rng(0)
+    ads, sites, prices = random.integers(0, 12, rows), random.integers(0, 8, rows), random.gamma(2, 10, rows).round(2)
+    clicked = random.normal(0, 2, (12, 8))[ads, sites] - (prices - 20) / 10 + random.logistic(0, 0.5, rows) > 0
+    lines = zip(
+        random.integers(0, 2**63, 500)[random.integers(0, 500, rows)], ads, sites, prices, clicked * 1, strict=True
+    )
+    path.write_text("user,ad,site,price,clicked\n" + "".join("{},{:04x},s{},{},{}\n".format(*line) for line in lines))
+    return path
+
+
+def sales(path, shops=3):
+    """Four years of days, with a weekly pattern and a slow wave."""
+    random, days = np.random.default_rng(0), np.arange("2021-01-01", "2025-01-01", dtype="datetime64[D]")
+    week = random.normal(0, 10, 7)
+    with path.open("w") as file:
+        file.write("day,shop,sales\n")
+        for i, day in enumerate(days):
+            file.writelines(
+                f"{day},shop{s},{100 + week[i % 7] + 15 * np.sin(i / 9 + s) + random.normal():.1f}\n"
+                for s in range(shops)
+            )
+    return path

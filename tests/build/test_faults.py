@@ -1,14 +1,18 @@
 """Real processes, really killed."""
 
+import os
 import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from helpers import files_in, numbered_csv, run_cli, shardsmith_command
+import shardsmith
+from helpers import files_in, numbered_csv, run_cli, run_python, shardsmith_command
+from shardsmith import Table
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +21,9 @@ def job(tmp_path_factory):
     arguments = [
         "convert",
         "table",
-        numbered_csv(folder / "in.csv", 600_000),
+        numbered_csv(folder / "in.csv", 250_000),
         "--shard-size",
-        "100kB",
+        "300kB",
         "--workers",
         2,
         "-o",
@@ -75,3 +79,46 @@ def test_a_write_that_fails_gives_a_clear_error(job, tmp_path):
     done = run_cli(*job[0][:3], "-o", tmp_path / "out", preexec_fn=limit_files)
     assert (done.returncode, "Make room" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
     assert list((tmp_path / "out" / "staging").iterdir()) == []
+
+
+def test_a_stop_at_any_step_leaves_the_version_whole_and_a_rerun_finishes(tmp_path):
+    here = Path(__file__).parent
+    done = run_python(
+        (here / "interrupting.py").read_text(), cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(here.parent)}
+    )
+    assert done.returncode == 0, done.stderr
+    assert [int(steps) > least for steps, least in zip(done.stdout.split(), (30, 30, 20, 10), strict=True)] == [
+        True
+    ] * 4
+
+
+def troubled(tmp_path, trouble, times):
+    """Returns a source whose function runs `trouble` in the first so many workers that reach its last row."""
+
+    def function(batch):
+        if 4999 in batch["id"].to_pylist() and len(list(tmp_path.glob("try*"))) < times:
+            (tmp_path / f"try{os.getpid()}").touch()
+            trouble()
+        return batch
+
+    return Table(numbered_csv(tmp_path / "in.csv", 5000), function=function, function_version="1")
+
+
+def test_a_killed_workers_task_is_retried(tmp_path, caplog):
+    source = troubled(tmp_path, lambda: os.kill(os.getpid(), signal.SIGKILL), 1)
+    for name, workers in (("disturbed", 2), ("undisturbed", 1)):
+        shardsmith.convert(source, tmp_path / name, shard_size="100kB", workers=workers)
+    assert files_in(tmp_path / "disturbed") == files_in(tmp_path / "undisturbed")
+    assert caplog.text.count("A worker was killed") == 1
+
+
+@pytest.mark.parametrize(
+    ("number", "message"), [(signal.SIGKILL, "killed its worker"), (signal.SIGSTOP, "made no progress for 4 s")]
+)
+def test_a_task_that_keeps_killing_or_stalling_its_worker_is_named(tmp_path, monkeypatch, number, message):
+    monkeypatch.setattr("shardsmith.build.workers._TRIES", 2)
+    source = troubled(tmp_path, lambda: os.kill(os.getpid(), number), 99)
+    with pytest.raises(shardsmith.Error, match=rf"the task for .*in.csv from line \d,\d+ {message}, 2 times over"):
+        shardsmith.convert(
+            source, tmp_path / "out", shard_size="100kB", workers=2, stall_timeout=4 if "4" in message else None
+        )

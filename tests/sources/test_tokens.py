@@ -67,6 +67,22 @@ def test_the_kernel_agrees_with_python(texts):
         assert (out[bounds[row] : bounds[row + 1]].tolist(), faults[row] < 0) == (wanted, is_sound)
 
 
+@given(
+    st.integers(0, 99),
+    st.sampled_from([10, 300, 10_000, 10_100]),
+    st.sampled_from([",", "\r\n", ", ", ";"]),
+    st.integers(9000, 11_000),
+)
+def test_long_plain_runs_agree_with_python(seed, high, gap, limit):
+    values = np.random.default_rng(seed).integers(0, high, 3000)
+    text = gap.join(map(str, values)).encode()
+    out, found = np.empty(len(text) // 2 + 1, np.int32), np.empty(3, np.int32)
+    span = np.array([[0], [len(text)]], np.int32)
+    ids.parse(np.frombuffer(text + b"7" * 128, np.uint8), *span, limit, np.array([0, 7]), out, found[:2], found[2:])
+    wanted = [] if values.max() >= limit else [value for value in values.tolist() if value not in (0, 7)]
+    assert (out[: found[1]].tolist(), found[2] >= 0) == (wanted, values.max() >= limit)
+
+
 @pytest.mark.parametrize(("high", "dtype"), [(255, "<u1"), (65_535, "<u2"), (2**31 - 1, "<u4")])
 def test_tensorflow_reads_short_and_long_records(build, tmp_path, high, dtype):
     random = np.random.default_rng(0)

@@ -25,7 +25,10 @@ def convert(
     on_missing: str | None = None,
     grow_vocab: bool = False,
     stall_timeout: float | None = None,
+    schema_from: str | os.PathLike[str] | None = None,
+    checks: Mapping[str, float | str] | None = None,
     rebuild: bool = False,
+    dry_run: bool = False,
 ) -> Summary:
     """Publishes the sources as a version of the dataset in `output`, or raises and publishes nothing.
 
@@ -45,7 +48,10 @@ def convert(
         on_missing: What becomes of the records of an input that is gone: "fail", the default, "keep" or "drop".
         grow_vocab: Give new words and classes the next ids.
         stall_timeout: The seconds after which a worker that makes no progress is ended. The default is 900.
+        schema_from: A dataset whose types, transforms, vocabularies and classes this one takes.
+        checks: Limits that a version must meet, such as `{"min_new_records": 1000}`.
         rebuild: Convert everything again, and accept changed options and new columns.
+        dry_run: Write nothing, and only say in `would_run` which tasks would run and why.
 
     Returns:
         The `version`, the `records` of each split, the numbers `rejected` and `skipped`, and `notes` on what
@@ -63,9 +69,11 @@ def convert(
         "shard_size": shard_size,
         "workers": workers,
         "max_bad": max_bad,
+        "schema_from": schema_from,
+        "checks": checks,
         "on_missing": on_missing,
         "grow_vocab": grow_vocab,
         "stall_timeout": stall_timeout,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    return run.run(Recipe(sources=sources, output=output, **given), rebuild=rebuild)[0]
+    return run.run(Recipe(sources=sources, output=output, **given), rebuild=rebuild, dry_run=dry_run)[0]

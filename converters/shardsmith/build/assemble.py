@@ -37,7 +37,7 @@ def sealed(done: Task, found: Result) -> tuple[Group, Result]:
 def checked_splits(recipe: Recipe, plan: Plan, groups: Sequence[Group], results: Sequence[Result]) -> dict[str, Split]:
     bound = dict.fromkeys(piece.input.split for group in groups for piece in group.pieces)
     names = [*(recipe.free_splits if None in bound else ()), *filter(None, bound)]
-    found = splits(list(dict.fromkeys(names)), results, plan.schema.label, len(plan.schema.classes))
+    found = splits(list(dict.fromkeys(names)), results, plan.label, len(plan.schema.classes))
     records = sum(split.records for split in found.values())
     _check_rejects(recipe, results, records)
     if not records:
@@ -64,7 +64,7 @@ def splits(names: Sequence[str], results: Sequence[Result], label: Feature | Non
                 feature: functools.reduce(Statistics.merge, (output.statistics[feature] for output in outputs))
                 for feature in outputs[0].statistics
             }
-            if label and classes:
+            if label and label.type == "class":
                 statistics[label.name] = statistics[label.name].merge(Statistics(classes=(0,) * classes))
             shards = tuple(shard for output in outputs for shard in output.shards)
             labelled = label is not None and statistics[label.name].present > 0
@@ -118,8 +118,8 @@ def manifest(
 
 
 def vocabularies(plan: Plan, staging: Staging) -> dict[str, File]:
-    listed, label = dict(plan.schema.names), plan.schema.label
-    if label and label.type == "class":
+    listed, label = dict(plan.schema.names), plan.label
+    if label and plan.schema.classes:  # also where a function has made numbers of them, so that they stay frozen
         listed[label.name] = plan.schema.classes
     files = {
         name: staging.add("vocab", parquet.to_bytes({"value": arrays.from_strings(listed[name])})) for name in listed

@@ -11,8 +11,8 @@ from shardsmith.build.task import Group, Setup, Task
 from shardsmith.sources import files, kinds
 from shardsmith.sources.base import Freedom, Piece, Survey
 from shardsmith.sources.files import shown
-from shardsmith.sources.table import names
 from shardsmith.spec import wording
+from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.recipe import Recipe
 from shardsmith.transforms.plan import Plan
@@ -20,9 +20,11 @@ from shardsmith.transforms.split import Splitter
 
 
 class Planner:
-    def __init__(self, recipe: Recipe, scratch: Callable[[], Path], *, is_update: bool) -> None:
+    def __init__(
+        self, recipe: Recipe, scratch: Callable[[], Path], *, is_update: bool, donor: Published | None = None
+    ) -> None:
         """Finds the inputs, so that a wrong path fails before anything is written."""
-        self.recipe = recipe
+        self.recipe, self.donor = recipe, donor
         self.notes: list[str] = []  # for the manifest
         self.remarks: list[str] = []  # about this run alone
         self.kind = kinds.of(recipe, scratch, self.notes)
@@ -47,6 +49,8 @@ class Planner:
             if rebuild:
                 published.forget_damaged_inputs(self.remarks)
             self.freedom = Freedom(published.schema(self.notes, rebuild=rebuild), rebuild, recipe.grow_vocab)
+        elif self.donor:
+            self.freedom = Freedom(self.donor.schema(self.notes, rebuild=False), grow=recipe.grow_vocab)
         scanner = Scanner(self.kind, weight, published.by_path if published and not rebuild else {})
         pieces, self.scans = scanner.pieces(self._found, recipe.workers), scanner.scans
         kept: Sequence[Piece] = self._settle_missing(published, pieces) if published else []
@@ -62,6 +66,8 @@ class Planner:
         every = [*self.pieces, *kept]
         if kept and self.kind.is_ordered:
             every.sort(key=lambda piece: files.natural_key(piece.input.path))
+        if self.kind.is_one_task:
+            return [Group(tuple(every))], survey
         rows = published.rows if published and not rebuild else []
         return grouping.group(every, rows, weight, is_ordered=self.kind.is_ordered), survey
 
@@ -78,14 +84,18 @@ class Planner:
 
     def splitter(self, survey: Survey) -> Splitter:
         recipe = self.recipe
-        by = survey.split_key if recipe.split_by is None else names.clean(recipe.split_by)
-        if recipe.split_by and self.kind.options.sources[0].kind != "table":  # a table's columns can still change
-            known = [feature.name for feature in survey.schema.features if not feature.can_be_long]
-            if by not in known:
-                raise UsageError(
-                    f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(str(by), known)}"
-                )
+        by = survey.split_key if recipe.split_by is None else clean(recipe.split_by)
         return Splitter(recipe.split, by, recipe.seed, recipe.split_values, recipe.split_from)
+
+    def check(self, survey: Survey, plan: Plan, *, is_final: bool) -> None:
+        """Refuses options that do not fit the schema. Until it is final, columns and types may still show."""
+        if not is_final and not all(getattr(piece, "names", True) for piece in self.pieces):
+            return
+        known = [feature.name for feature in plan.steps.features if not feature.can_be_long]
+        if (by := self.splitter(survey).by) is not None and by not in known:
+            raise UsageError(f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(by, known)}")
+        if plan.steps.problem:
+            raise UsageError(plan.steps.problem)
 
     def tasks(self, groups: Sequence[Group], survey: Survey, plan: Plan) -> list[Task]:
         setup = Setup(survey, plan, self.splitter(survey), self.recipe.free_splits, self.recipe.shard_size)

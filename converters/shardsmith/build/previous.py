@@ -9,7 +9,6 @@ from typing import Any
 from shardsmith.build import inputs, result
 from shardsmith.build.inputs import Row
 from shardsmith.build.result import Result
-from shardsmith.features.classes import ClassId
 from shardsmith.features.tokens import Tokens
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DatasetError, UsageError
@@ -58,15 +57,15 @@ class Published:
 
     def schema(self, notes: list[str], *, rebuild: bool) -> Schema:
         manifest, label = self.manifest, self.manifest.label
+        features = manifest.source_features or manifest.features
         classes = []
         try:
-            if isinstance(label, ClassId):
+            if label and label.name in manifest.vocabularies:
                 classes = self.folder.vocabulary(manifest.vocabularies[label.name])
         except DatasetError:
             if not rebuild:
                 raise
             notes.append("The label's vocabulary was damaged, so its classes are numbered anew, in sorted order.")
-        features = manifest.source_features or manifest.features
         words = [f.name for f in features if isinstance(f, Tokens) and f.name in manifest.counted]
         bare = sorted(name for name, split in manifest.splits.items() if not split.labelled)
         return Schema(features=features, classes=classes, spelling=manifest.spelling, unlabelled=bare, words=words)

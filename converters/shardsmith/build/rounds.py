@@ -44,9 +44,12 @@ class Rounds:
     def known_plan(self, survey: Survey) -> tuple[Plan, set[str]]:
         """Returns a plan with the published vocabularies, and the names of those that must be counted."""
         plan, published, freedom = self._bare_plan(survey), self._published, self._planner.freedom
+        self._planner.check(survey, plan, is_final=False)
         if published and _CUT_OPTIONS & published.changes(self._planner.recipe.data_options()).keys():
             published = None
         known = vocabularies.published_ones(plan, published, rebuild=freedom.rebuild)
+        if (donor := self._planner.donor) and not self._published:
+            known = vocabularies.copied(vocabularies.published_ones(plan, donor, rebuild=False), self._workers.staging)
         names = {name for name in plan.counted.values() if freedom.grow or name not in known}
         return replace(plan, vocabularies=known), names
 
@@ -57,7 +60,7 @@ class Rounds:
                 return survey, plan
             self._planner.kind.prepare()
             jobs = vocabularies.counts(groups, survey, plan, self._planner.splitter(survey), names)
-            if not jobs and not names <= plan.vocabularies.keys():
+            if not _has_train(groups, self._planner) and not names <= plan.vocabularies.keys():
                 raise UsageError(
                     f"vocabularies are counted on the split {vocabularies.TRAIN}, and there is none. "
                     "Add it, or take them from another dataset with --schema-from."
@@ -79,3 +82,8 @@ class Rounds:
                     results[places[i]] = result
                     self.ran.add(result.key)
         return [result for result in results if result]
+
+
+def _has_train(groups: Sequence[Group], planner: Planner) -> bool:
+    bound = {piece.input.split for group in groups for piece in group.pieces}
+    return vocabularies.TRAIN in bound or (None in bound and vocabularies.TRAIN in planner.recipe.free_splits)

@@ -3,16 +3,17 @@
 import contextlib
 import errno
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from shardsmith.build import assemble
+from shardsmith.build import assemble, drift, inherit, preview
 from shardsmith.build.ledger import Ledger
 from shardsmith.build.planning import Planner
 from shardsmith.build.previous import Published
-from shardsmith.build.result import Result
 from shardsmith.build.rounds import Rounds
 from shardsmith.build.task import Group
 from shardsmith.build.workers import Workers
@@ -22,9 +23,9 @@ from shardsmith.spec.errors import Error
 from shardsmith.spec.recipe import Recipe
 from shardsmith.store import publish
 from shardsmith.store.folder import MANIFEST, Folder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import Manifest, Split
 from shardsmith.store.staging import Staging
-from shardsmith.transforms import plan as plans
+from shardsmith.transforms.plan import Plan, keep_only
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Summary:
     tasks_reused: int
     seconds: float
     notes: tuple[str, ...]
+    drift: dict[str, Any] | None  # how the new data differs from the version before
+    would_run: tuple[str, ...] | None  # of a dry run, each task with its reason
 
 
 @contextlib.contextmanager
@@ -54,60 +57,115 @@ def explaining(folder: Folder) -> Iterator[None]:
         way_out = "Make room" if is_full else "Mend that"
         raise Error(f"{place}: {error.strerror or error}. {way_out} and run again; finished tasks are kept.") from error
     finally:
-        plans.forget()
+        keep_only({})
 
 
-def run(recipe: Recipe, *, rebuild: bool = False) -> tuple[Summary, Manifest]:
+def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tuple[Summary, Manifest | None]:
+    """Returns what was done, and the version that is published afterwards."""
     started, folder = time.perf_counter(), Folder(recipe.output)
-    with explaining(folder):
+    with explaining(folder), contextlib.ExitStack() as stack:
         publish.check_ownership(folder)
-        planner = Planner(recipe, Staging(folder.root).scratch, is_update=os.path.lexists(folder.root / MANIFEST))
-        with publish.writing(folder) as staging:
-            published = Published.find(folder)
-            if planned := planner.plan(published, rebuild=rebuild):
-                manifest, results, ran = _build(planner, published, staging, *planned)
-            else:
-                assert published is not None
-                manifest, results, ran = published.manifest, list(published.results.values()), 0
-            is_new = not published or manifest is not published.manifest
-            publish.publish(folder, staging, manifest, is_new=is_new)
-    causes = (f"Rejected {cause}" for cause in assemble.first_causes(results))
-    summary = Summary(
-        path=folder.root,
-        version=manifest.version,
-        published=is_new,
-        records={name: split.records for name, split in manifest.splits.items()},
-        rejected=manifest.rejected,
-        skipped=manifest.skipped,
-        tasks_run=ran,
-        tasks_reused=len(results) - ran,
-        seconds=time.perf_counter() - started,
-        notes=(*manifest.notes, *planner.remarks, *causes),
-    )
-    return summary, manifest
+        if donor := inherit.donor(recipe):
+            recipe = inherit.with_options(recipe, donor)
+        scratch = Staging(Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else folder.root)
+        planner = Planner(recipe, scratch.scratch, is_update=os.path.lexists(folder.root / MANIFEST), donor=donor)
+        if dry_run:
+            scratch.path.mkdir()
+        else:
+            stack.enter_context(publish.writing(folder))
+        done = _Run(planner, folder, scratch)
+        planned = planner.plan(done.published, rebuild=rebuild)
+        if dry_run:
+            done.preview(planned)
+        else:
+            done.convert(planned)
+    return done.summary(time.perf_counter() - started), done.manifest
 
 
-def _build(
-    planner: Planner, published: Published | None, staging: Staging, groups: Sequence[Group], survey: Survey
-) -> tuple[Manifest, list[Result], int]:
-    recipe = planner.recipe
-    with Ledger(staging, published.results if published and not planner.freedom.rebuild else {}) as ledger:
-        rounds = Rounds(planner, published, ledger, Workers(staging, recipe.workers, recipe.stall_timeout))
-        tasks, results = rounds.settle(groups, survey)
-    ran, setup = sum(result.key in rounds.ran for result in results), tasks[0].setup
-    # Where every record is a reject, no column was seen, and the rejects tell the cause.
-    has_records = any(result.outputs for result in results) or not any(any(result.rejected) for result in results)
-    planner.notes += setup.survey.conclude(recipe, planner.pieces, has_records)
-    splits = assemble.checked_splits(recipe, setup.plan, groups, results)
-    done = [assemble.sealed(task, result) for task, result in zip(tasks, results, strict=True)]
-    if published and not published.changes(recipe.data_options()):
-        old = published.manifest
-        is_same = [result.key for _, result in done] == list(published.results) and splits == old.splits
-        is_same = is_same and (old.features, old.vocabularies) == (
-            setup.plan.features,
-            assemble.vocabularies(setup.plan, staging),
+class _Run:
+    def __init__(self, planner: Planner, folder: Folder, scratch: Staging) -> None:
+        self.published = Published.find(folder)
+        self.manifest = self.published.manifest if self.published else None
+        self._planner, self._folder, self._staging = planner, folder, Staging(folder.root)
+        self._workers = Workers(scratch, planner.recipe.workers, planner.recipe.stall_timeout)
+        self._results = list(self.published.results.values()) if self.published else []
+        self._tasks, self._ran = len(self._results), 0
+        self._drift: drift.Drift | None = None
+        self._would_run: list[str] | None = None
+
+    def _ledger(self) -> Ledger:
+        return Ledger(
+            self._staging, self.published.results if self.published and not self._planner.freedom.rebuild else {}
         )
-        if is_same and published.rows and all(map(staging.find, old.files())):
-            return old, results, ran
-    version = published.manifest.version + 1 if published else 1
-    return assemble.manifest(planner, setup.plan, splits, done, version, staging), results, ran
+
+    def preview(self, planned: tuple[list[Group], Survey] | None) -> None:
+        self._would_run = []
+        if planned:
+            rounds = Rounds(self._planner, self.published, ledger := self._ledger(), self._workers)
+            self._would_run = preview.reasons(self._planner, self.published, rounds, ledger, *planned)
+            self._tasks, self._ran = len(planned[0]), len(self._would_run)
+
+    def convert(self, planned: tuple[list[Group], Survey] | None) -> None:
+        old = self.manifest
+        if planned:
+            self._build(*planned)
+        elif old:
+            drift.check(
+                drift.compare(self.published, old.features, (), old.splits, self._results), self._planner.recipe.checks
+            )
+        assert self.manifest is not None
+        publish.publish(self._folder, self._staging, self.manifest, is_new=self.manifest is not old)
+
+    def _build(self, groups: Sequence[Group], survey: Survey) -> None:
+        planner, recipe = self._planner, self._planner.recipe
+        with self._ledger() as ledger:
+            rounds = Rounds(planner, self.published, ledger, self._workers)
+            tasks, results = rounds.settle(groups, survey)
+        self._tasks, self._ran = len(tasks), sum(result.key in rounds.ran for result in results)
+        survey, plan = tasks[0].setup.survey, tasks[0].setup.plan
+        # Where every record is a reject, no column was seen, and the rejects tell the cause.
+        has_records = any(result.outputs for result in results) or not any(any(result.rejected) for result in results)
+        planner.notes += survey.conclude(recipe, planner.pieces, has_records)
+        if has_records:
+            planner.check(survey, plan, is_final=True)
+        splits = assemble.checked_splits(recipe, plan, groups, results)
+        done = [assemble.sealed(task, result) for task, result in zip(tasks, results, strict=True)]
+        self._results = [result for _, result in done]
+        compared = drift.compare(self.published, plan.features, plan.schema.classes, splits, self._results)
+        drift.check(compared, recipe.checks)
+        if not self._is_same(plan, splits):
+            version = self.manifest.version + 1 if self.manifest else 1
+            self._drift = compared if self.manifest else None
+            self.manifest = assemble.manifest(planner, plan, splits, done, version, self._staging)
+
+    def _is_same(self, plan: Plan, splits: dict[str, Split]) -> bool:
+        """Whether a new version would say nothing but that some inputs were touched."""
+        published = self.published
+        if not published or not published.rows or published.changes(self._planner.recipe.data_options()):
+            return False
+        old = published.manifest
+        if [result.key for result in self._results] != list(published.results) or splits != old.splits:
+            return False
+        is_same = (old.features, old.vocabularies) == (plan.features, assemble.vocabularies(plan, self._staging))
+        return is_same and all(map(self._staging.find, old.files()))
+
+    def summary(self, seconds: float) -> Summary:
+        manifest, is_dry = self.manifest, self._would_run is not None
+        notes = [
+            *(manifest.notes if manifest and not is_dry else dict.fromkeys(self._planner.notes)),
+            *self._planner.remarks,
+        ]
+        return Summary(
+            path=self._folder.root,
+            version=manifest.version if manifest else 0,
+            published=manifest is not (self.published and self.published.manifest),
+            records={name: split.records for name, split in manifest.splits.items()} if manifest else {},
+            rejected=manifest.rejected if manifest else 0,
+            skipped=manifest.skipped if manifest else 0,
+            tasks_run=self._ran,
+            tasks_reused=self._tasks - self._ran,
+            seconds=seconds,
+            notes=(*notes, *(f"Rejected {cause}" for cause in assemble.first_causes([] if is_dry else self._results))),
+            drift=self._drift,
+            would_run=None if self._would_run is None else tuple(self._would_run),
+        )

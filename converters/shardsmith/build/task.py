@@ -17,7 +17,7 @@ from shardsmith.sources.base import Piece, Reading, Survey
 from shardsmith.sources.files import shown
 from shardsmith.spec import wording
 from shardsmith.store.staging import Staging
-from shardsmith.transforms.plan import Plan
+from shardsmith.transforms.plan import Plan, keep_only
 from shardsmith.transforms.split import Splitter
 
 # Raise it when the same input and schema would give other records, so that old results are not reused.
@@ -108,6 +108,7 @@ class Task:
     def run(self, staging: Staging, report: Callable[[int], None]) -> Result:
         """Writes the task's files to staging. `report` hears of each bit of work that is done."""
         setup, pieces = self.setup, self.group.pieces
+        keep_only(setup.plan.vocabularies)
         reading, reports = setup.survey.reading(), []
         writer = Writer(staging, setup.plan.features, set(setup.plan.counted), setup.shard_size, len(pieces))
         try:
@@ -136,7 +137,11 @@ class Task:
         for batch in reading.batches(pieces):
             writer.leave_out(places[batch.piece], batch.rejects, batch.skipped)
             if batch.length:
-                splits = self.setup.splitter.rows(batch.columns, batch.length, pieces[batch.piece].input.split)
-                owners = np.full(batch.length, batch.piece) if batch.pieces is None else batch.pieces
-                writer.add(self.setup.plan.apply(batch.columns), splits, places[0] + owners)
+                input, plan = pieces[batch.piece].input, self.setup.plan
+                columns = plan.prepare(batch.columns, shown(input.path))
+                splits = self.setup.splitter.rows(columns, input.split)
+                length = len(next(iter(splits.values()), ()))
+                writer.leave_out(places[batch.piece], (), batch.length - length)
+                owners = np.full(length, batch.piece) if batch.pieces is None else batch.pieces
+                writer.add(plan.apply(columns), splits, places[0] + owners)
             report(batch.work)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -10,6 +11,7 @@ from shardsmith.build.previous import Published
 from shardsmith.build.task import Group
 from shardsmith.records import arrays
 from shardsmith.sources.base import Report, Survey
+from shardsmith.sources.files import shown
 from shardsmith.spec.errors import DatasetError
 from shardsmith.store import parquet
 from shardsmith.store.staging import Staging
@@ -27,7 +29,6 @@ _TABLE_BYTES = 96 << 20
 class Counted:
     report: Report
     refuted: bool
-    rows: int
     spills: dict[str, list[Spill]]
 
 
@@ -42,17 +43,14 @@ class Count:
     names: frozenset[str]
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> Counted:
-        reading, total = self.survey.reading(), 0
+        reading = self.survey.reading()
         tables = {name: Counts() for name in self.names}
         spills: dict[str, list[Spill]] = {name: [] for name in self.names}
         for batch in reading.batches(self.group.pieces):
-            bound_to = self.group.pieces[batch.piece].input.split
-            if (
-                batch.length
-                and (rows := self.splitter.rows(batch.columns, batch.length, bound_to).get(TRAIN)) is not None
-            ):
-                total += int(rows.sum())
-                for name, words in self.plan.words(batch.columns, rows):
+            input = self.group.pieces[batch.piece].input
+            columns = self.plan.prepare(batch.columns, shown(input.path)) if batch.length else {}
+            if columns and (rows := self.splitter.rows(columns, input.split).get(TRAIN)) is not None:
+                for name, words in self.plan.words(columns, rows):
                     for start in range(0, len(words) if name in tables else 0, 1 << 19):
                         tables[name].add(words[start : start + (1 << 19)])
                         while sum(table.bytes for table in tables.values()) > _TABLE_BYTES:
@@ -62,7 +60,7 @@ class Count:
             report(batch.work)
         for name, table in tables.items():
             spills[name] += [table.spill(staging.scratch())] if table.bytes else []
-        return Counted(reading.report(), reading.refuted, total, spills)
+        return Counted(reading.report(), reading.refuted, spills)
 
 
 def published_ones(plan: Plan, published: Published | None, *, rebuild: bool) -> dict[str, Vocabulary]:
@@ -81,6 +79,11 @@ def published_ones(plan: Plan, published: Published | None, *, rebuild: bool) ->
     return found
 
 
+def copied(vocabularies: dict[str, Vocabulary], staging: Staging) -> dict[str, Vocabulary]:
+    files = {name: staging.add("vocab", Path(each.path).read_bytes()) for name, each in vocabularies.items()}
+    return {name: replace(each, path=str(staging.staged(files[name]))) for name, each in vocabularies.items()}
+
+
 def counts(groups: Sequence[Group], survey: Survey, plan: Plan, splitter: Splitter, names: set[str]) -> list[Count]:
     trained = (
         Group(tuple(p for p in group.pieces if not isinstance(p, Kept) and p.input.split in (None, TRAIN)))
@@ -96,7 +99,7 @@ def cut(plan: Plan, names: set[str], results: Sequence[Counted], staging: Stagin
         old = found.get(name)
         known = _words(old) if old else arrays.from_strings(counting.RESERVED)
         spills = [spill for result in results for spill in result.spills[name]]
-        words = counting.vocabulary(name, spills, known, plan.cut)
+        words = counting.vocabulary(name, spills, known, plan.steps.cut)
         for spill in spills:
             spill.path.unlink()
         if old is None or len(words) > len(known):

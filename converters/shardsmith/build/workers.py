@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from pickle import PicklingError
 from typing import Protocol, TypeVar
 
 from shardsmith.build.progress import Board, Slot
@@ -50,6 +51,7 @@ class Workers:
     def _with_retries(self, jobs: Sequence[Job[R]], board: Board) -> Iterator[tuple[int, R]]:
         """One dead worker takes all others with it, so the jobs that were running go on one at a time."""
         import joblib
+        from joblib.externals.loky.process_executor import TerminatedWorkerError
 
         count = min(self.count or joblib.cpu_count(), len(jobs))
         left = dict(enumerate(jobs))
@@ -70,7 +72,13 @@ class Workers:
                 for i, result in pool(joblib.delayed(_run)(jobs[i], self.staging, Slot(board.path, i)) for i in chosen):
                     del left[i]
                     yield i, result
-            except BrokenProcessPool:
+            except (BrokenProcessPool, PicklingError) as error:
+                if not isinstance(error, TerminatedWorkerError):
+                    cause = str(error.__cause__ or error).strip(" \"'\n").splitlines()[-1]
+                    raise Error(
+                        f"a task could not be sent to a worker ({cause}). Put the source's function into a module "
+                        "that workers can import, or use one worker."
+                    ) from error
                 busy, stalled = board.take_busy(), board.stalled
                 board.stalled = set()
                 for i in stalled or busy or [i for i in chosen if i in left][:1]:

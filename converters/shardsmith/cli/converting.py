@@ -20,18 +20,25 @@ from shardsmith.spec.table import Table
 def _run_flags(command: Callable[..., None]) -> Callable[..., None]:
     rebuild = "Convert everything again, and accept changed options and new columns."
     command = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(command)
+    command = click.option("--dry-run", is_flag=True, help="Only say which tasks would run, and why.")(command)
     return click.option("--rebuild", is_flag=True, help=rebuild)(command)
 
 
-def _convert(recipe: Recipe, *, rebuild: bool = False, as_json: bool = False) -> None:
+def _convert(
+    recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False, as_json: bool = False, **_: object
+) -> None:
     from shardsmith.build import run
     from shardsmith.cli import describe
 
-    summary, manifest = run.run(recipe, rebuild=rebuild)
+    summary, manifest = run.run(recipe, rebuild=rebuild, dry_run=dry_run)
     if as_json:
         terminal.say_json(dataclasses.asdict(summary) | {"path": str(summary.path)})
-    for line in summary.notes if as_json else describe.conversion(summary, manifest, recipe.output):
-        terminal.say(line, err=as_json)
+        for note in summary.notes:
+            terminal.say(note, err=True)
+    elif dry_run or manifest is None:
+        terminal.say("\n".join(describe.preview(summary)))
+    else:
+        terminal.say("\n".join(describe.conversion(summary, manifest, recipe.output)))
 
 
 @click.group()
@@ -64,13 +71,11 @@ def _add_kind(kind: str, model: type[Source]) -> None:
     @click.option(
         "--save-recipe", type=click.Path(dir_okay=False, path_type=Path), help="Also write these options as a recipe."
     )
-    def command(
-        paths: tuple[str, ...], output: str, rebuild: bool, as_json: bool, save_recipe: Path | None, **values: Any
-    ) -> None:
+    def command(paths: tuple[str, ...], output: str, save_recipe: Path | None, **values: Any) -> None:
         recipe = flags.build(Recipe, values, sources=[flags.build(model, values, paths=paths)], output=output)
         if save_recipe:
             recipe_file.save(recipe, save_recipe)
-        _convert(recipe, rebuild=rebuild, as_json=as_json)
+        _convert(recipe, **values)
 
 
 for _kind, _model in KINDS.items():
@@ -82,10 +87,10 @@ for _kind, _model in KINDS.items():
 @click.option("-o", "--output", metavar="OUT", help="The dataset's folder, in place of the recipe's.")
 @flags.of(Recipe, *(name for name in Recipe.model_fields if name not in DataOptions.model_fields))
 @_run_flags
-def run(recipe: Path, output: str | None, rebuild: bool, as_json: bool, **values: Any) -> None:
+def run(recipe: Path, output: str | None, **values: Any) -> None:
     """Run the conversion that a TOML recipe describes."""
     loaded = recipe_file.load(recipe, output)
-    _convert(flags.build(Recipe, values, **dict(loaded)), rebuild=rebuild, as_json=as_json)
+    _convert(flags.build(Recipe, values, **dict(loaded)), **values)
 
 
 @click.command()

@@ -3,14 +3,19 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.cli import terminal
 from shardsmith.features.base import Feature
 from shardsmith.spec import wording
+from shardsmith.spec.errors import DatasetError
+from shardsmith.store import history
 from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.statistics import Statistics
+
+_UNITS = {"text": "bytes", "bytes": "bytes", "tokens": "long", "frames": "frames", "sparse": "entries"}
 
 if TYPE_CHECKING:
     from shardsmith.build.run import Summary
@@ -18,11 +23,17 @@ if TYPE_CHECKING:
 
 def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]:
     """The last line is the Python that reads the result."""
+    from shardsmith.build import drift
+
     total = wording.count(sum(summary.records.values()), "record")
     title = f"Published version {summary.version} of {output}: {total} in {summary.seconds:.1f} s."
     if not summary.published:
         title = f"Nothing changed: {output} stays at version {summary.version}, with {total}."
-    kinds = Counter(feature.describe() for feature in manifest.features if feature.role == "input")
+    kinds = Counter(
+        feature.type if feature.type in ("id", "hashed") else feature.describe()
+        for feature in manifest.features
+        if feature.role == "input"
+    )
     features = "Inputs: " + (", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none") + "."
     if label := manifest.label:
         classes = next(iter(manifest.splits.values())).statistics[label.name].classes
@@ -36,8 +47,46 @@ def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]
         features,
         *_left_out(manifest, output),
         *summary.notes,
+        *(drift.lines(summary.drift, manifest.features) if summary.drift else ()),
         f'from shardsmith import reader; batches = reader.load({path}, "{split}", batch_size=256)',
     ]
+
+
+def preview(summary: "Summary") -> list[str]:
+    lines = summary.would_run or ()
+    title = (
+        f"Would run {wording.count(summary.tasks_run, 'task')} and reuse {summary.tasks_reused:,}. Nothing was written."
+    )
+    more = [f"  and {len(lines) - 40:,} more, which --json lists"] * (len(lines) > 40)
+    return [title, *(f"  {line}" for line in lines[:40]), *more, *summary.notes]
+
+
+def versions(folder: Folder) -> list[dict[str, Any]]:
+    found = []
+    for number, time in history.published_at(folder, folder.manifest()).items():
+        entry = {"version": number, "published": datetime.fromtimestamp(time).astimezone().isoformat(" ", "seconds")}
+        try:
+            manifest = folder.manifest(number)
+        except DatasetError:
+            found.append(entry | {"records": None, "origin": "damaged"})
+        else:
+            found.append(
+                entry
+                | {
+                    "records": sum(s.records for s in manifest.splits.values()),
+                    "origin": manifest.origin or "conversion",
+                }
+            )
+    return found
+
+
+def _versions(folder: Folder) -> list[str]:
+    found = versions(folder)
+    rows = [
+        [str(each["version"]), each["published"], f"{each['records'] or 0:,}", each["origin"]] for each in found[-10:]
+    ]
+    earlier = [f"{len(found) - 10:,} earlier ones start at {found[0]['version']}."] if len(found) > 10 else []
+    return ["", *terminal.table([["version", "published", "records", "made by"], *rows], right=(0, 2)), *earlier]
 
 
 def _splits(manifest: Manifest) -> list[str]:
@@ -76,7 +125,15 @@ def dataset(folder: Folder, manifest: Manifest) -> list[str]:
         rows.append([wording.shorten(feature.name, 40), feature.role, feature.describe(), missing, values])
     title = f"{folder.root}: version {manifest.version}"
     remarks = [*_left_out(manifest, str(folder.root)), *manifest.notes]
-    return [title, *_splits(manifest), "", *terminal.table(rows, right=(3,)), *([""] if remarks else []), *remarks]
+    return [
+        title,
+        *_splits(manifest),
+        "",
+        *terminal.table(rows, right=(3,)),
+        *_versions(folder),
+        *([""] if remarks else []),
+        *remarks,
+    ]
 
 
 def _classes(names: list[str], whole: Statistics) -> str:
@@ -90,13 +147,11 @@ def _classes(names: list[str], whole: Statistics) -> str:
 def _values(feature: Feature, whole: Statistics) -> str:
     parts = []
     if whole.max_length is not None:
-        parts.append(
-            f"{whole.min_length:,} to {whole.max_length:,} {'bytes' if feature.type in ('text', 'bytes') else 'items'}"
-        )
+        parts.append(f"{whole.min_length:,} to {whole.max_length:,} {_UNITS.get(feature.type, 'items')}")
     if whole.min is not None and whole.max is not None:
         kind = feature.element.type
         parts.append(f"{_number(whole.min, kind)} to {_number(whole.max, kind)}")
-        if whole.mean is not None and kind != "timestamp":
+        if whole.mean is not None and kind not in ("timestamp", "id", "hashed"):
             parts.append(f"mean {whole.mean:.4g}")
     if whole.unknown:
         parts.append(f"{whole.unknown:,} unknown")

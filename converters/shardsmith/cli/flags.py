@@ -30,6 +30,7 @@ def of(model: type[Options], *only: str) -> Callable[[F], F]:
                     "multiple": bool(flag.metavar),
                     "help": description,
                     "is_flag": None if flag.metavar else True,
+                    "nargs": len((flag.metavar or "_").split()),
                     "required": model.model_fields[name].is_required(),
                 }
                 command = click.option(spelling, name, default=None, **settings)(command)

@@ -51,13 +51,13 @@ def head(dataset: str, split: str | None, count: int, as_json: bool, version: in
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest, with its statistics.")
 @_version
 def inspect(dataset: str, as_json: bool, version: int | None) -> None:
-    """Print a dataset's splits, features and statistics."""
+    """Print a dataset's splits, features, statistics and versions."""
     from shardsmith.cli import describe
     from shardsmith.store.folder import Folder
 
     folder = Folder(dataset)
     manifest = folder.manifest(version)
     if as_json:
-        terminal.say_json(manifest.model_dump(exclude_none=True), indent=1)
+        terminal.say_json(manifest.model_dump(exclude_none=True) | {"versions": describe.versions(folder)}, indent=1)
     else:
         terminal.say("\n".join(describe.dataset(folder, manifest)))

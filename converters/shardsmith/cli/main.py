@@ -6,7 +6,7 @@ from types import FrameType
 
 import click
 
-from shardsmith.cli import converting, looking, terminal
+from shardsmith.cli import converting, looking, terminal, upkeep
 from shardsmith.spec.errors import Error, UsageError
 
 
@@ -19,7 +19,18 @@ def _stop(number: int, _: FrameType | None) -> None:
 
 
 @click.group(
-    commands=[converting.convert, converting.run, converting.demo, looking.files, looking.head, looking.inspect],
+    commands=[
+        converting.convert,
+        converting.run,
+        converting.demo,
+        looking.files,
+        looking.head,
+        looking.inspect,
+        upkeep.verify,
+        upkeep.gc,
+        upkeep.compact,
+        upkeep.rollback,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="shardsmith", message="%(package)s %(version)s")

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import pyarrow as pa
+from pydantic import PositiveInt
 
 from shardsmith.features.base import Feature
+from shardsmith.features.ids import Hashed, Id
 from shardsmith.features.scalars import SCALARS
 from shardsmith.records import arrays, wire
 from shardsmith.spec.table import ScalarType
@@ -13,7 +15,10 @@ from shardsmith.spec.table import ScalarType
 
 class List(Feature):
     type: Literal["list"] = "list"
-    item: ScalarType
+    item: ScalarType | Literal["id", "hashed"]
+
+    size: PositiveInt | None = None
+    """Where the items are ids, each is below this."""
 
     @property
     def keys(self) -> list[wire.Key]:
@@ -30,6 +35,8 @@ class List(Feature):
 
     @property
     def element(self) -> Feature:
+        if self.size:
+            return (Id if self.item == "id" else Hashed)(name=self.name, size=self.size)
         return SCALARS[self.item](name=self.name)
 
     @property
@@ -37,7 +44,10 @@ class List(Feature):
         return pa.list_(self.element.arrow_type)
 
     def describe(self) -> str:
-        return f"list of {self.item}"
+        return f"list of {self.element.describe()}"
+
+    def form(self) -> dict[str, Any]:
+        return {**self.model_dump(exclude={"size"}), "item": self.element.form()}
 
     def to_wire(self, array: pa.Array) -> pa.Array:
         return _map_items(array, self.element.to_wire)

@@ -82,7 +82,9 @@ class Layout:
         bucketed = [(f.name, bound.buckets) for f, bound in zip(features, self._bound, strict=True) if bound.buckets]
         self.buckets = dict(sorted(bucketed, key=lambda pair: -pair[1][-1]))
         statistics = manifest.splits[split].statistics
-        if unfilled := [f.name for f in features if f.name not in views and statistics[f.name].missing]:
+        if unfilled := [
+            f.name for f in features if f.name not in (*views, *manifest.counted) and statistics[f.name].missing
+        ]:
             self._warnings.append(
                 f'Missing values in {wording.listing(unfilled)} of split {split} are read as 0 or "". '
                 "Choose with views={NAME: reader.Fill(value)}."

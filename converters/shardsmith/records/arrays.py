@@ -4,7 +4,6 @@
 and tens of megabytes. These functions are the way around them.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,13 +64,6 @@ def from_heap(
 def from_items(bounds: NDArray[np.int32], items: pa.Array, mask: Mask | None = None) -> pa.Array:
     buffers = [_bitmap(mask), pa.py_buffer(bounds)]
     return pa.Array.from_buffers(pa.list_(items.type), len(bounds) - 1, buffers, children=[items])
-
-
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Returns an empty array that TensorFlow can take without a copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:

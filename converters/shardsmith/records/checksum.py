@@ -1,5 +1,7 @@
 """Plain CRC-32C over bytes that arrive bit by bit, for records that are too long to hold."""
 
+import numpy as np
+
 from shardsmith.records.jit import Bytes, Ints, OutInts, inline, kernel
 from shardsmith.records.machine import crc_word, load8, load64
 
@@ -30,6 +32,12 @@ def of_runs(data: Bytes, bounds: Ints, crcs: OutInts) -> None:
     """Gives the CRC of each run between two `bounds`, which must lie within `data`."""
     for i in range(len(crcs)):
         crcs[i] = _extend(data, bounds[i], bounds[i + 1], 0)
+
+
+def header(size: int) -> bytes:
+    """Returns what comes before a payload of this size."""
+    length = size.to_bytes(8, "little")
+    return length + masked(extend(np.frombuffer(length, np.uint8), 0))
 
 
 def masked(crc: int) -> bytes:

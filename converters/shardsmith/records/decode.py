@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays, decode_any, decode_tiles, keys
+from shardsmith.records import arrays, decode_any, decode_tiles, keys, pool
 from shardsmith.records.decode_any import MALFORMED, NOT_ONE, WRONG_KIND
 from shardsmith.records.framing import HEADER
 from shardsmith.records.jit import Bytes, Ints, kernel
@@ -70,9 +70,9 @@ class Decoder:
         # Rows of a power of two in length would all compete for the same lines of the cache.
         shape = (len(self._keys), (n + 127) // 128 * 128 + 16)
         plan = self._plan if total < 1 << 30 else None  # offsets in the heap have 31 bits
-        allocate = np.empty if plan else np.zeros
+        allocate: Any = pool.empty if plan else np.zeros
         present, values, sizes = allocate(shape, np.uint8), allocate(shape, np.int64), allocate(shape, np.int32)
-        heap = np.empty(2 * total + 16, np.uint8)  # a record that the first decoder gives up is copied twice
+        heap = pool.empty((2 * total + 128,), np.uint8)  # a record that the first decoder gives up is copied twice
         tables: tuple[Any, Any, Any, Any] = present, values, sizes, heap
         rows, problem, used = np.arange(n), 0, 0
         if plan:
@@ -83,12 +83,12 @@ class Decoder:
         if problem:
             name = self._keys[column].name if column >= 0 else None
             raise MalformedRecord(row, _PROBLEMS[problem].format(key=name))
-        heap = heap[:used]
+        whole, heap = heap, heap[:used]
 
         columns = []
         for key, mask, value, size in zip(self._keys, present.view(np.bool_), values, sizes, strict=True):
             if key.many:
-                columns.append(Column(mask[:n], *_lists(heap, value[:n], size[:n], key.kind)))
+                columns.append(Column(mask[:n], *_lists(whole[: used + 64], value[:n], size[:n], key.kind)))
             elif key.kind == BYTES:
                 columns.append(Column(mask[:n], Spans(heap, value.view(np.int32)[:n], size[:n])))
             else:
@@ -100,7 +100,7 @@ def _lists(
     heap: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int32], kind: int
 ) -> tuple[NDArray[Any] | Spans, NDArray[np.int32]]:
     room = int(sizes.sum()) // {INT: 1, BYTES: 2, FLOAT: 4}[kind]
-    items, item_sizes = np.empty(room, np.int64), np.empty(room if kind == BYTES else 0, np.int32)
+    items, item_sizes = pool.empty((room,), np.int64), np.empty(room if kind == BYTES else 0, np.int32)
     bounds = np.zeros(len(starts) + 1, np.int32)
     if (row := decode_any.lists(heap, starts, sizes, kind, items, item_sizes, bounds)) >= 0:
         raise MalformedRecord(row, _PROBLEMS[MALFORMED])

@@ -21,7 +21,22 @@ from shardsmith.records.jit import (
     inline,
     kernel,
 )
-from shardsmith.records.machine import copy16, load16, load32, load64, move, prefetch, store8, store32, store64, widen
+from shardsmith.records.machine import (
+    bytes_above,
+    copy16,
+    load8,
+    load16,
+    load32,
+    load64,
+    move,
+    prefetch,
+    shift_right,
+    store8,
+    store32,
+    store64,
+    trailing_zeros,
+    widen,
+)
 from shardsmith.records.wire import BYTES, FIELD_1, FLOAT, INT
 
 SOUND, MALFORMED, WRONG_KIND, NOT_ONE = range(4)
@@ -132,6 +147,34 @@ def _short_value(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int
     return 0, 0, 0
 
 
+@inline
+def _small_ints(heap: Bytes, at: int, end: int, items: OutInts, count: int) -> int:
+    """Reads one packed run of varints of up to 4 bytes, and returns the new count, or BROKEN for anything else.
+
+    Their ends are found 64 bytes at a time, so that none has to wait for the one before.
+    """
+    size, taken = varint.from_word(load64(heap, at + 1))
+    if end - at < 3 or load8(heap, at) != FIELD_1 or taken > 5 or at + 1 + taken + size != end:
+        return BROKEN
+    at += 1 + taken
+    if count + size > len(items) or end + 64 > len(heap):
+        return BROKEN
+    while at < end:
+        goes_on = bytes_above(heap, at, 0x7F)
+        within = shift_right(-1, 64 - min(end - at, 64))
+        ends, block, two = ~goes_on & within, at, goes_on & (goes_on << 1)
+        if ends == 0 or two & (two << 2) & within:
+            return BROKEN
+        while ends:
+            stop = block + trailing_zeros(ends) + 1
+            ends &= ends - 1
+            word = load32(heap, at) & (0x7F7F7F7F >> (32 - 8 * (stop - at)))
+            word = (word & 0x007F007F) | ((word & 0x7F007F00) >> 1)
+            store64(items, 8 * count, (word & 0x3FFF) | ((word & 0x3FFF0000) >> 2))
+            at, count = stop, count + 1
+    return count
+
+
 @kernel
 def lists(
     heap: Bytes, starts: Ints, sizes: Int32s, kind: int, items: OutInts, item_sizes: OutInt32s, bounds: OutInt32s
@@ -139,7 +182,9 @@ def lists(
     """Reads one list a row. Returns the first row that is malformed, or -1."""
     count = 0
     for row in range(len(starts)):
-        count = fields.read_items(heap, starts[row], starts[row] + sizes[row], kind, items, item_sizes, count)
+        at, end = starts[row], starts[row] + sizes[row]
+        more = _small_ints(heap, at, end, items, count) if kind == INT else BROKEN
+        count = fields.read_items(heap, at, end, kind, items, item_sizes, count) if more == BROKEN else more
         if count == BROKEN:
             return row
         bounds[row + 1] = count

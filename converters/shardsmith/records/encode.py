@@ -17,7 +17,18 @@ from numpy.typing import NDArray
 from shardsmith.records import arrays, varint
 from shardsmith.records.framing import HEADER, put_footers, put_header
 from shardsmith.records.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
-from shardsmith.records.machine import copy16, load8, load32, load64, move, prefetch, store8, store64
+from shardsmith.records.machine import (
+    copy16,
+    load8,
+    load32,
+    load64,
+    move,
+    prefetch,
+    shift_right,
+    store8,
+    store32,
+    store64,
+)
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, SHORT_KEY, SIZES, Key, short_form
 
 # The kernel sees each column as one row of a table, with these fields. From _PRESENT on, all but one are addresses.
@@ -227,7 +238,9 @@ def _put_long_entry(column: Ints, text: Bytes, row: int, out: OutBytes, at: int)
     if column[_ROWS]:
         first, last = load32(column[_ROWS], 4 * row), load32(column[_ROWS], 4 * row + 4)
     kind, key_size = column[_KIND], column[_KEY_SIZE]
-    items = _items_size(column, first, last)
+    # Varints are written past the most that can come before them, which tells their size, and then moved up.
+    ahead = at + _ENTRY_BOUND + key_size
+    items = _put_varints(column[_VALUES], first, last, out, ahead) if kind == INT else _items_size(column, first, last)
     packed = kind != BYTES and last > first
     list_size = _field_size(items) if packed else items
 
@@ -238,19 +251,38 @@ def _put_long_entry(column: Ints, text: Bytes, row: int, out: OutBytes, at: int)
     at = _put_field(out, at, kind, list_size)
     if packed:
         at = _put_field(out, at, FIELD_1, items)
-    if kind == FLOAT:
+    if kind == INT:
+        move(out, at, out, ahead, items)
+    elif kind == FLOAT:
         move(out, at, column[_VALUES], 4 * first, items)
-        return at + items
+    else:
+        _put_items(column, first, last, out, at)
+    return at + items
+
+
+@inline
+def _put_varints(values: int, first: int, last: int, out: OutBytes, start: int) -> int:
+    at = start
     for i in range(first, last):
-        if kind == INT:
-            at = varint.put(out, at, load64(column[_VALUES], 8 * i))
+        value = load64(values, 8 * i)
+        if shift_right(value, 21) == 0:
+            two, three = int(value > 0x7F), int(value > 0x3FFF)
+            value += value & 0x1FFF80
+            store32(out, at, (value + (value & 0x3F8000)) | (two << 7) | (three << 15))
+            at += 1 + two + three
         else:
-            start = load32(column[_BOUNDS], 4 * i)
-            size = load32(column[_BOUNDS], 4 * i + 4) - start
-            at = _put_field(out, at, FIELD_1, size)
-            move(out, at, column[_VALUES], start, size)
-            at += size
-    return at
+            at = varint.put(out, at, value)
+    return at - start
+
+
+@inline
+def _put_items(column: Ints, first: int, last: int, out: OutBytes, at: int) -> None:
+    for i in range(first, last):
+        start = load32(column[_BOUNDS], 4 * i)
+        size = load32(column[_BOUNDS], 4 * i + 4) - start
+        at = _put_field(out, at, FIELD_1, size)
+        move(out, at, column[_VALUES], start, size)
+        at += size
 
 
 @inline
@@ -259,10 +291,7 @@ def _items_size(column: Ints, first: int, last: int) -> int:
         return 4 * (last - first)
     total = 0
     for i in range(first, last):
-        if column[_KIND] == INT:
-            total += varint.size_of(load64(column[_VALUES], 8 * i))
-        else:
-            total += _field_size(load32(column[_BOUNDS], 4 * i + 4) - load32(column[_BOUNDS], 4 * i))
+        total += _field_size(load32(column[_BOUNDS], 4 * i + 4) - load32(column[_BOUNDS], 4 * i))
     return total
 
 

@@ -29,6 +29,7 @@ def _array(item: Any, dimensions: int = 1, *, readonly: bool = False) -> Any:
 Bytes = Annotated[NDArray[np.uint8], _array(numba.uint8, readonly=True)]
 Int32s = Annotated[NDArray[np.int32], _array(numba.int32, readonly=True)]
 Ints = Annotated[NDArray[np.int64], _array(numba.int64, readonly=True)]
+StridedInts = Annotated[NDArray[np.int64], numba.types.Array(numba.int64, 1, "A", readonly=True)]
 IntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2, readonly=True)]
 Int32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2, readonly=True)]
 Singles = Annotated[NDArray[np.float32], _array(numba.float32, readonly=True)]

@@ -52,8 +52,7 @@ class LongRecord:
 
     def write(self, put: Callable[[bytes | memoryview], None]) -> tuple[bytes, dict[str, NDArray[np.int64]]]:
         """Returns the footer, and by key three rows: its segments' offsets in the record, sizes and CRCs."""
-        length = (self.size - HEADER - FOOTER).to_bytes(8, "little")
-        put(length + checksum.masked(checksum.extend(np.frombuffer(length, np.uint8), 0)))
+        put(checksum.header(self.size - HEADER - FOOTER))
         at, crc, waiting = HEADER, 0, self._start
         segments = {}
         for name, items, head, _ in self._values:

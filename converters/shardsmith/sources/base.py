@@ -166,6 +166,11 @@ class Kind(abc.ABC):
         self.options, self.scratch, self.notes = options, scratch, notes
         self.skipped = 0  # files that were passed over on purpose
 
+    @property
+    def is_one_task(self) -> bool:
+        """Whether each record depends on those before it."""
+        return False
+
     @abc.abstractmethod
     def find(self, finder: files.Finder) -> list[tuple[Input, Any]]:
         """Returns the inputs in order, each with the source that named it."""

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -13,6 +14,7 @@ import xxhash
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.source import Source
+from shardsmith.store.folder import hash_of
 from shardsmith.store.publish import MARKER
 
 S = TypeVar("S", bound=Source)
@@ -43,12 +45,13 @@ class Input(NamedTuple):
     @classmethod
     def of_all(cls, path: str, split: str | None, members: Sequence[str]) -> "Input":
         statuses = [os.stat(member) for member in members]
-        modified = [members, [(status.st_size, status.st_mtime_ns) for status in statuses]]
-        times = (
-            xxhash.xxh3_64_intdigest(ascii(part).encode()) >> 1
-            for part in (modified, [s.st_ctime_ns for s in statuses])
+        sizes = array("q", [status.st_size for status in statuses])
+        modified = (
+            os.fsencode("\0".join(members))
+            + (sizes + array("q", [status.st_mtime_ns for status in statuses])).tobytes()
         )
-        return cls(path, split, sum(status.st_size for status in statuses), *times)
+        changed = array("q", [status.st_ctime_ns for status in statuses]).tobytes()
+        return cls(path, split, sum(sizes), *(xxhash.xxh3_64_intdigest(part) >> 1 for part in (modified, changed)))
 
     def check_unchanged(self, members: Sequence[str] | None = None) -> None:
         now = Input.of(self.path, self.split) if members is None else Input.of_all(self.path, self.split, members)
@@ -182,11 +185,7 @@ def digest(members: Iterable[str]) -> str:
 
 
 def digest_of(path: str) -> bytes:
-    hasher = xxhash.xxh3_128()
-    with open(path, "rb", buffering=0) as file:
-        while data := file.read(1 << 18):
-            hasher.update(data)
-    return hasher.digest()
+    return bytes.fromhex(hash_of(path))
 
 
 def joined(digests: Iterable[bytes]) -> str:

@@ -27,7 +27,7 @@ from shardsmith.spec.samples import Samples
 from shardsmith.store.schema import Schema
 
 _BATCH_ROWS = 2048
-_BATCH_ITEMS = 1 << 18
+_BATCH_ITEMS = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)

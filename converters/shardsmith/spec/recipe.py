@@ -10,6 +10,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from shardsmith.spec import wording
+from shardsmith.spec.checks import Checks
 from shardsmith.spec.kinds import KINDS, AnySource
 from shardsmith.spec.model import Flag, Options, Size, SplitName, as_named, as_pairs
 from shardsmith.spec.source import Source
@@ -99,6 +100,9 @@ class DataOptions(Options):
             values = {str(value) for source in self.sources if (value := getattr(source, option))}
             if len(values) > 1:
                 raise ValueError(f"the sources must agree on {option}, got {wording.listing(sorted(values))}.")
+        for option, needed in self.sources[0].needs.items():
+            if self.shared(option) and not self.shared(needed):
+                raise ValueError(f"{option} has no use without {needed}. Add that, or drop it.")
         return self
 
     @pydantic.model_validator(mode="after")
@@ -117,6 +121,13 @@ class DataOptions(Options):
     def free_splits(self) -> tuple[str, ...]:
         """Where the records can go whose source names no split."""
         return tuple(dict.fromkeys([*self.split, *self.split_values, *self.split_from]))
+
+    def merged(self, option: str) -> list[Any]:
+        """Returns the names, or the pairs of a dict, that all sources give an option together."""
+        values = (getattr(source, option) for source in self.sources)
+        return list(
+            dict.fromkeys(item for value in values for item in (value.items() if isinstance(value, dict) else value))
+        )
 
     def of_kind(self, model: type[S]) -> list[S]:
         return [source for source in self.sources if isinstance(source, model)]
@@ -145,6 +156,12 @@ class Recipe(DataOptions):
 
     grow_vocab: Annotated[bool, Flag(name="--grow-vocab")] = False
     """Give new words and classes the next ids, and convert again what had them as unknown."""
+
+    schema_from: Annotated[Annotated[str, BeforeValidator(_as_path)] | None, Flag("DATASET")] = None
+    """Take the types, transforms, vocabularies and classes from this dataset."""
+
+    checks: Annotated[Checks, BeforeValidator(as_pairs), Flag("NAME=LIMIT", name="--check", repeats=True)] = Checks()
+    """Publish only within this limit, such as min_new_records=1000 or max_unknown_rate=5%."""
 
     stall_timeout: Annotated[Annotated[float, Field(gt=0)] | None, Flag("SECONDS")] = None
     """End a worker that makes no progress for this long, and try its task again. The default is 900."""

@@ -44,5 +44,7 @@ def save(recipe: Recipe, path: Path) -> None:
 def _rebased(recipe: Recipe, old: str, new: str) -> dict[str, Any]:
     values = recipe.model_dump(mode="json", exclude_defaults=True)
     values["output"] = paths.move(recipe.output, old, new)
+    if recipe.schema_from:
+        values["schema_from"] = paths.move(recipe.schema_from, old, new)
     values["sources"] = [source.with_paths(lambda entry: paths.rebase(entry, old, new)) for source in recipe.sources]
     return values

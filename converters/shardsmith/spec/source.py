@@ -41,6 +41,10 @@ class Source(Options):
     # The options that hold for all sources of a recipe as soon as one of them sets it.
     shared_options: ClassVar[tuple[str, ...]] = ("label",)
 
+    # Those whose entries hold for all sources, whichever gives them.
+    merged_options: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[dict[str, str]] = {}  # by option, another without which it means nothing
+
     kind: str
 
     paths: Paths

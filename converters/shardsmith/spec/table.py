@@ -1,15 +1,16 @@
 """The options of a table source."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
-from shardsmith.spec.model import STRING_OR_LIST, Flag, Names, as_pairs
-from shardsmith.spec.source import Encoding, Source
+from shardsmith.spec.model import STRING_OR_LIST, Flag, Names, as_named, as_pairs
+from shardsmith.spec.source import Count, Encoding, Source
 
 ScalarType = Literal["int64", "uint64", "float32", "float64", "bool", "timestamp", "text", "bytes"]
 TableFormat = Literal["csv", "parquet", "jsonl"]
@@ -42,13 +43,62 @@ def _one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _as_texts(value: Any) -> object:
+    pairs = list(value.items()) if isinstance(value, dict) else value
+    if isinstance(pairs, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        return {_cell(old): _cell(new) for old, new in pairs}
+    return value
+
+
+def _cell(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _each_named(value: object) -> object:
+    """Gives each name of `a,b=8` that value."""
+    named = as_pairs(value)
+    return (
+        {name.strip(): item for names, item in named.items() for name in str(names).split(",")}
+        if isinstance(named, dict)
+        else named
+    )
+
+
+def _crosses(crosses: dict[str, int]) -> dict[str, int]:
+    if alone := [names for names in crosses if "," not in names]:
+        raise ValueError(f"a cross needs two columns or more, such as city,hour=1000. Got {wording.quote(alone[0])}.")
+    return crosses
+
+
+Buckets = Annotated[int, Field(ge=1, lt=2**63)]
+
+
 class Table(Source):
     """Rows from CSV, TSV, Parquet or JSON Lines files, or from a pandas DataFrame.
 
     What is left out is detected, and what was detected is reported.
     """
 
-    shared_options: ClassVar[tuple[str, ...]] = ("label", "decimal", "date_order")
+    shared_options: ClassVar[tuple[str, ...]] = (
+        "label",
+        "decimal",
+        "date_order",
+        "min_count",
+        "top_k",
+        "lags",
+        "horizon",
+        "series",
+        "time",
+        "function_version",
+    )
+    merged_options: ClassVar[tuple[str, ...]] = ("types", "multi", "label_map", "vocab", "hash", "cross")
+    needs: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("min_count", "top_k"), "vocab"),
+        **dict.fromkeys(("horizon", "series", "time"), "lags"),
+        "label_map": "label",
+        "function": "function_version",
+        "function_version": "function",
+    }
 
     kind: Literal["table"] = "table"
 
@@ -93,6 +143,55 @@ class Table(Source):
 
     date_order: Annotated[Literal["dmy", "mdy"] | None, Flag("dmy|mdy")] = None
     """Whether the day or the month comes first in a date such as 01/02/2024."""
+
+    multi: Annotated[
+        dict[str, Annotated[str, Field(min_length=1)]], BeforeValidator(as_named), Flag("COL=SEP", repeats=True)
+    ] = Field(default_factory=dict)
+    """Cut a column's cells into lists at this separator, such as genres='|'."""
+
+    label_map: Annotated[
+        dict[str, str], BeforeValidator(_as_texts), WithJsonSchema({"type": "object"}), Flag("OLD NEW", repeats=True)
+    ] = Field(default_factory=dict)
+    """Read one value of the label as another."""
+
+    vocab: Annotated[Names, Flag("COLS", repeats=True, commas=True)] = ()
+    """Columns to store as ids in vocabularies that are counted on train. 0 is missing and 1 is unknown."""
+
+    min_count: Count = None
+    """Values that are rarer in train become unknown."""
+
+    top_k: Annotated[Annotated[int, Field(ge=1, le=1 << 24)] | None, Flag("N")] = None
+    """Each vocabulary keeps only this many of the commonest values."""
+
+    hash: Annotated[dict[str, Buckets], BeforeValidator(_each_named), Flag("COLS=BUCKETS", repeats=True)] = Field(
+        default_factory=dict
+    )
+    """Columns whose text is hashed into this many buckets, as Keras's Hashing does."""
+
+    cross: Annotated[
+        dict[str, Buckets], BeforeValidator(as_named), AfterValidator(_crosses), Flag("A,B=BUCKETS", repeats=True)
+    ] = Field(default_factory=dict)
+    """Add the feature A_x_B, as Keras's HashedCrossing makes it."""
+
+    lags: Annotated[
+        dict[str, Annotated[int, Field(ge=1, le=4096)]], BeforeValidator(_each_named), Flag("COLS=N", repeats=True)
+    ] = Field(default_factory=dict)
+    """Add the list COL_lags: the N values before each row, the oldest first."""
+
+    horizon: Annotated[Annotated[int, Field(ge=1, le=1 << 16)] | None, Flag("N")] = None
+    """How many rows before its own a row's lags end. The default is 1."""
+
+    series: Annotated[str | None, Flag("COL")] = None
+    """The column that says to which series a row belongs."""
+
+    time: Annotated[str | None, Flag("COL")] = None
+    """The column that must rise within each series. By default it is the only one of times."""
+
+    function: SkipJsonSchema[Callable[[Any], Any] | None] = Field(default=None, exclude=True)
+    """Takes a `pyarrow.RecordBatch` of typed rows and returns another, before the split and the transforms to ids."""
+
+    function_version: SkipJsonSchema[str | None] = None
+    """Stands for the function's code. Change it whenever the function would give other results."""
 
     def __init__(self, paths: Any = None, **options: Any) -> None:
         """`paths` is a path, a list of them, a dict from split to paths, or a DataFrame."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.records import checksum, framing, spans
+from shardsmith.records import checksum, framing, pool, spans
 from shardsmith.records.decode import PADDING, Column, Decoder, MalformedRecord
 from shardsmith.records.spans import Spans
 from shardsmith.spec.errors import DatasetError
@@ -72,7 +72,7 @@ class Blocks:
         segments = self.segments[name]
         blocks, sizes = segments.bounds.searchsorted(numbers, "right") - 1, segments.sizes[numbers].astype(np.int64)
         bounds = np.concatenate([[0], np.cumsum(sizes)])
-        data, crcs = np.empty(bounds[-1], np.uint8), np.empty(len(numbers), np.int64)
+        data, crcs = pool.empty((int(bounds[-1]),), np.uint8), np.empty(len(numbers), np.int64)
         self.read_ranges(blocks, segments.offsets[numbers], sizes, data, bounds[:-1])
         checksum.of_runs(data, bounds, crcs)
         if (wrong := crcs != segments.crcs[numbers]).any():

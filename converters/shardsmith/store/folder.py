@@ -20,6 +20,14 @@ from shardsmith.store.manifest import File, Manifest, Shard
 MANIFEST = "manifest.json"
 
 
+def hash_of(path: str | Path) -> str:
+    hasher = xxhash.xxh3_128()
+    with FileIO(path) as file:
+        while data := file.read(1 << 18):
+            hasher.update(data)
+    return hasher.hexdigest()
+
+
 class Folder:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(paths.check_local(os.fspath(root)))))
@@ -34,7 +42,10 @@ class Folder:
             return current
         # A later number can exist, left by a run that died before it published.
         if not (0 < version < current.version and self.version_path(version).exists()):
-            raise DatasetError(f"{self.root} has no version {version}. The current one is {current.version}.")
+            raise DatasetError(
+                f"{self.root} has no version {version}. The current one is {current.version}, "
+                "and `shardsmith inspect` lists the others."
+            )
         return self._manifest_at(self.version_path(version))
 
     def _manifest_at(self, path: Path) -> Manifest:
@@ -53,7 +64,7 @@ class Folder:
 
     def damaged(self, file: File, problem: str) -> DatasetError:
         return DatasetError(
-            f"{self.locate(file)} is damaged: {problem}. Restore it, or run the conversion again with --rebuild."
+            f"{self.locate(file)} is damaged: {problem}. Restore it, or run `shardsmith verify --repair`."
         )
 
     def open(self, file: File) -> FileIO:

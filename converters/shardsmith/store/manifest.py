@@ -2,7 +2,7 @@
 
 import functools
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -15,6 +15,7 @@ from shardsmith.spec.model import SplitName
 from shardsmith.store.statistics import Statistics
 
 FORMAT_VERSION = 1
+FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+"
 
 
 class Stored(pydantic.BaseModel):
@@ -24,13 +25,19 @@ class Stored(pydantic.BaseModel):
 class File(Stored):
     """A file that never changes, named by its content."""
 
-    path: Annotated[str, Field(pattern=r"^(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+$")]
+    path: Annotated[str, Field(pattern=f"^{FILE_PATH}$")]
     """Relative to the dataset. The pattern keeps it inside."""
 
     bytes: NonNegativeInt
 
     hash: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
     """XXH3-128 of the file."""
+
+    @pydantic.model_validator(mode="after")
+    def _is_named_by_content(self) -> Self:
+        if self.hash not in self.path:
+            raise ValueError("a file must be named by its hash")
+        return self
 
 
 class Shard(File):
@@ -70,6 +77,9 @@ class Manifest(Stored):
     format_version: Literal[1] = 1
 
     version: PositiveInt
+
+    origin: str | None = None
+    """What made it, unless that was a conversion."""
 
     recipe: dict[str, Any]
     """The sources and data options that made it."""

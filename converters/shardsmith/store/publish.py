@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -12,10 +12,11 @@ import filelock
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.store.folder import MANIFEST, Folder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import File, Manifest
 from shardsmith.store.staging import Staging, sync
 
 MARKER = ".shardsmith"
+_OURS = (MARKER, f"{MARKER}.lock", "current", "index", "inputs", "rejects", "shards", "staging", "versions", "vocab")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", ".gitignore"}
 _LINK_TARGET = re.compile(r"\.\./shards/[0-9a-f]{32}\.tfrecord")
 
@@ -45,7 +46,10 @@ def writing(folder: Folder) -> Iterator[Staging]:
     check_ownership(folder)
     staging = Staging(folder.root)
     folder.root.mkdir(parents=True, exist_ok=True)
-    (folder.root / MARKER).write_text("This folder is a Shardsmith dataset. Its manifest.json says what it holds.\n")
+    if link := next((path for name in _OURS if (path := folder.root / name).is_symlink()), None):
+        raise DatasetError(f"{link} is a link, and nothing outside the dataset is ever written. Move it back.")
+    if not (marker := folder.root / MARKER).exists() or not marker.stat().st_size:
+        marker.write_text("This folder is a Shardsmith dataset. Its manifest.json says what it holds.\n")
     staging.path.mkdir(exist_ok=True)
     lock = filelock.FileLock(folder.root / f"{MARKER}.lock")
     try:
@@ -66,25 +70,31 @@ def publish(folder: Folder, staging: Staging, manifest: Manifest, *, is_new: boo
 
     For the version that is published already, this only restores files and links.
     """
-    filled = set()
-    for file in manifest.files():
-        if (staged := staging.staged(file)).exists():
-            target = folder.locate(file)
-            target.parent.mkdir(exist_ok=True)
-            sync(staged)
-            staged.replace(target)
-            filled.add(target.parent)
+    place(folder, staging, manifest.files())
     if is_new:
         version = folder.version_path(manifest.version)
         version.parent.mkdir(exist_ok=True)
-        for path in (*filled, folder.root):
-            sync(path)
+        sync(folder.root)
         text = manifest.to_json()
         staging.replace(version, text)
         staging.replace(folder.root / MANIFEST, text)
     _link_current(folder.root / "current", manifest)
     for path in staging.ours():
         path.unlink()
+
+
+def place(folder: Folder, staging: Staging, files: Iterable[File]) -> None:
+    """Moves those of the files that wait in staging to their places, durably."""
+    filled = set()
+    for file in files:
+        if (staged := staging.staged(file)).exists():
+            target = folder.locate(file)
+            target.parent.mkdir(exist_ok=True)
+            sync(staged)
+            staged.replace(target)
+            filled.add(target.parent)
+    for path in filled:
+        sync(path)
 
 
 def _link_current(current: Path, manifest: Manifest) -> None:

@@ -4,23 +4,28 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.features.classes import ClassId
+from shardsmith.features.ids import Hashed, Id
+from shardsmith.features.lists import List
 from shardsmith.features.tokens import Tokens
 from shardsmith.records import arrays, hashing
 from shardsmith.records.lexicon import Lexicon
 from shardsmith.records.spans import Spans
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.store import parquet
 from shardsmith.store.manifest import File
 from shardsmith.store.schema import Schema
-from shardsmith.transforms.counting import RESERVED, UNKNOWN, Cut
-
-_WORDS = "words"
+from shardsmith.transforms import fingerprint
+from shardsmith.transforms.counting import UNKNOWN
+from shardsmith.transforms.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -34,78 +39,122 @@ class Vocabulary:
 @dataclass(frozen=True)
 class Plan:
     schema: Schema
-    counted: dict[str, str]  # by feature, the vocabulary that is counted for it
-    cut: Cut
+    steps: Steps
     published_classes: tuple[str, ...]
     vocabularies: Mapping[str, Vocabulary] = field(default_factory=dict)
 
     @classmethod
     def of(cls, options: DataOptions, schema: Schema, frozen: Schema | None) -> "Plan":
-        cut = Cut()
-        if schema.words:
-            size = options.shared("vocab_size")
-            cut = Cut(options.shared("min_count") or 1, size and size - len(RESERVED))
-        return cls(schema, dict.fromkeys(schema.words, _WORDS), cut, frozen.classes if frozen else ())
+        return cls(schema, Steps.of(options, schema), frozen.classes if frozen else ())
+
+    @property
+    def counted(self) -> dict[str, str]:
+        return self.steps.counted
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         """As they are stored."""
-        return tuple(map(self._stored, self.schema.features))
+        crosses = (Hashed(name=name, size=size) for name, (_, size) in self.steps.crosses.items())
+        return (*map(self._stored, self.steps.features), *crosses)
+
+    @property
+    def label(self) -> Feature | None:
+        return next((feature for feature in self.features if feature.role == "label"), None)
 
     def _stored(self, feature: Feature) -> Feature:
-        if isinstance(feature, Tokens) and feature.name in self.counted:
-            return Tokens.of(feature.name, self.vocabularies[_WORDS].size, feature.keep)
-        return feature
+        name, role = feature.name, feature.role
+        if name not in self.counted and name not in self.steps.hashed:
+            return feature
+        size = self.steps.hashed.get(name) or self.vocabularies[self.counted[name]].size
+        if isinstance(feature, Tokens):
+            return Tokens.of(name, size, feature.keep)
+        if feature.is_list:
+            return List(name=name, role=role, item="id" if name in self.counted else "hashed", size=size)
+        return (Id if name in self.counted else Hashed)(name=name, role=role, size=size)
 
     def form(self) -> object:
-        return [feature.form() for feature in self.features]
+        function = self.steps.function
+        return [[feature.form() for feature in self.features], self.steps.crosses, function and function.version]
 
     @cached_property
     def lineages(self) -> dict[str, tuple[str, str | None]]:
         """By feature, the hash of its vocabulary or classes, and that of those which they have grown from."""
-        found = {
-            name: (self.vocabularies[by].file.hash, self.vocabularies[by].ancestor) for name, by in self.counted.items()
-        }
-        if isinstance(label := self.schema.label, ClassId):
-            now, old = (hashing.digest(names) for names in (self.schema.classes, self.published_classes))
-            found[label.name] = (
-                now,
-                old if self.schema.classes[: len(self.published_classes)] == self.published_classes else None,
-            )
+        own = {feature: self.vocabularies[name] for feature, name in self.counted.items()}
+        found = {feature: (each.file.hash, each.ancestor) for feature, each in own.items()}
+        if isinstance(label := self.label, ClassId):
+            now, old = self.schema.classes, self.published_classes
+            found[label.name] = hashing.digest(now), hashing.digest(old) if now[: len(old)] == old else None
         return found
+
+    def prepare(self, columns: dict[str, pa.Array], place: str) -> dict[str, pa.Array]:
+        """Does what comes before the split, which may drop rows."""
+        function = self.steps.function
+        return function.apply(columns, self.steps.features, place) if function else columns
 
     def words(self, columns: Mapping[str, pa.Array], rows: arrays.Mask) -> Iterator[tuple[str, Spans]]:
         """Yields what each vocabulary is to count in these rows."""
         for name, vocabulary in self.counted.items():
-            column = columns[name] if rows.all() else columns[name].filter(arrays.from_values(pa.bool_(), rows))
-            items = column.flatten() if pa.types.is_list(column.type) else column.drop_null()
-            yield vocabulary, Spans.of(items)
+            if pa.types.is_list(columns[name].type):
+                column = columns[name] if rows.all() else columns[name].filter(arrays.from_values(pa.bool_(), rows))
+                yield vocabulary, Spans.of(column.flatten())
+            else:
+                yield vocabulary, Spans.of(columns[name])[rows & arrays.present(columns[name])]
 
     def apply(self, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
         """Returns a column for each of `features`."""
-        return [self._apply(feature, columns[feature.name]) for feature in self.features]
+        crosses = (
+            fingerprint.crossed([columns[name] for name in names], size) for names, size in self.steps.crosses.values()
+        )
+        own = self.features[: len(self.steps.features)]
+        return [*(self._apply(feature, columns[feature.name]) for feature in own), *map(arrays.from_ints, crosses)]
 
     def _apply(self, feature: Feature, column: pa.Array) -> pa.Array:
         if isinstance(feature, ClassId):
-            ids = self._class_ids.find(Spans.of(column))
-            return arrays.from_values(pa.int64(), ids, arrays.present(column))
-        if isinstance(feature, Tokens) and feature.name in self.counted:
-            vocabulary = self.vocabularies[self.counted[feature.name]]
-            ids = _lexicon(vocabulary.path, vocabulary.file.hash).find(Spans.of(column.values))
-            return feature.pack(arrays.offsets(column), np.where(ids < 0, UNKNOWN, ids))
-        return column
+            ids, present = self._class_ids.find(Spans.of(column)), arrays.present(column)
+            if (is_new := (ids < 0) & present).any():
+                name = wording.quote(column[int(is_new.argmax())].as_py())
+                raise DataError(
+                    f"the function made the label {name}, which is no class. Rename classes with label_map."
+                )
+            return arrays.from_values(pa.int64(), ids, present)
+        if feature.name not in self.counted and feature.name not in self.steps.hashed:
+            return column
+        texts, is_hashed = column.values if pa.types.is_list(column.type) else column, feature.name in self.steps.hashed
+        ids = (
+            fingerprint.buckets(texts, self.steps.hashed[feature.name])
+            if is_hashed
+            else self._look_up(feature.name, texts)
+        )
+        if isinstance(feature, Tokens):
+            return feature.pack(arrays.offsets(column), ids)
+        if feature.is_list:
+            return arrays.from_items(arrays.offsets(column), arrays.from_ints(ids), arrays.present(column))
+        return arrays.from_values(pa.int64(), ids, None if is_hashed else arrays.present(column))
+
+    def _look_up(self, feature: str, texts: pa.Array) -> np.ndarray[Any, Any]:
+        vocabulary = self.vocabularies[self.counted[feature]]
+        ids = _lexicon(vocabulary.path).find(Spans.of(texts))
+        return np.where(ids < 0, UNKNOWN, ids)
 
     @cached_property
     def _class_ids(self) -> Lexicon:
         return Lexicon.of(arrays.from_strings(self.schema.classes))
 
 
-@functools.lru_cache(maxsize=256)
-def _lexicon(path: str, digest: str) -> Lexicon:
+@functools.cache
+def _lexicon(path: str) -> Lexicon:
+    """A vocabulary's path names its contents."""
     with open(path, "rb") as file:
         return Lexicon.of(parquet.words(file.read()))
 
 
-def forget() -> None:
-    """Frees the vocabularies that this process has loaded."""
-    _lexicon.cache_clear()
+def keep_only(vocabularies: Mapping[str, Vocabulary]) -> None:
+    """Frees the vocabularies that this process has loaded, if there may be others than these among them."""
+    wanted = {each.path for each in vocabularies.values()}
+    if not _loaded <= wanted:
+        _lexicon.cache_clear()
+        _loaded.clear()
+    _loaded.update(wanted)
+
+
+_loaded: set[str] = set()

@@ -28,11 +28,12 @@ class Splitter:
     listed: dict[str, tuple[str, ...]]
     starts: dict[str, str]
 
-    def rows(self, columns: Mapping[str, pa.Array], length: int, bound_to: str | None) -> dict[str, arrays.Mask]:
+    def rows(self, columns: Mapping[str, pa.Array], bound_to: str | None) -> dict[str, arrays.Mask]:
         """Returns the rows of each split that has any."""
+        length = next(len(column) for column in columns.values() if isinstance(column, pa.Array))
         # In JSON Lines a column may show only later. The survey refuses one that never does.
         if bound_to or (self.by is not None and self.by not in columns):
-            return {bound_to or min(self.shares): np.ones(length, np.bool_)}
+            return {bound_to or min(self.shares): np.ones(length, np.bool_)} if length else {}
         names = [*sorted(self.shares), *sorted({*self.starts, *self.listed} - set(self.shares))]
         key = columns if self.by is None else {self.by: columns[self.by]}
         places = assign(key, length, self.shares, self.seed) if len(self.shares) > 1 else np.zeros(length, np.intp)

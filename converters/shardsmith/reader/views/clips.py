@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardsmith.features.frames import Frames
 from shardsmith.reader.samples import Samples
 from shardsmith.reader.views.base import Bound, Field, Site, View, integer
-from shardsmith.records import arrays
+from shardsmith.records import pool
 from shardsmith.records.decode import Column
 from shardsmith.spec.errors import UsageError
 
@@ -76,7 +76,7 @@ class _Clipping(Bound):
         else:
             starts = room // 2 if view.clips == 1 else room * (samples.places % view.clips) // (view.clips - 1)
         frames = first[:, None] + (starts[:, None] + view.stride * np.arange(view.length)) % counts[:, None]
-        out = arrays.aligned((len(samples), *self.fields[0].shape), np.uint8)
+        out = pool.empty((len(samples), *self.fields[0].shape), np.uint8)
 
         def fill(row: int) -> None:
             distinct, firsts, places = np.unique(frames[row], return_index=True, return_inverse=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardsmith.features.tokens import Tokens
 from shardsmith.reader.samples import Samples
 from shardsmith.reader.views.base import Bound, Field, Site, View, integer, one_of
-from shardsmith.records import arrays
+from shardsmith.records import pool
 from shardsmith.records.decode import Column
 from shardsmith.records.jit import Bytes, Ints, OutInt32Table, kernel
 from shardsmith.records.machine import load8, load16, move
@@ -131,7 +131,7 @@ class _Cutting(Bound):
         starts = _place(self._keep, have - counts, draws[0]) * self._width
         offsets = _place({"right": "head", "left": "tail"}.get(self._pad, "random"), length - counts, draws[1])
 
-        out = arrays.aligned((len(samples), length), np.int32)
+        out = pool.empty((len(samples), length), np.int32)
         rows = np.arange(len(samples))
         _copy(
             short.data,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shardsmith.features.sparse import Sparse
 from shardsmith.reader.samples import Samples
 from shardsmith.reader.views.base import Bound, Field, Site, View, integer
-from shardsmith.records import arrays
+from shardsmith.records import pool
 from shardsmith.records.decode import Column
 from shardsmith.records.jit import Int32s, Ints, OutIntTable, kernel
 from shardsmith.spec import wording
@@ -46,10 +46,10 @@ class AsTensor(Bound):
 
     def apply(self, columns: Sequence[Column], samples: Samples) -> list[Any]:
         bounds, items, values = _parts(columns)
-        indices = arrays.aligned((len(items), 2), np.int64)
+        indices = pool.empty((len(items), 2), np.int64)
         _pair(samples.bounds, bounds, items, indices)
         if values is None:
-            (values := arrays.aligned((len(items),), np.float32)).fill(1)
+            (values := pool.empty((len(items),), np.float32)).fill(1)
         return [SparseRows(indices, values, bounds, self.fields[0].shape[0])]
 
 

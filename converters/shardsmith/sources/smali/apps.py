@@ -1,5 +1,6 @@
 """Tells which files make one app."""
 
+import itertools
 import os
 import re
 
@@ -7,7 +8,7 @@ from shardsmith.sources import files, text
 from shardsmith.spec.errors import DataError
 
 _CODE_FOLDER = re.compile(r"smali(_.+)?")
-_CLASS = re.compile(rb"(?m)(?:^|\r)\s*\.class [^\r\n]*?L([^\s;]+);")
+_CLASS = re.compile(rb"\.class [a-z ]*L([^\s;]+);")
 
 
 def is_smali(path: str) -> bool:
@@ -52,8 +53,10 @@ def find(top: str, root: str, passed_over: list[str]) -> list[str]:
 
 
 def _classes(path: str) -> list[str]:
+    """Returns the first two."""
     try:
-        return [os.fsdecode(name) for name in _CLASS.findall(text.TextFile.detect(path, None).head(1 << 20))]
+        found = _CLASS.finditer(text.TextFile.detect(path, None).head(1 << 20))
+        return [os.fsdecode(match[1]) for match in itertools.islice(found, 2)]
     except DataError:
         return []
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.sources import chunks, files
@@ -24,6 +25,7 @@ from shardsmith.spec.samples import Smali
 from shardsmith.store.schema import Schema
 
 _CHUNK = 1 << 20
+_SMALL = 1 << 19
 _CLASS_NAME = re.compile(rb"[^\r\n]*?\sL([^\s;]+);")
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
@@ -69,37 +71,67 @@ class _Reader:
         self._out, self._state = np.empty(_CHUNK, np.int32), np.zeros(EXCLUDED + 1, np.int64)
 
     def __call__(self, piece: AppPiece) -> tuple[NDArray[Any], str]:
-        app, state = piece.input.path, self._state
-        members, excluded = apps.members(app), _pattern(piece.options[0])
-        parts: list[NDArray[Any]] = []
-        digests, total = [], 0
-        state[:] = 0
-        for path in members:
-            offset = state[EXCLUDED] = 0
-            for end in self._chunker.ends(path):
-                self._scan(path, offset, end, excluded)
-                offset += end
-                if state[COUNT] > _CHUNK // 2:
-                    parts.append(self._take())
-                    total += len(parts[-1])
-                    if total > MAX_TOKENS:
-                        raise Rejected(app, f"it is past the limit of {MAX_TOKENS:,} instructions", remedy="--exclude")
-            if state[INSIDE]:
-                raise Rejected(path, "it ends inside a method, so it was cut short")
-            digests.append(self._chunker.digest)
-        piece.input.check_unchanged(None if members == [app] else members)
-        whole = np.concatenate([*parts, self._take()])
-        if not len(whole):
-            why = "no instructions" + " outside --exclude" * bool(excluded) if members else "no .smali files"
+        app = piece.input.path
+        members, self._excluded = apps.members(app), _pattern(piece.options[0])
+        try:
+            digests, size = self._read(app, members, together=members != [app])
+        except Rejected:
+            digests, size = self._read(app, members, together=False)  # which can name the file and the line
+        if members == [app]:
+            piece.input.check_unchanged()
+        elif size != piece.input.size:  # the next run sees any other change by its times
+            raise piece.input.changed()
+        if not len(whole := np.concatenate([*self._parts, self._take()])):
+            why = "no instructions" + " outside --exclude" * bool(self._excluded) if members else "no .smali files"
             raise Rejected(app, f"it is empty: it has {why}")
         return whole, files.joined(digests)
+
+    def _read(self, app: str, members: list[str], *, together: bool) -> tuple[list[bytes], int]:
+        """With `together`, small plain files share a chunk, since a call costs more than scanning one."""
+        self._app, self._total, self._state[:] = app, 0, 0
+        self._parts: list[NDArray[Any]] = []
+        view, digests, used, total = memoryview(self._chunker.bytes), [], 0, 0
+        for path in members:
+            if together:
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    size = os.readv(descriptor, (view[used : used + _SMALL],))
+                finally:
+                    os.close(descriptor)
+                if size < _SMALL and view[used : used + 2] == b".c":
+                    digests.append(xxhash.xxh3_128_digest(view[used : used + size]))
+                    view[used + size] = 10
+                    used, total = used + size + 1, total + size
+                    used = self._flush(used) if used > _CHUNK - _SMALL else used
+                    continue
+            used = offset = self._flush(used)
+            for end in self._chunker.ends(path):
+                self._scan(path, offset, end)
+                offset += end
+            self._close(path)
+            digests.append(self._chunker.digest)
+            total += os.path.getsize(path)
+        self._flush(used)
+        return digests, total
+
+    def _flush(self, used: int) -> int:
+        if used:
+            self._chunker.data[used : used + chunks.PADDING] = 10
+            self._scan(None, 0, used)
+            self._close(self._app)
+        return 0
+
+    def _close(self, path: str) -> None:
+        if self._state[INSIDE]:
+            raise Rejected(path, "it ends inside a method, so it was cut short")
+        self._state[EXCLUDED] = 0
 
     def _take(self) -> NDArray[np.uint16]:
         ids, self._state[COUNT] = self._out[: self._state[COUNT]].astype(np.uint16), 0
         return ids
 
-    def _scan(self, path: str, offset: int, end: int, excluded: re.Pattern[bytes] | None) -> None:
-        state, source = self._state, self._chunker.bytes
+    def _scan(self, path: str | None, offset: int, end: int) -> None:
+        state, source, excluded = self._state, self._chunker.bytes, self._excluded
         state[AT] = 0
         while why := scanner.scan(self._chunker.data, end, self._table, excluded is not None, state, self._out):
             at = int(state[AT])
@@ -108,10 +140,15 @@ class _Reader:
                 reason, value = "the mnemonic is unknown", line.split()[0]
                 if why == scanner.UNCLOSED:
                     reason, value = "a method or a block above this line does not end", line
-                place = chunks.line_at(path, None, offset + at)
-                raise Rejected(path, reason, value.decode("utf-8", "backslashreplace"), line=place)
+                place = chunks.line_at(path, None, offset + at) if path else 0
+                raise Rejected(path or self._app, reason, value.decode("utf-8", "backslashreplace"), line=place)
             name = _CLASS_NAME.match(line)
             state[EXCLUDED], state[AT] = bool(excluded and name and excluded.match(name[1])), at + len(line)
+        if state[COUNT] > _CHUNK // 2:
+            self._parts.append(self._take())
+            self._total += len(self._parts[-1])
+            if self._total > MAX_TOKENS:
+                raise Rejected(self._app, f"it is past the limit of {MAX_TOKENS:,} instructions", remedy="--exclude")
 
 
 def _pattern(globs: tuple[str, ...]) -> re.Pattern[bytes] | None:

@@ -12,6 +12,7 @@ from shardsmith.records.machine import (
     bytes_above,
     bytes_equal,
     load8,
+    load32,
     load64,
     shift_right,
     store32,
@@ -61,13 +62,7 @@ def _look_up(table: IntTable, data: Bytes, at: int, size: int) -> int:
     slot = shift_right(wrapping_mul(a + wrapping_mul(b, 3) + wrapping_mul(c, 5), _ODD), 64 - _BITS)
     while table[slot, 3] and (table[slot, 0] ^ a) | (table[slot, 1] ^ b) | (table[slot, 2] ^ c):
         slot = (slot + 1) & ((1 << _BITS) - 1)
-    return table[slot, 3] if size <= 24 else 0
-
-
-@inline
-def _next_word(data: Bytes, at: int) -> int:
-    ahead = trailing_zeros(bytes_above(data, at, 32))
-    return at + ahead
+    return table[slot, 3] if size <= 24 and load8(data, at + size) != 0 and not 32 < load8(data, at + size) < 35 else 0
 
 
 @inline
@@ -78,7 +73,8 @@ def _opens_block(word: int) -> bool:
 @outline
 def _after_end(data: Bytes, at: int, inside: int) -> int:
     """Returns what the scan is inside of after `.end`, or -1 where a method ends inside a block."""
-    at = _next_word(data, at)
+    while load8(data, at) == 32 or load8(data, at) == 9:
+        at += 1
     if _masked(data, at, 6) == _END_METHOD:
         return -1 if inside == BLOCK else OUTSIDE
     return METHOD if inside == BLOCK and _opens_block(load64(data, at)) else inside
@@ -90,41 +86,39 @@ def scan(data: Bytes, end: int, table: IntTable, stop_at_class: bool, state: Out
 
     It returns early, with `state[AT]` on the word in question, for all that is not DONE.
     """
-    at, count, inside, why = state[AT], state[COUNT], state[INSIDE], DONE
-    keep = 1 - state[EXCLUDED]
-    while at < end:
-        solid = bytes_above(data, at, 32)
-        if solid == 0:
-            at += 64
-            continue
-        at += trailing_zeros(solid)
-        if at >= end:
-            break
-        first = load8(data, at)
-        size = trailing_zeros(~bytes_above(data, at, 32) | bytes_equal(data, at, 35))
-        if first == 46:
-            word = _masked(data, at, size)
-            if word == _END:
-                inside = _after_end(data, at + 4, inside)
-            elif word == _METHOD:
-                inside = METHOD if inside == OUTSIDE else -1
-            elif word == _CLASS:
-                inside = OUTSIDE if inside == OUTSIDE else -1
-                why = CLASS if stop_at_class else DONE
-            elif inside == METHOD and _opens_block(load64(data, at + 1)):
-                inside = BLOCK
-            why = UNCLOSED if inside < 0 else why
-        elif (inside == METHOD) & (first != 58) & (first != 35):
-            found = _look_up(table, data, at, size)
-            store32(out, 4 * count, found)
-            count += keep
-            why = UNKNOWN if keep and not found else DONE
-        if why:
-            break
-        ends = bytes_equal(data, at, 10) | bytes_equal(data, at, 13)
-        while ends == 0:
-            at += 64
-            ends = bytes_equal(data, at, 10) | bytes_equal(data, at, 13)
-        at += trailing_zeros(ends)
-    state[AT], state[COUNT], state[INSIDE] = at, count, inside
-    return why
+    block, count, inside, keep = state[AT], state[COUNT], state[INSIDE], 1 - state[EXCLUDED]
+    carry = 1
+    while block < end:
+        # Lines are found apart from their words, so that the processor can work on several at once.
+        ends = bytes_equal(data, block, 10) | bytes_equal(data, block, 13)
+        lines = ((ends << 1) | carry) & ~ends
+        carry = shift_right(ends, 63)
+        while lines:
+            at = block + trailing_zeros(lines)
+            lines &= lines - 1
+            at += 4 * int(load32(data, at) == 0x20202020)
+            while load8(data, at) == 32 or load8(data, at) == 9:
+                at += 1
+            first, why = load8(data, at), DONE
+            if first == 46:
+                word = load64(data, at)
+                if word & 0xFFFFFFFF == _END and load8(data, at + 4) <= 32:
+                    inside = _after_end(data, at + 4, inside)
+                elif word & 0xFFFFFFFFFFFFFF == _METHOD and load8(data, at + 7) <= 32:
+                    inside = METHOD if inside == OUTSIDE else -1
+                elif word & 0xFFFFFFFFFFFF == _CLASS and load8(data, at + 6) <= 32:
+                    inside, why = OUTSIDE if inside == OUTSIDE else -1, CLASS if stop_at_class else DONE
+                elif inside == METHOD and _opens_block(load64(data, at + 1)):
+                    inside = BLOCK
+                why = UNCLOSED if inside < 0 else why
+            elif (inside == METHOD) & (first != 58) & (first != 35) & ((first > 32) | (first == 0)):
+                found = _look_up(table, data, at, trailing_zeros(~bytes_above(data, at, 35)))
+                store32(out, 4 * count, found)
+                count += keep
+                why = UNKNOWN if keep and not found else DONE
+            if why:
+                state[AT], state[COUNT], state[INSIDE] = at, count, inside
+                return why
+        block += 64
+    state[COUNT], state[INSIDE] = count, inside
+    return DONE

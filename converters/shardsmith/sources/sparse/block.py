@@ -15,7 +15,7 @@ from shardsmith.sources.sparse.rows import Rows
 
 FEATURES, FIELDS, QID = "features", "fields", "qid"
 
-_BLOCK_ENTRIES = 1 << 18
+_BLOCK_ENTRIES = 1 << 19
 _BLOCK_ROWS = 1 << 14
 
 

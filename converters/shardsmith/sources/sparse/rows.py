@@ -9,7 +9,7 @@ from shardsmith.records.jit import Doubles, Int32s, Ints, OutDoubles, OutInt32s,
 from shardsmith.records.machine import prefetch, widen
 
 _NO_VALUES = np.zeros(0)
-_SHORT = 64
+_SHORT = 48
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,16 @@ class Rows:
     def __getitem__(self, rows: slice) -> "Rows":
         bounds = self.bounds[rows.start : rows.stop + 1]
         own = slice(bounds[0], bounds[-1])
-        return Rows(bounds - bounds[0], self.indices[own], None if self.values is None else self.values[own])
+        return Rows(
+            bounds - bounds[0],
+            self.indices[own].astype(np.int64, copy=False),
+            None if self.values is None else self.values[own],
+        )
 
     def canonical(self, *, keep_least: bool = False) -> "Rows":
         """Sorts each row in place, and adds up the values of an index that repeats."""
         values = _NO_VALUES if self.values is None else self.values
-        if not _sort(self.bounds, self.indices, values, np.empty(2 * _SHORT, np.int32), np.empty(_SHORT)):
+        if not _sort(self.bounds, self.indices, values):
             return self
         values, bounds = np.ones(len(self.indices)) if self.values is None else self.values, self.bounds.copy()
         _merge(bounds, self.indices, values, keep_least)
@@ -73,18 +77,17 @@ def _scatter(
 
 
 @kernel
-def _sort(bounds: Int32s, indices: OutInts, values: OutDoubles, keys: OutInt32s, spare: OutDoubles) -> bool:
+def _sort(bounds: Int32s, indices: OutInts, values: OutDoubles) -> bool:
     """Returns whether any row repeats an index."""
     repeats = 0
     for row in range(len(bounds) - 1):
         own, weights = indices[bounds[row] : bounds[row + 1]], values[bounds[row] : bounds[row + 1]]
-        later, disorder, bits = own[1:], 0, own[0] if len(own) else 0
+        later, disorder = own[1:], 0
         for i in range(len(later)):
             disorder |= int(later[i] <= own[i])
-            bits |= later[i]
         if disorder:
-            if len(own) <= _SHORT and bits >> 25 == 0:
-                _rank_sort(own, weights, keys, spare)
+            if len(own) <= _SHORT:
+                _insertion_sort(own, weights)
             else:
                 _heap_sort(own, weights)
             for i in range(len(later)):
@@ -93,25 +96,11 @@ def _sort(bounds: Int32s, indices: OutInts, values: OutDoubles, keys: OutInt32s,
 
 
 @inline
-def _rank_sort(own: OutInts, weights: OutDoubles, keys: OutInt32s, spare: OutDoubles) -> None:
-    """Counts for each entry how many are less, which vectors do without a branch. Its place makes each key distinct."""
-    ranks = keys[_SHORT:]
-    for i in range(_SHORT):
-        keys[i] = ranks[i] = 0
-    for i in range(len(own)):
-        keys[i] = (own[i] << 6) | i
-    for half in range(0, len(own), 32):
-        some, their_ranks = keys[half:], ranks[half:]
-        for i in range(len(own)):
-            key = keys[i]
-            for k in range(32):
-                their_ranks[k] += np.int32(key < some[k])
-    for i in range(len(weights)):
-        spare[i] = weights[i]
-    for i in range(len(weights)):
-        weights[ranks[i]] = spare[i]
-    for i in range(len(own)):
-        own[ranks[i]] = keys[i] >> 6
+def _insertion_sort(own: OutInts, weights: OutDoubles) -> None:
+    for at in range(1, len(own)):
+        while at and own[at - 1] > own[at]:
+            _swap(own, weights, at - 1, at)
+            at -= 1
 
 
 @outline

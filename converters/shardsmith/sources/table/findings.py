@@ -9,12 +9,12 @@ from shardsmith.sources.table import inference, names
 from shardsmith.sources.table.evidence import Evidence, Tally
 from shardsmith.sources.table.inference import Rules
 from shardsmith.spec import wording
+from shardsmith.spec.columns import NUMBERS, clean, matches
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.spec.table import Table
 from shardsmith.store.schema import Schema
 
-_NUMBERS = ("int64", "uint64", "float32", "float64")
 _DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
 
 
@@ -22,32 +22,35 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
     """Refuses an option that names no column: ignoring a misspelt one would change the result in silence."""
 
     def refuse(flag: str, name: str, known: Collection[str]) -> UsageError:
-        if names.clean(name) in excluded and flag != "--exclude":
+        if clean(name) in excluded and flag != "--exclude":
             return UsageError(f"{flag}: column {wording.quote(name)} is also in --exclude. Take it out of one.")
         return UsageError(f"{flag}: there is no column {wording.quote(name)}. {wording.choices(name, known)}")
 
     if not columns:
         raise UsageError("no column is left to convert. Check --exclude.")
-    for flag, name in (("--label", options.shared("label")), ("--split-by", options.split_by)):
-        if name is not None and names.clean(name) not in columns:
+    for flag, name in (
+        ("--label", options.shared("label")),
+        ("--split-by", None if options.shared("function") else options.split_by),
+    ):
+        if name is not None and clean(name) not in columns:
             raise refuse(flag, name, columns)
     every = [*columns, *excluded]
     for source in options.of_kind(Table):
-        for flag, patterns in (("--type", source.types), ("--exclude", source.exclude)):
+        for flag, patterns in (("--type", source.types), ("--exclude", source.exclude), ("--multi", source.multi)):
             for pattern in patterns:
-                if not any(names.matches(name, pattern) for name in every):
+                if not any(matches(name, pattern) for name in every):
                     raise refuse(flag, pattern, every)
 
 
 def check_ambiguity(evidence: Evidence, schema: Schema, rules: Rules, delimiters: Collection[str]) -> None:
-    parsed = [evidence.columns.get(f.name, Tally()) for f in schema.features if f.element.type in _NUMBERS]
+    parsed = [evidence.columns.get(f.name, Tally()) for f in schema.features if f.element.type in NUMBERS]
     showing = {mark for mark in delimiters if any(tally.counts[f"shows mark {mark}"] for tally in parsed)}
     # Files with another delimiter come from another program, so they do not settle each other's decimal mark.
     on_trust = set(delimiters) - showing if showing and rules.spelling.decimal is None else set()
     for feature in schema.features:
         tally = evidence.columns.get(feature.name, Tally())
         kind, as_text = feature.element.type, f"--type {as_argument(feature.name)}=text"
-        if kind in _NUMBERS and tally.counts["either_mark"]:
+        if kind in NUMBERS and tally.counts["either_mark"]:
             place, value = _example(tally, "either_mark")
             # Where cells are separated by semicolons, even a point may group thousands.
             is_open = schema.spelling.decimal is None and (";" in delimiters or tally.counts["grouped"])
@@ -75,7 +78,7 @@ def notes(evidence: Evidence, schema: Schema, rules: Rules) -> list[str]:
     found = []
     if schema.spelling.decimal == "," and rules.spelling.decimal is None:
         found.append("Numbers are read with a decimal comma. --decimal overrides that.")
-    if grouped := columns(lambda f, tally: f.element.type in _NUMBERS and tally.counts["grouped"]):
+    if grouped := columns(lambda f, tally: f.element.type in NUMBERS and tally.counts["grouped"]):
         found.append(f"Numbers have thousands separators in {wording.listing(grouped)}.")
     if schema.spelling.date_order and rules.spelling.date_order is None:
         found.append(f"Dates are read as {schema.spelling.date_order}. --date-order overrides that.")
@@ -94,9 +97,26 @@ def notes(evidence: Evidence, schema: Schema, rules: Rules) -> list[str]:
     stored = {feature.name for feature in schema.features}
     if dropped := [name for name in evidence.columns if name not in stored and names.UNNAMED.fullmatch(name)]:
         found.append(f"Left out {wording.count(len(dropped), 'column')} with neither a name nor a value.")
+    if alike := _alike(schema.classes):
+        found.append(
+            f"The classes {wording.listing(alike)} differ only in case, spaces or a full stop. --label-map joins them."
+        )
+    if rules.lags:
+        inputs = [f.name for f in schema.features if f.role == "input" and f.name not in dict(rules.lags.counts)]
+        found.append("Rows without all their lags, at the start of a series or after a gap, are skipped.")
+        found += [f"Inputs from the label's own row: {wording.listing(inputs)}. Use only those known ahead."] * bool(
+            inputs
+        )
     if schema.unlabelled:
         found.append(f"No record has a label in {wording.listing(schema.unlabelled)}.")
     return found
+
+
+def _alike(classes: tuple[str, ...]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for name in classes[:1000]:
+        groups.setdefault(name.strip().rstrip(".").casefold(), []).append(name)
+    return [name for names in groups.values() if len(names) > 1 and len(names[0]) > 1 for name in names]
 
 
 def _why_text(name: str, tally: Tally) -> list[str]:

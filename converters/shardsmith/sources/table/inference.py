@@ -11,8 +11,9 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.sources.base import Freedom
 from shardsmith.sources.table import names
 from shardsmith.sources.table.evidence import Evidence, Tally
+from shardsmith.sources.table.lags import Lags
+from shardsmith.spec.columns import clean, matches
 from shardsmith.spec.recipe import DataOptions
-from shardsmith.spec.table import Table
 from shardsmith.store.manifest import Spelling
 from shardsmith.store.schema import Schema
 
@@ -25,6 +26,10 @@ class Rules:
     types: tuple[tuple[str, str], ...]  # pattern and type
     spelling: Spelling
     hashed_splits: tuple[str, ...]
+    ids: tuple[str, ...]  # patterns
+    separators: tuple[tuple[str, str], ...]  # pattern and separator
+    label_map: tuple[tuple[str, str], ...]
+    lags: Lags | None
     frozen: Schema | None
     is_open: bool  # whether columns may be added
     may_grow: bool  # and classes
@@ -33,13 +38,19 @@ class Rules:
     def of(cls, options: DataOptions, freedom: Freedom, columns: Collection[str]) -> "Rules":
         """`columns` are those that are known so far."""
         label = options.shared("label")
-        types = [pair for source in options.of_kind(Table) for pair in source.types.items()]
-        types.sort(key=lambda pair: names.clean(pair[0]) in columns)
+        # Ids are made of a cell's text, so that 0123 is not 123. No glob takes the label.
+        ids = [*options.merged("vocab"), *dict(options.merged("hash"))]
+        types = options.merged("types")
+        types.sort(key=lambda pair: clean(pair[0]) in columns)
         return cls(
-            label=None if label is None else names.clean(label),
+            label=None if label is None else clean(label),
             types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
             spelling=Spelling(decimal=options.shared("decimal"), date_order=options.shared("date_order")),
             hashed_splits=tuple(sorted(options.free_splits)),
+            ids=names.patterns(ids, columns),
+            separators=tuple((names.patterns([name], columns)[0], mark) for name, mark in options.merged("multi")),
+            label_map=tuple(options.merged("label_map")),
+            lags=Lags.of(options),
             frozen=freedom.frozen,
             is_open=freedom.frozen is None or freedom.rebuild,
             may_grow=freedom.may_grow,
@@ -47,8 +58,14 @@ class Rules:
 
     def declared(self, name: str) -> str | None:
         """Returns the type that the user gave a column: by its name, or else by the last glob that fits."""
-        fitting = [(names.clean(pattern) == name, kind) for pattern, kind in self.types if names.matches(name, pattern)]
-        return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else None
+        fitting = [(clean(pattern) == name, kind) for pattern, kind in self.types if matches(name, pattern)]
+        return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else self._as_id(name)
+
+    def _as_id(self, name: str) -> str | None:
+        return "text" if name != self.label and any(matches(name, pattern) for pattern in self.ids) else None
+
+    def separator(self, name: str) -> str | None:
+        return next((mark for pattern, mark in self.separators if matches(name, pattern)), None)
 
     def destinations(self, bound_to: str | None) -> tuple[str, ...]:
         return (bound_to,) if bound_to else self.hashed_splits
@@ -96,9 +113,12 @@ def _may_be_parsed(name: str, rules: Rules, published: Feature | None) -> bool:
 
 def _feature(name: str, tally: Tally, rules: Rules, published: Feature | None) -> Feature:
     role: Role = "label" if name == rules.label else "input"
-    kind = rules.declared(name) or (published.element.type if published else scalar_type(tally))
+    is_kept = published and not (name == rules.label and rules.label_map)
+    kind = rules.declared(name) or (published.element.type if published and is_kept else scalar_type(tally))
     kind = "text" if kind == "class" else kind
-    if isinstance(published, List) or (not published and tally.counts["list"] > tally.counts["single"]):
+    counts = tally.counts
+    was_list = isinstance(published, List) and (counts["list"] or not counts["single"])
+    if was_list or rules.separator(name) or (not published and counts["list"] > counts["single"]):
         return List(name=name, role=role, item=kind)
     return ClassId(name=name, role=role) if role == "label" and kind == "text" else SCALARS[kind](name=name, role=role)
 

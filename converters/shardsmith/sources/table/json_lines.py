@@ -23,6 +23,7 @@ from shardsmith.sources.table import block, names, typed
 from shardsmith.sources.table.block import Block, Loose, RawColumn, TablePiece
 from shardsmith.sources.text import TextFile
 from shardsmith.spec import wording
+from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.table import Table
 
@@ -66,7 +67,7 @@ class JsonPiece(TextPiece, TablePiece):
         except (pa.ArrowException, UnicodeError):
             return None
         leaves = typed.flatten(table, self.exclude)
-        columns = {names.clean(name): array for name, array in leaves}
+        columns = {clean(name): array for name, array in leaves}
         if table.num_rows != len(rows) or len(columns) < len(leaves) or "" in columns:
             return None
         kept = [array for name, array in columns.items() if not names.is_excluded(name, self.exclude)]
@@ -148,7 +149,7 @@ def _fields(line: bytes, exclude: tuple[str, ...]) -> dict[str, Any]:
 
 def _flatten(prefix: str, pairs: tuple[Any, ...], exclude: tuple[str, ...], fields: dict[str, Any]) -> None:
     for key, value in pairs:
-        name = names.clean(prefix + key) or "unnamed_0"
+        name = clean(prefix + key) or "unnamed_0"
         if names.is_excluded(name, exclude):
             fields[name] = None
         elif isinstance(value, tuple):
@@ -221,7 +222,7 @@ def _check_head(head: bytes, path: str, spec: Table, notes: list[str]) -> None:
             "would be a column. Store them as a list, or leave their object out with --exclude."
         )
     renamed = {key for line in lines[:1] for key in _top_keys(line)}
-    names.report(((key, names.clean(key)) for key in sorted(renamed)), notes)
+    names.report(((key, clean(key)) for key in sorted(renamed)), notes)
 
 
 def _top_keys(line: bytes) -> list[str]:

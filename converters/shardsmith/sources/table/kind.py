@@ -12,6 +12,7 @@ from shardsmith.sources.table.block import TablePiece
 from shardsmith.sources.table.inference import Rules
 from shardsmith.sources.table.survey import Survey
 from shardsmith.spec import wording
+from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.source import Source
 from shardsmith.spec.table import Table
@@ -25,6 +26,10 @@ _ENDINGS = {
 
 class TableKind(Kind):
     remembered = (delimited.DelimitedPiece, json_lines.JsonPiece, parquet.ParquetPiece, text.TextFile, Syntax)
+
+    @property
+    def is_one_task(self) -> bool:
+        return bool(self.options.shared("lags"))
 
     def find(self, finder: files.Finder) -> list[tuple[Input, Source]]:
         return finder.in_order(
@@ -98,7 +103,7 @@ def _kept(piece: TablePiece, label: str | None) -> set[str]:
     return {
         name
         for name in piece.names or ()
-        if name != (label and names.clean(label))
+        if name != (label and clean(label))
         and not names.is_excluded(name, piece.exclude)
         and not names.UNNAMED.fullmatch(name)
     }

@@ -1,6 +1,5 @@
 """Column names: made fit for Keras, kept apart, and matched against what users type."""
 
-import fnmatch
 import glob
 import re
 import unicodedata
@@ -8,16 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from shardsmith.sources.files import shown
 from shardsmith.spec import wording
+from shardsmith.spec.columns import clean, matches
 from shardsmith.spec.errors import DataError
 
 MAX_COLUMNS = 20_000
 MAX_NAME = 1_000
 UNNAMED = re.compile(r"unnamed_\d+")
-
-
-def clean(name: str) -> str:
-    """Keras refuses `/` in an input's name. Line ends and padding are accidents of a header's layout."""
-    return re.sub(r"\s*[\x00-\x1f\x7f\ufeff]+\s*", " ", name).strip().replace("/", "_")
 
 
 def loose(name: str) -> str:
@@ -62,11 +57,6 @@ def report(renamed: Iterable[tuple[str, str]], notes: list[str]) -> None:
 def patterns(given: Iterable[str], columns: Collection[str]) -> tuple[str, ...]:
     """Makes globs of what an option gave. What is a column's own name, such as `ok?`, means that column alone."""
     return tuple(glob.escape(clean(pattern)) if clean(pattern) in columns else pattern for pattern in given)
-
-
-def matches(name: str, pattern: str) -> bool:
-    pattern = clean(pattern)
-    return name == pattern or (glob.has_magic(pattern) and fnmatch.fnmatchcase(name, pattern))
 
 
 def is_excluded(name: str, patterns: Iterable[str]) -> bool:

@@ -14,12 +14,13 @@ from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
 from shardsmith.sources.base import Batch, Reject, Report
 from shardsmith.sources.files import shown
-from shardsmith.sources.table import block, columns, names, typed
+from shardsmith.sources.table import block, columns, names, rewriting, typed
 from shardsmith.sources.table.block import Block, TablePiece
 from shardsmith.sources.table.columns import Target
 from shardsmith.sources.table.evidence import Evidence
 from shardsmith.sources.table.findings import as_argument
 from shardsmith.sources.table.inference import Rules
+from shardsmith.sources.table.lags import History
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.store.schema import Schema
@@ -55,9 +56,12 @@ class Reading:
             for feature in schema.features
         }
         self._classes = frozenset(schema.classes)
+        self._separators: dict[str, str | None] = {}
         self._targets: dict[str, Target | None] = {}
 
     def batches(self, pieces: Sequence[TablePiece], size: int = block.BLOCK_BYTES) -> Generator[Batch, None, None]:
+        self._histories: dict[str | None, History] = {}
+        size = size // self._rules.lags.depth + (1 << 14) if self._rules.lags else size
         for place, piece in enumerate(pieces):
             self._targets.clear()
             for found in piece.blocks(size):
@@ -75,6 +79,7 @@ class Reading:
             target = Target(
                 feature, self._schema.spelling, declared, piece.nulls, piece.delimiter, name in self._plain_text
             )
+            self._separators[name] = self._rules.separator(name)
             self._targets[name] = None if names.is_excluded(name, piece.exclude) else target
         return self._targets[name]
 
@@ -86,6 +91,10 @@ class Reading:
             if (target := self._target(piece, name)) is None:
                 self.evidence.excluded.add(name)
                 continue
+            if separator := self._separators[name]:
+                raw = rewriting.split(raw, separator, piece.nulls)
+            elif name == self._rules.label and self._rules.label_map:
+                raw = rewriting.mapped(raw, dict(self._rules.label_map))
             fitted = columns.convert(raw, target, self.evidence.column(name), lambda row: f"{path}:{found.line(row)}")
             values[name] = fitted.array
             if name not in self._features:
@@ -106,16 +115,22 @@ class Reading:
         if self.refuted:
             return Batch({}, 0)
         kept = np.ones(found.length, np.bool_)
-        rejects = found.rejects
+        rejects, skipped, broken = found.rejects, found.skipped, [reject.line for reject in found.rejects]
         for problem in problems:
             rejects += [problem.reject(path, found, row) for row in np.flatnonzero(problem.rows & kept).tolist()]
             kept &= ~problem.rows
         rejects.sort(key=lambda reject: reject.line)
         values = {name: values[name] for name in self._features}
-        if problems:
+        if lags := self._rules.lags:
+            if not lags.fits(self._schema):  # which is an error once the schema is final
+                return Batch({}, 0)
+            history = self._histories.setdefault(piece.input.split, History(lags, self._schema))
+            lists, is_whole = history.windows(path, found, values, kept, broken)
+            values, skipped, kept = values | lists, skipped + int(np.count_nonzero(kept & ~is_whole)), kept & is_whole
+        if not kept.all():
             mask = arrays.from_values(pa.bool_(), kept)
             values = {name: array.filter(mask) for name, array in values.items()}
-        return Batch(values, int(np.count_nonzero(kept)), rejects, found.skipped)
+        return Batch(values, int(np.count_nonzero(kept)), rejects, skipped)
 
     def _check_label(self, piece: TablePiece, name: str, label: pa.Array, others: list["_Problem"]) -> list["_Problem"]:
         present = arrays.present(label)

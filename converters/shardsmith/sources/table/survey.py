@@ -56,7 +56,8 @@ class Survey:
         return None
 
     def basis(self) -> object:
-        return self.rules.types
+        rules = self.rules
+        return [rules.types, rules.ids, rules.separators, rules.label_map, rules.lags and vars(rules.lags)]
 
     def accepts(self, report: Report) -> bool:
         return self.plain_text.issuperset(report.get("plain_text", ()))
@@ -78,7 +79,7 @@ class Survey:
         )
         whole = Evidence.of(sampled, *parts)
         # The samples alone decide a plain column, so that it is the same in every round.
-        whole.columns |= {name: self.prior.columns[name] for name in self.plain_text}
+        whole.columns |= {name: self.prior.columns[name] for name in self.plain_text & self.prior.columns.keys()}
         known = inference.first_spelling(self.rules)
         # The samples' date order is a guess like any other. The decimal mark is not: the evidence was read by it.
         read_as = Spelling(decimal=self.schema.spelling.decimal, date_order=known.date_order)
@@ -93,7 +94,10 @@ class Survey:
             named = {(name, piece.exclude): None for piece in pieces for name in piece.names or ()}
             excluded = self.prior.excluded | {name for name, patterns in named if names.is_excluded(name, patterns)}
             kept = [name for name, patterns in named if not names.is_excluded(name, patterns)]
-            findings.check_names(options, dict.fromkeys([*self.prior.columns, *kept]), excluded)
+            stored = [feature.name for feature in self.schema.features]
+            findings.check_names(options, dict.fromkeys([*self.prior.columns, *kept, *stored]), excluded)
+            if self.rules.lags and self.is_final:
+                self.rules.lags.check(self.schema)
 
     def conclude(self, options: DataOptions, pieces: Sequence[TablePiece], has_records: bool) -> list[str]:
         if has_records:

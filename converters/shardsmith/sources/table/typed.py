@@ -10,6 +10,7 @@ from shardsmith.sources.files import shown
 from shardsmith.sources.table import names
 from shardsmith.sources.table.block import Block, Loose
 from shardsmith.spec import wording
+from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError
 
 _t = pa.types
@@ -29,7 +30,7 @@ def flatten(table: pa.Table | pa.RecordBatch, exclude: Sequence[str]) -> list[tu
     """Returns the columns, with each field of a struct as `parent.field`. An excluded struct stays whole."""
 
     def leaves(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
-        if _t.is_struct(array.type) and not names.is_excluded(names.clean(name), exclude):
+        if _t.is_struct(array.type) and not names.is_excluded(clean(name), exclude):
             for field, child in zip(array.type, array.flatten(), strict=True):
                 yield from leaves(f"{name}.{field.name}", child)
         else:

@@ -58,7 +58,7 @@ class Reader:
         if self._form == "words":
             encoding = _encoding(path, encoding)
         parts: list[Any] = []
-        offset = count = size = 0
+        offset = count = size = self._high = 0
         for end in self._chunker.ends(path, encoding):
             start = 0 if offset else self._after_header(path, end, header)
             if self._form == "words":
@@ -79,7 +79,7 @@ class Reader:
         if self._form == "words":
             return pa.concat_arrays(parts), files.joined([self._chunker.digest])
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        self._facts.high = max(self._facts.high, int(whole.max()))
+        self._facts.high = max(self._facts.high, self._high)
         return whole, files.joined([self._chunker.digest])
 
     def _after_header(self, path: str, end: int, header: bool | None) -> int:
@@ -122,7 +122,9 @@ class Reader:
         )
         _, count, fault = self._found.tolist()
         if fault < 0:
-            return self._out[:count].astype(np.uint16 if limit and limit <= 1 << 16 else np.int32)
+            high = int(self._out[:count].max(initial=0))
+            self._high = max(self._high, high)
+            return self._out[:count].astype(np.uint16 if high < 1 << 16 else np.int32)
         reason, value, remedy = explain(bytes(self._chunker.bytes[fault : fault + 200]), 0, limit, self._way_past_limit)
         self._facts.counts["beyond"] += remedy is not None
         remedy = remedy or (f"--drop={value}" if value.startswith("-") and value[1:].isdigit() else None)

@@ -1,10 +1,14 @@
 """Kernels that read token ids from text. `data` must go on for 72 bytes after the last of it."""
 
-from shardsmith.records.jit import Bytes, Int32s, Ints, OutInt32s, inline, kernel, outline
+import numpy as np
+
+from shardsmith.records.jit import Bytes, Int32s, Ints, OutInt32s, inline, kernel
 from shardsmith.records.machine import (
     bytes_above,
     bytes_equal,
+    leading_zeros,
     load8,
+    load32,
     load64,
     shift_right,
     store32,
@@ -31,14 +35,60 @@ def _separators(data: Bytes, at: int) -> int:
     return found | bytes_equal(data, at, 91) | bytes_equal(data, at, 93)
 
 
-@outline
-def _unusual(data: Bytes, at: int, end: int) -> int:
-    """Reads an id such as 12.0, 1.2e+01 or -1, or one that crosses the end of a block."""
-    stop = at
-    while stop < end and not _separators(data, stop) & 1:
-        stop += trailing_zeros(_separators(data, stop))
-    code, value = numbers.number(data, at, min(stop, end), 46)
-    return value if code & 0x0F == WHOLE or code & ~CODE == INT else _NO_ID
+@inline
+def _plain_run(data: Bytes, at: int, end: int, out: OutInt32s, count: int) -> tuple[int, int]:
+    """Passes blocks of 64 bytes that hold only ids of up to four digits between the usual separators.
+
+    For each id it stores the four bytes that end with it. `at` must not lie inside a token, and neither does the
+    place that it returns with the count.
+    """
+    while at >= 4 and at + 65 <= end:
+        digits = bytes_above(data, at - 1, 47) & ~bytes_above(data, at - 1, 57)
+        gaps = bytes_equal(data, at - 1, 10) | bytes_equal(data, at - 1, 13)
+        gaps |= bytes_equal(data, at - 1, 44) | bytes_equal(data, at - 1, 32)
+        two = digits & (digits << 1)
+        if ~(digits | gaps) | (two & (two << 2) & (digits << 4)) | (digits & 1):
+            break
+        ends = gaps & (digits << 1)
+        while ends:
+            store32(out, 4 * count, load32(data, at - 5 + trailing_zeros(ends)))
+            ends, count = ends & (ends - 1), count + 1
+        at += 63 - leading_zeros(gaps)
+    return at, count
+
+
+@inline
+def _convert(words: OutInt32s, drop: Ints) -> tuple[int, int]:
+    """Turns the words of `_plain_run` into ids, with vectors. Returns how many are not dropped, and the highest."""
+    top = np.int32(0)
+    for i in range(len(words)):
+        others = np.int32(~words[i] & 0x10101010)  # of these bytes, only digits have that bit
+        others = np.int32(others | (others >> 8))
+        others = np.int32((others | (others >> 16)) >> 4)
+        word = np.int32(words[i] & 0x0F0F0F0F & ~np.int32(others * 15))
+        word = np.int32(np.int32(word * 10 + (word >> 8)) & 0x00FF00FF)
+        words[i] = np.int32(word * 100 + (word >> 16)) & 0xFFFF
+        top = max(top, words[i])
+    count = len(words)
+    for each in drop:
+        kept = 0
+        for i in range(count):
+            store32(words, 4 * kept, words[i])
+            kept += int(words[i] != each)
+        count = kept
+    return count, widen(top)
+
+
+@inline
+def _one(data: Bytes, at: int, stop: int) -> int:
+    """Reads any id, also one such as 12.0, 1.2e+01 or -1."""
+    digits = (load64(data, at) ^ _ZEROS) << ((64 - 8 * (stop - at)) & 63)
+    if stop - at > 8 or (digits | wrapping_add(digits, 0x0606060606060606)) & _HIGH_NIBBLES:
+        code, value = numbers.number(data, at, stop, 46)
+        return value if code & 0x0F == WHOLE or code & ~CODE == INT else _NO_ID
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
+    return (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF
 
 
 @kernel
@@ -57,35 +107,31 @@ def parse(
     A text with a token that is no id below `limit` gets none, and the place of that token in `faults`.
     """
     count = bounds[0] = 0
-    dropped = drop[0] if len(drop) else _NO_ID + 1
     for row in range(len(starts)):
-        block, end = widen(starts[row]), widen(starts[row]) + sizes[row]
-        faults[row], carry = -1, 0
-        while block < end:
-            inside = ~_separators(data, block) & shift_right(-1, 64 - min(end - block, 64))
-            firsts = inside & ~((inside << 1) | carry)
-            carry = shift_right(inside, 63)
+        at, end = widen(starts[row]), widen(starts[row]) + sizes[row]
+        faults[row] = -1
+        while at < end:
+            after, more = _plain_run(data, at, min(end, at + 4096), out, count)
+            kept, top = _convert(out[count:more], drop)
+            if top < limit:
+                at, count = after, count + kept
+            block, gaps = at, _separators(data, at)
+            firsts = ~gaps & ((gaps << 1) | 1) & shift_right(-1, (64 - min(end - at, 64)) & 63) & -int(at < end)
+            at += 64
             while firsts:
-                place = trailing_zeros(firsts)
+                start = block + trailing_zeros(firsts)
                 firsts &= firsts - 1
-                size = trailing_zeros(~shift_right(inside, place))
-                digits = (load64(data, block + place) ^ _ZEROS) << ((64 - 8 * size) & 63)
-                is_odd = (digits | wrapping_add(digits, 0x0606060606060606)) & _HIGH_NIBBLES
-                if is_odd | int(size > 8) | int(place + size == 64):
-                    value = _unusual(data, block + place, end)
-                else:
-                    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
-                    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
-                    value = (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF
-                is_kept = value != dropped
-                for other in range(1, len(drop)):
-                    is_kept &= value != drop[other]
-                if is_kept & ((value < 0) | (value >= limit)):
-                    faults[row], count, firsts, end = block + place, widen(bounds[row]), 0, 0
-                else:
-                    store32(out, 4 * count, value)
-                    count += int(is_kept)
-            block += 64
+                stop = min(start + trailing_zeros(shift_right(gaps, start - block)), block + 64, end)
+                while block + 64 <= stop < end and not _separators(data, stop) & 1:
+                    stop = min(stop + trailing_zeros(_separators(data, stop)), end)
+                value, is_kept, at = _one(data, start, stop), True, max(at, stop)
+                for each in drop:
+                    is_kept &= value != each
+                if is_kept and not 0 <= value < limit:
+                    faults[row], count, firsts, at = start, widen(bounds[row]), 0, end
+                elif is_kept:
+                    out[count] = value
+                    count += 1
         bounds[row + 1] = count
 
 

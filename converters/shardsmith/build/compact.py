@@ -1,0 +1,94 @@
+"""Joins the small shards that many nights leave. It reads only the dataset, and publishes a new version."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from shardsmith.build import assemble, carry, inputs, missing, result, task
+from shardsmith.build.previous import Published
+from shardsmith.build.result import Conditions, Result
+from shardsmith.build.run import explaining
+from shardsmith.build.task import Group
+from shardsmith.build.workers import Workers
+from shardsmith.build.writer import Writer
+from shardsmith.features.base import Feature
+from shardsmith.store import publish
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import Manifest
+from shardsmith.store.staging import Staging
+
+
+@dataclass(frozen=True)
+class _Merge:
+    group: Group
+    parts: tuple[Result, ...]
+    features: tuple[Feature, ...]
+    counted: tuple[str, ...]
+    shard_size: int
+
+    def run(self, staging: Staging, report: Callable[[int], None]) -> Result:
+        pieces, first, reports = self.group.pieces, self.parts[0].conditions, []
+        writer = Writer(staging, self.features, self.counted, self.shard_size, len(pieces))
+        try:
+            for _, places in itertools.groupby(range(len(pieces)), lambda i: carry.origin(pieces[i])):
+                reports += carry.copy({i: pieces[i] for i in places}, staging, writer, report)
+            unlabelled = {name: state for part in self.parts for name, state in part.conditions.unlabelled.items()}
+            conditions = Conditions(
+                basis=first.basis, reports=reports, unlabelled=unlabelled, vocabularies=first.vocabularies
+            )
+            merged = writer.finish(task.key(first.basis, self.group.identities), conditions, {})
+        finally:
+            writer.discard()
+        # The stored rejects lack the remedies that these have.
+        return merged.model_copy(
+            update={"first_rejects": tuple(r for p in self.parts for r in p.first_rejects)[: len(merged.first_rejects)]}
+        )
+
+
+def _runs(results: Sequence[Result], shard_size: int) -> list[list[Result]]:
+    """Only neighbours join, so the records keep their order."""
+    runs: list[list[Result]] = []
+    total = 0
+    for each in results:
+        size = sum(shard.bytes for shard in each.shards())
+        if not runs or total + size > shard_size:
+            runs.append([])
+            total = 0
+        runs[-1].append(each)
+        total += size
+    return runs
+
+
+def compact(folder: Folder, workers: int | None = None) -> tuple[Manifest, Manifest]:
+    """Returns the manifests before and after, which are the same where nothing can be joined."""
+    folder.manifest()
+    with explaining(folder), publish.writing(folder) as staging:
+        published = Published(folder, old := folder.manifest())
+        pieces = {key: tuple(own) for key, own in itertools.groupby(missing.kept(published), carry.origin)}
+        runs = _runs(list(published.results.values()), shard_size := old.recipe["shard_size"])
+        jobs = [
+            _Merge(
+                Group(sum((pieces[part.key] for part in run), ())), tuple(run), old.features, old.counted, shard_size
+            )
+            for run in runs
+            if len(run) > 1
+        ]
+        if not jobs:
+            publish.publish(folder, staging, old, is_new=False)  # an earlier one may have died just after its commit
+            return old, old
+        with contextlib.closing(Workers(staging, workers).run(jobs, "Compacting")) as finished:
+            merged = {part.key: found for i, found in finished for part in jobs[i].parts}
+        results = [merged.get(run[0].key, run[0]) for run in runs]
+        rows = [row._replace(task=merged[row.task].key) if row.task in merged else row for row in published.rows]
+        classes = len(old.overall(old.label.name).classes or ()) if old.label else 0
+        changes = {
+            "version": old.version + 1,
+            "origin": f"compaction of version {old.version}",
+            "splits": assemble.splits(list(old.splits), results, old.label, classes),
+            "rejects": tuple(file for each in results for file in each.rejects),
+            "inputs": staging.add("inputs", inputs.to_bytes(rows)),
+            "tasks": staging.add("inputs", result.to_json(results), "json"),
+        }
+        publish.publish(folder, staging, new := old.model_copy(update=changes), is_new=True)
+    return old, new

@@ -1,0 +1,115 @@
+"""The commands that look after a dataset: `verify`, `gc`, `compact` and `rollback`."""
+
+import sys
+
+import click
+
+from shardsmith.cli import terminal
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+
+_dataset = click.argument("dataset", metavar="OUT")
+_workers = click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The default is one for each core.")
+
+
+@click.command()
+@_dataset
+@click.option("--repair", is_flag=True, help="Write damaged shards again from their inputs.")
+@click.option("--version", type=click.IntRange(min=1), metavar="N", help="An earlier version.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+@_workers
+def verify(dataset: str, repair: bool, version: int | None, as_json: bool, workers: int | None) -> None:
+    """Check every byte of a dataset: sizes, hashes, checksums, counts and indexes."""
+    from shardsmith.build.repair import repair as restore
+    from shardsmith.store.folder import Folder
+    from shardsmith.tools.verify import problems
+
+    if repair and version:
+        raise UsageError("--repair is for the published version. Drop --version.")
+    folder = Folder(dataset)
+    manifest = folder.manifest(version)
+    found, restored = problems(folder, manifest), []
+    for problem in found.values():
+        terminal.say(problem, err=True)
+    if repair and found:
+        restored = restore(folder, list(found), workers)
+    left = {file.path: problem for file, problem in found.items() if file not in restored}
+    if as_json:
+        terminal.say_json({"version": manifest.version, "damaged": left, "repaired": [file.path for file in restored]})
+    elif not left:
+        records = wording.count(sum(split.records for split in manifest.splits.values()), "record")
+        repaired = f" Repaired {wording.count(len(restored), 'file')}." * bool(restored)
+        terminal.say(f"Version {manifest.version} is sound: {records}.{repaired}")
+    if left and repair:
+        terminal.say(
+            f"Could not repair {wording.listing(left, 3)}: only a shard or an index whose inputs are unchanged can be. "
+            "Restore them from a copy, or run the conversion again with --rebuild.",
+            err=True,
+        )
+    sys.exit(1 if left else 0)
+
+
+@click.command()
+@_dataset
+@click.option(
+    "--keep-days",
+    type=click.FloatRange(min=0),
+    default=7,
+    show_default=True,
+    metavar="DAYS",
+    help="Keep a version for this long after the next one replaced it, since training may still read it.",
+)
+@click.option(
+    "--keep-versions",
+    type=click.IntRange(min=1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Keep this many of the last versions in any case.",
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+def gc(dataset: str, keep_days: float, keep_versions: int, dry_run: bool) -> None:
+    """Delete old versions, and the files that only they use."""
+    from shardsmith.store import history
+    from shardsmith.store.folder import Folder
+
+    done = history.collect(Folder(dataset), keep_days, keep_versions, dry_run=dry_run)
+    terminal.say(
+        f"{'Would delete' if dry_run else 'Deleted'} {wording.count(len(done.versions), 'version')}: "
+        f"{wording.count(done.files, 'file')}, {wording.size(done.bytes)}. "
+        f"A version stays for {keep_days:g} days after it is replaced."
+    )
+    for path in done.strangers:
+        terminal.say(f"Left {path} alone: it is damaged, or Shardsmith did not write it.", err=True)
+
+
+@click.command()
+@_dataset
+@_workers
+def compact(dataset: str, workers: int | None) -> None:
+    """Join small shards, as a new version with the same records."""
+    from shardsmith.build.compact import compact
+    from shardsmith.store.folder import Folder
+
+    old, new = compact(Folder(dataset), workers)
+    before, after = (
+        wording.count(sum(len(split.shards) for split in each.splits.values()), "shard") for each in (old, new)
+    )
+    if new is old:
+        terminal.say(f"Nothing to join: {dataset} stays at version {old.version}, with {before}.")
+    else:
+        terminal.say(f"Published version {new.version} of {dataset}: {after} in place of {before}.")
+
+
+@click.command()
+@_dataset
+@click.option("--to", "version", type=click.IntRange(min=1), metavar="N", help="The default is the one before.")
+def rollback(dataset: str, version: int | None) -> None:
+    """Publish an earlier version again, under the next number."""
+    from shardsmith.store import history
+    from shardsmith.store.folder import Folder
+
+    manifest = history.roll_back(Folder(dataset), version)
+    terminal.say(
+        f"{dataset} is at version {manifest.version}" + (f", a {manifest.origin}." if manifest.origin else ".")
+    )

@@ -1,0 +1,48 @@
+"""Large arrays whose memory is used again once nothing refers to it.
+
+The C library hands such memory back to the system, and fresh pages can cost as much as decoding into them.
+"""
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_LEAST, _MOST = 128 << 10, 64 << 20  # sizes that are worth keeping
+_KEPT = 96 << 20
+
+_free: deque[mmap.mmap] = deque()  # the oldest first. A finalizer can run at any point, so there is no lock.
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """The array is aligned so that TensorFlow can take it without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not _LEAST <= size <= _MOST:
+        raw = np.empty(size + 64, np.uint8)
+        return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    step = 1 << (size.bit_length() - 3)
+    memory = _take(-(-size // step) * step)
+    owner = np.frombuffer(memory, np.uint8)  # the base of every view that is made of it
+    weakref.finalize(owner, _give, memory).atexit = False
+    return owner[:size].view(dtype).reshape(shape)
+
+
+def _take(size: int) -> mmap.mmap:
+    for memory in reversed(_free.copy()):
+        if len(memory) == size:
+            with contextlib.suppress(ValueError, IndexError, RuntimeError):  # another thread was quicker
+                _free.remove(memory)
+                return memory
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+
+
+def _give(memory: mmap.mmap) -> None:
+    _free.append(memory)
+    with contextlib.suppress(IndexError):
+        while sum(map(len, _free.copy())) > _KEPT:
+            _free.popleft()

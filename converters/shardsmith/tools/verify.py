@@ -1,0 +1,86 @@
+"""Reads all of a version, and says what in it is not as it was written."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from shardsmith.build import progress
+from shardsmith.reader import layout
+from shardsmith.records import checksum, framing
+from shardsmith.spec.errors import DatasetError
+from shardsmith.store.blocks import Blocks, Fetched
+from shardsmith.store.folder import Folder, hash_of
+from shardsmith.store.manifest import File, Manifest, Shard
+
+_STEP = 4 << 20
+
+
+def problems(folder: Folder, manifest: Manifest) -> dict[File, str]:
+    """Returns the first fault of each damaged file."""
+    files = list(dict.fromkeys(manifest.files()))
+    found = {}
+    with (
+        progress.bar("Verifying", sum(file.bytes for file in files)) as bar,
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+    ):
+        try:
+            for file, problem in zip(
+                files, pool.map(lambda file: _problem(folder, manifest, file), files), strict=True
+            ):
+                bar.update(file.bytes)
+                if problem:
+                    found[file] = problem
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return found
+
+
+def _problem(folder: Folder, manifest: Manifest, file: File) -> str | None:
+    try:
+        folder.open(file).close()
+        if isinstance(file, Shard) and not _problem(folder, manifest, file.index):
+            _check_records(Blocks(folder, [file], [f.name for f in manifest.features if f.can_be_long]), manifest)
+        if hash_of(folder.locate(file)) != file.hash:
+            raise folder.damaged(file, "its hash differs from the manifest's")
+    except DatasetError as error:
+        return str(error)
+    return None
+
+
+def _check_records(blocks: Blocks, manifest: Manifest) -> None:
+    is_whole = (blocks.offset == np.cumsum(blocks.size) - blocks.size).all()
+    if not is_whole or any(len(lengths) != blocks.first[-1] for lengths in blocks.lengths.values()):
+        raise blocks.folder.damaged(blocks.shards[0], "its index does not cover it")
+    decoder = layout.decoder(manifest, manifest.features)
+    for chosen in blocks.runs(np.arange(len(blocks)), _STEP):
+        fetched = Fetched(blocks, chosen, whole=False).read_all()
+        fetched.decode(decoder, fetched.starts)
+    for block in np.flatnonzero(blocks.is_long).tolist():
+        _check_long(blocks, block)
+
+
+def _parts(
+    blocks: Blocks, block: int, start: int, end: int
+) -> Iterator[np.ndarray[tuple[int, ...], np.dtype[np.uint8]]]:
+    for at in range(start, end, _STEP):
+        data = np.empty(min(_STEP, end - at), np.uint8)
+        blocks.read_ranges(np.array([block]), blocks.offset[[block]] + at, np.array([len(data)]), data, np.array([0]))
+        yield data
+
+
+def _check_long(blocks: Blocks, block: int) -> None:
+    """It is read in parts, since it may not fit in memory."""
+    size = int(blocks.size[block])
+    end, crc = size - framing.FOOTER, 0
+    for data in _parts(blocks, block, framing.HEADER, end):
+        crc = checksum.extend(data, crc)
+    [header], [footer] = _parts(blocks, block, 0, framing.HEADER), _parts(blocks, block, end, size)
+    is_sound = header.tobytes() == checksum.header(end - framing.HEADER) and footer.tobytes() == checksum.masked(crc)
+    if not is_sound or framing.chain(footer, np.array([len(footer)]), 0) != blocks.digest[block]:
+        raise blocks.damaged(block, 0, "fails its checksum")
+    for name, segments in blocks.segments.items():
+        numbers = np.arange(segments.bounds[block], segments.bounds[block + 1])
+        for some in np.array_split(numbers, size // _STEP + 1):
+            blocks.read_segments(name, some)

@@ -1,0 +1,100 @@
+"""A user's own function from Arrow batch to Arrow batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from shardsmith.features.base import Feature
+from shardsmith.features.classes import ClassId
+from shardsmith.features.lists import List
+from shardsmith.features.scalars import SCALARS
+from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+
+_TYPES = {make(name="").arrow_type: name for name, make in SCALARS.items()}
+_WIDER: tuple[tuple[Callable[[Any], bool], pa.DataType], ...] = (
+    (lambda kind: pa.types.is_integer(kind) and kind != pa.uint64(), pa.int64()),
+    (lambda kind: pa.types.is_large_string(kind) or pa.types.is_string_view(kind), pa.string()),
+    (lambda kind: pa.types.is_timestamp(kind) or pa.types.is_date(kind), pa.timestamp("us")),
+)
+
+
+def _stored_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_stored_type(kind.value_type))
+    return next((wider for test, wider in _WIDER if test(kind)), kind)
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Callable[[Any], Any]
+    version: str
+
+    def _run(self, columns: Mapping[str, pa.Array], place: str) -> Any:
+        try:
+            result = self.call(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)))
+        except Exception as error:
+            raise DataError(
+                f"{place}: the function failed with {type(error).__name__}: {wording.printable(str(error))}"
+            ) from error
+        if not isinstance(result, pa.RecordBatch | pa.Table):
+            raise UsageError(f"the function must return a pyarrow RecordBatch or Table, got {type(result).__name__}.")
+        return result
+
+    def features(self, given: Sequence[Feature]) -> list[Feature]:
+        """Returns those of its result, which a batch without rows shows."""
+        known = {feature.name: feature for feature in given}
+        empty = {f.name: pa.nulls(0, pa.string() if isinstance(f, ClassId) else f.stored_type) for f in given}
+        found: list[Feature] = []
+        for field in self._run(empty, "on a batch without rows, which shows its columns").schema:
+            kind, old = _stored_type(field.type), known.get(field.name)
+            item, role = _TYPES.get(kind.value_type if pa.types.is_list(kind) else kind), old.role if old else "input"
+            if item is None or "/" in field.name or any(each.name == field.name for each in found):
+                raise UsageError(
+                    f"the function's column {wording.quote(field.name)}, of type {field.type}, cannot be stored. "
+                    "Each needs a name of its own without /, and a type of scalars or flat lists even without rows."
+                )
+            if role == "label" and kind == pa.string() and not isinstance(old, ClassId):
+                raise UsageError("the function turns the label into text. Name classes with label_map instead.")
+            if old and isinstance(old, ClassId) and kind == pa.string():
+                found.append(old)
+            else:
+                found.append(
+                    List(name=field.name, role=role, item=item)
+                    if pa.types.is_list(kind)
+                    else SCALARS[item](name=field.name, role=role)
+                )
+        if lost := [f.name for f in given if f.role == "label" and all(each.name != f.name for each in found)]:
+            raise UsageError(f"the function drops the label {wording.quote(lost[0])}. Keep it.")
+        return found
+
+    def apply(self, columns: Mapping[str, pa.Array], features: Sequence[Feature], place: str) -> dict[str, pa.Array]:
+        result, found = self._run(columns, place), {}
+        if result.schema.names != [f.name for f in features] or len(result) > len(next(iter(columns.values()))):
+            raise DataError(
+                f"{place}: the function must give the same columns for every batch, and no more rows than it got."
+            )
+        for feature, column in zip(features, result.columns, strict=True):
+            kind = pa.string() if isinstance(feature, ClassId) else feature.stored_type
+            array = pa.concat_arrays(
+                column.chunks or [column.combine_chunks()] if isinstance(column, pa.ChunkedArray) else [column]
+            )
+            problem = (
+                None if _stored_type(array.type) == kind else f"has type {array.type}, and had {kind} without rows"
+            )
+            try:
+                array = array if problem else array.cast(kind)
+            except pa.ArrowInvalid as error:
+                problem = f"does not fit {kind} ({error})"
+            if not problem and feature.is_list and array.values.null_count:
+                problem = "has a list with a missing item"
+            if not problem and feature.role == "label" and array.null_count and not columns[feature.name].null_count:
+                problem = "is the label and has lost a value"
+            if problem:
+                raise DataError(
+                    f"{place}: the function's column {wording.quote(feature.name)} {problem}. Mend the function."
+                )
+            found[feature.name] = array
+        return found

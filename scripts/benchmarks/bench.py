@@ -1,0 +1,60 @@
+"""What all groups of rows share."""
+
+import shutil
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from benchmarks.meter import measure
+
+Row = tuple[str, str, str, str]  # work, Shardsmith, peer, ratio
+Runs = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    scale: float
+    repeats: int
+    tfx: str  # the Python that has tfx-bsl
+    cores: int = joblib.cpu_count()
+
+    def scaled(self, count: int) -> int:
+        return max(round(count * self.scale), 2)
+
+    def convert(
+        self, kind: str, source: object, small: object, options: dict[str, Any], repeats: int = 0
+    ) -> dict[str, Any]:
+        """Converts into the folder `out`, and leaves the dataset there."""
+        arguments = kind, source, small, self.folder / "out", options, self.cores, repeats or self.repeats
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        return measure("contenders.convert", *arguments)
+
+    def read(self, options: dict[str, Any], views: dict[str, Any], epochs: int = 1, repeats: int = 0) -> dict[str, Any]:
+        return measure("contenders.read", self.folder / "out", options, views, epochs, repeats or self.repeats)
+
+    def peer(self, contender: str, *arguments: object) -> dict[str, Any]:
+        return measure(contender, *arguments, self.cores, self.repeats)
+
+
+def median(runs: Runs, figure: str) -> float:
+    return statistics.median(run[figure] for run in runs)
+
+
+def require_same(what: str, ours: object, theirs: object) -> None:
+    if ours != theirs:
+        sys.exit(f"{what} differ: Shardsmith has {ours}, and the peer {theirs}")
+
+
+def rates(title: str, unit: str, ours: dict[str, Any], peer: dict[str, Any]) -> Row:
+    """Each has the `wall` time in which it did so many `items`."""
+    fast, slow = (run["items"] / run["wall"] for run in (ours, peer))
+    return title, *(f"{float(f'{rate:.3g}'):,.0f} {unit}/s" for rate in (fast, slow)), f"{fast / slow:.1f}x faster"
+
+
+def peak(title: str, run: dict[str, Any]) -> Row:
+    return title, f"{run['peak'] / 1e6:.0f} MB", "", ""
