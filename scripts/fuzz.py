@@ -12,6 +12,9 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import numpy as np
+import simplejpeg
+
 import shardsmith
 from shardsmith import Frames, Pairs, Smali, Sparse, Table, Tokens, reader
 from shardsmith.store.folder import Folder
@@ -23,7 +26,7 @@ _SMALI = (
 )
 # By name: a sound file, and the source that reads it from the path `file`, beside the files of `_BESIDE`.
 FORMATS = {
-    "csv": (b'a,b,c\n1,"x,""y""\n",2024-01-02\n2.5e3,caf\xc3\xa9,03/04/2024\n,NA,\n', Table),
+    "csv": (b'a,b,c\n1,"x,""y""\n",2024-01-02\n2.5e3,caf\xc3\xa9,13/04/2024\n,NA,\n', Table),
     "tsv": (
         b"t\tv\tg\ty\n1\t1,5\ta|b\tp\n2\t-2\t\tq\n3\t7\tb\tp\n",
         lambda file: Table(file, label="y", multi={"g": "|"}, vocab="g", lags="v=1"),
@@ -52,9 +55,12 @@ FORMATS = {
     ),
     "labels": (b"name,label\na,1\nb,2.5\n", lambda file: Tokens(file.with_name("samples"), labels=file)),
     "classes": (b"1 x\r\n2 y\r\n", lambda file: Tokens(file.with_name("samples"), classes=file)),
-    "videos": (b"x/a.avi 1\r\nb 3 0\n", lambda file: Frames(file.with_name("samples"), lists=file)),
+    "videos": (b"x/a.avi 1\r\nb 1 0\n", lambda file: Frames(file.with_name("videos"), lists=file)),
 }
 _BESIDE = {"texts": _TEXTS, "relations": b"1 q1 d1\n0 q2 d1\n", "samples/x/a": b"1", "samples/y/b": b"2"}
+_BESIDE |= dict.fromkeys(
+    ("videos/x/a/1.jpg", "videos/y/b/1.jpg"), simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8))
+)
 _BITS = [
     *(bytes([c]) for c in b"\0\t\n\r \"#',-.:;[]{}|e09\x1a\x80\xff"),
     b"\xef\xbb\xbf",

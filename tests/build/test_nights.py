@@ -107,7 +107,7 @@ def test_a_copy_of_a_file_does_not_hide_that_it_is_gone(tmp_path):
     raw = write_files(tmp_path / "raw", {"c/a": "1 2", "c/b": "1 2"})
     shardsmith.convert(Tokens(raw), tmp_path / "out")
     (raw / "c/a").rename(raw / "c/moved")
-    shardsmith.convert(Tokens(raw), tmp_path / "out")
+    assert "Taken as moved" in shardsmith.convert(Tokens(raw), tmp_path / "out").notes[-1]
     (raw / "c/b").unlink()
     with pytest.raises(DataError, match="c/b is in version 2"):
         shardsmith.convert(Tokens(raw), tmp_path / "out")

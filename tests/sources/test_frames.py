@@ -242,3 +242,22 @@ def test_a_real_video(build, samples, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(DataError, match="needs the video extra"):
         build(Frames(path))
+
+
+def test_a_lists_folders_need_not_be_classes(build, tmp_path):
+    raw = videos(tmp_path / "raw", ["train/a", "train/b", "val/c"])
+    write_files(tmp_path, {"train": "train/a.mp4 7\ntrain/b.mp4 2", "val": "val/c.mp4 7"})
+    result = build(Frames(raw, lists={split: tmp_path / split for split in ("train", "val")}))
+    assert labels(result) == {("train", "train/a", 7), ("train", "train/b", 2), ("val", "val/c", 7)}
+
+
+def test_a_tsn_label_is_an_id_whatever_the_class_file_counts_from(build, tmp_path):
+    write_files(videos(tmp_path, ["raw/a"]), {"list": "a 1 1", "classes": "1 x\n2 y"})
+    assert build(Frames(tmp_path / "raw", lists=tmp_path / "list", classes=tmp_path / "classes")).columns["label"] == [
+        1
+    ]
+
+
+def test_an_empty_class_folder_is_no_video(build, tmp_path):
+    (videos(tmp_path / "raw", ["a/v"]) / "b").mkdir()
+    assert labels(build(Frames(tmp_path / "raw"))) == {("train", "a/v", 0)}

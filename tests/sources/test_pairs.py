@@ -45,6 +45,8 @@ def joined(result):
         ("\ufeff,Label,ID_left,id_right\r\n", '5,{2},"{0}",{1}\r\n'),
         ("sep=;\nqid;did;label\n\n", "{0};{1};{2}\n;;\n"),
         ("", "{0}, {1}, {2}\r"),
+        ("qid,pid,rank,score,label\n#a b,c,d,e,f\n", "{0},{1},3,0.5,{2}\n"),
+        ("doc,topic_no,y\n", "{1},{0},{2}\n"),
     ],
 )
 def test_each_form_of_relations(pairs, header, line):
@@ -63,6 +65,8 @@ def test_each_form_of_relations(pairs, header, line):
             ),
         ),
         ("t.csv", lambda texts: "".join(f'{name},"{text}"\n' for name, text in texts.items())),
+        ("t.csv", lambda texts: "id;title;text\n" + "".join(f"{n};{t[:1]};{t[2:]}\n" for n, t in texts.items())),
+        ("t.tsv", lambda texts: "".join(f'"{n}"\t"{t}"\t\n' for n, t in texts.items())),
         ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-16")),
     ],
 )
@@ -90,12 +94,12 @@ def test_ids_that_are_all_numbers(pairs):
 @pytest.mark.parametrize(
     ("line", "documents", "message"),
     [
-        ("1 07 x", "", r'r.txt:3: the query id is not among the queries, got "07"'),
-        ("1 7 007", "", r'r.txt:3: the document id is not among the documents, got "007"'),
+        ("1 07 x", "", r'r.txt:3: the query id is not among the queries \(such as "7"\), got "07"'),
+        ("1 7 007", "", r'r.txt:3: the document id is not among the documents.*, got "007"'),
         ("1 7 y", "y\t1\ny\t2\n", "r.txt:3: the document id stands for two different texts"),
         ("1 7 y", "y\t1 10\n", r'r.txt:3: in document "y", an id must be from 0 to 9, got "10"'),
         ("1 7", "", "r.txt:3: the row must have 3 cells"),
-        ("yes 7 x", "", "r.txt:3: its label must be a whole number"),
+        ("yes 7 x", "", "r.txt:3: the row's label must be a number"),
         ("1 7 x", "a broken line\n", "texts.txt:4: a line must have an id, a tab and a text"),
     ],
 )
@@ -140,3 +144,8 @@ def test_matchzoo_converts_from_both_corpora(build, samples, corpus):
         assert all([words[i] for i in row["document"]] == texts[row["document_id"]] for row in train)
     else:
         assert all(row["document"] == [*map(int, texts[row["document_id"]][1:])] for row in train + val)
+
+
+def test_an_id_may_begin_like_a_comment(pairs):
+    result = pairs("7\tx\t1\n#cats\tx\t0\n#query\tdoc\tgrade\n", tsv(QUERIES | {"#cats": "1"}))
+    assert (result.columns["query_id"], result.summary.skipped) == (["7", "#cats"], 1)

@@ -111,7 +111,7 @@ def test_values_are_in_every_record_or_in_none(build, tmp_path):
         ("indices1.npy", np.full((2000, 2), 300), "indices1.npy: entry 0 is in row 300"),
         ("indices1.npy", np.full((2000, 2), 70), r'indices1.npy:71: an index must be from 0 to 69, got "70"'),
         ("indices1.npy", np.array([[4, -2]] * 2000), r'indices1.npy:5: an index must be from 0 to 69, got "-2"'),
-        ("outputs.npy", np.r_[np.zeros(299), np.nan], "outputs.npy:300: its label must be a number"),
+        ("outputs.npy", np.r_[np.zeros(299), np.nan], "outputs.npy:300: the row's label must be a number"),
         ("outputs.npy", slice(-3), "outputs.npy: it is cut short"),
     ],
     ids=range(13),
@@ -218,3 +218,12 @@ def test_a_bad_line_costs_only_itself(build, tmp_path, line):
     result = build(Sparse(tmp_path / "a.svm"), max_bad=1)
     assert (stored(result), result.summary.skipped) == ([([1, 2], [1, 1]), ([3], [0.5])], 1)
     assert result.data.rejects().select(["line", "record"]).to_pylist() == [{"line": 3, "record": line}]
+
+
+def test_labels_follow_their_matrices(build, tmp_path):
+    for n in (1, 2, 10):
+        np.save(tmp_path / f"x{n}.npy", [[n]])
+        np.save(tmp_path / f"y{n}.npy", [n])
+    assert build(Sparse(f"{tmp_path}/x*", labels=f"{tmp_path}/y*")).columns["label"] == [1, 2, 10]
+    with pytest.raises(UsageError, match=r"would pair .*x2.npy with .*y10.npy"):
+        build(Sparse(f"{tmp_path}/x*", labels=sorted(tmp_path.glob("y*"))))

@@ -110,6 +110,7 @@ def test_tensorflow_reads_short_and_long_records(build, tmp_path, high, dtype):
         ("1\n" * 400_000 + "x2", r'bad.csv:400001: a token must be a whole number, got "x2"'),
         ("1,2.5", "whole number"),
         ("nan\n1\n", "whole number"),
+        ("#DIV/0!,2\n1\n", "whole number"),
         ("", "bad.csv: it is empty"),
         ("opcodes\n", "bad.csv: it is empty"),
         (",0\n0,5\n1,6\n", "numbers the rows"),
@@ -216,3 +217,23 @@ def test_opseq_has_the_ids_of_smali(build, tmp_path):
     names = [result.data.vocabulary("tokens")[i] for i in found]
     assert names == ["const-string", "const-string", "return-void", "nop", "const-method-type"]
     assert result.rejects == [(2, None, "0")]
+
+
+def test_a_word_above_every_file_of_words_asks(build, tmp_path):
+    raw = write_files(tmp_path / "raw", {"a/1": "opcode\nmove\nnop", "a/2": "opcode\nnop\nnop"})
+    with pytest.raises(DataError, match="--header"):
+        build(Tokens(raw))
+    assert build(Tokens(raw, header=True)).data.vocabulary("tokens") == ["", "[UNK]", "nop", "move"]
+
+
+@pytest.mark.parametrize(("classes", "wanted"), [("1 cat\n2 dog\n3 eel", "cat dog"), ("cat\ndog\neel", "dog eel")])
+def test_a_lists_numbers_are_those_of_the_class_file(build, tmp_path, classes, wanted):
+    write_files(tmp_path, {"raw/a": "1", "raw/b": "2", "list": "a,1\nb,2", "classes": classes})
+    found = classes_by_source(build(Tokens(tmp_path / "raw", labels=tmp_path / "list", classes=tmp_path / "classes")))
+    assert f"{found['a']} {found['b']}" == wanted
+
+
+def test_classes_that_look_alike_and_no_classes_are_pointed_out(build, tmp_path):
+    raw = write_files(tmp_path / "raw", {"Caf\u00e9/1": "1", "cafe\u0301/2": "2"})
+    assert "differ only in" in build(Tokens(raw)).notes
+    assert "No sample has a label" in build(Tokens(raw / "Caf\u00e9")).notes

@@ -58,7 +58,7 @@ def test_a_split_by_time_gives_train_nothing_from_later(convert):
         convert(DAYS, lags="v=2", split="train=0.5,val=0.5")
 
 
-@pytest.mark.parametrize("bad", ["2024-01-05,", "2024-01-05,5,5"])
+@pytest.mark.parametrize("bad", ["2024-01-05,", "2024-01-05,5,5", ","])
 def test_no_window_spans_a_reject(convert, bad):
     result = convert(DAYS.replace("2024-01-05,5", bad), label="v", lags="v=2", max_bad=1)
     assert result.columns["v_lags"] == [[1, 2], [2, 3], [6, 7], [7, 8], [8, 9]]

@@ -40,6 +40,12 @@ def checked_splits(recipe: Recipe, plan: Plan, groups: Sequence[Group], results:
     found = splits(list(dict.fromkeys(names)), results, plan.label, len(plan.schema.classes))
     records = sum(split.records for split in found.values())
     _check_rejects(recipe, results, records)
+    if not records and (skipped := sum(sum(each.skipped) for each in results)) and recipe.sources[0].kind == "table":
+        why = "No series is longer than its --lags" if recipe.shared("lags") else "They are blank, titles or headers"
+        why = "The function may have dropped them" if recipe.shared("function") else why
+        raise DataError(
+            f"the input has no records, so nothing was published: {wording.count(skipped, 'row')} skipped. {why}."
+        )
     if not records:
         raise DataError(
             "the input has no records, so nothing was published. Check the paths, the header and the encoding."

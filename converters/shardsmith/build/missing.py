@@ -14,7 +14,8 @@ from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 
 
-def gone(published: Published, pieces: Sequence[Piece]) -> list[str]:
+def gone(published: Published, pieces: Sequence[Piece]) -> tuple[list[str], list[str]]:
+    """Returns the paths that are gone, and those whose contents are now under a new one."""
     there = {inputs.name(piece.input.path) for piece in pieces if piece.input.size != ABSENT}
     lost = {path: rows for path, rows in published.by_path.items() if path not in there and rows[0].size != ABSENT}
     sizes = {rows[0].size for rows in lost.values()}
@@ -28,7 +29,7 @@ def gone(published: Published, pieces: Sequence[Piece]) -> list[str]:
         arrived[content := tuple(row.hash for row in rows)] -= 1
         if arrived[content] < 0:
             found.append(path)
-    return found
+    return found, sorted(lost.keys() - set(found))
 
 
 def refuse(published: Published, paths: Sequence[str]) -> DataError:

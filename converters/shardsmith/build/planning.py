@@ -72,7 +72,13 @@ class Planner:
         return grouping.group(every, rows, weight, is_ordered=self.kind.is_ordered), survey
 
     def _settle_missing(self, published: Published, pieces: list[Piece]) -> list[Kept]:
-        self.gone = missing.gone(published, pieces)
+        self.gone, moved = missing.gone(published, pieces)
+        if moved:
+            caveat = "" if self.kind.is_ordered else " A sample's class and split follow its path."
+            self.remarks.append(
+                f"Taken as moved, since new inputs have the same contents: "
+                f"{wording.listing(map(shown, moved), 3)}.{caveat}"
+            )
         if not self.gone:
             return []
         if self.recipe.on_missing == "fail":

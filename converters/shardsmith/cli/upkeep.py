@@ -30,7 +30,7 @@ def verify(dataset: str, repair: bool, version: int | None, as_json: bool, worke
     manifest = folder.manifest(version)
     found, restored = problems(folder, manifest), []
     for problem in found.values():
-        terminal.say(problem, err=True)
+        terminal.say(problem.partition(" Restore it")[0] if repair else problem, err=True)
     if repair and found:
         restored = restore(folder, list(found), workers)
     left = {file.path: problem for file, problem in found.items() if file not in restored}
@@ -43,7 +43,7 @@ def verify(dataset: str, repair: bool, version: int | None, as_json: bool, worke
     if left and repair:
         terminal.say(
             f"Could not repair {wording.listing(left, 3)}: only a shard or an index whose inputs are unchanged can be. "
-            "Restore them from a copy, or run the conversion again with --rebuild.",
+            "Restore them from a copy, or convert again with --rebuild, which takes the inputs as they are.",
             err=True,
         )
     sys.exit(1 if left else 0)

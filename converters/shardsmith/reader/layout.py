@@ -66,7 +66,10 @@ class Layout:
             raise UsageError(f"views must be a dict by feature, such as {{{features[0].name!r}: {views!r}}}.")
         for feature in choose(manifest, list(views), "views"):
             if not isinstance(views[feature.name], View):
-                raise UsageError(f"views: {wording.quote(feature.name)} needs a view, such as reader.Fill(0).")
+                raise UsageError(
+                    f"views: {wording.quote(feature.name)} needs a view with its arguments, "
+                    "such as reader.Fill(0) or reader.Window(4096)."
+                )
 
         self.decoder = decoder(manifest, features)
         self._warnings: list[str] = []

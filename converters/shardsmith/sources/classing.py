@@ -15,6 +15,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.sources import lists
 from shardsmith.sources.base import Freedom
 from shardsmith.sources.files import shown
+from shardsmith.sources.table import findings
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.recipe import DataOptions
@@ -34,6 +35,7 @@ class Placed(NamedTuple):
     spec: Samples
     label: str | None = None  # that a list of samples gave it
     complaint: str | None = None  # about that label
+    is_id: bool = False  # whether that label counts from 0, whatever numbers a class file has
 
 
 class Classing:
@@ -125,6 +127,7 @@ class Classing:
         old = frozen.label if frozen else None
         texts = {label for label in self._labels.values() if label is not None}
         if not texts and not class_file:
+            self._notes += ["No sample has a label. They come from class folders, --labels or --extract."] * (not old)
             return old
         numbers = sum(bool(_NUMBER.fullmatch(label)) for label in self._labels.values() if label is not None)
         are_numbers = 100 * numbers >= 99 * sum(label is not None for label in self._labels.values())
@@ -132,7 +135,7 @@ class Classing:
             return self._as_numbers(texts, old)
         self.classes = frozen.classes if frozen else ()
         if class_file:
-            self._by_class_file(lists.locate(class_file[0]), texts, is_listed)
+            self._by_class_file(lists.locate(class_file[0]), is_listed)
         elif self._freedom.may_grow:
             self.classes += tuple(sorted(texts - set(self.classes)))
         known = set(self.classes)
@@ -142,9 +145,10 @@ class Classing:
                 self._problems[path] = (
                     problem if class_file else ("its class is not in the dataset", label, "--grow-vocab")
                 )
+        self._notes += findings.alike_classes(self.classes, "Give them one name if they are one class.")
         return ClassId(name=self.name, role="label")
 
-    def _by_class_file(self, path: str, texts: set[str], is_listed: bool) -> None:
+    def _by_class_file(self, path: str, is_listed: bool) -> None:
         listed = lists.classes(path)
         if listed.names[: len(self.classes)] != self.classes and not self._freedom.rebuild:
             raise DataError(
@@ -152,21 +156,17 @@ class Classing:
                 "Add new classes at its end, or use --rebuild to number them anew."
             )
         self.classes = listed.names
-        # A list's numbers are ids. Those in a path count lines, as A001 does.
-        first = listed.first if listed.first is not None and not is_listed else int(not is_listed)
-        if is_listed and listed.first and "0" not in texts and str(len(listed.names)) in texts:
-            first = 1
-        loose = {name.casefold(): name for name in listed.names}
-        names = {text: text if text in listed.names else loose.get(text.casefold(), text) for text in texts}
-        for text, name in names.items():
-            if (
-                name not in listed.names
-                and text.isascii()
-                and text.isdigit()
-                and 0 <= int(text[:9]) - first < len(listed.names)
-            ):
-                names[text] = listed.names[int(text) - first]
-        self._labels = {path: label and names[label] for path, label in self._labels.items()}
+        known = {name.casefold(): name for name in listed.names} | {name: name for name in listed.names}
+        # Without numbers in the file, a list counts from 0, and a path from 1, as A001 does.
+        first = int(not is_listed) if listed.first is None else listed.first
+        for sample, text in self._labels.items():
+            if text is None:
+                continue
+            self._labels[sample] = known.get(text) or known.get(text.casefold(), text)
+            is_id = is_listed and self._placed[sample].is_id
+            if re.fullmatch(r"[0-9]{1,9}", text) and (is_id or text not in known):
+                place = int(text) - (0 if is_id else first)
+                self._labels[sample] = listed.names[place] if 0 <= place < len(listed.names) else text
 
     def _as_numbers(self, texts: set[str], old: Feature | None) -> Feature:
         values: dict[str, float] = {}

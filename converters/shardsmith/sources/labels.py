@@ -112,10 +112,14 @@ class LabelRules:
         fitted = fitting.fit(labels.cells, feature.element, _POINT, declared=False)
         facts.label.counts["rounded"] += fitted.rounded
         is_bad = ~arrays.present(fitted.array)
-        if feature.element.dtype.kind == "f":  # a NaN would make the loss NaN
-            is_bad |= np.isnan(arrays.values(fitted.array, feature.element.dtype))
-        wanted = {"int64": "a whole number", "bool": "true or false"}.get(feature.element.type, "a number")
-        problems = [(np.diff(arrays.bounds_of(is_bad)[labels.bounds]) > 0, f"its label must be {wanted}", rebuild)]
+        if feature.element.dtype.kind == "f":  # NaN or infinity would make the loss NaN
+            is_bad |= ~np.isfinite(arrays.values(fitted.array, feature.element.dtype))
+        wanted = {"int64": "a whole number" if rebuild else "a number", "bool": "true or false"}.get(
+            feature.element.type, "a number"
+        )
+        problems = [
+            (np.diff(arrays.bounds_of(is_bad)[labels.bounds]) > 0, f"the row's label must be {wanted}", rebuild)
+        ]
         if feature.is_list:
             return {feature.name: arrays.from_items(labels.bounds, fitted.array)}, problems
         problems += [(counts == 0, "it has no label", None), (counts > 1, "it has several labels", rebuild)]

@@ -6,23 +6,33 @@ from typing import Any
 import pyarrow as pa
 
 from shardsmith import reader
+from shardsmith.spec import wording
 
 
 def head(path: str | os.PathLike[str], split: str | None, count: int, version: int | None) -> list[dict[str, Any]]:
-    """A class comes as its name, and a time as text."""
+    """An id comes as its name, a time as text, and frames as their count."""
     data = reader.open(path, version=version)
     split = split or ("train" if "train" in data.splits else next(iter(data.splits)))
-    classes = {name: data.vocabulary(name) for name, feature in data.features.items() if feature.type == "class"}
+    named = {name: data._folder.words(file) for name, file in data._manifest.vocabularies.items()}
     records: list[dict[str, Any]] = []
     for batch in data._batches(split, None, 1):
         batch = batch.slice(0, count - len(records))
-        columns = [_values(column) for column in batch.columns]
+        columns = [
+            _named(batch[name], named[name]) if name in named else _values(batch[name]) for name in batch.schema.names
+        ]
         records += [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
         if len(records) >= count:
             break
-    for record in records:
-        record.update({name: names[record[name]] for name, names in classes.items() if record[name] is not None})
+    for name in (name for name, feature in data.features.items() if feature.type == "frames"):
+        for record in records:
+            record[name] = f"{wording.count(len(record[name]), 'frame')}, {wording.size(sum(map(len, record[name])))}"
     return records
+
+
+def _named(ids: pa.Array, names: pa.Array) -> list[Any]:
+    if pa.types.is_list(ids.type):
+        return [None if row.values is None else names.take(row.values).to_pylist() for row in ids]
+    return list(names.take(ids).to_pylist() if pa.types.is_integer(ids.type) else ids.to_pylist())
 
 
 def _values(column: pa.Array) -> list[Any]:

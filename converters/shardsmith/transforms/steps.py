@@ -87,7 +87,7 @@ def _for_table(options: DataOptions, schema: Schema) -> Steps:
                 problems.append(f"--cross: there is no column {wording.quote(name)}. {wording.choices(name, known)}")
             elif known[name].role == "label" or known[name].type not in ("text", "bytes", "int64", "uint64", "bool"):
                 problems.append(
-                    f"--cross takes inputs that are text or integers, and {wording.quote(name)} is none. See --type."
+                    f"--cross takes inputs that are text or integers, and {wording.quote(name)} is neither. See --type."
                 )
         if (name := "_x_".join(parts)) in known:
             problems.append(f"--cross would make {wording.quote(name)}, which is a column already. Exclude that.")

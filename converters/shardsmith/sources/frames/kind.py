@@ -56,6 +56,14 @@ class FramesKind(SampleKind):
     def discover(self, match: Match, spec: Frames, passed_over: list[str]) -> Iterator[Input]:
         return (self._input(path, match.split, spec) for path in self._candidates(match, passed_over))
 
+    def find(self, finder: Finder) -> list[tuple[Input, Any]]:
+        found = super().find(finder)
+        is_flat = {input.path: os.path.dirname(input.path) == self.placed[input.path].root for input, _ in found}
+        if all(is_flat.values()):
+            return found
+        # Among class folders, an empty one is a class without videos.
+        return [pair for pair in found if pair[0].size or not is_flat[pair[0].path] or pair[0].path in self._entries]
+
     def find_in(self, spec: Any, finder: Finder, found: list[tuple[Input, Any]]) -> None:
         if not spec.lists:
             super().find_in(spec, finder, found)
@@ -64,18 +72,19 @@ class FramesKind(SampleKind):
         roots = {path: self.root(match, path) for match in matches for path in self._candidates(match, [])}
         names, class_file = splits.Names(roots), self.options.shared("classes")
         classes = lists.classes(lists.locate(class_file[0])) if class_file else None
-        for listed in Finder(self.notes).matches(spec, spec.lists):
-            for entry in splits.entries(lists.locate(listed.path), listed.split):
-                if not entry.is_used:
-                    continue
-                if path := names.find(entry):
-                    input, root = self._input(path, entry.split, spec), roots[path]
-                else:
-                    root = matches[0].base or matches[0].path if matches else os.getcwd()
-                    name = os.path.splitext(entry.name)[0] if video.is_video(entry.name) else entry.name
-                    input = Input(os.path.normpath(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
-                self._entries[input.path] = entry
-                self.place(found, input, Placed(root, entry.split, spec, *_label(entry, input.path, root, classes)))
+        listed = Finder(self.notes).matches(spec, spec.lists)
+        entries = [entry for each in listed for entry in splits.entries(lists.locate(each.path), each.split)]
+        are_classes = splits.folders_are_classes(entries)
+        for entry in (entry for entry in entries if entry.is_used):
+            if path := names.find(entry):
+                input, root = self._input(path, entry.split, spec), roots[path]
+            else:
+                root = matches[0].base or matches[0].path if matches else os.getcwd()
+                name = os.path.splitext(entry.name)[0] if video.is_video(entry.name) else entry.name
+                input = Input(os.path.normpath(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
+            self._entries[input.path] = entry
+            label = _label(entry, input.path[len(root) + 1 :], classes, are_classes)
+            self.place(found, input, Placed(root, entry.split, spec, *label, is_id=entry.frames is not None))
         if unlisted := sorted(roots.keys() - self.placed.keys()):
             self.skipped += len(unlisted)
             self.notes.append(f"No list uses {wording.listing(map(files.shown, unlisted), 2)}.")
@@ -101,7 +110,7 @@ class FramesKind(SampleKind):
             patterns |= {name: pattern for name, pattern in known.items() if name not in patterns}
             for path, at in self.placed.items() if names is _NTU else ():
                 if (action := _NTU.search(path)) and not at.spec.labels and not (at.label or "").isdigit():
-                    self.placed[path] = at._replace(label=str(int(action[1]) - 1))
+                    self.placed[path] = at._replace(label=str(int(action[1]) - 1), is_id=True)
         return patterns
 
     def rules(self, pieces: list[SamplePiece], freedom: Freedom, common: Schema) -> FrameRules:
@@ -114,18 +123,20 @@ class FramesKind(SampleKind):
         return FrameRules(freedom=freedom, common=common, scratch=self.scratch, group=self._group)
 
 
-def _label(entry: Entry, path: str, root: str, classes: lists.Classes | None) -> tuple[str | None, str | None]:
+def _label(
+    entry: Entry, source: str, classes: lists.Classes | None, are_classes: bool
+) -> tuple[str | None, str | None]:
     """Returns the label that an entry gives, and a complaint if its class and its number disagree."""
-    folder = path[len(root) + 1 :].rpartition(os.sep)[0].partition(os.sep)[0] or None
-    if not entry.class_name:
-        return entry.number or folder, None
     loose = [name.casefold() for name in classes.names] if classes else []
-    if entry.number and classes and entry.class_name.casefold() not in loose:
+    if classes and entry.class_name and entry.class_name.casefold() in loose:
+        is_right = not entry.number or int(entry.number) - loose.index(entry.class_name.casefold()) in (
+            0,
+            classes.first,
+        )
+        return (
+            entry.class_name,
+            None if is_right else f"{entry.place} gives it the number {entry.number}, unlike the class file",
+        )
+    if not are_classes or (entry.number and (classes or not entry.class_name)):
         return entry.number, None
-    if (
-        entry.number
-        and classes
-        and int(entry.number) - loose.index(entry.class_name.casefold()) not in (0, classes.first)
-    ):
-        return entry.class_name, f"{entry.place} gives it the number {entry.number}, unlike the class file"
-    return entry.class_name, None
+    return entry.class_name or source.rpartition(os.sep)[0].partition(os.sep)[0] or None, None

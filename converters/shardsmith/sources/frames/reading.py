@@ -26,10 +26,10 @@ from shardsmith.store.schema import Schema
 
 _HELD = 32 << 20
 _NOTES = {
-    "recoded": "{} frames were no RGB JPEGs, and were made such.",
-    "unnumbered": "{} images have no number, and were passed over.",
-    "late start": "In {} folders, the first frame's number is above 1.",
-    "uncounted": "{} folders have a frame or two more than their list says. All frames are stored.",
+    "recoded": "Frames that were no RGB JPEGs, and were made such: {}.",
+    "unnumbered": "Images that have no number, and were passed over: {}.",
+    "late start": "Folders whose first frame has a number above 1: {}.",
+    "uncounted": "Folders with a frame or two more than their list says: {}. All frames are stored.",
 }
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardsmith.sources import chunks
@@ -45,6 +45,12 @@ def entries(path: str, split: str | None) -> Iterator[Entry]:
         else:
             folder = os.path.basename(os.path.dirname(name)) or None
             yield Entry(place, name, split, class_name=folder, number=line[2] and str(int(line[2])))
+
+
+def folders_are_classes(listed: Sequence[Entry]) -> bool:
+    """They are not where one goes with several numbers, as `videos/` does, or a number with several of them."""
+    pairs = {(entry.class_name.casefold(), entry.number) for entry in listed if entry.class_name and entry.number}
+    return len(pairs) == len({name for name, _ in pairs}) == len({number for _, number in pairs})
 
 
 def _key(path: str) -> str:

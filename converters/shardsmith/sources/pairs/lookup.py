@@ -14,6 +14,7 @@ from shardsmith.records.lexicon import Lexicon
 from shardsmith.records.spans import Spans
 from shardsmith.sources.chunks import PADDING
 from shardsmith.sources.pairs.texts import Part
+from shardsmith.spec import wording
 
 ABSENT, AMBIGUOUS = -1, -2
 
@@ -81,6 +82,13 @@ class Lookup:
 
     def __len__(self) -> int:
         return len(self._sizes)
+
+    def example(self) -> str:
+        """Returns a phrase with the last id, which shows a file that was cut into ids and texts the wrong way."""
+        if not len(self):
+            return " (there are none)"
+        last = self._ids.heap[self._ids.bounds[-2] : self._ids.bounds[-1]].tobytes()
+        return f" (such as {wording.quote(last.decode('utf-8', 'replace'), 30)})"
 
     def find(self, ids: Spans) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Returns the number of each id, and the size of its text, or ABSENT or AMBIGUOUS."""

@@ -100,7 +100,7 @@ class _Join:
         for start, stop in itertools.pairwise(cuts):
             batch = self._batch(start, stop)
             if start == 0:
-                batch.skipped, batch.work = relations.skipped, relations.work
+                batch.skipped, batch.work = batch.skipped + relations.skipped, relations.work
                 batch.rejects = sorted([*relations.rejects, *batch.rejects], key=lambda reject: reject.line)
             yield batch
 
@@ -137,7 +137,10 @@ class _Join:
         if self._faults:
             mask = arrays.from_values(pa.bool_(), kept.repeat(self._each))
             columns = {name: column.filter(mask) for name, column in columns.items()}
-        return Batch(columns, self._each * int(kept.sum()), [self._faults[line] for line in sorted(self._faults)])
+        rejects = [
+            self._faults[line] for line in sorted(self._faults) if not str(self._faults[line].record).startswith("#")
+        ]
+        return Batch(columns, self._each * int(kept.sum()), rejects, len(self._faults) - len(rejects))
 
     def _reject(self, pair: int, reason: str, value: str | None, remedy: str | None = None) -> None:
         line, rows = pair // self._each, self._relations.rows
@@ -158,7 +161,7 @@ class _Join:
         name, own = SIDES[side], self._ids[side][pairs]
         numbers, sizes = self._found[side][0][pairs], self._found[side][1][pairs]
         for pair in np.flatnonzero(sizes < 0).tolist():
-            reason = f"the {name} id is not among the {('queries', 'documents')[side]}"
+            reason = f"the {name} id is not among the {('queries', 'documents')[side]}{self._lookups[side].example()}"
             reason = reason if sizes[pair] == ABSENT else f"the {name} id stands for two different texts"
             self._reject(pair, reason, own.item(pair).decode("utf-8", "backslashreplace"))
         found = self._lookups[side].texts(numbers[sizes >= 0])

@@ -23,12 +23,12 @@ from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.pairs import Pairs
 
-_ROLES = {
-    "query": "qid|q|query|queryid|idleft|topic|topicid|questionid",
-    "document": "did|d|doc|docid|docno|document|documentid|corpusid|idright|pid|passageid|answerid",
-    "label": "label|score|relevance|rel|grade|target|y|relevant|judgment",
-    "positive": "(pos|positive)(id|pid|did|docid)?",
-    "negative": "(neg|negative)(id|pid|did|docid)?",
+_ROLES = {  # where two columns have names of one role, the earlier name wins
+    "query": "qid|q|query|queryid|idleft|topic|topicid|question|questionid",
+    "document": "did|d|doc|docid|docno|document|documentid|corpusid|idright|pid|passageid|answerid|productid|itemid",
+    "label": "label|[a-z]+label|relevance|rel|grade|target|y|relevant|judgment|score",
+    "positive": "pos|positive|pos[a-z]*id",
+    "negative": "neg|negative|neg[a-z]*id",
 }
 _GRADE = re.compile(rb"[-+]?([0-9]\.[0-9]*|\.[0-9]+|[0-4])")
 _NUMBER = re.compile(rb"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -62,13 +62,13 @@ class RelationPiece(TextPiece):
         with self.scanner(size) as scanner:
             for every in scanner.rows(width, 1 << 14):
                 columns, rows, counts = _cells(every, self.syntax, width)
-                is_junk = (counts == 0) | _comments(every) | every.empty
+                is_junk = (counts == 0) | (every.data[every.whole.starts] == ord("#")) | every.empty
                 rejects = [
                     Reject(self.input.path, every.line(row), f"the row must have {width} cells", None, text, text)
                     for row in np.flatnonzero(~is_junk & (counts != width)).tolist()
                     if (text := every.text(row)).strip(" \t\x1a")
                 ]
-                is_kept = ~_comments(rows) & ~rows.empty
+                is_kept = ~rows.empty  # a row that begins with # is a comment unless it joins
                 if self.header:  # also where files were joined end to end
                     for row in np.flatnonzero(columns[-1].sizes == len(self.header[-1].encode())).tolist():
                         is_kept[row] &= (
@@ -81,10 +81,6 @@ class RelationPiece(TextPiece):
                 named = {role: column[is_kept] for role, column in zip(self.roles, columns, strict=True)}
                 yield Relations(named, rows[is_kept], rejects, max(skipped, 0), scanner.offset - done)
                 done = scanner.offset
-
-
-def _comments(rows: Rows) -> arrays.Mask:
-    return np.asarray(rows.data[rows.whole.starts] == ord("#"))
 
 
 def _cells(rows: Rows, syntax: Syntax, width: int) -> tuple[list[Spans], Rows, Any]:
@@ -156,7 +152,11 @@ def _roles(
     place, width = shown(path), len(table[0])
     way_out = "Name them with --columns, such as label,query,document or query,positive,negative."
     loose = [re.sub(r"[^a-z0-9]", "", cell.decode("latin-1").lower()) for cell in table[0]]
-    named = tuple(next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), "_") for name in loose)
+    places = {
+        role: next((i for each in names.split("|") for i, name in enumerate(loose) if re.fullmatch(each, name)), -1)
+        for role, names in _ROLES.items()
+    }
+    named = tuple(next((role for role, at in places.items() if at == i), "_") for i in range(width))
     used = sorted(role for role in named if role != "_")
     is_named = used in (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
     if spec.columns and len(spec.columns) != width:
@@ -194,15 +194,24 @@ def _roles(
         is_clear = len(grades) < 2 or len({row[grades[0]] for row in table}) < len({row[grades[1]] for row in table})
         wanted = [r for r in tied if (grades and r[grades[0]] == "label") or (not grades and "label" not in r)]
         tied = wanted if is_clear and wanted else tied
+    if not spec.columns and _is_header(table, scored) and used:  # some of its names say more than a guess would
+        free = [role for role in ("query", "document", "label") if role not in named]
+        if named.count("_") == len(free) == 1:
+            whole = tuple(free[0] if role == "_" else role for role in named)
+            scored[whole] = fits(whole)
+        tied = [roles for roles in scored if all(said in ("_", role) for said, role in zip(named, roles, strict=True))]
     if len(tied) != 1:
         first = wording.quote(b" ".join(table[0]).decode("utf-8", "replace"))
         raise DataError(f"{place}: nothing shows what the {width} columns of {first} are. {way_out}")
     [roles] = tied
-    has_header = is_named or (scored[roles][0] == 0 and len(table) > 1 and not any(map(_has_digit, table[0])))
+    has_header = is_named or _is_header(table, scored)
     if not spec.columns:
         notes.append(f"The columns are read as {','.join(roles)}. --columns overrides that.")
     return roles, bool(has_header)
 
 
-def _has_digit(cell: bytes) -> bool:
-    return bool(re.search(rb"[0-9]", cell))
+def _is_header(table: list[list[bytes]], scored: dict[tuple[str, ...], Any]) -> bool:
+    """Whether the first row has neither an id nor a digit."""
+    return (
+        len(table) > 1 and not any(fits[0] for fits in scored.values()) and not re.search(rb"[0-9]", b"".join(table[0]))
+    )

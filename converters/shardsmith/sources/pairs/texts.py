@@ -1,5 +1,6 @@
 """Reads a collection of texts: a folder with a file for each id, or files with an id and a text in each line."""
 
+import io
 import json
 import os
 import re
@@ -84,18 +85,24 @@ def _from_lines(path: str, encoding: str | None, notes: list[str]) -> Iterator[P
     has_tabs = 2 * sum(bool(re.match(rb"[^\t]{1,200}\t", line)) for line in head) > len(head)
     if head[0].lstrip().startswith(b"[") or b"\0" in head[0]:
         raise DataError(f"{shown(path)} is no list of texts. Give it an id and a text, or a JSON object, in each line.")
-    is_json = head[0].lstrip().startswith(b"{")
-    is_csv = not is_json and not has_tabs and text.ending(path) == ".csv"
-    delimiter = ";" if b";" in head[0].partition(b",")[0] else ","
-    has_lengths = None
+    is_json = head[0].lstrip().startswith(b"{") or text.ending(path) in (".jsonl", ".ndjson")
+    # Quotes are plain characters between tabs, unless even the ids have them.
+    is_csv = not is_json and (all(line.startswith(b'"') for line in head) if has_tabs else text.ending(path) == ".csv")
+    delimiter = "	" if has_tabs else ";" if b";" in head[0].partition(b",")[0] else ","
+    syntax, width, has_lengths = Syntax(delimiter, True) if is_csv else Syntax(), 1, None
+    if is_csv:
+        top = file.head(1 << 18).lstrip()
+        width = min(
+            max(int(next(Scanner(io.BytesIO(top), path, syntax, size=len(top) + 1).rows(0, 1)).cells[0]), 2), 16
+        )
     with file.undecoded() as stream:
-        scanner = Scanner(file.decode(stream), path, Syntax(delimiter, True) if is_csv else Syntax(), size=_BLOCK)
-        for rows in scanner.rows(2 if is_csv else 1, 1 << 15):
+        scanner = Scanner(file.decode(stream), path, syntax, size=_BLOCK)
+        for rows in scanner.rows(width, 1 << 15):
             rows = rows[~rows.empty]
             if is_json:
                 yield _from_json(path, rows)
             elif is_csv:
-                yield _from_cells(path, rows)
+                yield _from_cells(path, rows, width)
             elif len(rows):
                 ids, texts, rows = _cut(path, rows, has_tabs)
                 counted, rest, is_right = _without_lengths(texts) if has_lengths is not False else (False, texts, None)
@@ -110,11 +117,16 @@ def _bad_line(path: str, rows: Rows, row: int, reason: str) -> DataError:
     return DataError(f"{shown(path)}:{rows.line(row)}: {reason}, got {wording.quote(rows.text(row))}. Fix the line.")
 
 
-def _from_cells(path: str, rows: Rows) -> Part:
-    if (is_wrong := rows.cells != 2).any():
-        raise _bad_line(path, rows, int(is_wrong.argmax()), "a row must have two cells, an id and a text")
-    ids, texts = rows.columns()
-    return ids, texts
+def _from_cells(path: str, rows: Rows, width: int) -> Part:
+    """The cells after the id, such as a title and a body, are joined by spaces."""
+    if (is_wrong := rows.cells != width).any():
+        raise _bad_line(
+            path, rows, int(is_wrong.argmax()), f"a row must have {width} cells, of which the first is its id"
+        )
+    ids, *cells = rows.columns()
+    if width == 2:
+        return ids, cells[0]
+    return ids, _spans([b" ".join(filter(None, (cell.item(row) for cell in cells))) for row in range(len(rows))])
 
 
 def _from_json(path: str, rows: Rows) -> Part:
@@ -174,6 +186,8 @@ def _split_once(data: Bytes, starts: Int32s, sizes: Int32s, by_tab: bool, out: O
         while cut < end and not (load8(data, cut) == 9 if by_tab else _is_blank(data, cut)):
             cut += 1
         rest = min(cut + 1, end)
+        while end > rest and load8(data, end - 1) == 9:
+            end -= 1
         while cut > at and rest > cut and load8(data, cut - 1) == 32:
             cut -= 1
         out[_ID_START, row], out[_ID_SIZE, row], out[_TEXT_START, row], out[_TEXT_SIZE, row] = (

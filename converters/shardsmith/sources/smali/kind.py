@@ -98,7 +98,7 @@ class _Reader:
                     size = os.readv(descriptor, (view[used : used + _SMALL],))
                 finally:
                     os.close(descriptor)
-                if size < _SMALL and view[used : used + 2] == b".c":
+                if size < _SMALL and self._chunker.bytes.startswith(b".c", used, used + size):
                     digests.append(xxhash.xxh3_128_digest(view[used : used + size]))
                     view[used + size] = 10
                     used, total = used + size + 1, total + size

@@ -92,7 +92,7 @@ def _in_memory(entries: Entries, total: int) -> Rows:
             keys.sort()
         bounds = np.append(keys.searchsorted(np.arange(total, dtype=keys.dtype) << shift), at).astype(np.int32)
         keys &= (1 << shift) - 1
-        return Rows(bounds, keys, None)  # type: ignore[arg-type]
+        return Rows(bounds, keys, None)
 
     numbers, indices = np.empty(entries.size, np.int32), np.empty(entries.size, np.int64)
     numbers[:at], indices[:at] = keys >> shift, keys & (1 << shift) - 1

@@ -1,6 +1,7 @@
 """Finds sparse inputs, and tells their formats apart."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from shardsmith.sources.rows import Syntax
 from shardsmith.sources.sparse import folders, libsvm, matrices
 from shardsmith.sources.sparse.block import SparsePiece
 from shardsmith.sources.sparse.reading import SparseRules
-from shardsmith.spec import paths, wording
+from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.sparse import Sparse
 
@@ -30,7 +31,7 @@ class SparseKind(Kind):
         self._labels: dict[str, str] = {}
         found = []
         for spec in self.options.of_kind(Sparse):
-            labels = [lists.locate(paths.split_prefix(entry)[1]) for entry in spec.labels]
+            labels = [lists.locate(match.path) for match in Finder(self.notes).matches(spec, spec.labels)]
             own = [
                 (path, m.split) for m in finder.matches(spec) for path in self._below(m, finder) if path not in labels
             ]
@@ -40,6 +41,7 @@ class SparseKind(Kind):
                     f"--labels names {wording.count(len(labels), 'file')} for {len(matrix_paths):,} .npz and .npy "
                     "sources. Give one for each, in the same order."
                 )
+            _check_pairing(matrix_paths, labels)
             self._labels |= zip(matrix_paths, labels, strict=False)
             found += [(self._input(path, split), spec) for path, split in own]
         return list(finder.in_order(found))
@@ -106,6 +108,17 @@ class SparseKind(Kind):
         # To look at the top of a matrix can take reading all of it, so one of those is enough.
         most = 8 if isinstance(pieces[0], libsvm.LibsvmPiece) else 1
         return pieces, Survey.sample(pieces, rules, most * is_open, rules.labels.presumed(pieces))
+
+
+def _check_pairing(matrix_paths: list[str], labels: list[str]) -> None:
+    """Files that carry the same numbers, but not in the same order, were most likely sorted in two ways."""
+    ours, theirs = ([re.findall(r"[0-9]+", os.path.basename(path)) for path in each] for each in (matrix_paths, labels))
+    if labels and ours != theirs and sorted(ours) == sorted(theirs):
+        at = next(i for i in range(len(ours)) if ours[i] != theirs[i])
+        raise UsageError(
+            f"--labels would pair {shown(matrix_paths[at])} with {shown(labels[at])}. "
+            "Give the labels as a glob, or both in the same order."
+        )
 
 
 def _is_data(path: str) -> bool:

@@ -1,7 +1,7 @@
 """What every table format yields: blocks of named columns that do not have the schema's types yet."""
 
 import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -35,6 +35,7 @@ class Block:
     rejects: list[Reject] = field(default_factory=list)  # rows that could not even be cut into cells
     skipped: int = 0
     work: int = 0
+    gaps: Iterable[int] = ()  # the lines of skipped rows whose cells are all empty
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,6 +81,7 @@ class DelimitedPiece(TextPiece, TablePiece):
         keep = is_sound & ~is_junk
         found = self._columns(rows if keep.all() else rows[keep])
         found.rejects, found.skipped = rejects, len(rows) - found.length - len(rejects)
+        found.gaps = (rows.line(row) for row in np.flatnonzero(is_sound & rows.empty).tolist())
         return found
 
     def _columns(self, rows: Rows) -> Block:

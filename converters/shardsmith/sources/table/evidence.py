@@ -46,6 +46,7 @@ class Tally(pydantic.BaseModel):
     typed NAME              batches that came with this type
     shows mark DELIMITER    batches with this delimiter that show which the decimal mark is
     needs mark DELIMITER    and those in which that alone makes a mark one of thousands
+    mapped VALUE            batches in which --label-map changed this
     rounded                 batches that lost digits on their way to the schema's type
     """
 

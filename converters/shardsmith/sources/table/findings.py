@@ -1,6 +1,7 @@
 """What the user must hear once all evidence is in: ambiguities as errors, and guesses as notes."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 
 from shardsmith.features.base import Feature
@@ -97,10 +98,12 @@ def notes(evidence: Evidence, schema: Schema, rules: Rules) -> list[str]:
     stored = {feature.name for feature in schema.features}
     if dropped := [name for name in evidence.columns if name not in stored and names.UNNAMED.fullmatch(name)]:
         found.append(f"Left out {wording.count(len(dropped), 'column')} with neither a name nor a value.")
-    if alike := _alike(schema.classes):
-        found.append(
-            f"The classes {wording.listing(alike)} differ only in case, spaces or a full stop. --label-map joins them."
-        )
+    found += alike_classes(schema.classes, "--label-map joins them.")
+    label = evidence.columns.get(rules.label or "", Tally())
+    if unused := [old for old, _ in rules.label_map if not label.counts[f"mapped {old}"]]:
+        found.append(f"--label-map changed nothing for {wording.listing(unused)}, since no label is written so.")
+    if rules.lags and not rules.lags.time_of(schema):
+        found.append("Rows are taken to go from old to new. --time COL checks that.")
     if rules.lags:
         inputs = [f.name for f in schema.features if f.role == "input" and f.name not in dict(rules.lags.counts)]
         found.append("Rows without all their lags, at the start of a series or after a gap, are skipped.")
@@ -112,11 +115,12 @@ def notes(evidence: Evidence, schema: Schema, rules: Rules) -> list[str]:
     return found
 
 
-def _alike(classes: tuple[str, ...]) -> list[str]:
+def alike_classes(classes: tuple[str, ...], way_out: str) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name in classes[:1000]:
-        groups.setdefault(name.strip().rstrip(".").casefold(), []).append(name)
-    return [name for names in groups.values() if len(names) > 1 and len(names[0]) > 1 for name in names]
+        groups.setdefault(unicodedata.normalize("NFKC", name).strip().rstrip(".").casefold(), []).append(name)
+    alike = [name for names in groups.values() if len(names) > 1 and len(names[0]) > 1 for name in names]
+    return [f"The classes {wording.listing(alike)} differ only in case, form or a full stop. {way_out}"] * bool(alike)
 
 
 def _why_text(name: str, tally: Tally) -> list[str]:

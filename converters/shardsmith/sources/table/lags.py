@@ -52,6 +52,10 @@ class Lags:
     def depth(self) -> int:
         return max(count for _, count in self.counts) + self.horizon - 1
 
+    def time_of(self, schema: Schema) -> str | None:
+        times = [feature.name for feature in schema.features if feature.type == "timestamp"]
+        return self.time or (times[0] if len(times) == 1 else None)
+
     def check(self, schema: Schema) -> None:
         wanted = [
             *(("--lags", name, columns.NUMBERS) for name, _ in self.counts),
@@ -80,8 +84,7 @@ class History:
     """The last values of each series. A missing value or a reject is a gap, and no window spans one."""
 
     def __init__(self, lags: Lags, schema: Schema) -> None:
-        times = [feature.name for feature in schema.features if feature.type == "timestamp"]
-        self._lags, self._time = lags, lags.time or (times[0] if len(times) == 1 else None)
+        self._lags, self._time = lags, lags.time_of(schema)
         self._names = Lexicon.empty()
         self._rings = {name: np.zeros((0, lags.depth), np.int64) for name, _ in lags.counts}
         self._runs, self._last = np.zeros(0, np.int64), np.zeros(0, np.int64)

@@ -94,7 +94,7 @@ class Reading:
             if separator := self._separators[name]:
                 raw = rewriting.split(raw, separator, piece.nulls)
             elif name == self._rules.label and self._rules.label_map:
-                raw = rewriting.mapped(raw, dict(self._rules.label_map))
+                raw = rewriting.mapped(raw, dict(self._rules.label_map), self.evidence.column(name))
             fitted = columns.convert(raw, target, self.evidence.column(name), lambda row: f"{path}:{found.line(row)}")
             values[name] = fitted.array
             if name not in self._features:
@@ -115,7 +115,7 @@ class Reading:
         if self.refuted:
             return Batch({}, 0)
         kept = np.ones(found.length, np.bool_)
-        rejects, skipped, broken = found.rejects, found.skipped, [reject.line for reject in found.rejects]
+        rejects, skipped, broken = found.rejects, found.skipped, [*found.gaps, *(each.line for each in found.rejects)]
         for problem in problems:
             rejects += [problem.reject(path, found, row) for row in np.flatnonzero(problem.rows & kept).tolist()]
             kept &= ~problem.rows

@@ -9,6 +9,7 @@ from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
 from shardsmith.sources.table import typed
 from shardsmith.sources.table.block import Loose, RawColumn
+from shardsmith.sources.table.evidence import Tally
 
 
 def _as_binary(raw: RawColumn) -> pa.Array | None:
@@ -40,12 +41,14 @@ def split(raw: RawColumn, separator: str, nulls: tuple[str, ...]) -> RawColumn:
     )
 
 
-def mapped(raw: RawColumn, mapping: Mapping[str, str]) -> RawColumn:
+def mapped(raw: RawColumn, mapping: Mapping[str, str], tally: Tally) -> RawColumn:
     """What the mapping does not name stays as it is."""
     if (cells := _as_binary(raw)) is None:
         return raw
     coded, table = cells.dictionary_encode(), {old.encode(): new.encode() for old, new in mapping.items()}
-    values = [table.get(value.strip(), value) for value in coded.dictionary.to_pylist()]
+    distinct = coded.dictionary.to_pylist()
+    tally.counts.update(f"mapped {value.strip().decode()}" for value in distinct if value.strip() in table)
+    values = [table.get(value.strip(), value) for value in distinct]
     changed = arrays.from_bytes(values, pa.string(), np.array([bool(value) for value in values], np.bool_)).take(
         coded.indices
     )

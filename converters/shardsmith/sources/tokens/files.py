@@ -24,16 +24,28 @@ _MAX_WORD_BYTES = 128 << 20
 _CHUNK = 1 << 19
 _TOKEN = re.compile(b"[^" + re.escape(ids.SEPARATORS) + b"]+")
 _ID = re.compile(rb"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-_PREAMBLE = re.compile(rb'(?:\s+|"?sep=."?[,;]*(?=[\r\n])|#[^\r\n]*)*+')
+_PREAMBLE = re.compile(rb'(?:\s+|"?sep=."?[,;]*(?=[\r\n])|#(?=[#\s])[^\r\n]*)*+')
+_NO_VALUE = re.compile(rb"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")  # what a spreadsheet writes for an error
 _FIRST_LINE = re.compile(rb"[^\r\n]*")
 _ROW_NUMBERS = re.compile(rb'(?i)"?(|index|idx|id|unnamed: ?0|pos|position|row|offset|line|n)"?\s*[,;\t]\s*[^,;\s]')
 
 
 def holds_ids(head: bytes) -> bool | None:
-    """Whether the top of a file is mostly numbers, or None where it has no token."""
+    """Whether the top of a file is mostly numbers, or None where it has no token but perhaps a header."""
     body = head[_PREAMBLE.match(head).end() :]  # type: ignore[union-attr]
     tokens = _TOKEN.findall(body[_FIRST_LINE.match(body).end() :]) or _TOKEN.findall(body)  # type: ignore[union-attr]
-    return 2 * sum(bool(_ID.fullmatch(token)) for token in tokens) >= len(tokens) if tokens else None
+    return (
+        2 * sum(bool(_ID.fullmatch(token)) for token in tokens) >= len(tokens)
+        if tokens and _TOKEN.findall(body)[1:]
+        else None
+    )
+
+
+def lone_first_word(head: bytes) -> bytes | None:
+    """Returns a word that has the first line to itself and does not come again, as a header would."""
+    first, *rest = head.splitlines() or [b""]
+    tokens = _TOKEN.findall(first)
+    return tokens[0] if len(tokens) == 1 and rest and tokens[0] not in _TOKEN.findall(b" ".join(rest)) else None
 
 
 def explain(text: bytes, at: int, limit: int | None, way_out: str) -> tuple[str, str, str | None]:
@@ -41,7 +53,7 @@ def explain(text: bytes, at: int, limit: int | None, way_out: str) -> tuple[str,
     token = _TOKEN.match(text, at, at + 200)[0]  # type: ignore[index]
     value = token.decode("utf-8", "backslashreplace")
     if not _ID.fullmatch(token) or float(token) % 1:
-        return "a token must be a whole number", value, None
+        return "a token must be a whole number", value, "--format words or opseq" if token.isalnum() else None
     is_beyond = limit is not None and limit <= float(token) <= ids.MAX_ID
     return f"an id must be from 0 to {(limit or ids.MAX_ID + 1) - 1}", value, way_out if is_beyond else None
 
@@ -92,7 +104,9 @@ class Reader:
         if _ROW_NUMBERS.match(line) and (len(tokens) == 1 or not _ID.fullmatch(tokens[0])):
             shown = line[:100].decode("utf-8", "replace")
             raise Rejected(path, "its first column numbers the rows, as pandas does without index=False", shown, line=1)
-        are_names = not any(chr(token[0]).isdigit() or _ID.fullmatch(token) for token in tokens)
+        are_names = not any(
+            chr(token[0]).isdigit() or _ID.fullmatch(token) or _NO_VALUE.match(token) for token in tokens
+        )
         return start + len(line) if header or (are_names and line.decode("latin-1").lower() not in MARKERS) else start
 
     def _ids(

@@ -18,7 +18,7 @@ from shardsmith.sources.facts import Facts, Reading
 from shardsmith.sources.files import Input, Match
 from shardsmith.sources.samples import SampleKind, SamplePiece, SampleRules
 from shardsmith.sources.smali import opcodes
-from shardsmith.sources.tokens.files import Reader, holds_ids
+from shardsmith.sources.tokens.files import Reader, holds_ids, lone_first_word
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.samples import Tokens
@@ -91,7 +91,7 @@ class TokensKind(SampleKind):
         size = self.options.shared("vocab_size")
         drop = [each for piece_options in {piece.options for piece in pieces} for each in piece_options[0]]
         if form != "words" and (wrong := [each for each in drop if not re.fullmatch(r"-?[0-9]{1,18}", each)]):
-            raise UsageError(f"--drop: the files hold ids, and {wording.quote(wrong[0])} is none.")
+            raise UsageError(f"--drop: the files hold ids, and {wording.quote(wrong[0])} is no id.")
         if form != "words" and self.options.shared("min_count"):
             raise UsageError("--min-count is for words, and the files hold ids. Drop it, or use --format words.")
         if form == "opseq" and size not in (None, len(opcodes.NAMES)):
@@ -115,15 +115,28 @@ class TokensKind(SampleKind):
         if freedom.frozen:
             is_words = bool(freedom.frozen.words)
         else:
-            votes = Counter(_vote(piece) for piece in pieces[:: -(-len(pieces) // 32)])
+            heads = [_head(piece) for piece in pieces[:: -(-len(pieces) // 32)]]
+            votes = Counter(map(holds_ids, heads))
             is_words = votes[False] > votes[True]
+            firsts = set(map(lone_first_word, heads))
+            if (
+                is_words
+                and len(heads) > 1
+                and len(firsts) == 1
+                and (word := firsts.pop())
+                and pieces[0].options[1] is None
+            ):
+                raise DataError(
+                    f"every file begins with a line of {wording.quote(word.decode('utf-8', 'replace'))} alone. "
+                    "Use --header to skip it, or --no-header if it is a token."
+                )
         if is_words:
             self.notes.append("The tokens are read as words. --format overrides that.")
         return "words" if is_words else "ids"
 
 
-def _vote(piece: SamplePiece) -> bool | None:
+def _head(piece: SamplePiece) -> bytes:
     try:
-        return holds_ids(text.TextFile.detect(piece.input.path, piece.options[2]).head(4096))
-    except DataError:
-        return None
+        return text.TextFile.detect(piece.input.path, piece.options[2]).head(4096)
+    except DataError:  # its task rejects it
+        return b""
