@@ -29,6 +29,7 @@ from shardsmith.records.machine import (
     load32,
     load64,
     move,
+    opaque,
     prefetch,
     shift_right,
     store8,
@@ -160,7 +161,7 @@ def _small_ints(heap: Bytes, at: int, end: int, items: OutInts, count: int) -> i
     if count + size > len(items) or end + 64 > len(heap):
         return BROKEN
     while at < end:
-        goes_on = bytes_above(heap, at, 0x7F)
+        goes_on = opaque(bytes_above(heap, at, 0x7F))
         within = shift_right(-1, 64 - min(end - at, 64))
         ends, block, two = ~goes_on & within, at, goes_on & (goes_on << 1)
         if ends == 0 or two & (two << 2) & within:

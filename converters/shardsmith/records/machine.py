@@ -89,6 +89,10 @@ def _pread(_: Any, builder: Any, descriptor: Any, base: Any, at: Any, size: Any,
     return _call(builder, "pread", _I64, builder.trunc(descriptor, _I32), target, size, offset)
 
 
+def _opaque(_: Any, builder: Any, value: Any) -> Any:
+    return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [value], side_effect=False)
+
+
 def _matcher(comparison: str) -> Callable[..., int]:
     def emit(_: Any, builder: Any, base: Any, at: Any, byte: Any) -> Any:
         vector = ir.VectorType(_I8, 64)
@@ -149,6 +153,9 @@ prefetch: Callable[..., None] = _instruction(types.none, 2, _prefetch)
 pread: Callable[..., int] = _instruction(types.int64, 5, _pread)
 # (base, at, byte) gives one bit for each of the 64 bytes from `at`.
 bytes_equal, bytes_above = _matcher("=="), _matcher(">")
+# A mask as the compiler cannot trace it. It would mix a shifted mask with others as vectors again, which without
+# AVX-512 takes an instruction for each bit.
+opaque: Callable[..., int] = _instruction(types.int64, 1, _opaque)
 # (crc, word) folds 8 bytes into a running CRC-32C.
 crc_word: Callable[..., int] = _instruction(types.int64, 2, _crc_word)
 # Of zero, both counts of zeros are 64.

@@ -13,6 +13,7 @@ from shardsmith.records.machine import (
     leading_zeros,
     load8,
     load64,
+    opaque,
     shift_right,
     store8,
     store32,
@@ -34,7 +35,7 @@ _LF, _CR, _SPACE, _QUOTE = 10, 13, 32, 34
 
 @inline
 def _marks(data: Bytes, at: int, delimiter: int) -> int:
-    return bytes_equal(data, at, delimiter) | bytes_equal(data, at, _LF) | bytes_equal(data, at, _CR)
+    return opaque(bytes_equal(data, at, delimiter) | bytes_equal(data, at, _LF) | bytes_equal(data, at, _CR))
 
 
 @inline
@@ -135,11 +136,11 @@ def _plain_row(
     """Returns the cells and the end of a row, or no cells if it has a quote or does not fit."""
     cells, base = 0, at
     while True:
-        stops = bytes_equal(data, base, _LF) | bytes_equal(data, base, _CR)
+        stops = opaque(bytes_equal(data, base, _LF) | bytes_equal(data, base, _CR))
         if quote != NO_BYTE:
-            stops |= bytes_equal(data, base, quote)
+            stops |= opaque(bytes_equal(data, base, quote))
         last = stops & ~wrapping_add(stops, -1)  # the lowest bit
-        marks = (bytes_equal(data, base, delimiter) & wrapping_add(last, -1)) | last
+        marks = (opaque(bytes_equal(data, base, delimiter)) & wrapping_add(last, -1)) | last
         if cells + count_ones(marks) > len(starts):
             return 0, at
         while marks:

@@ -14,6 +14,7 @@ from shardsmith.records.machine import (
     load8,
     load32,
     load64,
+    opaque,
     shift_right,
     store32,
     trailing_zeros,
@@ -90,7 +91,7 @@ def scan(data: Bytes, end: int, table: IntTable, stop_at_class: bool, state: Out
     carry = 1
     while block < end:
         # Lines are found apart from their words, so that the processor can work on several at once.
-        ends = bytes_equal(data, block, 10) | bytes_equal(data, block, 13)
+        ends = opaque(bytes_equal(data, block, 10) | bytes_equal(data, block, 13))
         lines = ((ends << 1) | carry) & ~ends
         carry = shift_right(ends, 63)
         while lines:

@@ -6,10 +6,12 @@ from shardsmith.records.jit import Bytes, Int32s, Ints, OutInt32s, inline, kerne
 from shardsmith.records.machine import (
     bytes_above,
     bytes_equal,
+    count_ones,
     leading_zeros,
     load8,
     load32,
     load64,
+    opaque,
     shift_right,
     store32,
     trailing_zeros,
@@ -32,7 +34,7 @@ def _separators(data: Bytes, at: int) -> int:
     found = bytes_above(data, at, 8) & ~bytes_above(data, at, 13)
     found |= bytes_equal(data, at, 32) | bytes_equal(data, at, 44) | bytes_equal(data, at, 59)
     found |= bytes_equal(data, at, 34) | bytes_equal(data, at, 39) | bytes_equal(data, at, 26)
-    return found | bytes_equal(data, at, 91) | bytes_equal(data, at, 93)
+    return opaque(found | bytes_equal(data, at, 91) | bytes_equal(data, at, 93))
 
 
 @inline
@@ -42,17 +44,21 @@ def _plain_run(data: Bytes, at: int, end: int, out: OutInt32s, count: int) -> tu
     For each id it stores the four bytes that end with it. `at` must not lie inside a token, and neither does the
     place that it returns with the count.
     """
-    while at >= 4 and at + 65 <= end:
-        digits = bytes_above(data, at - 1, 47) & ~bytes_above(data, at - 1, 57)
+    while at >= 4 and at + 80 <= end:
+        digits = opaque(bytes_above(data, at - 1, 47) & ~bytes_above(data, at - 1, 57))
         gaps = bytes_equal(data, at - 1, 10) | bytes_equal(data, at - 1, 13)
-        gaps |= bytes_equal(data, at - 1, 44) | bytes_equal(data, at - 1, 32)
+        gaps = opaque(gaps | bytes_equal(data, at - 1, 44) | bytes_equal(data, at - 1, 32))
         two = digits & (digits << 1)
         if ~(digits | gaps) | (two & (two << 2) & (digits << 4)) | (digits & 1):
             break
         ends = gaps & (digits << 1)
-        while ends:
-            store32(out, 4 * count, load32(data, at - 5 + trailing_zeros(ends)))
-            ends, count = ends & (ends - 1), count + 1
+        more = count + count_ones(ends)
+        while count < more:  # twelve at a time, with junk after the last, so that the branch is easy to foresee
+            for i in range(12):
+                store32(out, 4 * (count + i), load32(data, at - 5 + trailing_zeros(ends)))
+                ends &= ends - 1
+            count += 12
+        count = more
         at += 63 - leading_zeros(gaps)
     return at, count
 

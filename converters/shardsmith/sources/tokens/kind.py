@@ -137,6 +137,6 @@ class TokensKind(SampleKind):
 
 def _head(piece: SamplePiece) -> bytes:
     try:
-        return text.TextFile.detect(piece.input.path, piece.options[2]).head(4096)
+        return text.TextFile.detect(piece.input.path, piece.options[2]).head(1024)
     except DataError:  # its task rejects it
         return b""
