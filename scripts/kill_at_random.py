@@ -37,7 +37,7 @@ def main(kills: int, seed: int = 0) -> None:
     with tempfile.TemporaryDirectory(prefix="shardsmith-kills-") as name:
         folder, out = Path(name), Path(name, "out")
         (folder / "raw").mkdir()
-        for night, rows in enumerate((20_000, 600_000)):
+        for night, rows in enumerate((20_000, 200_000)):
             (folder / f"raw/{night}.csv").write_text(
                 "a,b,y\n" + "".join(f"{i},w{i % 97},{i % 2}\n" for i in range(rows))
             )

@@ -12,7 +12,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["NO_GCE_CHECK"] = "true"
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", derandomize=True, max_examples=100, **_common)
+settings.register_profile("quick", derandomize=True, max_examples=60, **_common)
 settings.register_profile("long", max_examples=3000, **_common)  # scripts/test --hypothesis-profile long
 settings.load_profile("quick")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import made_up
 import pytest
 
-from helpers import run_cli
 from shardsmith import reader
+from shardsmith.cli.main import shardsmith as command
 
 RECIPES = Path(__file__).parents[1] / "schemas"
 
@@ -16,6 +16,11 @@ RECIPES = Path(__file__).parents[1] / "schemas"
 def example(name):
     importlib.import_module("keras").utils.set_random_seed(0)
     return importlib.import_module(name)
+
+
+def run_recipe(name, folder):
+    command(["run", shutil.copy(RECIPES / f"{name}.toml", folder), "-o", str(folder / "out")], standalone_mode=False)
+    return reader.open(folder / "out")
 
 
 def test_opcodes_beats_chance(tmp_path):
@@ -47,14 +52,13 @@ def test_wide_and_deep_beats_chance(tmp_path):
 def test_wide_and_deep_reaches_80_percent_on_the_census(tmp_path, samples):
     for name in ("adult.data", "adult.test"):
         (tmp_path / name).symlink_to(samples / name)
-    assert run_cli("run", shutil.copy(RECIPES / "adult.toml", tmp_path)).returncode == 0
-    data = reader.open(tmp_path / "adult")
+    data = run_recipe("adult", tmp_path)
     rows = {
         split: (samples / name).read_text().count("50K")
         for split, name in (("train", "adult.data"), ("test", "adult.test"))
     }
     assert (data.splits, data.vocabulary("income")) == (rows, ["<=50K", ">50K"])
-    assert example("clicks").train(tmp_path / "adult") >= 0.8
+    assert example("clicks").train(tmp_path / "out") >= 0.8
 
 
 def test_the_forecast_beats_repeating_the_last_value(tmp_path):
@@ -106,7 +110,5 @@ def ucf_videos(folder):
 )
 def test_the_recipes_run(tmp_path, name, write, records):
     write(tmp_path)
-    done = run_cli("run", shutil.copy(RECIPES / f"{name}.toml", tmp_path), "-o", tmp_path / "out")
-    assert done.returncode == 0, done.stderr
-    splits = reader.open(tmp_path / "out").splits
+    splits = run_recipe(name, tmp_path).splits
     assert (len(splits), sum(splits.values())) == (2, records)

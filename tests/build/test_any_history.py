@@ -88,4 +88,4 @@ class Nights(RuleBasedStateMachine):
 
 
 TestNights = Nights.TestCase
-TestNights.settings = settings(max_examples=settings().max_examples // 10, stateful_step_count=16)
+TestNights.settings = settings(max_examples=settings().max_examples // 6, stateful_step_count=16)

@@ -13,9 +13,10 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+import shardsmith
 from helpers import files_in, numbered_csv, run_cli, run_python, shardsmith_command, write_files
 from pictures import painted
-from shardsmith import Frames, Tokens, reader
+from shardsmith import Frames, Table, Tokens, reader
 from shardsmith.tools.head import head
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
@@ -192,3 +193,16 @@ def test_head_names_words_and_counts_frames(build, tmp_path):
         {"tokens": ["move", "nop", "move"], "label": "c", "source": "c/a"},
         "1 frame, ",
     )
+
+
+def test_flags_add_to_a_recipes_run_options(tmp_path):
+    recipe = (
+        'output = "out"\ngrow_vocab = true\nchecks = { min_records = 2 }\n[[sources]]\npaths = "in.csv"\nvocab = "w"\n'
+    )
+    shardsmith.convert(
+        Table(write_files(tmp_path, {"r.toml": recipe, "in.csv": "w\na\n"}) / "in.csv", vocab="w"), tmp_path / "out"
+    )
+    assert "min_records is 2" in run_cli("run", "r.toml", "--check", "max_shrink=1%", cwd=tmp_path).stderr
+    write_files(tmp_path, {"in.csv": "w\na\nb\n"})
+    assert run_cli("run", "r.toml", cwd=tmp_path).returncode == 0
+    assert reader.open(tmp_path / "out").vocabulary("w")[2:] == ["a", "b"]

@@ -90,7 +90,9 @@ for _kind, _model in KINDS.items():
 def run(recipe: Path, output: str | None, **values: Any) -> None:
     """Run the conversion that a TOML recipe describes."""
     loaded = recipe_file.load(recipe, output)
-    _convert(flags.build(Recipe, values, **dict(loaded)), **values)
+    given = flags.build(Recipe, values, **dict(loaded))
+    checks = loaded.checks.model_copy(update=given.checks.model_dump(exclude_none=True))  # a flag adds to the file's
+    _convert(given.model_copy(update={"checks": checks}), **values)
 
 
 @click.command()

@@ -62,7 +62,9 @@ class Pipeline:
         plan = self._plan(epoch, start_step)
         if not plan:
             return
-        pool, helpers = _Pool(), _Pool()  # a view's jobs cannot wait in line behind the chunks that wait for them
+        # A view's jobs cannot wait in line behind the chunks that wait for them. They often wait for the GIL, so
+        # more threads than cores keep the cores busy.
+        pool, helpers = _Pool(1), _Pool(2)
         try:
             upcoming = _Loading(self.blocks, plan[0][0], None)
             spare = None
@@ -105,10 +107,10 @@ class Pipeline:
 
 
 class _Pool:
-    def __init__(self) -> None:
+    def __init__(self, per_core: int) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.threads = min(cores, 8)
-        self._executor = ThreadPoolExecutor(min(cores, 32), thread_name_prefix="shardsmith")
+        self._executor = ThreadPoolExecutor(min(per_core * cores, 32), thread_name_prefix="shardsmith")
 
     def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
         try:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_LEAST, _MOST = 128 << 10, 64 << 20  # sizes that are worth keeping
-_KEPT = 96 << 20
+_LEAST, _MOST = 128 << 10, 160 << 20  # sizes that are worth keeping
+_KEPT = 192 << 20
 
 _free: deque[mmap.mmap] = deque()  # the oldest first. A finalizer can run at any point, so there is no lock.
 
@@ -38,7 +38,10 @@ def _take(size: int) -> mmap.mmap:
             with contextlib.suppress(ValueError, IndexError, RuntimeError):  # another thread was quicker
                 _free.remove(memory)
                 return memory
-    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def _give(memory: mmap.mmap) -> None:

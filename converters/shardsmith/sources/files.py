@@ -1,12 +1,12 @@
 """Finds the files that a source names, and tells whether they have changed."""
 
+import functools
 import glob
 import os
 import re
 import stat
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import xxhash
@@ -90,7 +90,7 @@ class Finder:
             if os.path.exists(pattern):
                 yield Match(os.path.abspath(pattern), split or source.split, None)
                 continue
-            found = sorted(filter(_is_plain, glob.glob(pattern, recursive=True)), key=natural_key)
+            found = sorted(_without_litter(glob.glob(pattern, recursive=True)), key=natural_key)
             if not found:
                 problem = "no file matches" if glob.has_magic(pattern) else "no such file or folder"
                 self.nothing_in(pattern, f"{problem}. Check the path.")
@@ -145,9 +145,18 @@ def natural_key(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(run) if i % 2 else run for i, run in enumerate(part)] for part in parts], path
 
 
-def _is_plain(path: str) -> bool:
-    is_inside_dataset = any((parent / MARKER).exists() for parent in Path(path, "_").absolute().parents)
-    return not _LITTER.fullmatch(os.path.basename(path.rstrip(os.sep))) and not is_inside_dataset
+def _without_litter(matches: list[str]) -> Iterator[str]:
+    """Also leaves out what lies in a dataset. One that is itself a match has an empty `listing`."""
+
+    @functools.cache
+    def is_in_dataset(folder: str) -> bool:
+        above = os.path.dirname(folder)
+        return os.path.exists(os.path.join(folder, MARKER)) or (above != folder and is_in_dataset(above))
+
+    for path in matches:
+        folder, name = os.path.split(os.path.abspath(path))
+        if not _LITTER.fullmatch(name) and not is_in_dataset(folder):
+            yield path
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:

@@ -85,7 +85,7 @@ class _Join:
         )
         columns = relations.columns
         self._each = 2 if "negative" in columns else 1
-        self._ids = [columns["query"], columns.get("document") or columns.get("positive") or columns["query"]]
+        self._ids = [columns["query"], columns["positive" if self._each == 2 else "document"]]
         if self._each == 2:
             both = pa.concat_arrays([columns[role].to_arrow(pa.binary()) for role in ("positive", "negative")])
             lines = np.arange(len(relations.rows))
