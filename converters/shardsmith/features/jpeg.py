@@ -9,16 +9,14 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 
 
-def decode(
-    data: Any, height: int, width: int, scale: float, buffer: Pixels | None = None, *, fast: bool = False
-) -> Pixels:
+def decode(data: Any, height: int, width: int, scale: float, buffer: Pixels | None = None) -> Pixels:
     """Returns RGB pixels at a half, quarter or eighth of the size where that is still `scale` of it.
 
-    JPEG gives those sizes for a fraction of the work. `fast` rounds more, and does not smooth the colours.
+    JPEG gives those sizes for a fraction of the work.
     """
     step = next((each for each in (8, 4, 2) if each * scale <= 1), 1)
     least = {"min_height": -(-height // step), "min_width": -(-width // step)} if step > 1 else {}
-    pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB", fastdct=fast, fastupsample=fast, buffer=buffer, **least)
+    pixels: Pixels = simplejpeg.decode_jpeg(data, "RGB", buffer=buffer, **least)
     return pixels
 
 

@@ -109,7 +109,7 @@ class _Clipping(Bound):
         is_flipped = self._training and self._view.flip and draws[_FLIP] & 1
         buffer, box = None, None
         for data, place in zip(frames, places.tolist(), strict=True):
-            buffer = pixels = jpeg.decode(data, height, width, side / min(height, width), buffer, fast=True)
+            buffer = pixels = jpeg.decode(data, height, width, side / min(height, width), buffer)
             if box is None:  # the crop's square in the decoded frame, so that only it need be scaled
                 size = max(round(min(pixels.shape[:2]) * crop / side), 1)
                 rooms = (pixels.shape[0] - size, pixels.shape[1] - size)

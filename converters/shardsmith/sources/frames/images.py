@@ -14,7 +14,7 @@ from shardsmith.sources.base import Rejected
 MAX_PIXELS = 1 << 25  # 8K video fits
 MAX_BYTES = 64 << 20
 
-_QUALITY, _SCALED_QUALITY = 92, 85  # frames are scaled in order to be read fast, and each byte costs a decoder time
+_QUALITY = 92
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 
 
@@ -49,12 +49,11 @@ def stored(path: str, data: bytes, short_side: int | None, counts: Counter[str])
 
 def encode(pixels: Pixels, short_side: int | None, size: tuple[int, ...]) -> bytes:
     """`size` is that of the image, which `pixels` may have at a reduced scale."""
-    quality = _QUALITY
     if short_side and short_side < min(size):
         height, width = (max(round(side * short_side / min(size)), 1) for side in size)
         jpeg.resize(pixels, out := np.empty((height, width, 3), np.uint8))
-        pixels, quality = out, _SCALED_QUALITY
-    data: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, "RGB", "420", fastdct=False)
+        pixels = out
+    data: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), _QUALITY, "RGB", "420", fastdct=False)
     return data
 
 
