@@ -135,7 +135,9 @@ def test_files_head_and_inspect():
     assert first == [row | {"word": f"w{row['id']}"} for row in data.read().slice(0, 2).to_pylist()]
     assert run_cli("head", "out").stdout.split()[:6] == [*first[0], *map(str, first[0].values())]
     assert re.search(r"id +input +int64 +0 to 499, mean 249.5", run_cli("inspect", "out").stdout)
-    assert json.loads(run_cli("inspect", "out", "--json").stdout) == json.loads(Path("out/manifest.json").read_text())
+    described = json.loads(run_cli("inspect", "out", "--json").stdout)
+    assert [(each["version"], each["records"]) for each in described.pop("versions")] == [(1, 500)]
+    assert described == json.loads(Path("out/manifest.json").read_text())
     Path(data.files()[0]).write_bytes(b"")
     for arguments in (("files", "out"), ("head", "out"), ("inspect", "nowhere")):
         done = run_cli(*arguments)
