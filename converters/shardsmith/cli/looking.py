@@ -61,3 +61,6 @@ def inspect(dataset: str, as_json: bool, version: int | None) -> None:
         terminal.say_json(manifest.model_dump(exclude_none=True) | {"versions": describe.versions(folder)}, indent=1)
     else:
         terminal.say("\n".join(describe.dataset(folder, manifest)))
+
+
+COMMANDS = (files, head, inspect)
