@@ -29,7 +29,12 @@ def hash_of(path: str | Path) -> str:
 
 
 class Folder:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    blocks_at_once = 4  # to read before they are checked, while they are in the CPU's cache
+
+    def __init__(
+        self, root: str | os.PathLike[str], *, cache_dir: str | os.PathLike[str] | None = None, cache_bytes: int = 0
+    ) -> None:
+        self._cache = cache_dir, cache_bytes
         self.root = Path(os.path.abspath(os.path.expanduser(paths.check_local(os.fspath(root)))))
 
     def version_path(self, version: int) -> Path:
