@@ -13,6 +13,7 @@ from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import Folder
 
 if TYPE_CHECKING:
+    import keras
     import tensorflow
 
 _SHUFFLE_BYTES = 128 << 20
@@ -38,6 +39,8 @@ class Loader:
         rank: This reader's number among `world_size`, which together see each sample once.
         world_size: The number of readers. All take the same number of steps.
         version: An earlier version to read.
+        cache_dir: A local folder that keeps what was read from an object store. Several processes can share it.
+        cache_bytes: The most that it holds, in bytes or as text.
     """
 
     def __init__(
@@ -56,8 +59,10 @@ class Loader:
         rank: int = 0,
         world_size: int = 1,
         version: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_bytes: int | str = "20GB",
     ) -> None:
-        folder = Folder(path)
+        folder = Folder(path, cache_dir=cache_dir, cache_bytes=parse_size(cache_bytes))
         manifest = folder.manifest(None if version is None else integer("version", version, 0))
         training = split == "train" if training is None else bool(training)
         shuffle = training if shuffle is None else shuffle
@@ -106,6 +111,12 @@ class Loader:
 
         return tf_data.stream(self._pipeline, integer("start_step", start_step, 0))
 
+    def keras_inputs(self) -> dict[str, "keras.KerasTensor"]:
+        """Returns a new `keras.Input` for each array of a batch but the label, with its name, shape and type."""
+        from shardsmith.reader import keras_data
+
+        return keras_data.inputs(self._pipeline.layout)
+
 
 class _Options(TypedDict, total=False):
     batch_size: int
@@ -119,6 +130,8 @@ class _Options(TypedDict, total=False):
     rank: int
     world_size: int
     version: int | None
+    cache_dir: str | os.PathLike[str] | None
+    cache_bytes: int | str
 
 
 def load(path: str | os.PathLike[str], split: str = "train", **options: Unpack[_Options]) -> "tensorflow.data.Dataset":
