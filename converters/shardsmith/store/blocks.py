@@ -119,9 +119,9 @@ class Fetched:
         return list(np.array_split(places, count)) if count else []
 
     def read(self, places: Ints) -> None:
-        blocks = self.blocks
-        for first in range(0, len(places), 4):  # a few at a time, so that they are checked while in the cache
-            some = places[first : first + 4]
+        blocks, step = self.blocks, self.blocks.folder.blocks_at_once
+        for first in range(0, len(places), step):
+            some = places[first : first + step]
             chosen, starts = self._chosen[some], self._byte_at[some]
             blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], self.data, starts)
             for place, block, at in zip(some.tolist(), chosen.tolist(), starts.tolist(), strict=True):
