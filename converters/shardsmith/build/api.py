@@ -20,6 +20,7 @@ def convert(
     split_from: Mapping[str, object] | None = None,
     seed: int | None = None,
     shard_size: int | str | None = None,
+    compression: str | None = None,
     workers: int | None = None,
     max_bad: int | str | None = None,
     on_missing: str | None = None,
@@ -43,6 +44,7 @@ def convert(
         split_from: By split, the time or number of `split_by` from which records go there.
         seed: Of the split's hash. The default is 0.
         shard_size: The most that a shard holds, in bytes or as text. The default is "128MB".
+        compression: "gzip" compresses the shards. `shard_size` counts their bytes before that.
         workers: Processes. The default is one for each core.
         max_bad: Rejects to accept, as a count or as a share such as "0.1%". The default is 0.
         on_missing: What becomes of the records of an input that is gone: "fail", the default, "keep" or "drop".
@@ -67,6 +69,7 @@ def convert(
         "split_from": split_from,
         "seed": seed,
         "shard_size": shard_size,
+        "compression": compression,
         "workers": workers,
         "max_bad": max_bad,
         "schema_from": schema_from,

@@ -9,6 +9,7 @@ from shardsmith.build import assemble, carry, inputs, missing, result, task
 from shardsmith.build.previous import Published
 from shardsmith.build.result import Conditions, Result
 from shardsmith.build.run import explaining
+from shardsmith.build.shards import Packing
 from shardsmith.build.task import Group
 from shardsmith.build.workers import Workers
 from shardsmith.build.writer import Writer
@@ -25,11 +26,11 @@ class _Merge:
     parts: tuple[Result, ...]
     features: tuple[Feature, ...]
     counted: tuple[str, ...]
-    shard_size: int
+    packing: Packing
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> Result:
         pieces, first, reports = self.group.pieces, self.parts[0].conditions, []
-        writer = Writer(staging, self.features, self.counted, self.shard_size, len(pieces))
+        writer = Writer(staging, self.features, self.counted, self.packing, len(pieces))
         try:
             for _, places in itertools.groupby(range(len(pieces)), lambda i: carry.origin(pieces[i])):
                 reports += carry.copy({i: pieces[i] for i in places}, staging, writer, report)
@@ -51,7 +52,7 @@ def _runs(results: Sequence[Result], shard_size: int) -> list[list[Result]]:
     runs: list[list[Result]] = []
     total = 0
     for each in results:
-        size = sum(shard.bytes for shard in each.shards())
+        size = sum(shard.plain_bytes for shard in each.shards())
         if not runs or total + size > shard_size:
             runs.append([])
             total = 0
@@ -66,11 +67,10 @@ def compact(folder: Folder, workers: int | None = None) -> tuple[Manifest, Manif
     with explaining(folder), publish.writing(folder) as staging:
         published = Published(folder, old := folder.manifest())
         pieces = {key: tuple(own) for key, own in itertools.groupby(missing.kept(published), carry.origin)}
-        runs = _runs(list(published.results.values()), shard_size := old.recipe["shard_size"])
+        packing = Packing(old.recipe["shard_size"], old.recipe.get("compression"))
+        runs = _runs(list(published.results.values()), packing.shard_size)
         jobs = [
-            _Merge(
-                Group(sum((pieces[part.key] for part in run), ())), tuple(run), old.features, old.counted, shard_size
-            )
+            _Merge(Group(sum((pieces[part.key] for part in run), ())), tuple(run), old.features, old.counted, packing)
             for run in runs
             if len(run) > 1
         ]

@@ -49,7 +49,7 @@ def kept(published: Published, paths: Sequence[str] | None = None) -> list[Kept]
             if row.path in wanted:
                 if (result := published.results.get(key)) is None:
                     raise published.folder.damaged(published.manifest.tasks, "it lacks a task whose records are kept")
-                weight = sum(shard.bytes for shard in result.shards()) // len(result.skipped)
+                weight = sum(shard.plain_bytes for shard in result.shards()) // len(result.skipped)
                 known = {"start": row.start, "end": row.end, "digest": row.hash, "known_as": row.identity}
                 pieces.append(Kept(input=row.input, weight=weight, work=weight, result=result, place=place, **known))  # type: ignore[arg-type]
     return pieces

@@ -1,6 +1,7 @@
 """Writes framed records into shards of bounded size, each with its index."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,21 +9,45 @@ from numpy.typing import NDArray
 
 from shardsmith.records import arrays, framing
 from shardsmith.records.streaming import LongRecord
-from shardsmith.store.index import BLOCK_BYTES, Index, Segments
+from shardsmith.store.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
 from shardsmith.store.manifest import Shard
+from shardsmith.store.members import Packer
 from shardsmith.store.staging import StagedFile, Staging
 
 _OFFSET, _SIZE, _RECORDS, _DIGEST = range(4)
 _NO_SEGMENTS = np.zeros((3, 0), np.int64)
 
 
-class ShardWriter:
-    """Where shards and blocks end depends on the records alone, not on how they arrive."""
+@dataclass(frozen=True)
+class Packing:
+    shard_size: int  # before compression
+    compression: str | None = None
 
-    def __init__(self, staging: Staging, shard_size: int, sequences: Sequence[str]) -> None:
+
+class _File:
+    """One shard on its way to staging."""
+
+    def __init__(self, staging: Staging, compression: str | None) -> None:
+        self.staged = StagedFile(staging, "shards", "tfrecord.gz" if compression else None)
+        self.packer = Packer(self.staged.write) if compression else None
+        self.size = 0
+
+    def begin_block(self, member_bytes: int) -> None:
+        if self.packer:
+            self.packer.begin(member_bytes)
+
+    def write(self, data: bytes | memoryview) -> None:
+        (self.packer or self.staged).write(data)
+        self.size += len(data)
+
+
+class ShardWriter:
+    """Where shards and blocks end depends on the records alone, not on how they arrive or are compressed."""
+
+    def __init__(self, staging: Staging, packing: Packing, sequences: Sequence[str]) -> None:
         """`sequences` names the features that can be long."""
-        self._staging, self._shard_size = staging, shard_size
-        self._file: StagedFile | None = None
+        self._staging, self._shard_size, self._compression = staging, packing.shard_size, packing.compression
+        self._file: _File | None = None
         self._blocks: list[list[int]] = []
         self._long: dict[int, tuple[bytes, dict[str, NDArray[np.int64]]]] = {}  # by block, its stub and segments
         self._lengths = {name: [np.zeros(0, np.int32)] for name in sequences}
@@ -36,11 +61,10 @@ class ShardWriter:
     def write(self, data: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         at = 0
         while len(ends):
-            self._file = self._file or StagedFile(self._staging, "shards")
+            self._file = self._file or _File(self._staging, self._compression)
             count = _fitting(ends, at, self._file.size, self._shard_size)
             if count:
-                self._index(data, at, ends[:count], self._file.size)
-                self._file.write(data[at : ends[count - 1]].data)
+                self._fill_blocks(self._file, data, at, ends[:count])
                 at, ends = int(ends[count - 1]), ends[count:]
             if len(ends):
                 self._close()
@@ -48,8 +72,9 @@ class ShardWriter:
     def write_long(self, record: LongRecord, stub: bytes) -> None:
         if self._file and self._file.size + record.size > self._shard_size:
             self._close()
-        self._file = self._file or StagedFile(self._staging, "shards")
+        self._file = self._file or _File(self._staging, self._compression)
         offset = self._file.size
+        self._file.begin_block(LONG_MEMBER_BYTES)
         footer, segments = record.write(self._file.write)
         for found in segments.values():
             found[0] += offset
@@ -63,27 +88,29 @@ class ShardWriter:
 
     def discard(self) -> None:
         if self._file:
-            self._file.discard()
+            self._file.staged.discard()
 
-    def _index(self, data: NDArray[np.uint8], at: int, ends: NDArray[np.int64], offset: int) -> None:
-        offset -= at
+    def _fill_blocks(self, file: _File, data: NDArray[np.uint8], at: int, ends: NDArray[np.int64]) -> None:
         while len(ends):
             is_open = self._blocks and len(self._blocks) - 1 not in self._long
             if not is_open or not (count := _fitting(ends, at, self._blocks[-1][_SIZE], BLOCK_BYTES)):
-                self._blocks.append([offset + at, 0, 0, 0])
+                self._blocks.append([file.size, 0, 0, 0])
+                file.begin_block(BLOCK_BYTES)
                 continue
             block, end = self._blocks[-1], int(ends[count - 1])
             block[_SIZE] += end - at
             block[_RECORDS] += count
             block[_DIGEST] = framing.chain(data, ends[:count], block[_DIGEST])
+            file.write(data[at:end].data)
             at, ends = end, ends[count:]
 
     def _close(self) -> None:
         if self._file:
-            file, self._file = self._file.finish(), None
-            index = self._take_index()
+            index = replace(self._take_index(), members=self._file.packer.finish() if self._file.packer else None)
+            counts = {"records": int(index.records.sum()), "unpacked_bytes": self._file.size if index.members else None}
+            file, self._file = self._file.staged.finish(), None
             staged = self._staging.add("index", index.to_bytes())
-            self._shards.append(Shard(**file.model_dump(), records=int(index.records.sum()), index=staged))
+            self._shards.append(Shard(**file.model_dump(), **counts, index=staged))
 
     def _take_index(self) -> Index:
         offset, size, records, digest = np.array(self._blocks, np.int64).T

@@ -11,6 +11,7 @@ import numpy as np
 from shardsmith.build import carry
 from shardsmith.build.carry import Kept
 from shardsmith.build.result import Conditions, Result
+from shardsmith.build.shards import Packing
 from shardsmith.build.writer import Writer
 from shardsmith.records import hashing
 from shardsmith.sources.base import Piece, Reading, Survey
@@ -32,12 +33,19 @@ class Setup:
     plan: Plan
     splitter: Splitter
     free_splits: tuple[str, ...]
-    shard_size: int
+    packing: Packing
 
     @cached_property
     def basis(self) -> str:
         survey = self.survey
-        parts = [REVISION, survey.schema.form(), survey.basis(), self.plan.form(), vars(self.splitter), self.shard_size]
+        parts = [
+            REVISION,
+            survey.schema.form(),
+            survey.basis(),
+            self.plan.form(),
+            vars(self.splitter),
+            vars(self.packing),
+        ]
         return hashing.digest(json.dumps(parts, sort_keys=True))
 
 
@@ -110,7 +118,7 @@ class Task:
         setup, pieces = self.setup, self.group.pieces
         keep_only(setup.plan.vocabularies)
         reading, reports = setup.survey.reading(), []
-        writer = Writer(staging, setup.plan.features, set(setup.plan.counted), setup.shard_size, len(pieces))
+        writer = Writer(staging, setup.plan.features, set(setup.plan.counted), setup.packing, len(pieces))
         try:
             for origin, run in itertools.groupby(range(len(pieces)), lambda i: carry.origin(pieces[i])):
                 places = list(run)

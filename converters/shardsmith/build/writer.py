@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardsmith.build import statistics
 from shardsmith.build.rejects import RejectWriter
 from shardsmith.build.result import Conditions, Output, Result
-from shardsmith.build.shards import ShardWriter
+from shardsmith.build.shards import Packing, ShardWriter
 from shardsmith.features.base import Feature
 from shardsmith.records import arrays
 from shardsmith.records.encode import Encoder
@@ -21,11 +21,11 @@ from shardsmith.store.staging import Staging
 
 class Writer:
     def __init__(
-        self, staging: Staging, features: Sequence[Feature], counted: Collection[str], shard_size: int, pieces: int
+        self, staging: Staging, features: Sequence[Feature], counted: Collection[str], packing: Packing, pieces: int
     ) -> None:
         """`counted` names the features in which 1 stands for an unknown value."""
         self.features = features
-        self._staging, self._counted, self._shard_size = staging, counted, shard_size
+        self._staging, self._counted, self._packing = staging, counted, packing
         self._long = [feature for feature in features if feature.can_be_long]
         self._encoder = Encoder([key for feature in features for key in feature.keys])
         self._stubs = Encoder([key for feature in features if not feature.can_be_long for key in feature.keys])
@@ -76,7 +76,7 @@ class Writer:
     def _split(self, name: str) -> tuple[ShardWriter, list[statistics.Gatherer], NDArray[np.int64]]:
         if name not in self._splits:
             self._splits[name] = (
-                ShardWriter(self._staging, self._shard_size, [feature.name for feature in self._long]),
+                ShardWriter(self._staging, self._packing, [feature.name for feature in self._long]),
                 [statistics.gatherer(feature, feature.name in self._counted) for feature in self.features],
                 np.zeros(len(self._skipped), np.int64),
             )

@@ -90,7 +90,10 @@ class DataOptions(Options):
     """The seed of the split's hash. The default is 0."""
 
     shard_size: Annotated[Size, Flag("SIZE")] = 128_000_000
-    """The most that a shard holds. The default is 128MB."""
+    """The most that a shard holds, before compression. The default is 128MB."""
+
+    compression: Annotated[Literal["gzip"] | None, Flag("gzip")] = None
+    """Compress the shards. TensorFlow then reads them with compression_type="GZIP"."""
 
     @pydantic.model_validator(mode="after")
     def _sources_agree(self) -> Self:

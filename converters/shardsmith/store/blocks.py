@@ -1,5 +1,6 @@
 """Reads blocks and segments from shards, and checks every byte of them."""
 
+import functools
 import itertools
 from collections.abc import Collection, Sequence
 from typing import Self
@@ -16,18 +17,20 @@ from shardsmith.spec.errors import DatasetError
 from shardsmith.store.folder import Folder
 from shardsmith.store.index import Index, Segments
 from shardsmith.store.manifest import Shard
+from shardsmith.store.members import DamagedMember
 
 Ints = NDArray[np.int64]
 
 
 class Blocks:
-    """The blocks of some shards, numbered in their order."""
+    """The blocks of some shards, numbered in their order. Offsets and sizes are those of unpacked shards."""
 
     def __init__(self, folder: Folder, shards: Sequence[Shard], measured: Collection[str] = ()) -> None:
         """`measured` names the features whose `lengths` are wanted."""
         self.folder, self.shards = folder, shards
         folder.check_sizes(shards)  # a cut shard is better found now than hours into an epoch
         indexes = [_lean(folder.index(shard), measured) for shard in shards]
+        self._members = [index.members for index in indexes]
         self.shard = np.repeat(np.arange(len(shards)), [len(index.size) for index in indexes])
         self.offset = np.concatenate([index.offset for index in indexes])
         self.size = np.concatenate([index.size for index in indexes])
@@ -65,7 +68,18 @@ class Blocks:
         shards = self.shard[blocks[order]]
         for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]):
             if len(own := order[start:stop]):
-                self.folder.read_ranges(self.shards[shards[start]], offsets[own], sizes[own], out, at[own])
+                self.read_shard(int(shards[start]), offsets[own], sizes[own], out, at[own])
+
+    def read_shard(self, number: int, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
+        """Puts range i of a shard at `at[i]` in `out`. The caller checks what they hold."""
+        shard, members = self.shards[number], self._members[number]
+        if members is None:
+            self.folder.read_ranges(shard, offsets, sizes, out, at)
+            return
+        try:
+            members.read_ranges(functools.partial(self.folder.read_ranges, shard), offsets, sizes, out, at)
+        except DamagedMember as error:
+            raise self.folder.damaged(shard, str(error)) from None
 
     def read_segments(self, name: str, numbers: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """Returns some segments of a feature end to end, and their bounds."""
@@ -92,6 +106,7 @@ def _lean(index: Index, measured: Collection[str]) -> Index:
         stubs=pa.concat_arrays([index.stubs]),
         lengths={name: index.lengths[name].copy() for name in measured},
         segments={name: Segments.joined([segments]) for name, segments in index.segments.items()},
+        members=index.members,
     )
 
 

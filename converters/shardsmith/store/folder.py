@@ -122,7 +122,7 @@ class Folder:
 
     def index(self, shard: Shard) -> Index:
         index = Index.from_bytes(self.read(shard.index))
-        if index.records.sum() != shard.records or index.size.sum() != shard.bytes:
+        if index.records.sum() != shard.records or index.file_bytes != shard.bytes:
             raise self.damaged(shard, "the manifest and the index disagree about it")
         return index
 

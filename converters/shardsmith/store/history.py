@@ -72,7 +72,7 @@ def collect(folder: Folder, days: float, versions: int, *, dry_run: bool = False
             is_named_so = re.fullmatch(FILE_PATH, f"{path.parent.name}/{path.name}")
             if is_named_so and path not in needed and path.lstat().st_mtime <= horizon:
                 # Only a file whose contents give its name is certain to be ours, whatever a manifest says.
-                is_ours = path.is_file() and not path.is_symlink() and hash_of(path) == path.stem
+                is_ours = path.is_file() and not path.is_symlink() and hash_of(path) == path.name[:32]
                 (doomed if is_ours else strangers).append(path)
         doomed += [path for path in staging.ours() if path.lstat().st_mtime <= horizon]
         size = sum(path.lstat().st_size for path in doomed)

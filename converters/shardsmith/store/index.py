@@ -9,12 +9,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.records import arrays
+from shardsmith.store.members import Members
 
 BLOCK_BYTES = 256 * 1024
 LONG_BYTES = 32 * 1024  # a record whose sequences pass this is a block of its own, with a stub and segments
 SEGMENT_BYTES = 16 * 1024
+LONG_MEMBER_BYTES = 32 * 1024  # a long record is compressed in such parts, so that a window unpacks little else
 
 _NUMBERS = ("offset", "size", "records", "digest")
+_MEMBERS = ("plain", "packed")
 _SEGMENTS = {"offsets": np.int64, "sizes": np.int32, "crcs": np.uint32}
 
 
@@ -42,6 +45,8 @@ class Segments:
 
 @dataclass(frozen=True)
 class Index:
+    """All offsets and sizes, apart from those of `members`, are in the unpacked shard."""
+
     offset: NDArray[np.int64]
     size: NDArray[np.int64]
     records: NDArray[np.int64]
@@ -50,9 +55,16 @@ class Index:
     stubs: pa.Array | None = None  # a long record without its sequences; empty for any other block
     lengths: dict[str, NDArray[np.int32]] = field(default_factory=dict)  # by feature and record
     segments: dict[str, Segments] = field(default_factory=dict)
+    members: Members | None = None  # of a compressed shard
+
+    @property
+    def file_bytes(self) -> int:
+        return int((self.members.packed if self.members else self.size).sum())
 
     def to_bytes(self) -> bytes:
         columns = {name: arrays.from_ints(getattr(self, name)) for name in _NUMBERS}
+        if self.members:
+            columns |= {name: _lists(self.members.bounds, getattr(self.members, name)) for name in _MEMBERS}
         if self.stubs is not None:
             columns["stub"] = self.stubs
         for name, lengths in self.lengths.items():
@@ -80,7 +92,11 @@ class Index:
             )
             for name in names
         }
-        return cls(offset, size, records, digest, stubs, lengths, segments)
+        members = None
+        if "packed" in batch.schema.names:
+            sizes = (arrays.values(batch.column(name).values, np.int32).copy() for name in _MEMBERS)
+            members = Members(arrays.offsets(batch.column("packed")).copy(), *sizes)
+        return cls(offset, size, records, digest, stubs, lengths, segments, members)
 
 
 def _lists(bounds: NDArray[np.int32], items: NDArray[Any]) -> pa.Array:

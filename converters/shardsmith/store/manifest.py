@@ -15,7 +15,7 @@ from shardsmith.spec.model import SplitName
 from shardsmith.store.statistics import Statistics
 
 FORMAT_VERSION = 1
-FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+"
+FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+(\.gz)?"
 
 
 class Stored(pydantic.BaseModel):
@@ -45,6 +45,13 @@ class Shard(File):
 
     records: PositiveInt
     index: File
+
+    unpacked_bytes: PositiveInt | None = None
+    """Only a shard that is compressed with gzip has this. Its name ends in .gz."""
+
+    @property
+    def plain_bytes(self) -> int:
+        return self.unpacked_bytes or self.bytes
 
 
 class Split(Stored):

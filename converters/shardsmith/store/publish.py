@@ -18,7 +18,7 @@ from shardsmith.store.staging import Staging, sync
 MARKER = ".shardsmith"
 _OURS = (MARKER, f"{MARKER}.lock", "current", "index", "inputs", "rejects", "shards", "staging", "versions", "vocab")
 _HARMLESS = {".DS_Store", "Thumbs.db", "lost+found", ".gitkeep", ".gitignore"}
-_LINK_TARGET = re.compile(r"\.\./shards/[0-9a-f]{32}\.tfrecord")
+_LINK_TARGET = re.compile(r"\.\./shards/[0-9a-f]{32}\.tfrecord(\.gz)?")
 
 
 def check_ownership(folder: Folder) -> None:
@@ -99,7 +99,7 @@ def place(folder: Folder, staging: Staging, files: Iterable[File]) -> None:
 
 def _link_current(current: Path, manifest: Manifest) -> None:
     wanted = {
-        f"{name}-{number:05d}-of-{len(split.shards):05d}.tfrecord": f"../{shard.path}"
+        f"{name}-{number:05d}-of-{len(split.shards):05d}.{shard.path.partition('.')[2]}": f"../{shard.path}"
         for name, split in manifest.splits.items()
         for number, shard in enumerate(split.shards)
     }
