@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -94,7 +94,7 @@ class Members:
         size, inflater = int(self.plain[member]), igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
         try:
             data = inflater.decompress(packed.data, size + 1)  # one more, so that it goes on to the member's CRC
-        except isal_zlib.error:
+        except igzip_lib.IsalError:  # type: ignore[misc]  # its stubs call the class an instance
             data = b""
         if len(data) != size or not inflater.eof:
             raise DamagedMember(int(self._edges[1][member]))
