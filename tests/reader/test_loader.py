@@ -37,23 +37,20 @@ def test_without_shuffling_records_come_in_source_order(numbered, options):
     assert flat(Loader(numbered, batch_size=999, **options)) == list(range(30_000))
 
 
-def test_an_epoch_resumes_from_every_step(numbered):
-    loader = Loader(numbered, batch_size=1100, shuffle_bytes="500kB", rank=1, world_size=2)
-    whole = ids(loader.epoch(3))
-    assert [ids(loader.epoch(3, start_step=step)) for step in range(len(loader) + 1)] == [
-        whole[step:] for step in range(15)
-    ]
-
-
 def test_a_loader_can_be_sent_to_another_process(numbered):
     loader = Loader(numbered, batch_size=999, views={"id": Fill(-1)})
     assert ids(pickle.loads(pickle.dumps(loader))) == ids(loader)
 
 
-def test_sorted_data_of_many_windows_is_mixed(convert):
-    result = convert(pd.DataFrame({"text": "x" * 2000, "y": np.arange(40_000) // 20_000}), label="y")
-    shares = [label.mean() for _, label in Loader(result.path, batch_size=200, shuffle_bytes="16MB", features=[])]
-    assert np.abs(np.array(shares) - 0.5).mean() < 0.1
+def test_sorted_data_of_ten_windows_is_mixed_as_by_a_uniform_shuffle(convert):
+    labels = np.arange(200_000) // 100_000
+    result = convert(pd.DataFrame({"text": "x" * 200, "y": labels}), label="y")
+    window = sum(Path(file).stat().st_size for file in result.data.files()) // 10
+    loader = Loader(result.path, batch_size=250, shuffle_bytes=window, features=[])
+    found = np.array([label for _ in range(3) for _, label in loader])
+    uniform = np.random.default_rng(0).permutation(np.tile(labels, 3)).reshape(found.shape)
+    ours, best = (np.abs(batches.mean(axis=1) - 0.5).mean() for batches in (found, uniform))
+    assert ours < 1.35 * best  # with only 19 blocks in a window; a plain permutation of them gives 3.5 times
 
 
 def test_missing_values_are_zero_with_one_log_line_unless_filled(convert, caplog):

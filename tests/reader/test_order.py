@@ -63,6 +63,23 @@ def test_one_order_is_pinned():
     ]
 
 
+def test_blocks_meet_other_blocks_and_come_at_other_times_in_each_epoch():
+    epochs = [batches([1] * 12, epoch, window_bytes=40) for epoch in range(300)]
+    assert {pair for epoch in epochs for batch in epoch for pair in itertools.combinations(sorted(batch), 2)} == set(
+        itertools.combinations(range(12), 2)
+    )
+    firsts = np.bincount([block for epoch in epochs for block in epoch[0]])
+    assert 70 < firsts.min() <= firsts.max() < 130  # of 100 each
+
+
+@pytest.mark.parametrize("world", [1, 4])
+def test_each_window_draws_evenly_on_the_whole_split(world):
+    for rank in range(world):
+        windows = batches([1] * 2000, 5, batch_size=100, window_bytes=1000, rank=rank, world_size=world)
+        tenths = np.array([np.bincount(np.array(window) // 200, minlength=10) for window in windows])
+        assert abs(tenths - 10).max() <= 1
+
+
 def test_one_window_is_shuffled_uniformly():
     counts = {}
     for epoch in range(4800):

@@ -1,8 +1,8 @@
 """The order of an epoch, as a pure function of integers. Nothing here depends on the machine or reads a file.
 
-The blocks of a split are permuted and laid end to end. Each rank takes an equal run of their samples, and cuts
-it into windows of whole batches. Inside a window the samples are permuted. A block that lies across a cut
-belongs to both sides.
+The blocks of a split are permuted and laid end to end, so that each stretch of them draws evenly on the whole
+split. Each rank takes an equal run of their samples, and cuts it into windows of whole batches. Inside a window the
+samples are permuted. A block that lies across a cut belongs to both sides.
 """
 
 import itertools
@@ -15,6 +15,9 @@ from shardsmith.records.hashing import GAMMA, mix
 from shardsmith.records.jit import OutInts, kernel
 from shardsmith.records.machine import shift_right, wrapping_add
 from shardsmith.spec.errors import UsageError
+
+# Saved states carry this. Raise it whenever the same data and options would give other batches or other random views.
+ALGORITHM = 1
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,15 @@ class Window:
         if self.key:
             _shuffle(ours, *self.key)
         return ours
+
+    def select(self, samples: NDArray[np.int64], steps: range) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Takes the arranged samples, and returns those of some steps, with the bounds of their batches."""
+        batches = np.arange(steps.start, steps.stop, steps.step) - self.first_step
+        starts, stops = self.bounds[batches], self.bounds[batches + 1]
+        bounds = np.concatenate([[0], np.cumsum(stops - starts)])
+        if steps.step == 1:
+            return samples[starts[0] : stops[-1]], bounds
+        return samples[np.repeat(starts - bounds[:-1], stops - starts) + np.arange(bounds[-1])], bounds
 
     def group(self, samples: NDArray[np.int64], kinds: NDArray[np.int64], batch_size: int) -> NDArray[np.int64]:
         """Brings arranged samples of one kind into the same batches, and permutes those.
@@ -90,9 +102,7 @@ class Order:
         return len(self.run) > (self.steps - 1) * self.batch_size
 
     def windows(self, epoch: int) -> list[Window]:
-        blocks = np.arange(len(self.records))
-        if self.shuffle:
-            _shuffle(blocks, self.seed, epoch, -1)
+        blocks = self._deal(epoch) if self.shuffle else np.arange(len(self.records))
         run, steps = self.run, self.steps
         sample_at = np.concatenate([[0], np.cumsum(self.records[blocks])])
         byte_at = np.concatenate([[0], np.cumsum(self.sizes[blocks])])
@@ -119,6 +129,21 @@ class Order:
                 Window(blocks[span], start - int(sample_at[span.start]), stop - start, first, bounds - bounds[0], key)
             )
         return windows
+
+    def _deal(self, epoch: int) -> NDArray[np.int64]:
+        """Permutes the blocks so that each window gets one of every group of neighbours, drawn at random.
+
+        Under a plain permutation, the windows of sorted data differ by chance, and all their batches with them.
+        """
+        count = len(self.records)
+        windows = self.world_size * -(-int(self.sizes.sum()) // (self.window_bytes * self.world_size))
+        drawn = np.arange(count)
+        _shuffle(drawn, self.seed, epoch, -1)
+        groups = (drawn + drawn[0]) % count // windows  # they begin elsewhere in each epoch
+        by_group, turns = np.argsort(groups, kind="stable"), np.empty(count, np.int64)
+        turns[by_group] = np.arange(count) % windows
+        # The groups keep one order in every turn, so it does not matter where a window begins.
+        return drawn[np.lexsort((by_group[::windows][groups], turns))]
 
 
 @kernel
