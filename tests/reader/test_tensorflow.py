@@ -96,15 +96,14 @@ def test_damage_reaches_tensorflow_as_an_error_and_never_as_the_end(numbered, tm
         list(reader.load(out, batch_size=999, shuffle=False, shuffle_bytes="300kB"))
 
 
-@pytest.mark.parametrize("dataset", ["loader.tf()", "loader.tf_stream().prefetch(50)"])
-def test_python_exits_cleanly_with_an_iterator_open(numbered, dataset):
-    code = f"""
+def test_python_exits_cleanly_with_iterators_open(numbered):
+    code = """
 import sys
 from shardsmith import reader
 loader = reader.Loader(sys.argv[1], batch_size=2000, shuffle_bytes="200kB")
-iterator = iter({dataset})
-print(len(next(iterator)[1]))
+iterators = iter(loader.tf()), iter(loader.tf_stream().prefetch(50))
+print(*(len(next(iterator)[1]) for iterator in iterators))
 """
     done = run_python(code, numbered, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"})
-    assert (done.returncode, done.stdout) == (0, "2000\n")
+    assert (done.returncode, done.stdout) == (0, "2000 2000\n")
     assert not any(word in done.stderr for word in ("Traceback", "Exception", "terminate", "Python interpreter"))

@@ -1,4 +1,7 @@
-"""Streams a dataset into training. TensorFlow is imported only by the calls that return its objects."""
+"""Streams a dataset into training. A framework is imported only by the calls that return its objects."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 from shardsmith.reader.dataset import Dataset, open
 from shardsmith.reader.loader import Loader, load
@@ -8,4 +11,26 @@ from shardsmith.reader.views.numbers import OneHot, Standardize
 from shardsmith.reader.views.sequences import Buckets, Window
 from shardsmith.reader.views.sparse import Padded
 
-__all__ = ["Buckets", "Clip", "Dataset", "Fill", "Loader", "OneHot", "Padded", "Standardize", "Window", "load", "open"]
+if TYPE_CHECKING:
+    from shardsmith.reader.checkpoint import Checkpoint
+
+__all__ = [
+    "Buckets",
+    "Checkpoint",
+    "Clip",
+    "Dataset",
+    "Fill",
+    "Loader",
+    "OneHot",
+    "Padded",
+    "Standardize",
+    "Window",
+    "load",
+    "open",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "Checkpoint":  # a Keras callback
+        return _import_module("shardsmith.reader.checkpoint").Checkpoint
+    raise AttributeError(f"module 'shardsmith.reader' has no attribute {name!r}")

@@ -1,18 +1,110 @@
-"""Describes batches to Keras, on whichever backend it runs."""
+"""Describes and carries batches to Keras, on whichever backend it runs. Only TensorFlow's own imports TensorFlow."""
+
+from typing import Any
 
 import keras
+import numpy as np
 
-from shardsmith.reader.layout import Layout
+from shardsmith.reader.cursor import Cursor, Feed
+from shardsmith.reader.pipeline import Pipeline, converted
+from shardsmith.reader.views.base import Field
+from shardsmith.reader.views.sparse import SparseBatch
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.store.manifest import Manifest
 
 
-def inputs(layout: Layout) -> dict[str, keras.KerasTensor]:
-    fields = layout.nest(layout.fields)
+def inputs(pipeline: Pipeline, manifest: Manifest) -> dict[str, keras.KerasTensor]:
+    fields = pipeline.layout.nest(pipeline.layout.fields)
     return {
         name: keras.Input(
             (None,) if field.varies else field.shape,
-            dtype="string" if field.dtype.hasobject else field.dtype.name,
+            dtype=_dtype(field, manifest),
             sparse=field.entries is not None,
             name=name,
         )
         for name, field in (fields[0] if isinstance(fields, tuple) else fields).items()
     }
+
+
+def epochs(pipeline: Pipeline, manifest: Manifest, cursor: Cursor, *, may_be_short: bool = False) -> Any:
+    if keras.config.backend() == "tensorflow":
+        from shardsmith.reader import tf_data
+
+        return tf_data.epochs(pipeline, cursor, may_be_short=may_be_short)
+    for field in pipeline.layout.fields:
+        _dtype(field, manifest)
+    return _Epochs(pipeline, cursor)
+
+
+def _dtype(field: Field, manifest: Manifest) -> str:
+    """Returns the type in which the backend holds a field, and refuses one that it cannot hold."""
+    backend, name = keras.config.backend(), wording.quote(field.name)
+    if backend == "tensorflow":
+        return "string" if field.dtype.hasobject else field.dtype.name
+    if field.dtype.hasobject:
+        raise UsageError(
+            f"{name} is text, which Keras on {backend} cannot take. "
+            "Leave it out with features=, or convert it with --vocab or --hash."
+        )
+    if field.entries is not None and backend != "jax":
+        raise UsageError(
+            f"{name} is sparse, which Keras on {backend} cannot take. Use views={{{field.name!r}: reader.Padded()}}."
+        )
+    if field.dtype.itemsize < 8 or _keeps_64_bits():
+        return field.dtype.name
+    narrow = np.dtype(f"{field.dtype.kind}4")
+    if narrow.kind != "f":
+        found, limits = manifest.overall(field.name), np.iinfo(narrow)
+        if (found.min or 0) < limits.min or (found.max or 0) > limits.max:
+            raise UsageError(
+                f"{name} runs from {found.min:,} to {found.max:,}, and Keras on {backend} would cut it to 32 bits. "
+                "Leave it out with features=, scale it with reader.Standardize(), or set KERAS_X64_MODE=enable_x64."
+            )
+    return narrow.name
+
+
+def _keeps_64_bits() -> bool:
+    return bool(keras.ops.convert_to_numpy(keras.ops.convert_to_tensor(np.array([1 << 40])))[0] == 1 << 40)
+
+
+class _Epochs(keras.utils.PyDataset):  # type: ignore[misc]
+    """Each pass from batch 0 is the next epoch."""
+
+    def __init__(self, pipeline: Pipeline, cursor: Cursor) -> None:
+        super().__init__()
+        self._feed, self._cursor = Feed(pipeline), cursor
+        self._pass, self._delivered = range(0), 0
+
+    def __len__(self) -> int:
+        # Keras asks before `fit` for the length of all epochs, and as each begins for the length of that one.
+        cursor = self._cursor
+        return cursor.steps - (cursor.step % cursor.steps if cursor.is_awaited else 0)
+
+    def __getitem__(self, index: int) -> Any:
+        if index == 0:
+            if self._delivered == 1 < len(self._pass):  # Keras only looked, to build the model
+                self._cursor.give_back(self._pass)
+            self._pass = self._cursor.take()
+        elif index != self._delivered or index >= len(self._pass):
+            raise UsageError(
+                f"batches come in order, and Keras asked for number {index:,}. Pass shuffle=False to fit, since the "
+                "reader shuffles. On several hosts, give the Loader rank and world_size, and switch off the "
+                "distribution's auto_shard_dataset."
+            )
+        self._delivered = index + 1
+        batch = converted(self._feed.batch(self._pass[index]), _for_backend)
+        return batch if isinstance(batch, tuple) else (batch,)
+
+
+def _for_backend(values: Any) -> Any:
+    if not isinstance(values, SparseBatch):
+        return values
+    from jax.experimental import sparse
+
+    # JAX compiles anew for each number of entries, so that is rounded up. Entries outside the shape are ignored.
+    count = len(values.values)
+    room = 1 << count.bit_length()
+    indices, weights = np.tile(values.dense_shape, (room, 1)), np.zeros(room, np.float32)
+    indices[:count], weights[:count] = values.indices, values.values
+    return sparse.BCOO((weights, indices), shape=tuple(values.dense_shape.tolist()))

@@ -1,20 +1,24 @@
 """`Loader` and `load`: the batches of one split."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from shardsmith.reader import pipeline
+from shardsmith.reader import state as states
+from shardsmith.reader.cursor import Cursor
 from shardsmith.reader.layout import Layout
 from shardsmith.reader.order import Order
+from shardsmith.reader.pipeline import Pipeline
 from shardsmith.reader.views.base import View, integer
 from shardsmith.spec.model import parse_size
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import Folder
 
 if TYPE_CHECKING:
-    import keras
     import tensorflow
+    from keras import KerasTensor
+    from torch.utils.data import DataLoader
 
 _SHUFFLE_BYTES = 128 << 20
 _ORDERED_BYTES = 32 << 20  # the window where nothing is shuffled, and its size changes nothing but memory
@@ -81,8 +85,9 @@ class Loader:
             world_size=world_size,
         )
         layout.check(min(order.batch_size, len(order.run)))
-        self._pipeline = pipeline.Pipeline(blocks, order, layout)
-        self._next_epoch = 0
+        self._pipeline, self._manifest = Pipeline(blocks, order, layout), manifest
+        self._identity = states.identity(self._pipeline, manifest.version, split, views or {}, training)
+        self._cursor = Cursor(order.steps)
 
     def __len__(self) -> int:
         """Returns the number of steps, which is the same in every epoch and on every rank."""
@@ -90,20 +95,28 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Returns the next epoch."""
-        self._next_epoch += 1
-        return self.epoch(self._next_epoch - 1)
+        return self.epoch(self._cursor.take().start // len(self))
 
     def epoch(self, number: int, start_step: int = 0) -> Iterator[Any]:
         """Returns one epoch from one step on, whatever was read before."""
-        layout = self._pipeline.layout
-        place = integer("number", number, 0), integer("start_step", start_step, 0, len(self))
-        return pipeline.batches(self._pipeline.chunks(*place, layout.to_numpy), layout)
+        return self._pipeline.batches(integer("number", number, 0), integer("start_step", start_step, 0, len(self)))
+
+    def state(self, step: int) -> dict[str, Any]:
+        """Returns JSON values to save beside a model that has trained on `step` batches, counted through all epochs.
+
+        The caller counts, because frameworks read ahead of what they have trained on. All ranks give the same state.
+        """
+        return copy.deepcopy(self._identity) | {"step": integer("step", step, 0)}
+
+    def resume(self, state: Mapping[str, Any]) -> int:
+        """Returns the step of a saved state, or raises if it was saved with other data, options or order."""
+        return states.step_of(state, self._identity)
 
     def tf(self, initial_epoch: int = 0) -> "tensorflow.data.Dataset":
         """Returns a dataset of exactly `len(self)` batches, on which each new iterator is the next epoch."""
         from shardsmith.reader import tf_data
 
-        return tf_data.epochs(self._pipeline, integer("initial_epoch", initial_epoch, 0))
+        return tf_data.epochs(self._pipeline, self._cursor_at(initial_epoch))
 
     def tf_stream(self, start_step: int = 0) -> "tensorflow.data.Dataset":
         """Returns all epochs end to end, from a step that counts through them. Every iterator gives the same."""
@@ -111,11 +124,41 @@ class Loader:
 
         return tf_data.stream(self._pipeline, integer("start_step", start_step, 0))
 
-    def keras_inputs(self) -> dict[str, "keras.KerasTensor"]:
+    def tf_distribute(
+        self, strategy: "tensorflow.distribute.Strategy", start_step: int = 0
+    ) -> "tensorflow.distribute.DistributedDataset":
+        """Returns `tf_stream` for a strategy. Each worker is a rank, and its devices share each of its batches."""
+        from shardsmith.reader import tf_distribute
+
+        return tf_distribute.stream(self._pipeline, strategy, integer("start_step", start_step, 0))
+
+    def keras(self, initial_epoch: int = 0) -> Any:
+        """Returns data for `fit(..., shuffle=False)` on any backend, with `len(self)` steps and a new order each epoch.
+
+        That is `tf()` on TensorFlow, and a `keras.utils.PyDataset` on the others.
+        """
+        from shardsmith.reader import keras_data
+
+        return keras_data.epochs(self._pipeline, self._manifest, self._cursor_at(initial_epoch))
+
+    def keras_inputs(self) -> dict[str, "KerasTensor"]:
         """Returns a new `keras.Input` for each array of a batch but the label, with its name, shape and type."""
         from shardsmith.reader import keras_data
 
-        return keras_data.inputs(self._pipeline.layout)
+        return keras_data.inputs(self._pipeline, self._manifest)
+
+    def torch(self, start_step: int = 0, **options: Any) -> "DataLoader":
+        """Returns a PyTorch `DataLoader`, on which each new iterator is the next epoch, whatever its workers.
+
+        The first begins at `start_step`, which counts through all epochs. `options` are those of `DataLoader`, such
+        as `num_workers` and `pin_memory`.
+        """
+        from shardsmith.reader import torch_data
+
+        return torch_data.data_loader(self._pipeline, integer("start_step", start_step, 0), options)
+
+    def _cursor_at(self, initial_epoch: int) -> Cursor:
+        return Cursor(len(self), integer("initial_epoch", initial_epoch, 0) * len(self))
 
 
 class _Options(TypedDict, total=False):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,7 +27,7 @@ _AHEAD_BYTES = 256 << 20  # of chunks that are being decoded or wait; there is a
 
 @dataclass(frozen=True)
 class Chunk(Generic[T]):
-    """Some batches in a row."""
+    """Some batches, end to end."""
 
     steps: range
     bounds: list[int]  # of the batches, among the samples
@@ -42,24 +43,29 @@ class Pipeline:
         self.steps_per_chunk = max(1, _CHUNK_BYTES // batch_bytes) if is_even else 1
         self._most_ahead = max(1, _AHEAD_BYTES // (batch_bytes * self.steps_per_chunk))
 
-    def _plan(self, epoch: int, start_step: int) -> list[tuple[Window, list[range]]]:
+    def _plan(self, epoch: int, start_step: int, stride: int = 1) -> list[tuple[Window, list[range]]]:
+        wanted, size = range(start_step, self.order.steps, stride), self.steps_per_chunk
         return [
-            (window, [range(a, b) for a, b in itertools.pairwise(self._cuts(window, start_step))])
+            (window, [own[i : i + size] for i in range(0, len(own), size)])
             for window in self.order.windows(epoch)
-            if window.end_step > start_step
+            if (own := wanted[bisect_left(wanted, window.first_step) : bisect_left(wanted, window.end_step)])
         ]
-
-    def _cuts(self, window: Window, start_step: int) -> list[int]:
-        cuts = [*range(window.first_step, window.end_step, self.steps_per_chunk), window.end_step]
-        return sorted({max(cut, start_step) for cut in cuts})
 
     def first_steps(self, epoch: int, start_step: int) -> list[int]:
         """Returns where each of `chunks` begins. Starting at any of these gives the same chunks from there on."""
         return [steps.start for _, chunks in self._plan(epoch, start_step) for steps in chunks]
 
-    def chunks(self, epoch: int, start_step: int, finish: Finish[T]) -> Generator[Chunk[T], None, None]:
+    def batches(self, epoch: int, start_step: int, stride: int = 1) -> Iterator[Any]:
+        """Yields NumPy batches. Those that `stride` passes over are not decoded."""
+        for chunk in self.chunks(epoch, start_step, self.layout.to_numpy, stride):
+            for start, stop in itertools.pairwise(chunk.bounds):
+                yield self.layout.nest([array[start:stop] for array in chunk.values])
+
+    def chunks(
+        self, epoch: int, start_step: int, finish: Finish[T], stride: int = 1
+    ) -> Generator[Chunk[T], None, None]:
         """`finish` gives the values their framework's form, in the threads."""
-        plan = self._plan(epoch, start_step)
+        plan = self._plan(epoch, start_step, stride)
         if not plan:
             return
         # A view's jobs cannot wait in line behind the chunks that wait for them. They often wait for the GIL, so
@@ -75,10 +81,9 @@ class Pipeline:
                     upcoming = _Loading(self.blocks, plan[number + 1][0], spare)
                 ahead: deque[Future[Chunk[T]]] = deque()
                 for done, steps in enumerate(chunks, 1):
-                    bounds = current.window.bounds[steps.start - current.window.first_step :][: len(steps) + 1]
-                    own, repeats = places[bounds[0] : bounds[-1]], self.layout.repeats
+                    own, bounds = current.window.select(places, steps)
                     samples = Samples(
-                        current.fetched, own, repeats, bounds - bounds[0], self.order.seed, epoch, helpers.map
+                        current.fetched, own, self.layout.repeats, bounds, self.order.seed, epoch, helpers.map
                     )
                     ahead.append(pool.submit(self._decode, samples, steps, finish))
                     upcoming.start(pool, done / len(chunks))
@@ -149,7 +154,8 @@ class _Loading:
         return self.fetched
 
 
-def batches(chunks: Iterator[Chunk[list[Any]]], layout: Layout) -> Iterator[Any]:
-    for chunk in chunks:
-        for start, stop in itertools.pairwise(chunk.bounds):
-            yield layout.nest([array[start:stop] for array in chunk.values])
+def converted(batch: Any, convert: Callable[[Any], Any]) -> Any:
+    """Returns a batch with each of its arrays converted."""
+    if isinstance(batch, dict):
+        return {name: convert(values) for name, values in batch.items()}
+    return converted(batch[0], convert), convert(batch[1])

@@ -11,26 +11,36 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from shardsmith.reader.cursor import Cursor
 from shardsmith.reader.pipeline import Chunk, Pipeline
 from shardsmith.reader.tf_packing import Packing, pack
 
 _Stream = Generator[Chunk[list[NDArray[Any]]], None, None]
 
 
-def epochs(pipeline: Pipeline, initial_epoch: int) -> tf.data.Dataset:
+def epochs(pipeline: Pipeline, cursor: Cursor, *, may_be_short: bool = False) -> tf.data.Dataset:
+    """With `may_be_short`, an iterator can begin in mid-epoch. The cardinality is still that of a whole one."""
+    steps = pipeline.order.steps
+
+    def begin() -> list[np.int64]:
+        return [np.int64(number) for number in divmod(cursor.take().start, steps)]
+
     # Keras opens iterators that it never reads, so an epoch is counted at its first batch.
-    counter = itertools.count(initial_epoch)
-    numbers = tf.data.Dataset.range(1).map(lambda _: _python(lambda: [np.int64(next(counter))], [], [tf.int64])[0])
-    return _batches(pipeline, numbers.map(lambda epoch: (epoch, np.int64(0))), pipeline.order.steps)
+    batches = _batches(pipeline, tf.data.Dataset.range(1).map(lambda _: tuple(_python(begin, [], [tf.int64] * 2))))
+    if not may_be_short:
+        return batches.apply(tf.data.experimental.assert_cardinality(steps))
+    # Keras would take a short first epoch for the length of all, and `assert_cardinality` would raise at its end.
+    # Nothing, repeated for ever, counts as endless and ends at once.
+    return batches.concatenate(batches.take(0).filter(lambda *_: False).repeat()).take(steps)
 
 
 def stream(pipeline: Pipeline, start_step: int) -> tf.data.Dataset:
     first, step = divmod(start_step, pipeline.order.steps)
     starts = tf.data.Dataset.counter(first).map(lambda epoch: (epoch, tf.cast(epoch == first, tf.int64) * step))
-    return _batches(pipeline, starts, tf.data.INFINITE_CARDINALITY)
+    return _batches(pipeline, starts).apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
 
 
-def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
+def _batches(pipeline: Pipeline, starts: tf.data.Dataset) -> tf.data.Dataset:
     """`starts` has an epoch and its first step for each epoch to deliver."""
     order, layout = pipeline.order, pipeline.layout
     streams, packing = _Streams(pipeline), Packing(layout, order.batch_size if order.drop_remainder else None)
@@ -47,8 +57,9 @@ def _batches(pipeline: Pipeline, starts: tf.data.Dataset, cardinality: int) -> t
     options.experimental_optimization.inject_prefetch = False
     # There is nothing to tune, and the tuner measures every string and can hold an epoch's end for seconds.
     options.autotune.enabled = False
-    dataset = starts.flat_map(one_epoch).apply(tf.data.experimental.assert_cardinality(cardinality))
-    return dataset.with_options(options)
+    if order.world_size > 1:  # this is a share already, of which `tf.distribute` would keep only a share
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return starts.flat_map(one_epoch).with_options(options)
 
 
 class _Streams:

@@ -1,0 +1,196 @@
+"""The Keras callback that saves a model together with the reader's place, and resumes both."""
+
+import contextlib
+import json
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from shardsmith.reader import keras_data
+from shardsmith.reader.cursor import Cursor
+from shardsmith.reader.loader import Loader
+from shardsmith.reader.views.base import integer
+from shardsmith.spec.errors import UsageError
+from shardsmith.store.staging import sync
+
+_WEIGHTS, _SEEDS, _STATE = "model.weights.h5", "seeds.json", "reader.json"
+_WAY_TO_FIT = "Call model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], ...)."
+
+
+class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
+    """Makes `fit` go on from its last save, to the weights that it would have reached undisturbed.
+
+        checkpoint = reader.Checkpoint("run", loader, every=1000)
+        model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], epochs=9, shuffle=False)
+
+    A save is a folder with the weights, the optimizer, the layers' random seeds and the loader's state. It gets its
+    name only once it is whole, so a kill at any moment leaves the one before.
+
+    Args:
+        folder: Where the latest save is kept. Rank 0 writes it, and all ranks read it.
+        loader: Of the training data. A save that was made with other data or options is refused.
+        every: Steps between saves. The end of each epoch is saved in any case.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], loader: Loader, *, every: int | None = None) -> None:
+        super().__init__()
+        if not isinstance(loader, Loader):
+            raise UsageError(f"Checkpoint needs a reader.Loader, got {type(loader).__name__}.")
+        if "://" in os.fspath(folder):
+            raise UsageError(f"checkpoints need a local or mounted folder, got {os.fspath(folder)}.")
+        self._folder, self._loader = Path(folder).expanduser().absolute(), loader
+        self._every = None if every is None else integer("every", every, 1)
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"{self._folder} cannot hold checkpoints: {error.strerror}.") from None
+        self._cursor = Cursor(len(loader), self.epoch * len(loader))
+        self._step = self._saved = self._began = self._end = 0  # all count through the epochs
+        self._stride = 1
+        self._torch_states: list[Any] = []  # as they were after the last step
+
+    @property
+    def epoch(self) -> int:
+        """The epoch in which training goes on, for `initial_epoch`."""
+        return self._latest() // len(self._loader)
+
+    def batches(self) -> Any:
+        """Returns the data for `fit`, like `Loader.keras`. It goes on from the step of the save."""
+        return keras_data.epochs(self._loader._pipeline, self._loader._manifest, self._cursor, may_be_short=True)
+
+    def on_train_begin(self, logs: object = None) -> None:
+        if self.params["steps"] != len(self._loader):
+            raise UsageError(
+                f"fit has {self.params['steps']} steps in an epoch, and the loader has {len(self._loader)}. "
+                f"{_WAY_TO_FIT} Leave out steps_per_epoch."
+            )
+        self._step = self._saved = self._latest()
+        self._stride = self.model.steps_per_execution  # once: under JAX, each use of `model` copies its state back
+        self._torch_states = []
+        if self._step:
+            self._restore()
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        steps = len(self._loader)
+        if epoch != self._step // steps:
+            raise UsageError(
+                f"fit starts at epoch {epoch}, and {self._folder} goes on at {self._step // steps}. {_WAY_TO_FIT}"
+            )
+        self._began, self._end = self._step, (epoch + 1) * steps
+        self._cursor.hold(self._step)
+
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
+        if self._step != self._began:
+            return
+        # Other callbacks have now begun this epoch a second time, and may have lowered the learning rate again.
+        if self._step % len(self._loader):
+            self._restore()
+        # Between epochs Keras draws from these, and more often after a whole epoch than after a resumed one.
+        for generator, state in zip(_torch_generators(), self._torch_states, strict=False):
+            generator.set_state(state)
+
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
+        if self._cursor.is_awaited:
+            raise UsageError(f"fit reads other data than the checkpoint's. {_WAY_TO_FIT}")
+        self._step = min(self._step + self._stride, self._end)
+        self._torch_states = [generator.get_state() for generator in _torch_generators()]
+        # The last step is saved with its epoch, so that a kill cannot skip validation and the other callbacks.
+        if self._every and self._step - self._saved >= self._every and self._step < self._end:
+            self._save()
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        if self._step > self._saved:
+            self._save()
+
+    def _path(self, step: int) -> Path:
+        return self._folder / f"step-{step:09d}"
+
+    def _latest(self) -> int:
+        """Returns the step of the latest save, or 0."""
+        found = (re.fullmatch(r"step-([0-9]{9,})", path.name) for path in self._folder.iterdir())
+        if not (step := max((int(match[1]) for match in found if match), default=0)):
+            return 0
+        path = self._path(step) / _STATE
+        try:
+            saved = self._loader.resume(json.loads(path.read_bytes()))
+        except UsageError as error:
+            raise UsageError(f"{path}: {error} To start again, choose another folder.") from None
+        except (OSError, ValueError) as error:
+            raise self._unusable(step, error) from None
+        if saved != step:
+            raise self._unusable(step, f"its {_STATE} is of step {saved}")
+        return step
+
+    def _unusable(self, step: int, reason: object) -> UsageError:
+        return UsageError(
+            f"cannot resume from {self._path(step)}, which is damaged or of another model: {reason}\n"
+            "To start again, choose another folder."
+        )
+
+    def _seeds(self) -> list[Any]:
+        """Returns the states of dropout and the like, which Keras leaves out of a weights file."""
+        weights = {id(weight) for weight in self.model.weights}
+        return [variable for variable in self.model.variables if id(variable) not in weights]
+
+    def _restore(self) -> None:
+        model, path = self.model, self._path(self._step)
+        if not model.built:
+            model(self._loader.keras_inputs())
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "Skipping")  # where the optimizer differs, Keras only warns
+                model.load_weights(path / _WEIGHTS)
+            seeds = json.loads((path / _SEEDS).read_bytes())
+            for variable, value in zip(self._seeds(), seeds["layers"], strict=True):
+                variable.assign(np.array(value, variable.dtype))
+            self._torch_states = [
+                generator.get_state().new_tensor(list(bytes.fromhex(state)))
+                for generator, state in zip(_torch_generators(), seeds["torch"], strict=False)
+            ]
+        except (OSError, ValueError, KeyError, UserWarning) as error:
+            raise self._unusable(self._step, error) from None
+
+    def _save(self) -> None:
+        self._saved = self._step
+        if self._loader._pipeline.order.rank:
+            return
+        final = self._path(self._step)
+        (partial := final.with_suffix(".partial")).mkdir(exist_ok=True)
+        self.model.save_weights(partial / _WEIGHTS)
+        seeds = {
+            "layers": [keras.ops.convert_to_numpy(variable).tolist() for variable in self._seeds()],
+            "torch": [state.numpy().tobytes().hex() for state in self._torch_states],
+        }
+        (partial / _SEEDS).write_text(json.dumps(seeds))
+        (partial / _STATE).write_text(json.dumps(self._loader.state(self._step), indent=1) + "\n")
+        for path in (*partial.iterdir(), partial):
+            sync(path)
+        partial.rename(final)
+        sync(self._folder)
+        for path in self._folder.iterdir():
+            if path != final and re.fullmatch(r"step-[0-9]{9,}(\.partial)?", path.name):
+                _discard(path)
+
+
+def _torch_generators() -> list[Any]:
+    """On PyTorch, dropout without a seed of its own draws from the global generator of its device."""
+    if keras.config.backend() != "torch":
+        return []
+    import torch
+
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
+def _discard(save: Path) -> None:
+    """Deletes only what a save consists of."""
+    with contextlib.suppress(OSError):
+        for name in (_WEIGHTS, _SEEDS, _STATE):
+            (save / name).unlink(missing_ok=True)
+        save.rmdir()

@@ -1,0 +1,54 @@
+"""Adapts the stateless order to frameworks that open iterators, or ask for batches by number.
+
+Steps here count through all epochs: step `s` is step `s % steps` of epoch `s // steps`.
+"""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from shardsmith.reader.pipeline import Pipeline
+
+_lock = threading.Lock()  # not one for each cursor, which could then not be pickled
+
+
+class Cursor:
+    """Where the next pass over the data begins. A pass runs to the end of its epoch."""
+
+    def __init__(self, steps: int, step: int = 0) -> None:
+        self.steps, self.step = steps, step
+        self.is_awaited = False  # whether the pass that `hold` prepared has yet to begin
+        self._is_held = False
+
+    def take(self) -> range:
+        """Returns the steps of a pass, and moves to the next epoch."""
+        with _lock:
+            taken = range(self.step, self.step - self.step % self.steps + self.steps)
+            self.step, self.is_awaited = taken.start if self._is_held else taken.stop, False
+        return taken
+
+    def give_back(self, taken: range) -> None:
+        if not self._is_held:
+            self.step = taken.start
+
+    def hold(self, step: int) -> None:
+        """Makes every pass begin at this step, however many iterators a framework opens and drops."""
+        with _lock:
+            self.step, self.is_awaited, self._is_held = step, True, True
+
+
+class Feed:
+    """Gives the NumPy batch of any step. That is cheap where the step is `stride` after the last one."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._running: tuple[int, Iterator[Any]] | None = None  # with the step that it gives next
+
+    def batch(self, step: int, stride: int = 1) -> Any:
+        running, self._running = self._running, None
+        epoch, within = divmod(step, self._pipeline.order.steps)
+        batches = running[1] if running and running[0] == step else self._pipeline.batches(epoch, within, stride)
+        batch = next(batches)
+        if within + stride < self._pipeline.order.steps:
+            self._running = step + stride, batches
+        return batch

@@ -1,0 +1,58 @@
+"""Carries batches into PyTorch, through a `DataLoader`.
+
+The sampler stays in the main process and deals steps to the workers in turn. So workers share no state, and the
+batches and their order are the same with any number of them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from shardsmith.reader.cursor import Cursor, Feed
+from shardsmith.reader.pipeline import Pipeline, converted
+from shardsmith.reader.views.sparse import SparseBatch
+from shardsmith.spec.errors import UsageError
+
+_OURS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
+
+
+def data_loader(pipeline: Pipeline, start_step: int, options: dict[str, Any]) -> data.DataLoader:
+    if taken := [name for name in _OURS if name in options]:
+        raise UsageError(
+            f"torch() takes no {taken[0]}, since the Loader makes the batches and their order. "
+            "Give it batch_size, shuffle, drop_remainder, rank and world_size."
+        )
+    # Each epoch draws a seed for the workers. From the global generator, that would shift dropout after a resume.
+    options = {"generator": torch.Generator().manual_seed(pipeline.order.seed), **options}
+    sampler = _Steps(Cursor(pipeline.order.steps, start_step))
+    return data.DataLoader(_Batches(pipeline), batch_size=None, sampler=sampler, **options)
+
+
+class _Steps:
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+
+    def __len__(self) -> int:
+        return self._cursor.steps
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self._cursor.take()  # not before the first step: a DataLoader opens iterators that it never reads
+
+
+class _Batches(data.Dataset):  # type: ignore[misc]
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._feed = Feed(pipeline)
+
+    def __getitem__(self, step: int) -> Any:
+        worker = data.get_worker_info()
+        return converted(self._feed.batch(step, worker.num_workers if worker else 1), _tensor)
+
+
+def _tensor(values: Any) -> Any:
+    if isinstance(values, SparseBatch):
+        indices, weights = torch.from_numpy(values.indices.T.copy()), torch.from_numpy(values.values)
+        shape = values.dense_shape.tolist()
+        return torch.sparse_coo_tensor(indices, weights, shape, is_coalesced=True, check_invariants=False)
+    return values if values.dtype.hasobject else torch.from_numpy(values)
