@@ -87,7 +87,7 @@ def test_unchanged_inputs_are_not_read(tmp_path, monkeypatch):
     write_files(raw, {"c/15b": "2"})
     opened, real = [], open
     monkeypatch.setattr("builtins.open", lambda path, *a, **k: opened.append(str(path)) or real(path, *a, **k))
-    monkeypatch.setattr("shardsmith.sources.files.hash_of", opened.append)
+    monkeypatch.setattr("shardsmith.store.locations.hash_of", opened.append)
     assert shardsmith.convert(Tokens(raw), tmp_path / "out").records == {"train": 31}
     assert {path for path in opened if path.startswith(str(raw))} == {str(raw / "c/15b")}
 

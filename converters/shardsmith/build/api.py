@@ -22,6 +22,7 @@ def convert(
     shard_size: int | str | None = None,
     compression: str | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     max_bad: int | str | None = None,
     on_missing: str | None = None,
     grow_vocab: bool = False,
@@ -37,7 +38,7 @@ def convert(
 
     Args:
         source: One source or several.
-        output: A new or empty folder, or a dataset to update.
+        output: A new or empty folder, or a dataset to update. Like a source, it may be an `s3://` or `gs://` URL.
         split: Shares that add up to 1, such as `{"train": 0.9, "val": 0.1}`. By default all is train.
         split_by: A feature whose equal values stay in one split.
         split_values: By split, the values of `split_by` that go there.
@@ -45,7 +46,8 @@ def convert(
         seed: Of the split's hash. The default is 0.
         shard_size: The most that a shard holds, in bytes or as text. The default is "128MB".
         compression: "gzip" compresses the shards. `shard_size` counts their bytes before that.
-        workers: Processes. The default is one for each core.
+        workers: Processes. The default is one for each core. On a cluster, the most tasks that run at once.
+        scheduler: The address of a Dask cluster to do the work on.
         max_bad: Rejects to accept, as a count or as a share such as "0.1%". The default is 0.
         on_missing: What becomes of the records of an input that is gone: "fail", the default, "keep" or "drop".
         grow_vocab: Give new words and classes the next ids.
@@ -71,6 +73,7 @@ def convert(
         "shard_size": shard_size,
         "compression": compression,
         "workers": workers,
+        "scheduler": scheduler,
         "max_bad": max_bad,
         "schema_from": schema_from,
         "checks": checks,

@@ -1,15 +1,13 @@
 """Remembers what tasks have produced, so that a run does only those whose results are not there."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
-import xxhash
-
 from shardsmith.build.result import Result, from_json, to_json
 from shardsmith.build.task import Task
-from shardsmith.store import staging as staging_files
+from shardsmith.store import locations
 from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
 
@@ -21,10 +19,13 @@ class Ledger:
         self._pending: list[Future[None]] = []
         self._fresh: dict[str, Result] = {}
 
-    def find(self, task: Task) -> Result | None:
+    def find(self, tasks: Sequence[Task]) -> list[Result | None]:
+        return list(locations.each(self._find, tasks, self._staging.root))
+
+    def _find(self, task: Task) -> Result | None:
         found = [self._fresh.get(task.key), self._published.get(task.key)]
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found += from_json(self._staging.receipt(task.key).read_bytes())
+            found += from_json(locations.read(self._staging.receipt(task.key)))
         return next((result for result in found if result and not task.objection(result) and self.has(result)), None)
 
     def has(self, result: Result) -> bool:
@@ -32,7 +33,7 @@ class Ledger:
 
     def _is_sound(self, file: File) -> bool:
         path = self._staging.find(file)
-        return path is not None and xxhash.xxh3_128_hexdigest(path.read_bytes()) == file.hash
+        return path is not None and locations.hash_of(path) == file.hash
 
     def keep(self, result: Result) -> None:
         """Writes a receipt once the result's shards are durable. That waits for the disk, so workers do not.
@@ -46,8 +47,8 @@ class Ledger:
 
     def _write_receipt(self, result: Result) -> None:
         for shard in result.shards():
-            staging_files.sync(self._staging.staged(shard))
-        self._staging.receipt(result.key).write_bytes(to_json([result]))
+            locations.sync(self._staging.staged(shard))
+        locations.write(self._staging.receipt(result.key), to_json([result]))
 
     def __enter__(self) -> "Ledger":
         return self

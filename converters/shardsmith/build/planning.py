@@ -1,7 +1,6 @@
 """From a recipe and the published version to groups of pieces, and a first guess at their schema."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from shardsmith.build import grouping, inputs, missing
 from shardsmith.build.carry import Kept
@@ -9,6 +8,7 @@ from shardsmith.build.previous import Published
 from shardsmith.build.scanning import Scanner
 from shardsmith.build.shards import Packing
 from shardsmith.build.task import Group, Setup, Task
+from shardsmith.build.workers import Workers
 from shardsmith.sources import files, kinds
 from shardsmith.sources.base import Freedom, Piece, Survey
 from shardsmith.sources.files import shown
@@ -16,20 +16,22 @@ from shardsmith.spec import wording
 from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.recipe import Recipe
+from shardsmith.store import objects
+from shardsmith.store.scratch import Scratch
 from shardsmith.transforms.plan import Plan
 from shardsmith.transforms.split import Splitter
 
 
 class Planner:
-    def __init__(
-        self, recipe: Recipe, scratch: Callable[[], Path], *, is_update: bool, donor: Published | None = None
-    ) -> None:
+    def __init__(self, recipe: Recipe, scratch: Scratch, *, is_update: bool, donor: Published | None = None) -> None:
         """Finds the inputs, so that a wrong path fails before anything is written."""
         self.recipe, self.donor = recipe, donor
         self.notes: list[str] = []  # for the manifest
         self.remarks: list[str] = []  # about this run alone
         self.kind = kinds.of(recipe, scratch, self.notes)
-        self._found = self.kind.find(files.Finder(self.notes, may_be_gone=is_update and recipe.on_missing != "fail"))
+        finder = files.Finder(self.notes, may_be_gone=is_update and recipe.on_missing != "fail")
+        with objects.remembering():
+            self._found = self.kind.find(finder)
         bound = [input.split for input, _ in self._found] + [s.split for s in recipe.sources if s.in_memory]
         if len(recipe.free_splits) > 1 and bound and all(bound):
             raise UsageError(
@@ -40,7 +42,9 @@ class Planner:
         self.pieces: list[Piece] = []
         self.freedom = Freedom()
 
-    def plan(self, published: Published | None, *, rebuild: bool) -> tuple[list[Group], Survey] | None:
+    def plan(
+        self, published: Published | None, workers: Workers, *, rebuild: bool
+    ) -> tuple[list[Group], Survey] | None:
         """Returns None where all inputs are gone and their records are to be kept."""
         recipe = self.recipe
         # A task aims just under one shard, since its size is only estimated.
@@ -53,7 +57,7 @@ class Planner:
         elif self.donor:
             self.freedom = Freedom(self.donor.schema(self.notes, rebuild=False), grow=recipe.grow_vocab)
         scanner = Scanner(self.kind, weight, published.by_path if published and not rebuild else {})
-        pieces, self.scans = scanner.pieces(self._found, recipe.workers), scanner.scans
+        pieces, self.scans = scanner.pieces(self._found, workers), scanner.scans
         kept: Sequence[Piece] = self._settle_missing(published, pieces) if published else []
         if kept:
             paths = set(self.gone)

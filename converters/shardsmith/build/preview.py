@@ -27,7 +27,8 @@ def reasons(
         return [f"{group.name}: its vocabularies are not counted yet" for group in groups]
     if uncounted:
         planner.remarks.append("If the vocabularies grow, the tasks with unknown values will run too.")
-    tasks = [task for task in planner.tasks(groups, survey, plan) if not ledger.find(task)]
+    every = planner.tasks(groups, survey, plan)
+    tasks = [task for task, result in zip(every, ledger.find(every), strict=True) if result is None]
     return [f"{task.group.name}: {_why(task, published, planner.freedom.rebuild)}" for task in tasks]
 
 

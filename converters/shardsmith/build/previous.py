@@ -14,7 +14,7 @@ from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.spec.kinds import KINDS
 from shardsmith.spec.recipe import DataOptions
-from shardsmith.store.folder import MANIFEST, Folder
+from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.schema import Schema
 
@@ -25,7 +25,7 @@ class Published:
 
     @classmethod
     def find(cls, folder: Folder) -> "Published | None":
-        return cls(folder, folder.manifest()) if os.path.lexists(folder.root / MANIFEST) else None
+        return cls(folder, folder.manifest()) if folder.is_published() else None
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -98,8 +98,9 @@ def recipe(options: DataOptions) -> dict[str, Any]:
 
 def _absolute(entry: str) -> str:
     split, path = paths.split_prefix(entry)
-    path, here = os.path.expanduser(path), os.getcwd()
-    whole = os.path.normpath(os.path.join(here if os.path.exists(path) else glob.escape(here), path))
+    path, here = paths.expanded(path), os.getcwd()
+    start = "" if paths.is_url(path) else here if os.path.exists(path) else glob.escape(here)
+    whole = paths.normal(os.path.join(start, path))
     return wording.printable(whole if split is None else f"{split}={whole}")
 
 

@@ -11,7 +11,7 @@ from shardsmith.build.run import explaining
 from shardsmith.build.workers import Workers
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.spec.recipe import Recipe
-from shardsmith.store import publish
+from shardsmith.store import locations, publish
 from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import File
 
@@ -32,11 +32,10 @@ def repair(folder: Folder, damaged: Collection[File], workers: int | None = None
                 f"{folder.root} was converted from data or a function in a program, which only that program has. "
                 "Run it again with rebuild=True."
             ) from None
-        planner = Planner(recipe, staging.scratch, is_update=True)
-        groups, survey = planner.plan(published, rebuild=False) or ([], None)
+        planner, pool = Planner(recipe, staging.scratch, is_update=True), Workers(staging, workers)
+        groups, survey = planner.plan(published, pool, rebuild=False) or ([], None)
         if survey is None:
             return []
-        pool = Workers(staging, workers)
         plan, _ = Rounds(planner, published, Ledger(staging, {}), pool).known_plan(survey)
         planner.kind.prepare()
         tasks = [task for task in planner.tasks(groups, survey, plan) if task.key in wanted]
@@ -45,5 +44,5 @@ def repair(folder: Folder, damaged: Collection[File], workers: int | None = None
         restored = [file for file in damaged if file in made]
         publish.place(folder, staging, restored)
         for file in made:
-            staging.staged(file).unlink(missing_ok=True)
+            locations.delete(staging.staged(file))
     return restored

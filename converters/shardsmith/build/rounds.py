@@ -73,7 +73,7 @@ class Rounds:
         raise DataError("the columns' types do not settle. Give them with --type.")
 
     def results(self, tasks: Sequence[Task], title: str) -> list[Result]:
-        results = [self._ledger.find(task) for task in tasks]
+        results = self._ledger.find(tasks)
         if places := [i for i, result in enumerate(results) if result is None]:
             self._planner.kind.prepare()
             with contextlib.closing(self._workers.run([tasks[i] for i in places], title)) as finished:

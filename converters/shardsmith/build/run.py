@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from shardsmith.build import assemble, drift, inherit, preview
+from shardsmith.build.cluster import Cluster
 from shardsmith.build.ledger import Ledger
 from shardsmith.build.planning import Planner
 from shardsmith.build.previous import Published
@@ -19,10 +20,12 @@ from shardsmith.build.task import Group
 from shardsmith.build.workers import Workers
 from shardsmith.sources.base import Survey
 from shardsmith.sources.files import shown
-from shardsmith.spec.errors import Error
+from shardsmith.spec import wording
+from shardsmith.spec.errors import Error, UsageError
+from shardsmith.spec.paths import is_url
 from shardsmith.spec.recipe import Recipe
-from shardsmith.store import publish
-from shardsmith.store.folder import MANIFEST, Folder
+from shardsmith.store import locations, objects, publish
+from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import Manifest, Split
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import Plan, keep_only
@@ -32,7 +35,7 @@ from shardsmith.transforms.plan import Plan, keep_only
 class Summary:
     """What a conversion did."""
 
-    path: Path
+    path: Path | str  # text for a URL
     version: int
     published: bool  # False where nothing had changed
     records: dict[str, int]
@@ -67,14 +70,22 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         publish.check_ownership(folder)
         if donor := inherit.donor(recipe):
             recipe = inherit.with_options(recipe, donor)
-        scratch = Staging(Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else folder.root)
-        planner = Planner(recipe, scratch.scratch, is_update=os.path.lexists(folder.root / MANIFEST), donor=donor)
+        if is_url(folder.root) and recipe.shard_size > objects.MAX_BYTES:
+            raise UsageError(
+                f"--shard-size: an object store takes at most {wording.size(objects.MAX_BYTES)}. Lower it."
+            )
+        scheduler = None if dry_run else recipe.scheduler
+        root = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else folder.root
+        staging = Staging(root, is_spread=scheduler is not None)
+        planner = Planner(recipe, staging.scratch, is_update=folder.is_published(), donor=donor)
+        cluster = stack.enter_context(Cluster.connect(scheduler, staging)) if scheduler else None
         if dry_run:
-            scratch.path.mkdir()
+            os.mkdir(staging.path)
         else:
-            stack.enter_context(publish.writing(folder))
-        done = _Run(planner, folder, scratch)
-        planned = planner.plan(done.published, rebuild=rebuild)
+            stack.enter_context(publish.writing(folder, staging))
+        workers = Workers(staging, recipe.workers, recipe.stall_timeout, cluster)
+        done = _Run(planner, folder, Staging(folder.root) if dry_run else staging, workers)
+        planned = planner.plan(done.published, workers, rebuild=rebuild)
         if dry_run:
             done.preview(planned)
         else:
@@ -83,11 +94,10 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
 
 
 class _Run:
-    def __init__(self, planner: Planner, folder: Folder, scratch: Staging) -> None:
+    def __init__(self, planner: Planner, folder: Folder, staging: Staging, workers: Workers) -> None:
         self.published = Published.find(folder)
         self.manifest = self.published.manifest if self.published else None
-        self._planner, self._folder, self._staging = planner, folder, Staging(folder.root)
-        self._workers = Workers(scratch, planner.recipe.workers, planner.recipe.stall_timeout)
+        self._planner, self._folder, self._staging, self._workers = planner, folder, staging, workers
         self._results = list(self.published.results.values()) if self.published else []
         self._tasks, self._ran = len(self._results), 0
         self._drift: drift.Drift | None = None
@@ -147,7 +157,7 @@ class _Run:
         if [result.key for result in self._results] != list(published.results) or splits != old.splits:
             return False
         is_same = (old.features, old.vocabularies) == (plan.features, assemble.vocabularies(plan, self._staging))
-        return is_same and all(map(self._staging.find, old.files()))
+        return is_same and all(locations.each(self._staging.find, old.files(), self._folder.root))
 
     def summary(self, seconds: float) -> Summary:
         manifest, is_dry = self.manifest, self._would_run is not None
@@ -156,7 +166,7 @@ class _Run:
             *self._planner.remarks,
         ]
         return Summary(
-            path=self._folder.root,
+            path=self._folder.root if is_url(self._folder.root) else Path(self._folder.root),
             version=manifest.version if manifest else 0,
             published=manifest is not (self.published and self.published.manifest),
             records={name: split.records for name, split in manifest.splits.items()} if manifest else {},

@@ -1,19 +1,45 @@
 """Cuts all inputs into pieces, several files at a time, and spares those that the published version knows."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from shardsmith.build import inputs, progress
 from shardsmith.build.inputs import Row
-from shardsmith.build.task import REVISION
+from shardsmith.build.task import REVISION, Group
+from shardsmith.build.workers import Workers
 from shardsmith.records import hashing
 from shardsmith.sources.base import Kind, Piece, Scan
 from shardsmith.sources.files import ABSENT, Input
+from shardsmith.spec.paths import is_url
 from shardsmith.spec.source import Source
+from shardsmith.store.staging import Staging
 
 _SMALL = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
+
+
+Scanned = tuple[Sequence[Piece], list[str]]  # with notes
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The scan of one input, as a job for a cluster."""
+
+    kind: Kind
+    input: Input
+    spec: Source
+    weight: int
+
+    @property
+    def group(self) -> Group:
+        return Group((Piece(input=self.input, weight=self.input.size, work=self.input.size),))
+
+    def run(self, _: Staging, report: Callable[[int], None]) -> Scanned:
+        scan = Scan(self.weight, report)
+        return self.kind.scan(self.input, self.spec, scan), scan.notes
 
 
 class Scanner:
@@ -25,14 +51,20 @@ class Scanner:
             for spec in kind.options.sources
         }
         self._stop = threading.Event()
+        self._from_cluster: dict[str, Scanned] = {}
 
-    def pieces(self, found: Sequence[tuple[Input, Source]], threads: int | None) -> list[Piece]:
+    def pieces(self, found: Sequence[tuple[Input, Source]], workers: Workers) -> list[Piece]:
         """Returns the pieces in source order, and adds to the kind's notes in that order too."""
+        if workers.cluster and self._kind.remembered:
+            self._spread(found, workers)
         pieces: list[Piece] = []
+        is_remote = any(is_url(input.path) for input, _ in found)
+        threads = 16 if is_remote else min(workers.count or os.cpu_count() or 1, 16)
+        least = -1 if is_remote else _SMALL
         self._bar = progress.bar("Scanning", sum(input.size for input, _ in found))
-        with self._bar, ThreadPoolExecutor(min(threads or os.cpu_count() or 1, 16)) as pool:
+        with self._bar, ThreadPoolExecutor(threads) as pool:
             try:
-                jobs = [pool.submit(self._one, *pair) if pair[0].size > _SMALL else None for pair in found]
+                jobs = [pool.submit(self._one, *pair) if pair[0].size > least else None for pair in found]
                 for (input, spec), job in zip(found, jobs, strict=True):
                     more, said = job.result() if job else self._one(input, spec)
                     pieces += more
@@ -45,7 +77,21 @@ class Scanner:
                 pieces += self._kind.in_memory(spec, Scan(self._weight, lambda _: None, self._kind.notes))
         return pieces
 
-    def _one(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[str]]:
+    def _spread(self, found: Sequence[tuple[Input, Source]], workers: Workers) -> None:
+        if jobs := [_Cut(self._kind, *pair, self._weight) for pair in found if not self._recall(*pair)]:
+            self._kind.prepare()
+            with contextlib.closing(workers.run(jobs, "Scanning")) as finished:
+                self._from_cluster = {jobs[i].input.path: scanned for i, scanned in finished}
+
+    def _recall(self, input: Input, spec: Source) -> Scanned | None:
+        rows = self._known.get(inputs.name(input.path), [])
+        frozen = next((row.scan for row in rows if row.scan and row[1:5] == input[1:]), None)
+        if frozen and (thawed := inputs.thaw(frozen, self._options[id(spec)], input, self._kind.remembered)):
+            self.scans[input.path] = frozen
+            return thawed
+        return None
+
+    def _one(self, input: Input, spec: Source) -> Scanned:
         left = max(input.size, 0)  # a compressed file passes more bytes than it has
 
         def report(size: int) -> None:
@@ -55,21 +101,17 @@ class Scanner:
             self._bar.update(min(size, left))
             left -= min(size, left)
 
-        rows, options = self._known.get(inputs.name(input.path), []), self._options[id(spec)]
-        is_same = bool(rows) and rows[0][1:5] == input[1:]
-        frozen = next((row.scan for row in rows if row.scan), None) if is_same else None
-        if frozen and (thawed := inputs.thaw(frozen, options, input, self._kind.remembered)):
-            self.scans[input.path] = frozen
+        if recalled := self._recall(input, spec):
             report(left)
-            return thawed
-        scan = Scan(self._weight, report)
-        pieces = self._kind.scan(input, spec, scan)
+            return recalled
+        rows, scan = self._known.get(inputs.name(input.path), []), Scan(self._weight, report)
+        pieces, notes = self._from_cluster.get(input.path) or (self._kind.scan(input, spec, scan), scan.notes)
         if pieces and pieces[0].digest:
-            self.scans[input.path] = inputs.freeze(options, pieces, scan.notes)
+            self.scans[input.path] = inputs.freeze(self._options[id(spec)], pieces, notes)
         elif pieces and rows and rows[0].size == input.size != ABSENT:
-            pieces = [pieces[0].but(digest=rows[0].hash if is_same else _digest(pieces[0]))]
+            pieces = [pieces[0].but(digest=rows[0].hash if rows[0][1:5] == input[1:] else _digest(pieces[0]))]
         report(left)
-        return pieces, scan.notes
+        return pieces, notes
 
 
 def _digest(piece: Piece) -> str:

@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-import pyarrow as pa
 
 from shardsmith.build.carry import Kept
 from shardsmith.build.previous import Published
@@ -13,7 +10,7 @@ from shardsmith.records import arrays
 from shardsmith.sources.base import Report, Survey
 from shardsmith.sources.files import shown
 from shardsmith.spec.errors import DatasetError
-from shardsmith.store import parquet
+from shardsmith.store import locations, parquet
 from shardsmith.store.staging import Staging
 from shardsmith.transforms import counting
 from shardsmith.transforms.counting import Counts, Spill
@@ -55,11 +52,11 @@ class Count:
                         tables[name].add(words[start : start + (1 << 19)])
                         while sum(table.bytes for table in tables.values()) > _TABLE_BYTES:
                             fullest = max(tables, key=lambda each: tables[each].bytes)
-                            spills[fullest].append(tables[fullest].spill(staging.scratch()))
+                            spills[fullest].append(tables[fullest].spill(staging.scratch))
                             tables[fullest] = Counts()
             report(batch.work)
         for name, table in tables.items():
-            spills[name] += [table.spill(staging.scratch())] if table.bytes else []
+            spills[name] += [table.spill(staging.scratch)] if table.bytes else []
         return Counted(reading.report(), reading.refuted, spills)
 
 
@@ -75,13 +72,13 @@ def published_ones(plan: Plan, published: Published | None, *, rebuild: bool) ->
                 if rebuild:
                     continue
                 raise
-            found[name] = Vocabulary(file, size, str(published.folder.locate(file)))
+            found[name] = Vocabulary(file, size, published.folder.locate(file))
     return found
 
 
 def copied(vocabularies: dict[str, Vocabulary], staging: Staging) -> dict[str, Vocabulary]:
-    files = {name: staging.add("vocab", Path(each.path).read_bytes()) for name, each in vocabularies.items()}
-    return {name: replace(each, path=str(staging.staged(files[name]))) for name, each in vocabularies.items()}
+    files = {name: staging.add("vocab", locations.read(each.path)) for name, each in vocabularies.items()}
+    return {name: replace(each, path=staging.staged(files[name])) for name, each in vocabularies.items()}
 
 
 def counts(groups: Sequence[Group], survey: Survey, plan: Plan, splitter: Splitter, names: set[str]) -> list[Count]:
@@ -97,17 +94,12 @@ def cut(plan: Plan, names: set[str], results: Sequence[Counted], staging: Stagin
     found = dict(plan.vocabularies)
     for name in sorted(names):
         old = found.get(name)
-        known = _words(old) if old else arrays.from_strings(counting.RESERVED)
+        known = parquet.words(locations.read(old.path)) if old else arrays.from_strings(counting.RESERVED)
         spills = [spill for result in results for spill in result.spills[name]]
         words = counting.vocabulary(name, spills, known, plan.steps.cut)
         for spill in spills:
             spill.path.unlink()
         if old is None or len(words) > len(known):
             file = staging.add("vocab", parquet.to_bytes({"value": words}))
-            found[name] = Vocabulary(file, len(words), str(staging.staged(file)), old.file.hash if old else None)
+            found[name] = Vocabulary(file, len(words), staging.staged(file), old.file.hash if old else None)
     return replace(plan, vocabularies=found)
-
-
-def _words(vocabulary: Vocabulary) -> pa.Array:
-    with open(vocabulary.path, "rb") as file:
-        return parquet.words(file.read())

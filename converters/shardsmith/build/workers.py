@@ -1,4 +1,4 @@
-"""Runs jobs in joblib's worker processes, or in this one where that is all that there is to use."""
+"""Runs jobs in joblib's worker processes, in this one where that is all that there is to use, or on a cluster."""
 
 import logging
 import os
@@ -6,18 +6,17 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pickle import PicklingError
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
+from shardsmith.build.cluster import Cluster
+from shardsmith.build.job import Job, deadly, stalled, unsendable
 from shardsmith.build.progress import Board, Slot
-from shardsmith.build.task import Group
-from shardsmith.spec.errors import Error
 from shardsmith.store.staging import Staging
 
-R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
 
 _PATIENCE = 900
@@ -25,21 +24,18 @@ _TRIES = 3
 _LEAST_EFFORT = 256 << 20  # starting workers takes longer than this much work
 
 
-class Job(Protocol[R_co]):
-    @property
-    def group(self) -> Group: ...
-
-    def run(self, staging: Staging, report: Callable[[int], None]) -> R_co: ...
-
-
 @dataclass(frozen=True)
 class Workers:
     staging: Staging
     count: int | None = None
     patience: float | None = None
+    cluster: Cluster | None = None
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
+        if self.cluster:
+            yield from self.cluster.run(jobs, title, self.patience or _PATIENCE, self.count)
+            return
         board = Board(self.staging.scratch(), len(jobs))
         with board.watching(title, sum(job.group.work for job in jobs), self.patience or _PATIENCE):
             is_small = self.count is None and sum(job.group.effort for job in jobs) < _LEAST_EFFORT
@@ -74,30 +70,16 @@ class Workers:
                     yield i, result
             except (BrokenProcessPool, PicklingError) as error:
                 if not isinstance(error, TerminatedWorkerError):
-                    cause = str(error.__cause__ or error).strip(" \"'\n").splitlines()[-1]
-                    raise Error(
-                        f"a task could not be sent to a worker ({cause}). Put the source's function into a module "
-                        "that workers can import, or use one worker."
-                    ) from error
-                busy, stalled = board.take_busy(), board.stalled
+                    raise unsendable(error.__cause__ or error) from error
+                busy, quiet = board.take_busy(), board.stalled
                 board.stalled = set()
-                for i in stalled or busy or [i for i in chosen if i in left][:1]:
+                for i in quiet or busy or [i for i in chosen if i in left][:1]:
                     strikes[i] += 1
                     if strikes[i] == _TRIES:
-                        raise self._failure(jobs[i], bool(stalled)) from None
+                        raise stalled(jobs[i], self.patience or _PATIENCE) if quiet else deadly(jobs[i]) from None
                 logging.getLogger("shardsmith").warning(
-                    "A worker %s. Trying its task again.", "stalled" if stalled else "was killed"
+                    "A worker %s. Trying its task again.", "stalled" if quiet else "was killed"
                 )
-
-    def _failure(self, job: Job[R], stalled: bool) -> Error:
-        what, way_out = "killed its worker", "That is most often a lack of memory: free some, or leave the input out"
-        if stalled:
-            what = f"made no progress for {self.patience or _PATIENCE:g} s"
-            way_out = "Check that the input can be read, or raise --stall-timeout"
-        return Error(
-            f"the task for {job.group.name} {what}, {_TRIES} times over. {way_out}. "
-            "Nothing was published, and finished tasks are kept."
-        )
 
 
 def _run(job: Job[R], staging: Staging, slot: Slot) -> tuple[int, R]:

@@ -3,7 +3,6 @@
 import abc
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from shardsmith.sources.files import Input, shown
 from shardsmith.spec import wording
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.store.schema import Schema
+from shardsmith.store.scratch import Scratch
 
 Report = dict[str, Any]  # what a reading found out, as JSON
 
@@ -161,7 +161,7 @@ class Kind(abc.ABC):
     # The classes that a scan which reads its input is made of, so that later runs can restore it unread.
     remembered: ClassVar[tuple[type, ...]] = ()
 
-    def __init__(self, options: DataOptions, scratch: Callable[[], Path], notes: list[str]) -> None:
+    def __init__(self, options: DataOptions, scratch: Scratch, notes: list[str]) -> None:
         """`scratch` gives new names for files that workers can read, and that go when the run ends."""
         self.options, self.scratch, self.notes = options, scratch, notes
         self.skipped = 0  # files that were passed over on purpose

@@ -18,6 +18,7 @@ from shardsmith.sources.files import shown
 from shardsmith.sources.table import findings
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
+from shardsmith.spec.paths import is_url, normal
 from shardsmith.spec.recipe import DataOptions
 from shardsmith.spec.samples import Samples
 
@@ -219,5 +220,5 @@ def _by_name(sources: Mapping[str, str]) -> list[dict[str, list[str]]]:
 
 def _look_up(ways: list[dict[str, list[str]]], name: str, folder: str) -> list[str]:
     name = name.replace("\\", os.sep)
-    spellings = (os.path.normpath(name), os.path.normpath(os.path.join(folder, name)), os.path.splitext(name)[0])
+    spellings = (normal(name), normal(name if is_url(name) else os.path.join(folder, name)), os.path.splitext(name)[0])
     return next((way[spelling] for spelling in spellings for way in ways if spelling in way), [])

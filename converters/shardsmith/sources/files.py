@@ -1,10 +1,12 @@
 """Finds the files that a source names, and tells whether they have changed."""
 
+import contextlib
 import functools
 import glob
 import os
 import re
 import stat
+import time
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -13,8 +15,9 @@ import xxhash
 
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.paths import is_url
 from shardsmith.spec.source import Source
-from shardsmith.store.folder import hash_of
+from shardsmith.store import locations, objects
 from shardsmith.store.publish import MARKER
 
 S = TypeVar("S", bound=Source)
@@ -37,6 +40,8 @@ class Input(NamedTuple):
 
     @classmethod
     def of(cls, path: str, split: str | None) -> "Input":
+        if is_url(path):
+            return cls(path, split, *_states([path]))
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{shown(path)} is not a regular file. Inputs are read twice, so save it first.")
@@ -44,14 +49,10 @@ class Input(NamedTuple):
 
     @classmethod
     def of_all(cls, path: str, split: str | None, members: Sequence[str]) -> "Input":
-        statuses = [os.stat(member) for member in members]
-        sizes = array("q", [status.st_size for status in statuses])
-        modified = (
-            os.fsencode("\0".join(members))
-            + (sizes + array("q", [status.st_mtime_ns for status in statuses])).tobytes()
-        )
-        changed = array("q", [status.st_ctime_ns for status in statuses]).tobytes()
-        return cls(path, split, sum(sizes), *(xxhash.xxh3_64_intdigest(part) >> 1 for part in (modified, changed)))
+        states = _states(members)
+        modified = os.fsencode("\0".join(members)) + (states[::3] + states[1::3]).tobytes()
+        hashes = (xxhash.xxh3_64_intdigest(part) >> 1 for part in (modified, states[2::3].tobytes()))
+        return cls(path, split, sum(states[::3]), *hashes)
 
     def check_unchanged(self, members: Sequence[str] | None = None) -> None:
         now = Input.of(self.path, self.split) if members is None else Input.of_all(self.path, self.split, members)
@@ -60,6 +61,20 @@ class Input(NamedTuple):
 
     def changed(self) -> DataError:
         return DataError(f"{shown(self.path)} changed while it was being read. Run again once it is complete.")
+
+
+def _states(members: Sequence[str]) -> "array[int]":
+    """Returns the size and both times of each file, end to end."""
+    states = array("q")
+    if not any(map(is_url, members)):
+        for status in map(os.stat, members):
+            states.extend((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        return states
+    # An object's time is in seconds, so a fresh one could yet change unseen. This has the next run read it again.
+    fresh = time.time_ns() - 5 * 10**9
+    for entry in map(locations.required, members, locations.entries(members)):
+        states.extend((entry.size, entry.mtime_ns, entry.mtime_ns > fresh))
+    return states
 
 
 class Match(NamedTuple):
@@ -82,26 +97,26 @@ class Finder:
     def matches(self, source: Source, entries: Iterable[str] | None = None) -> Iterator[Match]:
         for entry in source.paths if entries is None else entries:
             split, pattern = paths.split_prefix(entry)
-            pattern = os.path.expanduser(paths.check_local(pattern))
+            pattern = paths.expanded(pattern)
             if split and source.split and split != source.split:
                 raise UsageError(
                     f"{wording.quote(entry, 200)} names one split, and its source another: {source.split}."
                 )
-            if os.path.exists(pattern):
-                yield Match(os.path.abspath(pattern), split or source.split, None)
+            if locations.exists(pattern):
+                yield Match(paths.absolute(pattern), split or source.split, None)
                 continue
-            found = sorted(_without_litter(glob.glob(pattern, recursive=True)), key=natural_key)
+            found = sorted(_without_litter(locations.matches(pattern)), key=natural_key)
             if not found:
                 problem = "no file matches" if glob.has_magic(pattern) else "no such file or folder"
                 self.nothing_in(pattern, f"{problem}. Check the path.")
-            base = os.path.abspath(os.path.dirname(re.split(r"[*?[]", pattern)[0]))
-            yield from (Match(os.path.abspath(path), split or source.split, base) for path in found)
+            base = paths.absolute(os.path.dirname(re.split(r"[*?[]", pattern)[0]))
+            yield from (Match(paths.absolute(path), split or source.split, base) for path in found)
 
     def files(self, source: Source, is_data: Callable[[str], bool]) -> Iterator[Input]:
         """Yields a source's files. Inside a folder, only those whose names `is_data` accepts."""
         for match in self.matches(source):
             found = [match.path]
-            if os.path.isdir(match.path):
+            if locations.is_folder(match.path):
                 found = self.choose(match, sorted(walk(match.path), key=natural_key), is_data)
             yield from (Input.of(path, match.split) for path in found)
 
@@ -122,7 +137,8 @@ class Finder:
         """Returns each input once, in natural order."""
         once: dict[str, tuple[Input, S]] = {}
         for input, source in found:
-            earlier, spec = once.setdefault(os.path.realpath(input.path), (input, source))
+            real = input.path if is_url(input.path) else os.path.realpath(input.path)
+            earlier, spec = once.setdefault(real, (input, source))
             if earlier.split != input.split or (spec is not source and spec != source):
                 raise named_twice(input.path)
             if earlier.path != input.path:
@@ -151,16 +167,21 @@ def _without_litter(matches: list[str]) -> Iterator[str]:
     @functools.cache
     def is_in_dataset(folder: str) -> bool:
         above = os.path.dirname(folder)
-        return os.path.exists(os.path.join(folder, MARKER)) or (above != folder and is_in_dataset(above))
+        with contextlib.suppress(objects.Refused):  # the user may have no right to look above the inputs
+            if locations.exists(os.path.join(folder, MARKER)):
+                return True
+        return above not in (folder, "s3:", "gs:") and is_in_dataset(above)
 
     for path in matches:
-        folder, name = os.path.split(os.path.abspath(path))
+        folder, name = os.path.split(paths.absolute(path))
         if not _LITTER.fullmatch(name) and not is_in_dataset(folder):
             yield path
 
 
 def listing(folder: str) -> tuple[list[str], list[str]]:
     """Returns the paths of a folder's files and of its folders, without litter. A dataset has neither."""
+    if is_url(folder):
+        return _sorted_out(locations.listing(folder))
     files: list[str] = []
     folders: list[str] = []
     with os.scandir(folder) as entries:
@@ -172,11 +193,23 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     return files, folders
 
 
+def _sorted_out(entries: objects.Listing) -> tuple[list[str], list[str]]:
+    names = {os.path.basename(path): path for path in entries}
+    kept = [] if MARKER in names else [path for name, path in names.items() if not _LITTER.fullmatch(name)]
+    return [p for p in kept if entries[p].kind == "file"], [p for p in kept if entries[p].kind == "folder"]
+
+
 def levels(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
     """Yields each folder with its `listing`, whose folders the caller may remove. It follows links, not in circles."""
     waiting: list[tuple[str, frozenset[tuple[int, int]]]] = [(top, frozenset())]
+    tree = objects.listings(top, deep=True) if is_url(top) else None
     while waiting:
         folder, above = waiting.pop()
+        if tree is not None:
+            files, folders = _sorted_out(tree[folder])
+            yield folder, files, folders
+            waiting += [(inner, above) for inner in sorted(folders, reverse=True)]
+            continue
         status = os.stat(folder)
         if (real := (status.st_dev, status.st_ino)) not in above:
             files, folders = listing(folder)
@@ -188,13 +221,24 @@ def walk(top: str) -> list[str]:
     return [file for _, files, _ in levels(top) for file in files]
 
 
-def digest(members: Iterable[str]) -> str:
+def tops(members: Sequence[str], size: int) -> Iterator[bytes]:
+    """Yields up to `size` bytes of each file."""
+
+    def top(path: str) -> bytes:
+        with locations.open(path) as file:
+            data: bytes = file.read(min(size, locations.size_of(file)))
+        return data
+
+    return locations.each(top, members, members[0] if members else "")
+
+
+def digest(members: Sequence[str]) -> str:
     """Returns the digest of the contents of some files."""
-    return joined(map(digest_of, members))
+    return joined(locations.each(digest_of, members, members[0] if members else ""))
 
 
 def digest_of(path: str) -> bytes:
-    return bytes.fromhex(hash_of(path))
+    return bytes.fromhex(locations.hash_of(path))
 
 
 def joined(digests: Iterable[bytes]) -> str:

@@ -1,7 +1,6 @@
 """Small lists that people keep beside their samples: of classes, and of names with labels."""
 
 import csv
-import os
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from shardsmith.sources.files import shown
 from shardsmith.sources.table import names
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DataError
+from shardsmith.store import locations
 
 _LABEL_COLUMNS = {"label", "labels", "class", "target", "category", "family", "y", "classname", "action"}
 
@@ -22,8 +22,8 @@ class Classes:
 
 
 def locate(entry: str) -> str:
-    path = os.path.abspath(os.path.expanduser(paths.check_local(entry)))
-    if not os.path.isfile(path):
+    path = paths.absolute(entry)
+    if not (found := locations.entry(path)) or found.kind != "file":
         raise DataError(f"{wording.printable(entry)}: no such file. Check the path.")
     return path
 

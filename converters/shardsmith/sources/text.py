@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from shardsmith.sources.files import shown
 from shardsmith.spec.errors import DataError
+from shardsmith.store import locations
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
 
@@ -82,7 +83,7 @@ class TextFile:
 
     @classmethod
     def detect(cls, path: str, encoding: str | None) -> "TextFile":
-        with open(path, "rb") as file:
+        with locations.open(path) as file:
             magic = file.read(16)
         compression = next((name for name, pattern in _COMPRESSIONS.items() if re.match(pattern, magic)), None)
         with _decompressed(path, compression) as stream:
@@ -202,8 +203,9 @@ class _Recoded:
         return size
 
 
-def _open_zip(path: str) -> Any:
-    with zipfile.ZipFile(path) as archive:
+def _open_zip(file: Any) -> Any:
+    path = file.name
+    with zipfile.ZipFile(file) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
         if "[Content_Types].xml" in names or "mimetype" in names:
             raise DataError(f"{shown(path)} is a workbook. Save the sheet as CSV, or pass it as a pandas DataFrame.")
@@ -212,12 +214,12 @@ def _open_zip(path: str) -> Any:
         return archive.open(names[0])
 
 
-_OPENERS: dict[str, Callable[[str], Any]] = {
+_OPENERS: dict[str, Callable[[Any], Any]] = {
     "gzip": igzip.open,
     "bzip2": bz2.open,
     "xz": lzma.open,
-    "zstd": lambda path: pa.input_stream(path, compression="zstd"),
-    "lz4": lambda path: pa.input_stream(path, compression="lz4"),
+    "zstd": lambda file: pa.input_stream(file, compression="zstd"),
+    "lz4": lambda file: pa.input_stream(file, compression="lz4"),
     "zip": _open_zip,
 }
 
@@ -225,9 +227,9 @@ _OPENERS: dict[str, Callable[[str], Any]] = {
 class _Decompressed:
     """Names the file where its compression is damaged. Errors of whoever reads it pass as they are."""
 
-    def __init__(self, path: str, compression: str) -> None:
-        self._place = f"{shown(path)}: its {compression} data"
-        self._stream = self._try(_OPENERS[compression], path)
+    def __init__(self, file: Any, compression: str) -> None:
+        self._place = f"{shown(file.name)}: its {compression} data"
+        self._stream = self._try(_OPENERS[compression], file)
 
     def _try(self, action: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -245,5 +247,7 @@ class _Decompressed:
         self._stream.close()
 
 
-def _decompressed(path: str, compression: str | None) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.closing(_Decompressed(path, compression)) if compression else open(path, "rb", buffering=0)
+@contextlib.contextmanager
+def _decompressed(path: str, compression: str | None) -> Iterator[Any]:
+    with locations.open(path) as file, contextlib.ExitStack() as stack:
+        yield stack.enter_context(contextlib.closing(_Decompressed(file, compression))) if compression else file

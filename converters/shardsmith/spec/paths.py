@@ -9,10 +9,30 @@ from shardsmith.spec.errors import UsageError
 from shardsmith.spec.model import check_split_name
 
 
-def check_local(path: str) -> str:
+def is_url(path: str) -> bool:
+    return path.startswith(("s3://", "gs://"))
+
+
+def expanded(path: str) -> str:
+    """Returns a path without `~`, or a URL without a slash at its end."""
+    if is_url(path):
+        if not re.match(r"[\w.-]+(/|$)", path[5:]):
+            raise UsageError(f"{wording.quote(path, 200)} names no bucket. Write it as {path[:5]}bucket/folder.")
+        return path.rstrip("/")
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
-        raise UsageError(f"{wording.quote(path, 200)} is a URL. Only local and mounted folders are supported.")
-    return path
+        raise UsageError(f"{wording.quote(path, 200)} is a URL. Only s3://, gs:// and local paths are supported.")
+    if re.match(r"(s3|gs):/[^/]", path):
+        raise UsageError(f"{wording.quote(path, 200)} has lost a slash, as a URL does in pathlib. Pass it as a string.")
+    return os.path.expanduser(path)
+
+
+def absolute(path: str) -> str:
+    path = expanded(path)
+    return normal(path) if is_url(path) else os.path.abspath(path)
+
+
+def normal(path: str) -> str:
+    return path[:5] + os.path.normpath(path[5:]) if is_url(path) else os.path.normpath(path)
 
 
 def split_prefix(entry: str, base: str = ".") -> tuple[str | None, str]:
@@ -34,6 +54,6 @@ def rebase(entry: str, old: str, new: str) -> str:
 
 
 def move(path: str, old: str, new: str) -> str:
-    if os.path.isabs(os.path.expanduser(check_local(path))):
+    if is_url(path) or os.path.isabs(expanded(path)):
         return path
     return os.path.relpath(os.path.join(os.path.realpath(old), path), os.path.realpath(new))

@@ -147,7 +147,10 @@ class Recipe(DataOptions):
     """The dataset's folder: new, empty, or written by Shardsmith."""
 
     workers: Annotated[Annotated[int, Field(ge=1)] | None, Flag("N")] = None
-    """Worker processes. The default is one for each core."""
+    """Worker processes. The default is one for each core. On a cluster, the most tasks that run at once."""
+
+    scheduler: Annotated[Annotated[str, Field(min_length=1)] | None, Flag("ADDRESS")] = None
+    """Do the work on the Dask cluster at this address, such as tcp://10.0.0.5:8786."""
 
     max_bad: Annotated[
         int | str, BeforeValidator(_allowance), WithJsonSchema({"type": ["integer", "string"]}), Flag("N|P%")

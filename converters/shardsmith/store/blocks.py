@@ -14,6 +14,7 @@ from shardsmith.records import checksum, framing, pool, spans
 from shardsmith.records.decode import PADDING, Column, Decoder, MalformedRecord
 from shardsmith.records.spans import Spans
 from shardsmith.spec.errors import DatasetError
+from shardsmith.store import locations
 from shardsmith.store.folder import Folder
 from shardsmith.store.index import Index, Segments
 from shardsmith.store.manifest import Shard
@@ -29,7 +30,7 @@ class Blocks:
         """`measured` names the features whose `lengths` are wanted."""
         self.folder, self.shards = folder, shards
         folder.check_sizes(shards)  # a cut shard is better found now than hours into an epoch
-        indexes = [_lean(folder.index(shard), measured) for shard in shards]
+        indexes = [_lean(index, measured) for index in folder.indexes(shards)]
         self._members = [index.members for index in indexes]
         self.shard = np.repeat(np.arange(len(shards)), [len(index.size) for index in indexes])
         self.offset = np.concatenate([index.offset for index in indexes])
@@ -66,9 +67,12 @@ class Blocks:
         """Reads ranges that lie in these blocks, each shard's at once."""
         order = np.argsort(blocks, kind="stable")
         shards = self.shard[blocks[order]]
-        for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]):
-            if len(own := order[start:stop]):
-                self.read_shard(int(shards[start]), offsets[own], sizes[own], out, at[own])
+
+        def read(own: Ints) -> None:
+            self.read_shard(int(self.shard[blocks[own[0]]]), offsets[own], sizes[own], out, at[own])
+
+        cuts = [0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]
+        list(locations.each(read, [order[a:b] for a, b in itertools.pairwise(cuts) if a < b], self.folder.root))
 
     def read_shard(self, number: int, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
         """Puts range i of a shard at `at[i]` in `out`. The caller checks what they hold."""

@@ -1,110 +1,100 @@
 """Reads the files of a dataset. Whatever it returns has been checked against the manifest."""
 
+import contextlib
 import os
-from collections.abc import Iterable
-from io import FileIO
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.records import ranges
 from shardsmith.spec import paths
-from shardsmith.spec.errors import DatasetError
-from shardsmith.store import manifest, parquet
+from shardsmith.spec.errors import DatasetError, UsageError
+from shardsmith.store import fetching, locations, manifest, parquet
+from shardsmith.store.cache import Cache
+from shardsmith.store.fetching import Ints, WrongSize
 from shardsmith.store.index import Index
 from shardsmith.store.manifest import File, Manifest, Shard
 
 MANIFEST = "manifest.json"
 
 
-def hash_of(path: str | Path) -> str:
-    hasher = xxhash.xxh3_128()
-    with FileIO(path) as file:
-        while data := file.read(1 << 18):
-            hasher.update(data)
-    return hasher.hexdigest()
-
-
 class Folder:
-    blocks_at_once = 4  # to read before they are checked, while they are in the CPU's cache
-
     def __init__(
         self, root: str | os.PathLike[str], *, cache_dir: str | os.PathLike[str] | None = None, cache_bytes: int = 0
     ) -> None:
-        self._cache = cache_dir, cache_bytes
-        self.root = Path(os.path.abspath(os.path.expanduser(paths.check_local(os.fspath(root)))))
+        self.root = paths.absolute(os.fspath(root))
+        # To read before they are checked: from a disk few, so that they are still in the CPU's cache.
+        self.blocks_at_once = 256 if paths.is_url(self.root) else 4
+        self._cache = None
+        if cache_dir is not None:
+            if paths.is_url(cache_dir := paths.absolute(os.fspath(cache_dir))):
+                raise UsageError(f"cache_dir must be a local folder, got {cache_dir}.")
+            self._cache = Cache(cache_dir, cache_bytes)
 
-    def version_path(self, version: int) -> Path:
-        return self.root / "versions" / f"{version}.json"
+    def version_path(self, version: int) -> str:
+        return f"{self.root}/versions/{version}.json"
+
+    def is_published(self) -> bool:
+        path = f"{self.root}/{MANIFEST}"
+        return os.path.islink(path) or locations.exists(path)
 
     def manifest(self, version: int | None = None) -> Manifest:
         """Returns the published version, or an earlier one."""
-        current = self._manifest_at(self.root / MANIFEST)
+        current = self._manifest_at(f"{self.root}/{MANIFEST}")
         if version is None or version == current.version:
             return current
         # A later number can exist, left by a run that died before it published.
-        if not (0 < version < current.version and self.version_path(version).exists()):
+        if not (0 < version < current.version and locations.exists(self.version_path(version))):
             raise DatasetError(
                 f"{self.root} has no version {version}. The current one is {current.version}, "
                 "and `shardsmith inspect` lists the others."
             )
         return self._manifest_at(self.version_path(version))
 
-    def _manifest_at(self, path: Path) -> Manifest:
+    def _manifest_at(self, path: str) -> Manifest:
         try:
-            return manifest.parse(path.read_bytes(), str(path))
+            return manifest.parse(locations.read(path), path)
         except (FileNotFoundError, NotADirectoryError):
-            why = f"it has no {MANIFEST}" if self.root.is_dir() else "there is no such folder"
+            why = f"it has no {MANIFEST}" if locations.is_folder(self.root) else "there is no such folder"
             raise DatasetError(
                 f"{self.root} is not a published dataset: {why}. Give the folder that `shardsmith convert` wrote."
             ) from None
         except OSError as error:
             raise DatasetError(f"{path} cannot be read: {error.strerror}.") from None
 
-    def locate(self, file: File) -> Path:
-        return self.root / file.path
+    def locate(self, file: File) -> str:
+        return f"{self.root}/{file.path}"
 
     def damaged(self, file: File, problem: str) -> DatasetError:
+        if self._cache:
+            self._cache.forget(file)
         return DatasetError(
             f"{self.locate(file)} is damaged: {problem}. Restore it, or run `shardsmith verify --repair`."
         )
 
-    def open(self, file: File) -> FileIO:
-        """Opens a file once its size is right. TensorFlow would read a cut shard without complaint."""
+    def _wrong_size(self, file: File, size: int | None) -> DatasetError:
+        problem = "the file is missing" if size is None else f"it has {size:,} bytes and should have {file.bytes:,}"
+        return self.damaged(file, problem)
+
+    @contextlib.contextmanager
+    def _reading(self, file: File) -> Iterator[None]:
         try:
-            opened = FileIO(self.locate(file))
-        except FileNotFoundError:
-            raise self.damaged(file, "the file is missing") from None
+            yield
+        except WrongSize as error:
+            raise self._wrong_size(file, *error.args) from None
         except OSError as error:
             raise DatasetError(f"{self.locate(file)} cannot be read: {error.strerror}.") from None
-        if (size := os.fstat(opened.fileno()).st_size) != file.bytes:
-            opened.close()
-            raise self.damaged(file, f"it has {size:,} bytes and should have {file.bytes:,}")
-        return opened
 
-    def read_ranges(
-        self,
-        file: File,
-        offsets: NDArray[np.int64],
-        sizes: NDArray[np.int64],
-        out: NDArray[np.uint8],
-        at: NDArray[np.int64],
-    ) -> None:
+    def read_ranges(self, file: File, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
         """Puts range i of the file at `at[i]` in `out`. The caller checks what they hold."""
-        with self.open(file) as opened:
-            try:
-                ranges.read(opened.fileno(), offsets, sizes, out, at)
-            except EOFError as error:
-                raise self.damaged(file, str(error)) from None
-            except OSError as error:
-                raise DatasetError(f"{self.locate(file)} cannot be read: {error.strerror}.") from None
+        with self._reading(file):
+            fetching.read(self.root, file, offsets, sizes, out, at, self._cache)
 
     def read(self, file: File) -> bytes:
-        with self.open(file) as opened:
-            data = opened.readall()
+        with self._reading(file):
+            data = fetching.whole(self.root, file, self._cache)
         if xxhash.xxh3_128_hexdigest(data) != file.hash:
             raise self.damaged(file, "its hash differs from the manifest's")
         return data
@@ -114,11 +104,21 @@ class Folder:
         splits = manifest.splits.values() if split is None else [manifest.split(split)]
         shards = [shard for each in splits for shard in each.shards]
         self.check_sizes(shards)
-        return [str(self.locate(shard)) for shard in shards]
+        return [self.locate(shard) for shard in shards]
 
     def check_sizes(self, files: Iterable[File]) -> None:
-        for file in files:
-            self.open(file).close()
+        """TensorFlow would read a cut shard without complaint."""
+        by_path = {self.locate(file): file for file in files}
+        try:
+            found = locations.entries(list(by_path))
+        except OSError as error:
+            raise DatasetError(f"{error.filename} cannot be read: {error.strerror}.") from None
+        for file, entry in zip(by_path.values(), found, strict=True):
+            if entry is None or entry.size != file.bytes:
+                raise self._wrong_size(file, entry.size if entry else None)
+
+    def indexes(self, shards: Sequence[Shard]) -> Iterator[Index]:
+        return locations.each(self.index, shards, self.root)
 
     def index(self, shard: Shard) -> Index:
         index = Index.from_bytes(self.read(shard.index))

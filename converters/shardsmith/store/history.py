@@ -1,25 +1,24 @@
 """A dataset's versions: listing them, going back to one, and deleting what none that is kept needs."""
 
-import contextlib
 import itertools
+import os
 import re
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from shardsmith.spec.errors import DatasetError
-from shardsmith.store import publish
-from shardsmith.store.folder import Folder, hash_of
+from shardsmith.store import locations, publish
+from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import FILE_PATH, Manifest
 
 
 def published_at(folder: Folder, current: Manifest) -> dict[int, float]:
     """Returns the time of each version that is still there, the oldest first."""
-    paths = (path for path in (folder.root / "versions").glob("*.json") if re.fullmatch(r"[1-9][0-9]*", path.stem))
-    times = {}
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            times[int(path.stem)] = path.stat().st_mtime
+    times = {
+        int(match[1]): entry.mtime_ns / 1e9
+        for path, entry in locations.listing(f"{folder.root}/versions").items()
+        if (match := re.fullmatch(r"([1-9][0-9]*)\.json", os.path.basename(path)))
+    }
     return {number: times[number] for number in sorted(times) if number <= current.version}
 
 
@@ -42,7 +41,7 @@ class Collected:
     versions: list[int]
     files: int
     bytes: int
-    strangers: list[Path]  # named like ours, but with other contents
+    strangers: list[str]  # named like ours, but with other contents
 
 
 def collect(folder: Folder, days: float, versions: int, *, dry_run: bool = False) -> Collected:
@@ -68,14 +67,26 @@ def collect(folder: Folder, days: float, versions: int, *, dry_run: bool = False
             except DatasetError:
                 expired.remove(number)
                 strangers.append(folder.version_path(number))
-        for path in sorted(folder.root.glob("*/*")):
-            is_named_so = re.fullmatch(FILE_PATH, f"{path.parent.name}/{path.name}")
-            if is_named_so and path not in needed and path.lstat().st_mtime <= horizon:
-                # Only a file whose contents give its name is certain to be ours, whatever a manifest says.
-                is_ours = path.is_file() and not path.is_symlink() and hash_of(path) == path.name[:32]
-                (doomed if is_ours else strangers).append(path)
-        doomed += [path for path in staging.ours() if path.lstat().st_mtime <= horizon]
-        size = sum(path.lstat().st_size for path in doomed)
-        for path in () if dry_run else doomed:  # the versions go first, so that none is left without its files
-            path.unlink()
-    return Collected(expired, len(doomed), size, strangers)
+        old = {
+            path: entry
+            for name in ("shards", "index", "vocab", "inputs", "rejects")
+            for path, entry in sorted(locations.listing(f"{folder.root}/{name}").items())
+            if re.fullmatch(FILE_PATH, path[len(folder.root) + 1 :])
+            and path not in needed
+            and entry.mtime_ns / 1e9 <= horizon
+        }
+
+        def is_ours(path: str) -> bool:
+            """Only a file whose contents give its name is certain to be, whatever a manifest says."""
+            return old[path].kind == "file" and locations.hash_of(path) == os.path.basename(path)[:32]
+
+        ours = {
+            path: old[path] for path, yes in zip(old, locations.each(is_ours, old, folder.root), strict=True) if yes
+        }
+        strangers += [path for path in old if path not in ours]
+        ours |= {path: entry for path, entry in staging.ours().items() if entry.mtime_ns / 1e9 <= horizon}
+        size = sum(map(locations.size, doomed)) + sum(entry.size for entry in ours.values())
+        publish.check_turn(staging)
+        for paths in () if dry_run else (doomed, ours):  # the versions go first, so that none is left without its files
+            list(locations.each(locations.delete, paths, folder.root))
+    return Collected(expired, len(doomed) + len(ours), size, strangers)

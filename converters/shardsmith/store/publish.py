@@ -10,10 +10,12 @@ from pathlib import Path
 import filelock
 
 from shardsmith.spec import wording
-from shardsmith.spec.errors import DatasetError, UsageError
+from shardsmith.spec.errors import DatasetError, Error, UsageError
+from shardsmith.spec.paths import is_url
+from shardsmith.store import lease, locations
 from shardsmith.store.folder import MANIFEST, Folder
 from shardsmith.store.manifest import File, Manifest
-from shardsmith.store.staging import Staging, sync
+from shardsmith.store.staging import Staging
 
 MARKER = ".shardsmith"
 _OURS = (MARKER, f"{MARKER}.lock", "current", "index", "inputs", "rejects", "shards", "staging", "versions", "vocab")
@@ -24,11 +26,11 @@ _LINK_TARGET = re.compile(r"\.\./shards/[0-9a-f]{32}\.tfrecord(\.gz)?")
 def check_ownership(folder: Folder) -> None:
     """Refuses a folder unless it is new, empty or ours."""
     root = folder.root
-    if not os.path.lexists(root) or (root / MARKER).is_file():
+    if not (found := locations.entry(root)) or locations.exists(f"{root}/{MARKER}"):
         return
-    if not root.is_dir():
+    if found.kind != "folder":
         raise UsageError(f"{root} is a file. The output must be a new or empty folder.")
-    strangers = sorted(set(os.listdir(root)) - _HARMLESS)
+    strangers = sorted(set(map(os.path.basename, locations.listing(root))) - _HARMLESS)
     if MANIFEST in strangers:
         with contextlib.suppress(DatasetError):  # a copy of a dataset may have left the marker behind
             folder.manifest()
@@ -41,28 +43,44 @@ def check_ownership(folder: Folder) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: Folder) -> Iterator[Staging]:
-    """Makes this process the dataset's only writer. The lock is the kernel's, so it dies with the process."""
+def writing(folder: Folder, staging: Staging | None = None) -> Iterator[Staging]:
+    """Makes this process the dataset's only writer."""
     check_ownership(folder)
-    staging = Staging(folder.root)
-    folder.root.mkdir(parents=True, exist_ok=True)
-    if link := next((path for name in _OURS if (path := folder.root / name).is_symlink()), None):
-        raise DatasetError(f"{link} is a link, and nothing outside the dataset is ever written. Move it back.")
-    if not (marker := folder.root / MARKER).exists() or not marker.stat().st_size:
-        marker.write_text("This folder is a Shardsmith dataset. Its manifest.json says what it holds.\n")
-    staging.path.mkdir(exist_ok=True)
-    lock = filelock.FileLock(folder.root / f"{MARKER}.lock")
+    staging = staging or Staging(folder.root)
+    if not is_url(folder.root):
+        os.makedirs(folder.root, exist_ok=True)
+        if link := next((path for name in _OURS if os.path.islink(path := f"{folder.root}/{name}")), None):
+            raise DatasetError(f"{link} is a link, and nothing outside the dataset is ever written. Move it back.")
+    if not (found := locations.entry(marker := f"{folder.root}/{MARKER}")) or not found.size:
+        locations.write(marker, b"This folder is a Shardsmith dataset. Its manifest.json says what it holds.\n")
+    with (lease.holding if is_url(folder.root) else _locked)(staging):
+        try:
+            yield staging
+        finally:
+            with contextlib.suppress(Error):  # what has stopped the run matters more, and the next one clears up
+                check_turn(staging)
+                staging.clear(".partial")
+
+
+@contextlib.contextmanager
+def _locked(staging: Staging) -> Iterator[None]:
+    """The lock is the kernel's, so it dies with the process."""
+    os.makedirs(staging.path, exist_ok=True)
+    lock = filelock.FileLock(f"{staging.root}/{MARKER}.lock")
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
-        raise DatasetError(f"another run is writing to {folder.root}. Wait for it to end.") from None
+        raise DatasetError(f"another run is writing to {staging.root}. Wait for it to end.") from None
     try:
-        yield staging
+        yield
     finally:
-        for path in staging.ours():
-            if path.suffix == ".partial":
-                path.unlink(missing_ok=True)
         lock.release()
+
+
+def check_turn(staging: Staging) -> None:
+    """Raises unless this run is still the only writer."""
+    if is_url(staging.root):
+        lease.check(staging)
 
 
 def publish(folder: Folder, staging: Staging, manifest: Manifest, *, is_new: bool) -> None:
@@ -72,29 +90,27 @@ def publish(folder: Folder, staging: Staging, manifest: Manifest, *, is_new: boo
     """
     place(folder, staging, manifest.files())
     if is_new:
-        version = folder.version_path(manifest.version)
-        version.parent.mkdir(exist_ok=True)
-        sync(folder.root)
+        folder.check_sizes(manifest.files())
+        check_turn(staging)
         text = manifest.to_json()
-        staging.replace(version, text)
-        staging.replace(folder.root / MANIFEST, text)
-    _link_current(folder.root / "current", manifest)
-    for path in staging.ours():
-        path.unlink()
+        staging.replace(folder.version_path(manifest.version), text)
+        staging.replace(f"{folder.root}/{MANIFEST}", text)
+    if not is_url(folder.root):
+        _link_current(Path(folder.root, "current"), manifest)
+    staging.clear()
 
 
 def place(folder: Folder, staging: Staging, files: Iterable[File]) -> None:
     """Moves those of the files that wait in staging to their places, durably."""
-    filled = set()
-    for file in files:
-        if (staged := staging.staged(file)).exists():
-            target = folder.locate(file)
-            target.parent.mkdir(exist_ok=True)
-            sync(staged)
-            staged.replace(target)
-            filled.add(target.parent)
-    for path in filled:
-        sync(path)
+    waiting = staging.ours()
+    moves = {
+        path: folder.locate(file)
+        for file in files
+        if (path := staging.staged(file)) in waiting and waiting[path].size == file.bytes
+    }
+    list(locations.each(lambda path: locations.move(path, moves[path]), moves, folder.root))
+    for path in set(map(os.path.dirname, moves.values())):
+        locations.sync(path)
 
 
 def _link_current(current: Path, manifest: Manifest) -> None:

@@ -3,37 +3,37 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 
 import xxhash
 
+from shardsmith.spec.paths import is_url
+from shardsmith.store import locations, objects
 from shardsmith.store.direct import DirectWriter
 from shardsmith.store.manifest import File
+from shardsmith.store.objects import Listing
+from shardsmith.store.scratch import Scratch
 
 _SUFFIXES = {"shards": "tfrecord", "index": "arrow", "vocab": "parquet", "rejects": "parquet", "inputs": "parquet"}
 _OUR_NAME = re.compile(rf"[0-9a-f]{{32}}\.(partial|task|{'|'.join(_SUFFIXES)})")
 
 
 class Staging:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.path = root / "staging"
+    def __init__(self, root: str, *, is_spread: bool = False) -> None:
+        """`is_spread` says that the run's workers may be on other hosts."""
+        self.root, self.path = root, f"{root}/staging"
+        self.scratch = Scratch(self.path, uuid.uuid4().hex, is_spread)
 
-    def scratch(self) -> Path:
-        """Returns a new name for a file that is not finished."""
-        return self.path / f"{uuid.uuid4().hex}.partial"
+    def staged(self, file: File) -> str:
+        return f"{self.path}/{file.hash}.{file.path.partition('/')[0]}"
 
-    def staged(self, file: File) -> Path:
-        return self.path / f"{file.hash}.{file.path.partition('/')[0]}"
+    def receipt(self, task_key: str) -> str:
+        return f"{self.path}/{task_key}.task"
 
-    def receipt(self, task_key: str) -> Path:
-        return self.path / f"{task_key}.task"
-
-    def find(self, file: File) -> Path | None:
+    def find(self, file: File) -> str | None:
         """Returns where a file of the right size waits, or else where it is already published."""
-        for path in (self.staged(file), self.root / file.path):
-            if path.is_file() and path.stat().st_size == file.bytes:
+        for path in (self.staged(file), f"{self.root}/{file.path}"):
+            if (found := locations.entry(path)) and found.kind == "file" and found.size == file.bytes:
                 return path
         return None
 
@@ -42,16 +42,29 @@ class Staging:
         file.write(data)
         return file.finish()
 
-    def replace(self, path: Path, data: bytes) -> None:
-        """Gives `path` these contents, durably, and either wholly or not at all."""
-        scratch = self.scratch()
-        scratch.write_bytes(data)
-        sync(scratch)
-        scratch.replace(path)
-        sync(path.parent)
+    def take(self, scratch: Path, file: File) -> None:
+        """Stages a finished file of `scratch`."""
+        if is_url(self.root):
+            objects.upload(scratch, self.staged(file))
+            scratch.unlink()
+        else:
+            scratch.replace(self.staged(file))
 
-    def ours(self) -> Iterator[Path]:
-        return (path for path in self.path.iterdir() if _OUR_NAME.fullmatch(path.name) and path.is_file())
+    def replace(self, path: str, data: bytes) -> None:
+        """Gives `path` these contents, durably, and either wholly or not at all."""
+        locations.write(draft := f"{self.path}/{self.scratch.name()}", data)
+        locations.move(draft, path)
+        locations.sync(os.path.dirname(path))
+
+    def ours(self) -> Listing:
+        return {
+            path: entry
+            for path, entry in locations.listing(self.path).items()
+            if entry.kind == "file" and _OUR_NAME.fullmatch(os.path.basename(path))
+        }
+
+    def clear(self, ending: str = "") -> None:
+        list(locations.each(locations.delete, [path for path in self.ours() if path.endswith(ending)], self.root))
 
 
 class StagedFile:
@@ -74,18 +87,9 @@ class StagedFile:
         self._file.close()
         digest = self._hash.hexdigest()
         file = File(path=self._name.format(digest), bytes=self.size, hash=digest)
-        self._scratch.replace(self._staging.staged(file))
+        self._staging.take(self._scratch, file)
         return file
 
     def discard(self) -> None:
         self._scratch.unlink(missing_ok=True)
         self._file.abandon()
-
-
-def sync(path: Path) -> None:
-    """Returns once a file's contents, or a folder's entries, would survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

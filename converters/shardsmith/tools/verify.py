@@ -11,7 +11,8 @@ from shardsmith.reader import layout
 from shardsmith.records import checksum, framing
 from shardsmith.spec.errors import DatasetError
 from shardsmith.store.blocks import Blocks, Fetched
-from shardsmith.store.folder import Folder, hash_of
+from shardsmith.store.folder import Folder
+from shardsmith.store.locations import hash_of
 from shardsmith.store.manifest import File, Manifest, Shard
 
 _STEP = 4 << 20
@@ -39,7 +40,7 @@ def problems(folder: Folder, manifest: Manifest) -> dict[File, str]:
 
 def _problem(folder: Folder, manifest: Manifest, file: File) -> str | None:
     try:
-        folder.open(file).close()
+        folder.check_sizes([file])
         if isinstance(file, Shard) and not _problem(folder, manifest, file.index):
             _check_records(Blocks(folder, [file], [f.name for f in manifest.features if f.can_be_long]), manifest)
         if hash_of(folder.locate(file)) != file.hash:

@@ -19,6 +19,7 @@ from shardsmith.records.lexicon import Lexicon
 from shardsmith.records.spans import Spans
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
+from shardsmith.store.scratch import Scratch
 
 RESERVED = ("", "[UNK]")  # as in Keras's lookup layers
 UNKNOWN = 1
@@ -40,9 +41,14 @@ class Cut:
 class Spill:
     """A file of counts (int64), then sizes (int32), then text."""
 
-    path: Path
+    scratch: Scratch
+    name: str
     values: NDArray[np.int64]  # the bounds of each part, among the values
     text: NDArray[np.int64]  # and in their text
+
+    @property
+    def path(self) -> Path:
+        return self.scratch.find(self.name)
 
     def read(self, first: int, last: int) -> tuple[Spans, NDArray[np.int64]]:
         start, count, total = int(self.values[first]), int(self.values[last] - self.values[first]), self.values[-1]
@@ -71,17 +77,18 @@ class Counts:
     def result(self) -> tuple[Spans, NDArray[np.int64]]:
         return Spans.of(self._table.words()), self._counts[: len(self._table)]
 
-    def spill(self, path: Path) -> Spill:
+    def spill(self, scratch: Scratch) -> Spill:
         words, counts = self.result()
         parts = ((lexicon.hashes(words) >> 40) % _PARTS).astype(np.uint16)
         order = np.argsort(parts, kind="stable")
         words = words[order]
         bounds, text = words.packed()
-        with path.open("wb") as file:
+        with (path := scratch()).open("wb") as file:
             for array in (counts[order], words.sizes, text[: bounds[-1]]):
                 file.write(array.data)
         values = np.concatenate([[0], np.cumsum(np.bincount(parts, minlength=_PARTS))])
-        return Spill(path, values, bounds[values].astype(np.int64))
+        scratch.share(path)
+        return Spill(scratch, path.name, values, bounds[values].astype(np.int64))
 
 
 @kernel

@@ -20,7 +20,7 @@ from shardsmith.records.spans import Spans
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.recipe import DataOptions
-from shardsmith.store import parquet
+from shardsmith.store import locations, parquet
 from shardsmith.store.manifest import File
 from shardsmith.store.schema import Schema
 from shardsmith.transforms import fingerprint
@@ -144,8 +144,7 @@ class Plan:
 @functools.cache
 def _lexicon(path: str) -> Lexicon:
     """A vocabulary's path names its contents."""
-    with open(path, "rb") as file:
-        return Lexicon.of(parquet.words(file.read()))
+    return Lexicon.of(parquet.words(locations.read(path)))
 
 
 def keep_only(vocabularies: Mapping[str, Vocabulary]) -> None:

@@ -15,6 +15,8 @@ from shardsmith.sources.frames.splits import Entry
 from shardsmith.sources.samples import SampleKind, SamplePiece
 from shardsmith.spec import wording
 from shardsmith.spec.frames import Frames
+from shardsmith.spec.paths import normal
+from shardsmith.store import locations
 from shardsmith.store.schema import Schema
 
 _NTU = re.compile(r"S\d{3}C\d{3}P\d{3}R\d{3}A(\d{3})[^/]*$")
@@ -34,7 +36,7 @@ class FramesKind(SampleKind):
 
     def _candidates(self, match: Match, passed_over: list[str]) -> Iterator[str]:
         """A folder with nothing in it counts, so that it is rejected and not overlooked."""
-        if not os.path.isdir(match.path):
+        if not locations.is_folder(match.path):
             yield from [match.path] * (match.base is None or video.is_video(match.path))
             return
         for folder, inside, below in files.levels(match.path):
@@ -48,7 +50,7 @@ class FramesKind(SampleKind):
                 passed_over += set(inside) - set(videos)
 
     def _input(self, path: str, split: str | None, spec: Frames) -> Input:
-        if os.path.isdir(path):
+        if locations.is_folder(path):
             return Input.of_all(path, split, folders.members(files.listing(path)[0], spec.images))
         video.require(path)
         return Input.of(path, split)
@@ -81,7 +83,7 @@ class FramesKind(SampleKind):
             else:
                 root = matches[0].base or matches[0].path if matches else os.getcwd()
                 name = os.path.splitext(entry.name)[0] if video.is_video(entry.name) else entry.name
-                input = Input(os.path.normpath(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
+                input = Input(normal(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
             self._entries[input.path] = entry
             label = _label(entry, input.path[len(root) + 1 :], classes, are_classes)
             self.place(found, input, Placed(root, entry.split, spec, *label, is_id=entry.frames is not None))

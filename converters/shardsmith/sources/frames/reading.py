@@ -1,10 +1,9 @@
 """Makes the record of one video. Past a few megabytes, its frames wait on disk."""
 
 import contextlib
-import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -22,7 +21,9 @@ from shardsmith.sources.files import ABSENT
 from shardsmith.sources.frames import folders, images, video
 from shardsmith.sources.samples import SamplePiece, SampleRules
 from shardsmith.spec import wording
+from shardsmith.store import locations
 from shardsmith.store.schema import Schema
+from shardsmith.store.scratch import Scratch
 
 _HELD = 32 << 20
 _NOTES = {
@@ -45,7 +46,7 @@ class VideoPiece(SamplePiece):
         path = self.input.path
         if self.input.size == ABSENT:
             return []
-        return folders.members(files.listing(path)[0], self.options[2]) if os.path.isdir(path) else [path]
+        return folders.members(files.listing(path)[0], self.options[2]) if locations.is_folder(path) else [path]
 
     def read_digest(self) -> str:
         return files.digest(self.members())
@@ -53,7 +54,7 @@ class VideoPiece(SamplePiece):
 
 @dataclass(frozen=True, kw_only=True)
 class FrameRules(SampleRules):
-    scratch: Callable[[], Path]
+    scratch: Scratch
     group: str | None  # the feature that keeps videos together, unless the user names another
 
     @property
@@ -64,7 +65,7 @@ class FrameRules(SampleRules):
         return self.with_contents(Frames(name="frames"))
 
     def reader(self, reading: Reading) -> Any:
-        return lambda piece: _read(piece, self.scratch().parent, reading.facts.counts)
+        return lambda piece: _read(piece, self.scratch.folder, reading.facts.counts)
 
     def column(self, values: list[Any], reading: Reading) -> pa.Array:
         [items] = values
@@ -118,10 +119,9 @@ def _from_folder(
     piece: VideoPiece, members: list[str], digests: dict[str, bytes], counts: Counter[str]
 ) -> Iterator[tuple[str, bytes, tuple[int, ...]]]:
     short_side, _, _, listed = piece.options
-    for path in folders.frames(piece.input.path, members, listed, counts):
-        with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > images.MAX_BYTES:
-                raise Rejected(path, f"it is past the limit of {images.MAX_BYTES >> 20} MiB for an image")
-            data = file.readall()
+    paths = folders.frames(piece.input.path, members, listed, counts)
+    for path, data in zip(paths, files.tops(paths, images.MAX_BYTES + 1), strict=True):
+        if len(data) > images.MAX_BYTES:
+            raise Rejected(path, f"it is past the limit of {images.MAX_BYTES >> 20} MiB for an image")
         digests[path] = xxhash.xxh3_128_digest(data)
         yield path, *images.stored(path, data, short_side, counts)

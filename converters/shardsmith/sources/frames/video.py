@@ -11,6 +11,7 @@ from shardsmith.sources.base import Rejected
 from shardsmith.sources.files import shown
 from shardsmith.sources.frames import images
 from shardsmith.spec.errors import DataError
+from shardsmith.store import locations
 
 ENDINGS = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg")
 
@@ -36,7 +37,10 @@ def frames(path: str, fps: float | None) -> Iterator[tuple[Pixels, int]]:
     import av
 
     try:
-        with av.open(path, container_options=_OPTIONS, metadata_errors="replace") as container:
+        with (
+            locations.open(path) as file,
+            av.open(file, container_options=_OPTIONS, metadata_errors="replace") as container,
+        ):
             if not container.streams.video:
                 raise Rejected(path, "it has no video stream")
             stream: Any = container.streams.video[0]

@@ -1,6 +1,5 @@
 """Finds relations and their texts, and builds the tables that join them."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -25,8 +24,10 @@ from shardsmith.sources.tokens.files import holds_ids
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.pairs import Pairs
+from shardsmith.store import locations
 
 _ENDINGS = (".txt", ".tsv", ".csv", ".qrels", ".trec")
+_building = threading.Lock()
 
 
 class _Texts:
@@ -34,18 +35,22 @@ class _Texts:
 
     def __init__(self, collection: Collection, table: Table, notes: list[str]) -> None:
         self.table, self._collection, self._notes = table, collection, notes
-        self._lock, self._is_built = threading.Lock(), False
+        self._is_built = False
         self._before = self._state()
         # Files with many texts are known by content. For a file each, that would take as long as converting.
         self.digest = files.digest(collection.line_files) + (ascii(self._before) if collection.text_files else "")
         count = len(collection.text_files) + sum(map(_estimate_lines, collection.line_files))
         self.mean_size = self._before[0] // max(count, 1)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A scan on a cluster needs the table once it is built, and not the list of files."""
+        return {name: getattr(self, name) for name in ("table", "mean_size", "_is_built")}
+
     def _state(self) -> tuple[int, int]:
         return Input.of_all("", None, [*self._collection.line_files, *self._collection.text_files])[2:4]
 
     def lookup(self) -> Lookup:
-        with self._lock:
+        with _building:
             if not self._is_built:
                 self.table.write(self._collection.parts(self._notes))
                 if self._state() != self._before:
@@ -56,7 +61,7 @@ class _Texts:
 
 def _estimate_lines(path: str) -> int:
     head = text.TextFile.detect(path, None).head(1 << 16)
-    return os.path.getsize(path) * max(head.count(b"\n"), 1) // max(len(head), 1)
+    return locations.size(path) * max(head.count(b"\n"), 1) // max(len(head), 1)
 
 
 class PairsKind(Kind):
@@ -77,7 +82,7 @@ class PairsKind(Kind):
         text_files: dict[str, None] = {}
         for spec in specs:
             for match in Finder(self.notes).matches(spec, getattr(spec, option)):
-                is_folder = os.path.isdir(match.path)
+                is_folder = locations.is_folder(match.path)
                 if not (paths := sorted(files.walk(match.path)) if is_folder else [match.path]):
                     raise DataError(f"{shown(match.path)}: there are no texts in it. Check --{option}.")
                 for path in paths:

@@ -1,9 +1,8 @@
 """A table on disk from ids to texts. One process writes it, and workers look texts up without loading them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from shardsmith.records.spans import Spans
 from shardsmith.sources.chunks import PADDING
 from shardsmith.sources.pairs.texts import Part
 from shardsmith.spec import wording
+from shardsmith.store.scratch import Scratch
 
 ABSENT, AMBIGUOUS = -1, -2
 
@@ -25,11 +25,12 @@ _ARRAYS = (("slots", np.int32), ("bounds", np.int32), ("heap", np.uint8), ("offs
 class Table:
     """Its files: the texts end to end, and then one for each of `_ARRAYS`."""
 
-    paths: tuple[Path, ...]
+    scratch: Scratch
+    names: tuple[str, ...]
 
     @classmethod
-    def at(cls, scratch: Callable[[], Path]) -> "Table":
-        return cls(tuple(scratch() for _ in range(1 + len(_ARRAYS))))
+    def at(cls, scratch: Scratch) -> "Table":
+        return cls(scratch, tuple(scratch.name() for _ in range(1 + len(_ARRAYS))))
 
     def write(self, parts: Iterable[Part]) -> None:
         ids, at = Lexicon.empty(), 0
@@ -37,7 +38,8 @@ class Table:
         sizes: NDArray[Any]
         codes: NDArray[Any]
         offsets, sizes, codes = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64)
-        with self.paths[0].open("wb") as file:
+        paths = [self.scratch.folder / name for name in self.names]
+        with paths[0].open("wb") as file:
             for names, texts in parts:
                 known, numbers = len(ids), ids.add(names)
                 if len(ids) > len(sizes):
@@ -62,10 +64,12 @@ class Table:
             offsets[:count],
             sizes[:count],
         ]
-        for path, array in zip(self.paths[1:], found, strict=True):
+        for path, array in zip(paths[1:], found, strict=True):
             with path.open("wb") as file:
                 file.write(array.data)
                 file.write(bytes(8))  # an empty file cannot be mapped
+        for path in paths:
+            self.scratch.share(path)
 
     def open(self) -> "Lookup":
         return Lookup(self)
@@ -73,10 +77,10 @@ class Table:
 
 class Lookup:
     def __init__(self, table: Table) -> None:
-        self._path = table.paths[0]
+        self._path, *others = map(table.scratch.find, table.names)
         slots, bounds, heap, self._offsets, self._sizes = (
             np.asarray(np.memmap(path, kind, "r"))[: -8 // np.dtype(kind).itemsize]
-            for path, (_, kind) in zip(table.paths[1:], _ARRAYS, strict=True)
+            for path, (_, kind) in zip(others, _ARRAYS, strict=True)
         )
         self._ids = Lexicon(slots, bounds, heap, len(self._sizes))
 

@@ -14,7 +14,7 @@ from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Int32s, OutInt32Table, inline, kernel
 from shardsmith.records.machine import load8, widen
 from shardsmith.records.spans import Spans
-from shardsmith.sources import chunks, text
+from shardsmith.sources import chunks, files, text
 from shardsmith.sources.files import shown
 from shardsmith.sources.rows import Rows, Scanner, Syntax
 from shardsmith.sources.tokenizer import MAX_ROW
@@ -28,6 +28,7 @@ _ID_KEYS = ("_id", "id", "qid", "query_id", "docid", "doc_id", "pid")
 _TEXT_KEYS = ("text", "contents", "query", "body", "passage")
 _ID_START, _ID_SIZE, _TEXT_START, _TEXT_SIZE = range(4)
 _BLOCK = 2 << 20
+_TOP = 1 << 16
 
 Part = tuple[Spans, Spans]  # ids and texts
 
@@ -44,9 +45,10 @@ class Collection:
         ids: list[bytes] = []
         texts: list[bytes] = []
         size = 0
-        for number, path in enumerate(self.text_files, 1):
+        tops = files.tops(self.text_files, _TOP)
+        for number, (path, top) in enumerate(zip(self.text_files, tops, strict=True), 1):
             ids.append(os.fsencode(os.path.basename(path)).removesuffix(b".txt"))
-            texts.append(_whole(path, self.encoding).rstrip(b"\r\n"))
+            texts.append(_whole(path, top, self.encoding).rstrip(b"\r\n"))
             size += 100 + len(texts[-1])
             if size > _BLOCK or number == len(self.text_files):
                 yield _spans(ids), _spans(texts)
@@ -57,14 +59,9 @@ def _spans(items: list[bytes]) -> Spans:
     return Spans.of(arrays.from_bytes(items, pa.binary()))
 
 
-def _whole(path: str, encoding: str | None) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        data = os.read(descriptor, 1 << 16)
-    finally:
-        os.close(descriptor)
-    if len(data) < 1 << 16 and encoding is None and data.isascii() and text.is_plain(data):
-        return data
+def _whole(path: str, top: bytes, encoding: str | None) -> bytes:
+    if len(top) < _TOP and encoding is None and top.isascii() and text.is_plain(top):
+        return top
     file, size = chunks.settled(path, encoding), 1 << 18
     while len(data := file.head(size)) == size:
         if size > MAX_ROW:

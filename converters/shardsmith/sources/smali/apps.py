@@ -6,6 +6,7 @@ import re
 
 from shardsmith.sources import files, text
 from shardsmith.spec.errors import DataError
+from shardsmith.store import locations
 
 _CODE_FOLDER = re.compile(r"smali(_.+)?")
 _CLASS = re.compile(rb"\.class [a-z ]*L([^\s;]+);")
@@ -17,7 +18,7 @@ def is_smali(path: str) -> bool:
 
 def members(app: str) -> list[str]:
     """Returns an app's files: `smali` before `smali_classes2` before `smali_classes10`, each sorted by path."""
-    if not os.path.isdir(app):
+    if not locations.is_folder(app):
         return [app]
     tops = sorted(_code_folders(files.listing(app)[1]), key=files.natural_key) or [app]
     return [path for top in tops for path in sorted(filter(is_smali, files.walk(top)))]

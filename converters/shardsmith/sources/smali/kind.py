@@ -21,7 +21,9 @@ from shardsmith.sources.smali import apps, scanner
 from shardsmith.sources.smali.scanner import AT, COUNT, EXCLUDED, INSIDE
 from shardsmith.sources.tokens.files import MAX_TOKENS
 from shardsmith.sources.tokens.kind import SequenceRules
+from shardsmith.spec.paths import is_url
 from shardsmith.spec.samples import Smali
+from shardsmith.store import locations
 from shardsmith.store.schema import Schema
 
 _CHUNK = 1 << 20
@@ -47,11 +49,11 @@ class SmaliRules(SequenceRules):
 
 class SmaliKind(SampleKind):
     def discover(self, match: Match, spec: Smali, passed_over: list[str]) -> Iterator[Input]:
-        if os.path.isdir(match.path):
+        if locations.is_folder(match.path):
             for app in apps.find(match.path, match.base or match.path, passed_over):
                 yield (
                     Input.of_all(app, match.split, apps.members(app))
-                    if os.path.isdir(app)
+                    if locations.is_folder(app)
                     else Input.of(app, match.split)
                 )
         elif match.base is None or apps.is_smali(match.path):
@@ -91,13 +93,18 @@ class _Reader:
         self._app, self._total, self._state[:] = app, 0, 0
         self._parts: list[NDArray[Any]] = []
         view, digests, used, total = memoryview(self._chunker.bytes), [], 0, 0
+        remote = files.tops(members, _SMALL) if is_url(app) else None
         for path in members:
             if together:
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    size = os.readv(descriptor, (view[used : used + _SMALL],))
-                finally:
-                    os.close(descriptor)
+                if remote:
+                    size = len(top := next(remote))
+                    view[used : used + size] = top
+                else:
+                    descriptor = os.open(path, os.O_RDONLY)
+                    try:
+                        size = os.readv(descriptor, (view[used : used + _SMALL],))
+                    finally:
+                        os.close(descriptor)
                 if size < _SMALL and self._chunker.bytes.startswith(b".c", used, used + size):
                     digests.append(xxhash.xxh3_128_digest(view[used : used + size]))
                     view[used + size] = 10
@@ -110,7 +117,7 @@ class _Reader:
                 offset += end
             self._close(path)
             digests.append(self._chunker.digest)
-            total += os.path.getsize(path)
+            total += locations.size(path)
         self._flush(used)
         return digests, total
 

@@ -3,7 +3,6 @@
 import abc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from shardsmith.sources.base import Piece, Reject
 from shardsmith.sources.facts import Facts
 from shardsmith.sources.labels import Labels, Problem
 from shardsmith.sources.sparse.rows import Rows
+from shardsmith.store.scratch import Scratch
 
 FEATURES, FIELDS, QID = "features", "fields", "qid"
 
@@ -39,7 +39,7 @@ class SparsePiece(Piece, abc.ABC):
     width: int = 0  # that the input declares
 
     @abc.abstractmethod
-    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+    def blocks(self, facts: Facts, scratch: Scratch, digests: dict[str, str]) -> Iterator[Block]:
         """Yields all rows, and then adds its digest if it came without one."""
 
 

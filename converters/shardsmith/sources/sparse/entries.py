@@ -1,7 +1,7 @@
 """Groups entries that come in any order into rows, in bounded memory: by way of files, if there are many."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from shardsmith.records.machine import store32, store64
 from shardsmith.sources.sparse import block, rows
 from shardsmith.sources.sparse.npy import Npy
 from shardsmith.sources.sparse.rows import Rows
+from shardsmith.store.scratch import Scratch
 
 STEP = 1 << 14
 
@@ -29,7 +30,7 @@ class Entries(NamedTuple):
     parts: Iterable[tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None]]  # rows, indices and values
 
 
-def by_rows(features: Mapping[str, Entries], total: int, scratch: Callable[[], Path]) -> Iterator[dict[str, Rows]]:
+def by_rows(features: Mapping[str, Entries], total: int, scratch: Scratch) -> Iterator[dict[str, Rows]]:
     """Yields all `total` rows in order, a block at a time."""
     size = sum(entries.size * (1 + entries.has_values) for entries in features.values())
     step = max(min(total * _HELD // max(size, 1), _HELD_ROWS), 1)
@@ -119,7 +120,7 @@ def _pack(numbers: StridedInts, indices: StridedInts, total: int, shift: int, ou
     return int(wrong == 0)
 
 
-def _spill(entries: Entries, total: int, step: int, scratch: Callable[[], Path]) -> list[Path]:
+def _spill(entries: Entries, total: int, step: int, scratch: Scratch) -> list[Path]:
     paths = [scratch() for _ in range(0, total, step)]
     for numbers, indices, values in _checked(entries, total):
         places = numbers // step

@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from shardsmith.sources import chunks, files
@@ -18,6 +17,7 @@ from shardsmith.sources.sparse.entries import STEP, Entries
 from shardsmith.sources.sparse.npy import Npy
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
+from shardsmith.store.scratch import Scratch
 
 _OUTPUTS, _META = "outputs.npy", "meta.txt"
 _MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
@@ -45,7 +45,7 @@ class ChunkPiece(SparsePiece):
     def read_digest(self) -> str:
         return files.digest(self.members)
 
-    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+    def blocks(self, facts: Facts, scratch: Scratch, digests: dict[str, str]) -> Iterator[Block]:
         folder = self.input.path
         with contextlib.ExitStack() as stack:
             arrays = {

@@ -18,6 +18,7 @@ from shardsmith.sources.sparse.reading import SparseRules
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.sparse import Sparse
+from shardsmith.store import locations
 
 _MATRICES = (".npz", ".npy")
 _ENDINGS = (*_MATRICES, ".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm", ".txt", ".dat")
@@ -47,7 +48,7 @@ class SparseKind(Kind):
         return list(finder.in_order(found))
 
     def _below(self, match: Match, finder: Finder) -> Iterator[str]:
-        if not os.path.isdir(match.path):
+        if not locations.is_folder(match.path):
             yield match.path
             return
         loose: list[str] = []

@@ -1,9 +1,8 @@
 """libsvm and libffm text: `label[,label...] [qid:N] [field:]index:value ... [# comment]`."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from shardsmith.sources.table import cells, fitting
 from shardsmith.sources.text import TextFile
 from shardsmith.spec.errors import DataError
 from shardsmith.store.manifest import Spelling
+from shardsmith.store.scratch import Scratch
 
 _LINES = lines.Syntax()
 _POINT = Spelling(decimal=".")
@@ -45,7 +45,7 @@ class LibsvmPiece(TextPiece, SparsePiece):
     def effort(self) -> int:
         return 3 * self.weight
 
-    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+    def blocks(self, facts: Facts, scratch: Scratch, digests: dict[str, str]) -> Iterator[Block]:
         done = 0
         with self.scanner(1 << 20) as scanner:
             for rows in scanner.rows(1, 1 << 14):

@@ -2,9 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from shardsmith.sources.sparse.rows import Rows
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.sparse import Sparse
+from shardsmith.store.scratch import Scratch
 
 _MAX_ROW = 1 << 24
 _LABEL_MEMBERS = ("y", "label", "labels", "outputs")
@@ -45,7 +45,7 @@ class FilePiece(SparsePiece):
     def read_digest(self) -> str:
         return files.digest(self.members)
 
-    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+    def blocks(self, facts: Facts, scratch: Scratch, digests: dict[str, str]) -> Iterator[Block]:
         path = self.input.path
         with contextlib.ExitStack() as stack:
             targets = stack.enter_context(_targets(self.labels)) if self.labels else None
@@ -129,7 +129,7 @@ def _shape(path: str, parts: dict[str, Npy]) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _from_archive(path: str, parts: dict[str, Npy], scratch: Callable[[], Path]) -> Iterator[Rows]:
+def _from_archive(path: str, parts: dict[str, Npy], scratch: Scratch) -> Iterator[Rows]:
     (total, width), named = _shape(path, parts), parts["format"].peek().ravel()[0]
     form = named.decode("ascii", "replace") if isinstance(named, bytes) else str(named)
     wanted = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}.get(form, ())
@@ -193,7 +193,7 @@ class MemoryPiece(SparsePiece):
 
     parts: tuple[NDArray[Any], ...] = field(repr=False, compare=False)  # CSR's three arrays, and perhaps the labels
 
-    def blocks(self, facts: Facts, scratch: Callable[[], Path], digests: dict[str, str]) -> Iterator[Block]:
+    def blocks(self, facts: Facts, scratch: Scratch, digests: dict[str, str]) -> Iterator[Block]:
         ends, indices, data, *targets = self.parts
         for cut in block.cuts(ends):
             own, count = slice(ends[cut.start], ends[cut.stop]), cut.stop - cut.start

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from shardsmith.sources import files, text
 from shardsmith.sources.files import shown
 from shardsmith.spec.errors import DataError
+from shardsmith.store import locations
 
 
 class Npy:
@@ -92,7 +93,7 @@ class Npy:
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[Npy]:
-    with open(path, "rb", buffering=0) as stream:
+    with locations.open(path) as stream:
         size = stream.seek(0, 2)
         stream.seek(0)
         yield Npy(stream, path, size)
@@ -101,7 +102,7 @@ def opened(path: str) -> Iterator[Npy]:
 @contextlib.contextmanager
 def archive(path: str) -> Iterator[dict[str, Npy]]:
     try:
-        with zipfile.ZipFile(path) as zipped, contextlib.ExitStack() as stack:
+        with locations.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
             yield {
                 member.filename.removesuffix(".npy"): Npy(
                     stack.enter_context(zipped.open(member)), f"{path}, {member.filename}", member.file_size

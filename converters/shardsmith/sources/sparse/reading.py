@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +22,7 @@ from shardsmith.sources.table import cells, fitting
 from shardsmith.spec import wording
 from shardsmith.store.manifest import Spelling
 from shardsmith.store.schema import Schema
+from shardsmith.store.scratch import Scratch
 
 _MAX_INDEX = (1 << 63) - 2
 
@@ -35,7 +35,7 @@ class SparseRules(survey.Rules):
     names: tuple[str, ...]
     labels: LabelRules
     declared_width: int
-    scratch: Callable[[], Path]
+    scratch: Scratch
 
     def schema(self, facts: Facts) -> Schema:
         frozen, width = self.freedom.frozen, self.limit or max(self.size_for(facts), self.declared_width)

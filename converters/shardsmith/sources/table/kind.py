@@ -16,6 +16,7 @@ from shardsmith.spec.columns import clean
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.source import Source
 from shardsmith.spec.table import Table
+from shardsmith.store import locations
 
 _ENDINGS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
@@ -54,7 +55,7 @@ class TableKind(Kind):
 
 
 def _scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
-    with open(input.path, "rb") as raw:
+    with locations.open(input.path) as raw:
         is_parquet = raw.read(5) == b"PAR1\x15"
     kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(text.ending(input.path)))
     if kind == "parquet":

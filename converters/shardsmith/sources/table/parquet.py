@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from shardsmith.sources.table import block, names, typed
 from shardsmith.sources.table.block import Block, TablePiece
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
+from shardsmith.spec.paths import is_url
 from shardsmith.spec.table import Table
+from shardsmith.store import locations
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -55,7 +58,10 @@ def _parquet(path: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True) as file:
+        with (
+            locations.open(path) if is_url(path) else pa.OSFile(os.fsencode(path)) as raw,
+            pq.ParquetFile(raw, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True) as file,
+        ):
             yield file
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{shown(path)} is not a sound Parquet file ({str(error).strip()}). Write it again.") from None
@@ -88,7 +94,7 @@ def pieces(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
         if typed.target(kind) is None and not names.is_excluded(name, exclude):
             raise typed.unsupported(input.path, name, kind)
     hasher = xxhash.xxh3_128()
-    with open(input.path, "rb") as raw:
+    with locations.open(input.path) as raw:
         while data := raw.read(1 << 19):
             hasher.update(data)
             scan.report(len(data))

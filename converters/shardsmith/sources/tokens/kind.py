@@ -22,6 +22,7 @@ from shardsmith.sources.tokens.files import Reader, holds_ids, lone_first_word
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 from shardsmith.spec.samples import Tokens
+from shardsmith.store import locations
 from shardsmith.store.schema import Schema
 
 NAME = "tokens"
@@ -64,9 +65,9 @@ class SequenceRules(SampleRules):
 
 class TokensKind(SampleKind):
     def discover(self, match: Match, spec: Tokens, passed_over: list[str]) -> Iterator[Input]:
-        is_named = match.base is None and not os.path.isdir(match.path)
+        is_named = match.base is None and not locations.is_folder(match.path)
         paths = [match.path]
-        if os.path.isdir(match.path):
+        if locations.is_folder(match.path):
             paths = []
             for _, inside, folders in files.levels(match.path):
                 folders[:] = [folder for folder in folders if os.path.basename(folder) != _SIDE_FOLDER]

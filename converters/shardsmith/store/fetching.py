@@ -1,0 +1,92 @@
+"""Reads ranges of a dataset's files: from a disk, from an object store, or through a cache."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.records import ranges
+from shardsmith.spec.paths import is_url
+from shardsmith.store import locations, objects
+from shardsmith.store.cache import PAGE, Cache
+from shardsmith.store.manifest import File
+
+Ints = NDArray[np.int64]
+
+_GAP = 64 << 10  # that is cheaper to fetch than a second request is
+_MOST = 8 << 20  # that ranges are joined to
+
+
+class WrongSize(Exception):
+    """Its argument is the size that the file has, which is None if it is missing."""
+
+
+def read(
+    root: str, file: File, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, cache: Cache | None
+) -> None:
+    """Puts range i of the file at `at[i]` in `out`."""
+    if cache is None and not is_url(root):
+        with _opened(root, file) as opened:
+            try:
+                ranges.read(opened.fileno(), offsets, sizes, out, at)
+            except EOFError:
+                raise WrongSize(locations.size_of(opened)) from None
+        return
+
+    def fetch(run: Ints) -> None:
+        start, end = int(offsets[run[0]]), int((offsets[run] + sizes[run]).max())
+        source = functools.partial(_fetch, root, file)
+        data = np.frombuffer(cache.read(file, start, end, source) if cache else source(start, end), np.uint8)
+        for offset, size, place in zip(
+            *(each.tolist() for each in (offsets[run] - start, sizes[run], at[run])), strict=True
+        ):
+            out[place : place + size] = data[offset : offset + size]
+
+    runs = _joined(offsets, sizes, PAGE if cache else _GAP)
+    list(locations.each(fetch, runs, root) if len(runs) > 1 else map(fetch, runs))
+
+
+def whole(root: str, file: File, cache: Cache | None) -> bytes:
+    source = functools.partial(_fetch, root, file)
+    return bytes(cache.read(file, 0, file.bytes, source)) if cache else source(0, file.bytes)
+
+
+def _joined(offsets: Ints, sizes: Ints, gap: int) -> list[Ints]:
+    """Returns the ranges' numbers, in runs that lie close together."""
+    order = np.argsort(offsets, kind="stable")
+    starts, ends = offsets[order], np.maximum.accumulate((offsets + sizes)[order])
+    is_far = (starts[1:] > ends[:-1] + gap) | (np.diff(starts // _MOST) > 0)
+    return np.split(order, np.flatnonzero(is_far) + 1) if len(order) else []
+
+
+def _opened(root: str, file: File) -> Any:
+    try:
+        opened = locations.open(f"{root}/{file.path}")
+    except FileNotFoundError:
+        raise WrongSize(None) from None
+    if (size := locations.size_of(opened)) != file.bytes:
+        opened.close()
+        raise WrongSize(size)
+    return opened
+
+
+@functools.lru_cache(4096)
+def _object(root: str, file: File, process: int) -> objects.Reader:
+    """Opening an object costs a request, and keeping it open costs nothing."""
+    opened: objects.Reader = _opened(root, file)
+    return opened
+
+
+def _fetch(root: str, file: File, start: int, end: int) -> bytes:
+    if is_url(root):
+        try:
+            return _object(root, file, os.getpid()).fetch(start, end - start)
+        except Exception:
+            _opened(root, file).close()  # which names the cause if the object has changed since it was opened
+            raise
+    with _opened(root, file) as opened:
+        opened.seek(start)
+        data: bytes = opened.read(end - start)
+    return data

@@ -1,0 +1,227 @@
+"""Object stores, through `pyarrow.fs`. Every request is tried a bounded number of times.
+
+A request that fails for good raises a plain `Error`, which nothing takes for a damaged file or a bad record.
+"""
+
+import contextlib
+import datetime
+import errno
+import functools
+import io
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from shardsmith.spec import wording
+from shardsmith.spec.errors import Error, UsageError
+
+T = TypeVar("T")
+
+MAX_BYTES = 5_000_000_000  # that S3 copies in one request
+PAUSES = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # in seconds, between the tries of a request
+
+_PART = 8 << 20
+_REFUSED = re.compile(
+    r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED|UNAUTHENTICATED|status 403"
+)
+_ABSENT = re.compile(r"NO_SUCH_(BUCKET|KEY)|Path does not exist|Bucket '.*' not found")
+
+
+class Refused(Error):
+    """The credentials do not allow a request."""
+
+
+class Entry(NamedTuple):
+    size: int
+    mtime_ns: int
+    kind: str  # "file", "folder" or "other"
+
+
+Listing = dict[str, Entry]  # by path
+
+_listings: ContextVar[dict[str, Listing] | None] = ContextVar("listings", default=None)
+
+
+def _place(url: str) -> tuple[Any, str]:
+    """Returns the file system, and the path in it."""
+    scheme, _, path = url.partition("://")
+    names = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") if scheme == "s3" else ("STORAGE_EMULATOR_HOST",)
+    endpoint = next(filter(None, map(os.environ.get, names)), None)
+    return _client(scheme, path.partition("/")[0], endpoint, os.getpid()), path
+
+
+@functools.cache
+def _client(scheme: str, bucket: str, endpoint: str | None, process: int) -> Any:
+    """A forked process must not share its parent's connections."""
+    from pyarrow import fs
+
+    protocol, _, host = (endpoint or "").rstrip("/").rpartition("://")
+    where = {"scheme": protocol or "https", "endpoint_override": host} if host else {}
+    if scheme == "gs":
+        return fs.GcsFileSystem(anonymous=bool(host), retry_time_limit=datetime.timedelta(seconds=2), **where)
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(
+        region=region or "us-east-1" if host else fs.resolve_s3_region(bucket),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
+        connect_timeout=10,
+        request_timeout=60,
+        allow_delayed_open=True,
+        **where,
+    )
+
+
+def _request(url: str, action: Callable[[Any, str], T]) -> T:
+    """`action` takes the file system and the path, and must be safe to repeat."""
+    pauses = list(PAUSES)
+    while True:
+        try:
+            return action(*_place(url))
+        except pa.ArrowInvalid as error:
+            raise UsageError(wording.printable(f"{url} cannot name an object: {error}. Check the path.")) from None
+        except OSError as error:
+            if error.filename:  # a local file's
+                raise
+            if isinstance(error, FileNotFoundError) or _ABSENT.search(cause := str(error).strip().rstrip(".")):
+                raise FileNotFoundError(errno.ENOENT, "No such bucket or object", url) from None
+            if _REFUSED.search(cause):
+                way_out = "Check the credentials, and that they may list, read and, for an output, write and delete"
+                raise Refused(wording.printable(f"{url}: the store refused access ({cause}). {way_out}.")) from None
+            if not pauses:
+                tries = f"the store failed {len(PAUSES) + 1} times over"
+                way_out = "Check the network and the endpoint, and run again"
+                raise Error(wording.printable(f"{url}: {tries} ({cause}). {way_out}.")) from None
+        time.sleep(pauses.pop(0) * random.uniform(0.5, 1.5))
+
+
+@contextlib.contextmanager
+def remembering() -> Iterator[None]:
+    """Inside it, a folder is listed once, and that listing answers for its files too."""
+    known = _listings.get()
+    token = _listings.set({} if known is None else known)
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def _entry(info: Any) -> Entry:
+    # A listing gives finer times than a request for one object does, and the two must agree.
+    return Entry(info.size, (info.mtime_ns or 0) // 10**9 * 10**9, "file") if info.is_file else Entry(0, 0, "folder")
+
+
+def entry(url: str) -> Entry | None:
+    known = _listings.get() or {}
+    if (siblings := known.get(os.path.dirname(url))) is not None:
+        return siblings.get(url)
+    info = _request(url, lambda system, path: system.get_file_info(path))
+    return None if info.type.name == "NotFound" else _entry(info)
+
+
+def listings(url: str, *, deep: bool) -> dict[str, Listing]:
+    """Returns the listing of a folder, and with `deep` of all below it. One that does not exist is empty."""
+    from pyarrow.fs import FileSelector
+
+    known = _listings.get()
+    if known is not None and url in known:
+        found, waiting = {}, [url]
+        while waiting and (folder := waiting.pop()) in known:
+            found[folder] = known[folder]
+            waiting += [path for path, each in known[folder].items() if deep and each.kind == "folder"]
+        if folder in known:
+            return found
+    infos = _request(url, lambda system, path: system.get_file_info(FileSelector(path, True, deep)))
+    found, scheme = {url: {}}, url.partition("://")[0]
+    for info in infos:
+        path, each = f"{scheme}://{info.path}", _entry(info)
+        while len(path) > len(url) and path not in (siblings := found.setdefault(os.path.dirname(path), {})):
+            siblings[path] = each
+            if deep and each.kind == "folder":
+                found.setdefault(path, {})
+            path, each = os.path.dirname(path), Entry(0, 0, "folder")  # not every store names the folders
+    if known is not None:
+        known.update(found)
+    return found
+
+
+class Reader(io.RawIOBase):
+    """An object as a file. It fetches further ahead for as long as it is read in order."""
+
+    def __init__(self, url: str) -> None:
+        self.name = url
+        self._file = _request(url, lambda system, path: system.open_input_file(path))
+        self.size: int = self._file.size()
+        self._at = self._ahead = 0
+        self._held = memoryview(b"")  # what follows `_at`
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        """Returns less only at the end of the object. Threads may call it at once."""
+        size = max(min(size, self.size - offset), 0)
+
+        def attempt(*_: object) -> bytes:
+            if len(data := self._file.read_at(size, offset)) < size:
+                raise OSError(f"it sent {len(data):,} of {size:,} bytes")
+            return bytes(data)
+
+        return _request(self.name, attempt) if size else b""
+
+    def readinto(self, buffer: Any, /) -> int:
+        out, done = memoryview(buffer).cast("B"), 0
+        while done < len(out) and self._at < self.size:
+            if not self._held:
+                self._ahead = min(max(4 * self._ahead, 64 << 10), _PART)
+                self._held = memoryview(self.fetch(self._at, max(len(out) - done, self._ahead)))
+            size = min(len(self._held), len(out) - done)
+            out[done : done + size], self._held = self._held[:size], self._held[size:]
+            self._at, done = self._at + size, done + size
+        return done
+
+    def readall(self) -> bytes:
+        return self.read(max(self.size - self._at, 0))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        target = offset + (0, self._at, self.size)[whence]
+        if target < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+        if 0 <= target - self._at <= len(self._held):
+            self._held = self._held[target - self._at :]
+        else:
+            self._held, self._ahead = memoryview(b""), 0
+        self._at = target
+        return target
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def upload(source: bytes | os.PathLike[str], url: str) -> None:
+    """An upload that is interrupted can leave a shorter object, so nothing that readers open is written by it."""
+
+    def attempt(system: Any, path: str) -> None:
+        with (
+            io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+            system.open_output_stream(path, compression=None) as stream,
+        ):
+            while data := file.read(_PART):
+                stream.write(data)
+
+    _request(url, attempt)
+
+
+def move(url: str, target: str) -> None:
+    """The store makes the copy, which appears wholly or not at all."""
+    _request(url, lambda system, path: system.copy_file(path, _place(target)[1]))
+    delete(url)
+
+
+def delete(url: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        _request(url, lambda system, path: system.delete_file(path))

@@ -1,0 +1,79 @@
+"""A small input of every kind and form."""
+
+import bz2
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse
+from PIL import Image
+
+import shardsmith
+from helpers import write_files
+from shardsmith import reader
+
+
+def _written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def _rows(start, count):
+    return "id,word,label\n" + "".join(f"{i},w{i % 97},{i % 2}\n" for i in range(start, start + count))
+
+
+def _zipped(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("inner.csv", _rows(300, 20))
+
+
+def write_inputs(folder):
+    table = pa.table({"id": [7000, 7001], "word": ["a", "b"], "label": [0, 1]})
+    method = ".class public La/B{};\n.method static f()V\n    nop\n    return-void\n.end method\n"
+    frame = {i: _written(lambda f, i=i: Image.new("RGB", (32, 24), (40 * i, 0, 0)).save(f, "JPEG")) for i in range(3)}
+    contents = {
+        "table/day 1/a.csv": _rows(1000, 6000),
+        "table/b10.csv.gz": gzip.compress(_rows(100, 20).encode()),
+        "table/b2.csv.bz2": bz2.compress(_rows(200, 20).encode()),
+        "table/c.csv.zip": _written(_zipped),
+        "table/d.csv.zst": pa.compress(_rows(400, 20).encode(), "zstd", asbytes=True),
+        "table/é+%20.csv": _rows(500, 20).encode("utf-16"),
+        "table/f.parquet": _written(lambda file: pq.write_table(table, file)),
+        "table/_SUCCESS": "",
+        **{f"tokens/{i}.txt": " ".join(map(str, range(1, 5 + 9000 * i))) for i in range(4)},
+        "labels.csv": "name,label\n0,x\n1,y\n2,x\n3,y\n",
+        **{f"smali/{c}/app/smali/a/B{i}.smali": method.format(i) for c in "xy" for i in range(2 + (c == "y"))},
+        "sparse/chunk1/indices1.npy": _written(lambda file: np.save(file, np.array([[1, 5], [0, 2], [1, 3]]))),
+        "sparse/chunk1/outputs.npy": _written(lambda file: np.save(file, np.array([0.5, 1.5]))),
+        "matrix/a.npz": _written(lambda file: scipy.sparse.save_npz(file, scipy.sparse.eye(3, format="csr"))),
+        "svm/a.svm": "1 1:2 4:1\n0 2:3\n",
+        "pairs/relations.txt": "1 q1 d1\n0 q1 d2\n1 q2 d2\n",
+        "pairs/queries.tsv": "q1\tred fish\nq2\tblue\n",
+        "pairs/documents/d1.txt": "one red fish",
+        "pairs/documents/d2.txt": "two blue fish",
+        **{f"frames/{c}/v{c}/{i + 1}.jpg": frame[i] for c in "xy" for i in frame},
+    }
+    return write_files(folder, contents)
+
+
+SOURCES = {
+    "table": lambda at: shardsmith.Table(f"{at}/table/", label="label", vocab="word"),
+    "glob": lambda at: shardsmith.Table({"train": f"{at}/t?ble/**/*.csv", "val": f"{at}/*/b*"}),
+    "tokens": lambda at: shardsmith.Tokens(f"{at}/tokens", labels=f"{at}/labels.csv"),
+    "smali": lambda at: shardsmith.Smali(f"{at}/smali"),
+    "chunks": lambda at: shardsmith.Sparse(f"{at}/sparse"),
+    "matrix": lambda at: shardsmith.Sparse(f"{at}/matrix"),
+    "svm": lambda at: shardsmith.Sparse(f"{at}/svm"),
+    "pairs": lambda at: shardsmith.Pairs(
+        f"{at}/pairs/relations.txt", queries=f"{at}/pairs/queries.tsv", documents=f"{at}/pairs/documents"
+    ),
+    "frames": lambda at: shardsmith.Frames(f"{at}/frames"),
+}
+
+
+def shard_names(dataset):
+    """A shard is named by the hash of its bytes."""
+    return [path.rpartition("/")[2] for path in reader.open(dataset).files()]

@@ -1,0 +1,131 @@
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import cloudpickle
+import distributed
+import pytest
+
+import shardsmith
+from helpers import numbered_csv
+from shardsmith import reader
+from spread.kinds import SOURCES, shard_names, write_inputs
+
+
+@pytest.fixture(scope="module")
+def cluster(s3, tmp_path_factory):
+    """Two worker processes, each with a temporary folder of its own, as on two hosts."""
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    settings = {"distributed.scheduler.allowed-failures": 0, "distributed.worker.profile.enabled": False}
+    with (
+        distributed.client.dask.config.set(settings),
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=2,
+            host="127.0.0.1",
+            protocol="tcp://",
+            processes=True,
+            dashboard_address=None,
+            silence_logs=60,
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+        ) as started,
+        distributed.Client(started, set_as_default=False) as client,
+    ):
+        client.run(lambda dask_worker: setattr(__import__("tempfile"), "tempdir", dask_worker.local_directory))
+        yield client
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    return write_inputs(tmp_path_factory.mktemp("raw"))
+
+
+def test_a_cluster_writes_the_bytes_that_joblib_does(cluster, raw, tmp_path, monkeypatch):
+    wanted = {}
+    for kind, source in SOURCES.items():
+        workers = 2 if kind == "table" else None
+        wanted[kind] = shardsmith.convert(source(raw), tmp_path / kind, shard_size="200kB", workers=workers)
+    for name in ("task.Task.run", "vocabularies.Count.run", "scanning._Cut.run"):
+        monkeypatch.setattr(f"shardsmith.build.{name}", None)  # none of it happens in this process
+    monkeypatch.setattr("shardsmith.sources.cutting.cut", None)
+    for kind, source in SOURCES.items():
+        options = {"shard_size": "200kB", "scheduler": cluster.scheduler.address}
+        done = shardsmith.convert(source(raw), tmp_path / f"{kind} spread", **options)
+        assert shard_names(done.path) == shard_names(wanted[kind].path), kind
+        assert not shardsmith.convert(source(raw), done.path, **options).tasks_run
+
+
+@pytest.mark.parametrize("kind", ["table", "pairs"])
+def test_hosts_that_share_only_a_store(kind, cluster, raw, bucket, tmp_path):
+    bucket.mirror(raw, "raw")
+    done = shardsmith.convert(
+        SOURCES[kind](f"{bucket.url}/raw"), f"{bucket.url}/out", scheduler=cluster.scheduler.address
+    )
+    assert shard_names(done.path) == shard_names(shardsmith.convert(SOURCES[kind](raw), tmp_path / "out").path)
+    assert not bucket.keys("out/staging")
+    left = cluster.run(lambda dask_worker: list(Path(dask_worker.local_directory).glob("shardsmith-*")))
+    assert not any(left.values())
+
+
+def troubled(folder, trouble):
+    """Returns three files, and a function that has trouble with the second in a worker."""
+    parent = os.getpid()
+
+    def function(batch):
+        if os.getpid() != parent and batch["id"][0].as_py() == 2000:
+            trouble()
+        return batch
+
+    paths = [numbered_csv(folder / f"{i}.csv", 2000, 2000 * i) for i in range(3)]
+    return shardsmith.Table(paths, function=function, function_version="1")
+
+
+def test_a_killed_worker_changes_nothing(cluster, tmp_path):
+    def die_once():
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    source = troubled(tmp_path, die_once)
+    done = shardsmith.convert(source, tmp_path / "out", shard_size="200kB", scheduler=cluster.scheduler.address)
+    assert (tmp_path / "died").exists()
+    assert shard_names(done.path) == shard_names(shardsmith.convert(source, tmp_path / "b", shard_size="200kB").path)
+
+
+def test_a_task_that_keeps_killing_workers_is_named(cluster, tmp_path):
+    source = troubled(tmp_path, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.raises(shardsmith.Error, match=r"the task for \S*/1\.csv killed its worker"):
+        shardsmith.convert(source, tmp_path / "out", shard_size="200kB", scheduler=cluster.scheduler.address)
+    done = shardsmith.convert(source, tmp_path / "out", shard_size="200kB")
+    assert done.tasks_reused
+    assert reader.open(done.path).read()["id"].to_pylist() == list(range(6000))
+
+
+def test_a_stalled_task_is_named(cluster, tmp_path):
+    def wait():
+        while not (tmp_path / "go on").exists():
+            time.sleep(0.05)
+
+    source, options = troubled(tmp_path, wait), {"scheduler": cluster.scheduler.address, "shard_size": "200kB"}
+    cluster.wait_for_workers(2)
+    cluster.run(lambda: __import__("shardsmith.build.api") and None)
+    with pytest.raises(shardsmith.Error, match=r"the task for \S*\.csv.* made no progress for 2 s"):
+        shardsmith.convert(source, tmp_path / "out", stall_timeout=2, **options)
+    (tmp_path / "go on").touch()
+
+
+def test_a_worker_that_does_not_share_the_output_is_found_out(cluster, raw, tmp_path):
+    if not os.path.isdir("/proc/self/cwd"):
+        pytest.skip("it needs a path that means another folder in each process")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        with pytest.raises(shardsmith.Error, match="does not see /proc/self/cwd/out"):
+            shardsmith.convert(SOURCES["svm"](raw), "/proc/self/cwd/out", scheduler=cluster.scheduler.address)
+
+
+def test_a_wrong_address_is_explained(raw, tmp_path):
+    with pytest.raises(shardsmith.Error, match="no Dask scheduler answers"):
+        shardsmith.convert(SOURCES["svm"](raw), tmp_path / "out", scheduler="nonsense://127.0.0.1")
+    assert not (tmp_path / "out").exists()
