@@ -26,11 +26,11 @@ def train(dataset, clip, batch_size, epochs):
     training, testing = (reader.Loader(dataset, split, **options) for split in ("train", "test"))
     classes = next(training.epoch(0))[1].shape[1]
 
-    frames = keras.Input((clip.length, clip.crop, clip.crop, 3), dtype="uint8", name="frames")
-    x = layers.Rescaling(1 / 128, offset=-1)(frames)  # in the model, so that a quarter of the bytes travel
+    inputs = training.keras_inputs()
+    x = layers.Rescaling(1 / 128, offset=-1)(inputs["frames"])  # in the model, so that a quarter of the bytes travel
     for filters in (16, 32, 64, 128)[: 2 if clip.crop < 64 else 4]:
         x = layers.Conv3D(filters, 3, strides=(1, 2, 2), padding="same", activation="relu")(x)
-    model = keras.Model({"frames": frames}, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
+    model = keras.Model(inputs, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
     schedule = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
     history = model.fit(training.tf(), validation_data=testing.tf(), epochs=epochs, shuffle=False, verbose=2).history

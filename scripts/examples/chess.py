@@ -19,31 +19,30 @@ def make(folder):
     return shardsmith.convert(source, folder / "out", split={"train": 0.9, "val": 0.1}).path
 
 
-def first_layer(feature, xla):
-    """Returns the inputs of one side, and its 256 sums."""
-    if not xla:
-        rows = keras.Input((feature.width,), sparse=True, name=feature.name)
-        return [rows], layers.Dense(256)(rows)
-    indices = keras.Input((None,), dtype="int32", name=feature.name)
-    weights = keras.Input((None,), name=f"{feature.name}_{'mask' if feature.binary else 'values'}")
+def first_layer(inputs, feature):
+    """Returns the 256 sums of one side."""
+    rows = inputs[feature.name]
+    if rows.sparse:
+        return layers.Dense(256)(rows)
+    weights = ops.cast(inputs[f"{feature.name}_{'mask' if feature.binary else 'values'}"], "float32")
     small = keras.initializers.RandomUniform(-0.015, 0.015)
-    return [indices, weights], ops.sum(layers.Embedding(feature.width, 256, small)(indices) * weights[..., None], 1)
+    return ops.sum(layers.Embedding(feature.width, 256, small)(rows) * weights[..., None], 1)
 
 
 def train(dataset, xla, epochs=2):
     """Returns the validation error as a share of the error of guessing the mean."""
     data = reader.open(dataset)
-    inputs, sums = zip(*(first_layer(data.features[name], xla) for name in SIDES), strict=True)
-    x = layers.Concatenate()(list(sums))
+    options = {"batch_size": 512, "views": dict.fromkeys(SIDES, reader.Padded()) if xla else None}
+    training, validation = (reader.Loader(dataset, split, **options) for split in ("train", "val"))
+    inputs = training.keras_inputs()
+    x = layers.Concatenate()([first_layer(inputs, data.features[name]) for name in SIDES])
     for units in (32, 32, 1):
         x = layers.Dense(units)(layers.LeakyReLU()(x))
-    model = keras.Model({each.name: each for side in inputs for each in side}, x)
+    model = keras.Model(inputs, x)
     model.compile(keras.optimizers.Adam(0.003), "mse", jit_compile=xla)
 
-    options = {"batch_size": 512, "views": dict.fromkeys(SIDES, reader.Padded()) if xla else None}
-    training, validation = (reader.load(dataset, split, **options) for split in ("train", "val"))
-    history = model.fit(training, validation_data=validation, epochs=epochs, shuffle=False, verbose=2).history
-    return history["val_loss"][-1] / data.statistics("label", "val")["std"] ** 2
+    fitted = model.fit(training.tf(), validation_data=validation.tf(), epochs=epochs, shuffle=False, verbose=2)
+    return fitted.history["val_loss"][-1] / data.statistics("label", "val")["std"] ** 2
 
 
 if __name__ == "__main__":

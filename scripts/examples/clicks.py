@@ -19,22 +19,22 @@ def make(folder):
 
 def train(dataset, batch_size=128, epochs=4):
     data = reader.open(dataset)
-    inputs, wide, deep, views = {}, [], [], {}
-    for name, feature in data.features.items():
-        if feature.role == "input" and feature.type in ("id", "hashed"):
-            inputs[name] = keras.Input((), dtype="int64", name=name)  # the default, float32, corrupts ids above 2^24
-            wide.append(layers.Embedding(feature.size, 1, "zeros")(inputs[name]))
-            if "_x_" not in name:
-                deep.append(layers.Embedding(feature.size, 8)(inputs[name]))
-        elif feature.role == "input" and feature.type in ("int64", "float32", "float64"):
-            inputs[name], views[name] = keras.Input((), name=name), reader.Standardize()
-            deep.append(inputs[name][:, None])
+    features = [feature for feature in data.features.values() if feature.role == "input"]
+    sizes = {feature.name: feature.size for feature in features if feature.type in ("id", "hashed")}
+    numbers = [feature.name for feature in features if feature.type in ("int64", "float32", "float64")]
+    views = dict.fromkeys(numbers, reader.Standardize())
+    options = {"batch_size": batch_size, "features": [*sizes, *numbers], "views": views}
+    training = reader.Loader(dataset, "train", **options)
+
+    inputs = training.keras_inputs()
+    wide = [layers.Embedding(size, 1, "zeros")(inputs[name]) for name, size in sizes.items()]
+    deep = [layers.Embedding(size, 8)(inputs[name]) for name, size in sizes.items() if "_x_" not in name]
+    deep += [inputs[name][:, None] for name in numbers]
     hidden = layers.Dense(32, "relu")(layers.Dense(64, "relu")(ops.concatenate(deep, 1)))
     model = keras.Model(inputs, ops.sigmoid(sum(wide, layers.Dense(1)(hidden))))
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])
 
-    options = {"batch_size": batch_size, "features": list(inputs), "views": views}
-    model.fit(reader.load(dataset, "train", **options), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
     return model.evaluate(reader.load(dataset, list(data.splits)[-1], **options), verbose=0)[1]
 
 

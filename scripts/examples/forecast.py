@@ -22,14 +22,15 @@ def train(dataset, epochs=6):
     data = reader.open(dataset)
     label = next(name for name, feature in data.features.items() if feature.role == "label")
     name = f"{label}_lags"
-    lags = keras.Input((data.statistics(name)["max_length"],), name=name)
-    model = keras.Model({name: lags}, layers.Dense(1)(layers.LSTM(32)(lags[..., None])))
+    options = {"batch_size": 64, "features": [name], "views": dict.fromkeys((name, label), reader.Standardize())}
+    training, validation = (reader.Loader(dataset, split, **options) for split in ("train", "val"))
+    inputs = training.keras_inputs()
+    model = keras.Model(inputs, layers.Dense(1)(layers.LSTM(32)(inputs[name][..., None])))
     model.compile(keras.optimizers.Adam(0.01), "mse")
 
-    options = {"batch_size": 64, "features": [name], "views": dict.fromkeys((name, label), reader.Standardize())}
-    model.fit(reader.load(dataset, "train", **options), epochs=epochs, shuffle=False, verbose=2)
-    steps = np.concatenate([y - x[name][:, -1] for x, y in reader.Loader(dataset, "val", **options)])
-    return model.evaluate(reader.load(dataset, "val", **options), verbose=0) / np.mean(steps**2)
+    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    steps = np.concatenate([y - x[name][:, -1] for x, y in validation])
+    return model.evaluate(validation.tf(), verbose=0) / np.mean(steps**2)
 
 
 if __name__ == "__main__":

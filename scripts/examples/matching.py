@@ -27,15 +27,14 @@ def loss(grade, score):
 def train(dataset, epochs=3):
     """Returns the share of validation queries whose best-scored document is relevant."""
     embedding = layers.Embedding(reader.open(dataset).features["query"].vocab_size, 32)
-    inputs, means = {}, []
-    for name, window in VIEWS.items():
-        inputs[name] = keras.Input((window.length,), dtype="int32", name=name)
-        inputs[f"{name}_mask"] = mask = keras.Input((window.length,), name=f"{name}_mask")
-        means.append(ops.sum(embedding(inputs[name]) * mask[..., None], 1))
+    training = reader.Loader(dataset, "train", batch_size=256, views=VIEWS)
+    inputs = training.keras_inputs()
+    masks = {name: ops.cast(inputs[f"{name}_mask"], "float32") for name in VIEWS}
+    means = [ops.sum(embedding(inputs[name]) * mask[..., None], 1) for name, mask in masks.items()]
     similarity = layers.Dot(1, normalize=True)(means)
     model = keras.Model(inputs, layers.Dense(1, "sigmoid", kernel_initializer="ones")(4 * similarity))
     model.compile(keras.optimizers.Adam(0.02), loss)
-    model.fit(reader.load(dataset, "train", batch_size=256, views=VIEWS), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
 
     # Without shuffling, scores come in the order of the stored records, which have the ids.
     scores = model.predict(reader.load(dataset, "val", batch_size=256, views=VIEWS), verbose=0)

@@ -19,18 +19,18 @@ def make(folder):
 def train(dataset, epochs=4):
     data = reader.open(dataset)
     length = min(data.statistics("tokens")["total_length"] // data.splits["train"], 4096)
-    tokens = keras.Input((length,), dtype="int32", name="tokens")
-    x = layers.Embedding(data.features["tokens"].vocab_size, 50)(tokens)
+    views = {"tokens": reader.Window(length, keep="random", pad="random")}
+    training, validation = (reader.Loader(dataset, split, batch_size=32, views=views) for split in ("train", "val"))
+    inputs = training.keras_inputs()
+    x = layers.Embedding(data.features["tokens"].vocab_size, 50)(inputs["tokens"])
     for _ in range(2):
         x = layers.MaxPooling1D(2)(layers.Conv1D(64, 3, activation="relu")(x))
     x = layers.LSTM(32)(layers.Dropout(0.3)(x))
-    model = keras.Model({"tokens": tokens}, layers.Dense(1, "sigmoid")(x))
+    model = keras.Model(inputs, layers.Dense(1, "sigmoid")(x))
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])
 
-    views = {"tokens": reader.Window(length, keep="random", pad="random")}
-    training, validation = (reader.load(dataset, split, batch_size=32, views=views) for split in ("train", "val"))
-    history = model.fit(training, validation_data=validation, epochs=epochs, shuffle=False, verbose=2).history
-    return history["val_accuracy"][-1]
+    fitted = model.fit(training.tf(), validation_data=validation.tf(), epochs=epochs, shuffle=False, verbose=2)
+    return fitted.history["val_accuracy"][-1]
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import csv
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from shardsmith import reader
 
 LABEL = "churned"
 _PLANS = ("free", "plus", "team")
+_NUMBERS = ("visits", "tickets", "spend", "age")
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -31,22 +31,17 @@ def train(dataset: Path, epochs: int) -> tuple[list[dict[str, float]], float]:
     """Returns the metrics of each epoch, and the accuracy of always guessing the commonest class."""
     import keras
 
-    data = reader.open(dataset)
     keras.utils.set_random_seed(0)
-    inputs: dict[str, Any] = {"plan": keras.Input((), dtype="string", name="plan")}
+    views = dict.fromkeys(_NUMBERS, reader.Standardize())
+    training, validation = (reader.Loader(dataset, split, batch_size=256, views=views) for split in ("train", "val"))
+    inputs = training.keras_inputs()
     plan = keras.layers.StringLookup(vocabulary=list(_PLANS))(inputs["plan"])
-    columns = [keras.layers.Embedding(len(_PLANS) + 1, 4)(plan)]
-    for name in ("visits", "tickets", "spend", "age"):
-        numbers = data.statistics(name)
-        inputs[name] = keras.Input((), name=name)
-        columns.append(keras.layers.Reshape((1,))((inputs[name] - numbers["mean"]) / numbers["std"]))
+    columns = [keras.layers.Embedding(len(_PLANS) + 1, 4)(plan), *(inputs[name][:, None] for name in _NUMBERS)]
     hidden = keras.layers.Dense(32, "relu")(keras.layers.Concatenate()(columns))
     model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid")(hidden))
     # XLA, which Keras turns on where there is a GPU, cannot take text.
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=["accuracy"], jit_compile=False)
 
-    views = {"age": reader.Fill(round(data.statistics("age")["mean"]))}
-    training, validation = (reader.load(dataset, split, batch_size=256, views=views) for split in ("train", "val"))
-    history = model.fit(training, validation_data=validation, epochs=epochs, shuffle=False, verbose=0).history
-    classes = data.statistics(LABEL, "val")["classes"]
+    history = model.fit(training.tf(), validation_data=validation.tf(), epochs=epochs, shuffle=False, verbose=0).history
+    classes = reader.open(dataset).statistics(LABEL, "val")["classes"]
     return [{name: values[i] for name, values in history.items()} for i in range(epochs)], max(classes) / sum(classes)
