@@ -4,13 +4,17 @@ import json
 import sys
 from pathlib import Path
 
-from shardsmith.spec.recipe import Recipe
-from shardsmith.store.manifest import Manifest
+import pydantic
 
 FOLDER = Path(__file__).resolve().parents[1] / "schemas"
 
 
 def main() -> None:
+    # Reading the fields' docstrings takes a tenth of a second, so the stored models leave it to this script.
+    pydantic.BaseModel.model_config["use_attribute_docstrings"] = True
+    from shardsmith.spec.recipe import Recipe
+    from shardsmith.store.manifest import Manifest
+
     for name, model in (("recipe", Recipe), ("manifest", Manifest)):
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
         path, text = FOLDER / f"{name}.schema.json", json.dumps(schema, indent=2) + "\n"

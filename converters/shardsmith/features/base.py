@@ -19,7 +19,7 @@ Items = NDArray[Any] | Spans
 class Feature(pydantic.BaseModel):
     """A named, typed value of a record. The fields are its JSON form."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
     name: str
     role: Role = "input"

@@ -16,7 +16,7 @@ from shardsmith.reader.cursor import Cursor
 from shardsmith.reader.loader import Loader
 from shardsmith.reader.views.base import integer
 from shardsmith.spec.errors import UsageError
-from shardsmith.store.staging import sync
+from shardsmith.store.locations import sync
 
 _WEIGHTS, _SEEDS, _STATE = "model.weights.h5", "seeds.json", "reader.json"
 _WAY_TO_FIT = "Call model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], ...)."
@@ -171,9 +171,9 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         (partial / _SEEDS).write_text(json.dumps(seeds))
         (partial / _STATE).write_text(json.dumps(self._loader.state(self._step), indent=1) + "\n")
         for path in (*partial.iterdir(), partial):
-            sync(path)
+            sync(str(path))
         partial.rename(final)
-        sync(self._folder)
+        sync(str(self._folder))
         for path in self._folder.iterdir():
             if path != final and re.fullmatch(r"step-[0-9]{9,}(\.partial)?", path.name):
                 _discard(path)

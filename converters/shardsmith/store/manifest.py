@@ -19,7 +19,7 @@ FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.[a-z]+(\.gz)?"
 
 
 class Stored(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
 
 class File(Stored):

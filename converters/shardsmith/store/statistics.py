@@ -11,7 +11,7 @@ import pydantic
 class Statistics(pydantic.BaseModel):
     """Of a list, the numbers describe its items."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
     present: int = 0
     missing: int = 0
