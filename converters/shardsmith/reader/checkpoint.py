@@ -15,6 +15,7 @@ from shardsmith.reader import keras_data
 from shardsmith.reader.cursor import Cursor
 from shardsmith.reader.loader import Loader
 from shardsmith.reader.views.base import integer
+from shardsmith.spec import paths
 from shardsmith.spec.errors import UsageError
 from shardsmith.store.locations import sync
 
@@ -41,9 +42,9 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         if not isinstance(loader, Loader):
             raise UsageError(f"Checkpoint needs a reader.Loader, got {type(loader).__name__}.")
-        if "://" in os.fspath(folder):
-            raise UsageError(f"checkpoints need a local or mounted folder, got {os.fspath(folder)}.")
-        self._folder, self._loader = Path(folder).expanduser().absolute(), loader
+        if paths.is_url(folder := paths.absolute(os.fspath(folder))):
+            raise UsageError(f"checkpoints need a local or mounted folder, got {folder}.")
+        self._folder, self._loader = Path(folder), loader
         self._every = None if every is None else integer("every", every, 1)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -59,12 +59,15 @@ def _dtype(field: Field, manifest: Manifest) -> str:
         if (found.min or 0) < limits.min or (found.max or 0) > limits.max:
             raise UsageError(
                 f"{name} runs from {found.min:,} to {found.max:,}, and Keras on {backend} would cut it to 32 bits. "
-                "Leave it out with features=, scale it with reader.Standardize(), or set KERAS_X64_MODE=enable_x64."
+                "Leave it out with features=, scale it with reader.Standardize(), or set KERAS_X64_MODE=explicit_x64."
             )
     return narrow.name
 
 
 def _keeps_64_bits() -> bool:
+    if hasattr(keras.config, "x64_mode") and keras.config.x64_mode() != "off":
+        return True
+    # Without that setting, it depends on the backend, on its own flags and on the release of Keras.
     return bool(keras.ops.convert_to_numpy(keras.ops.convert_to_tensor(np.array([1 << 40])))[0] == 1 << 40)
 
 
