@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import frames, nightly, pairs, sequences, sparse, tables
+from benchmarks import adopted, frames, nightly, pairs, sequences, sparse, tables
 from benchmarks.bench import Bench
 
 GROUPS = {
@@ -18,6 +18,7 @@ GROUPS = {
     "sparse": sparse.rows,
     "pairs": pairs.rows,
     "frames": frames.rows,
+    "adopt": adopted.rows,
     "nightly": nightly.rows,
     "counting-memory": tables.counting,
     "sparse-memory": sparse.limits,

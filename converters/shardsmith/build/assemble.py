@@ -7,7 +7,7 @@ from shardsmith.build import inputs, previous, result, task
 from shardsmith.build.inputs import Row
 from shardsmith.build.planning import Planner
 from shardsmith.build.rejects import SHOWN
-from shardsmith.build.result import Result
+from shardsmith.build.result import Output, Result
 from shardsmith.build.task import Group, Task
 from shardsmith.features.base import Feature
 from shardsmith.records import arrays
@@ -63,20 +63,21 @@ def checked_splits(recipe: Recipe, plan: Plan, groups: Sequence[Group], results:
 
 def splits(names: Sequence[str], results: Sequence[Result], label: Feature | None, classes: int) -> dict[str, Split]:
     """Returns those of the splits that have records."""
-    found = {}
-    for name in names:
-        if outputs := [each.outputs[name] for each in results if name in each.outputs]:
-            statistics = {
-                feature: functools.reduce(Statistics.merge, (output.statistics[feature] for output in outputs))
-                for feature in outputs[0].statistics
-            }
-            if label and label.type == "class":
-                statistics[label.name] = statistics[label.name].merge(Statistics(classes=(0,) * classes))
-            shards = tuple(shard for output in outputs for shard in output.shards)
-            labelled = label is not None and statistics[label.name].present > 0
-            records = sum(shard.records for shard in shards)
-            found[name] = Split(records=records, labelled=labelled, shards=shards, statistics=statistics)
-    return found
+    outputs = {name: [each.outputs[name] for each in results if name in each.outputs] for name in names}
+    return {name: split(own, label, classes) for name, own in outputs.items() if own}
+
+
+def split(outputs: Sequence[Output], label: Feature | None, classes: int) -> Split:
+    statistics = {
+        feature: functools.reduce(Statistics.merge, (output.statistics[feature] for output in outputs))
+        for feature in outputs[0].statistics
+    }
+    if label and label.type == "class":
+        statistics[label.name] = statistics[label.name].merge(Statistics(classes=(0,) * classes))
+    shards = tuple(shard for output in outputs for shard in output.shards)
+    labelled = label is not None and statistics[label.name].present > 0
+    records = sum(shard.records for shard in shards)
+    return Split(records=records, labelled=labelled, shards=shards, statistics=statistics)
 
 
 def manifest(
@@ -117,7 +118,7 @@ def manifest(
         rejected=sum(sum(found.rejected) for found in results),
         rejects=tuple(file for found in results for file in found.rejects),
         skipped=planner.kind.skipped + sum(sum(found.skipped) for found in results),
-        notes=_few(notes),
+        notes=few(notes),
         inputs=staging.add("inputs", inputs.to_bytes(rows)),
         tasks=staging.add("inputs", result.to_json(results), "json"),
     )
@@ -133,7 +134,7 @@ def vocabularies(plan: Plan, staging: Staging) -> dict[str, File]:
     return files | {feature: plan.vocabularies[name].file for feature, name in plan.counted.items()}
 
 
-def _few(notes: list[str], most: int = 40) -> tuple[str, ...]:
+def few(notes: list[str], most: int = 40) -> tuple[str, ...]:
     distinct = list(dict.fromkeys(notes))
     if len(distinct) > most:  # those about the columns come last, and matter most
         distinct[most // 2 : -most // 2] = [f"({len(distinct) - most:,} more notes are left out.)"]

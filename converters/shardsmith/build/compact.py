@@ -14,6 +14,8 @@ from shardsmith.build.task import Group
 from shardsmith.build.workers import Workers
 from shardsmith.build.writer import Writer
 from shardsmith.features.base import Feature
+from shardsmith.spec.adoption import ADOPTED
+from shardsmith.spec.errors import UsageError
 from shardsmith.store import publish
 from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import Manifest
@@ -63,7 +65,8 @@ def _runs(results: Sequence[Result], shard_size: int) -> list[list[Result]]:
 
 def compact(folder: Folder, workers: int | None = None) -> tuple[Manifest, Manifest]:
     """Returns the manifests before and after, which are the same where nothing can be joined."""
-    folder.manifest()
+    if Published(folder, folder.manifest()).kind == ADOPTED:
+        raise UsageError(f"{folder.root} is adopted, so its shards follow the original files and cannot be joined.")
     with explaining(folder), publish.writing(folder) as staging:
         published = Published(folder, old := folder.manifest())
         pieces = {key: tuple(own) for key, own in itertools.groupby(missing.kept(published), carry.origin)}

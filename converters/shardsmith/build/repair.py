@@ -9,6 +9,7 @@ from shardsmith.build.previous import Published
 from shardsmith.build.rounds import Rounds
 from shardsmith.build.run import explaining
 from shardsmith.build.workers import Workers
+from shardsmith.spec.adoption import ADOPTED
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.spec.recipe import Recipe
 from shardsmith.store import locations, publish
@@ -20,6 +21,8 @@ def repair(folder: Folder, damaged: Collection[File], workers: int | None = None
     """Returns the files that it has restored. Those whose inputs have changed or gone are not among them."""
     with explaining(folder), publish.writing(folder) as staging:
         published = Published(folder, folder.manifest())
+        if published.kind == ADOPTED:
+            raise DatasetError(f"{folder.root} is adopted. To repair it, run `shardsmith adopt` on its files again.")
         wanted = {
             key for key, each in published.results.items() if set(damaged) & {*each.shards(), *each.small_files()}
         }

@@ -1,16 +1,18 @@
 """Writes framed records into shards of bounded size, each with its index."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.records import arrays, framing
 from shardsmith.records.streaming import LongRecord
 from shardsmith.store.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
-from shardsmith.store.manifest import Shard
+from shardsmith.store.manifest import File, Shard
 from shardsmith.store.members import Packer
 from shardsmith.store.staging import StagedFile, Staging
 
@@ -24,11 +26,29 @@ class Packing:
     compression: str | None = None
 
 
+class _Unwritten:
+    """Names a shard whose bytes are in a file already."""
+
+    def __init__(self) -> None:
+        self._hash, self._size = xxhash.xxh3_128(), 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._hash.update(data)
+        self._size += len(data)
+
+    def finish(self) -> File:
+        digest = self._hash.hexdigest()
+        return File(path=f"shards/{digest}.tfrecord", bytes=self._size, hash=digest)
+
+    def discard(self) -> None:
+        pass
+
+
 class _File:
     """One shard on its way to staging."""
 
-    def __init__(self, staging: Staging, compression: str | None) -> None:
-        self.staged = StagedFile(staging, "shards", "tfrecord.gz" if compression else None)
+    def __init__(self, staging: Staging, compression: str | None, keep: bool) -> None:
+        self.staged = StagedFile(staging, "shards", "tfrecord.gz" if compression else None) if keep else _Unwritten()
         self.packer = Packer(self.staged.write) if compression else None
         self.size = 0
 
@@ -44,9 +64,10 @@ class _File:
 class ShardWriter:
     """Where shards and blocks end depends on the records alone, not on how they arrive or are compressed."""
 
-    def __init__(self, staging: Staging, packing: Packing, sequences: Sequence[str]) -> None:
-        """`sequences` names the features that can be long."""
-        self._staging, self._shard_size, self._compression = staging, packing.shard_size, packing.compression
+    def __init__(self, staging: Staging, packing: Packing, sequences: Sequence[str], *, keep: bool = True) -> None:
+        """`sequences` names the features that can be long. Unless it is to `keep` them, it writes only indexes."""
+        self._start = functools.partial(_File, staging, packing.compression, keep)
+        self._staging, self._shard_size = staging, packing.shard_size
         self._file: _File | None = None
         self._blocks: list[list[int]] = []
         self._long: dict[int, tuple[bytes, dict[str, NDArray[np.int64]]]] = {}  # by block, its stub and segments
@@ -61,7 +82,7 @@ class ShardWriter:
     def write(self, data: NDArray[np.uint8], ends: NDArray[np.int64]) -> None:
         at = 0
         while len(ends):
-            self._file = self._file or _File(self._staging, self._compression)
+            self._file = self._file or self._start()
             count = _fitting(ends, at, self._file.size, self._shard_size)
             if count:
                 self._fill_blocks(self._file, data, at, ends[:count])
@@ -72,7 +93,7 @@ class ShardWriter:
     def write_long(self, record: LongRecord, stub: bytes) -> None:
         if self._file and self._file.size + record.size > self._shard_size:
             self._close()
-        self._file = self._file or _File(self._staging, self._compression)
+        self._file = self._file or self._start()
         offset = self._file.size
         self._file.begin_block(LONG_MEMBER_BYTES)
         footer, segments = record.write(self._file.write)

@@ -6,7 +6,7 @@ from types import FrameType
 
 import click
 
-from shardsmith.cli import converting, looking, terminal, upkeep
+from shardsmith.cli import converting, exchanging, looking, terminal, upkeep
 from shardsmith.spec.errors import Error, UsageError
 
 
@@ -24,6 +24,8 @@ def _stop(number: int, _: FrameType | None) -> None:
         converting.run,
         converting.demo,
         *looking.COMMANDS,
+        exchanging.adopt,
+        exchanging.export,
         upkeep.verify,
         upkeep.gc,
         upkeep.compact,

@@ -21,7 +21,7 @@ def inputs(pipeline: Pipeline, manifest: Manifest) -> dict[str, keras.KerasTenso
             (None,) if field.varies else field.shape,
             dtype=_dtype(field, manifest),
             sparse=field.entries is not None,
-            name=name,
+            name=name if "/" not in name else None,  # Keras refuses it, and goes by the dict's keys
         )
         for name, field in (fields[0] if isinstance(fields, tuple) else fields).items()
     }

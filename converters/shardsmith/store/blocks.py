@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from shardsmith.store.manifest import Shard
 from shardsmith.store.members import DamagedMember
 
 Ints = NDArray[np.int64]
+
+_STREAM_BYTES = 4 << 20
 
 
 class Blocks:
@@ -69,12 +71,12 @@ class Blocks:
         shards = self.shard[blocks[order]]
 
         def read(own: Ints) -> None:
-            self.read_shard(int(self.shard[blocks[own[0]]]), offsets[own], sizes[own], out, at[own])
+            self._read_shard(int(self.shard[blocks[own[0]]]), offsets[own], sizes[own], out, at[own])
 
         cuts = [0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(order)]
         list(locations.each(read, [order[a:b] for a, b in itertools.pairwise(cuts) if a < b], self.folder.root))
 
-    def read_shard(self, number: int, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
+    def _read_shard(self, number: int, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints) -> None:
         """Puts range i of a shard at `at[i]` in `out`. The caller checks what they hold."""
         shard, members = self.shards[number], self._members[number]
         if members is None:
@@ -84,6 +86,13 @@ class Blocks:
             members.read_ranges(functools.partial(self.folder.read_ranges, shard), offsets, sizes, out, at)
         except DamagedMember as error:
             raise self.folder.damaged(shard, str(error)) from None
+
+    def stream(self, shard: int, start: int, end: int) -> Iterator[NDArray[np.uint8]]:
+        """Yields a range of a shard in parts, since it may not fit in memory. The caller checks what they hold."""
+        for at in range(start, end, _STREAM_BYTES):
+            data = np.empty(min(_STREAM_BYTES, end - at), np.uint8)
+            self._read_shard(shard, np.array([at]), np.array([len(data)]), data, np.array([0]))
+            yield data
 
     def read_segments(self, name: str, numbers: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """Returns some segments of a feature end to end, and their bounds."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.spec import paths
+from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.store import fetching, locations, manifest, parquet
 from shardsmith.store.cache import Cache
@@ -70,9 +70,10 @@ class Folder:
     def damaged(self, file: File, problem: str) -> DatasetError:
         if self._cache:
             self._cache.forget(file)
-        return DatasetError(
-            f"{self.locate(file)} is damaged: {problem}. Restore it, or run `shardsmith verify --repair`."
-        )
+        place, way_out = self.locate(file), "verify --repair"
+        if os.path.islink(place):
+            place, way_out = f"{place}, a link to {wording.printable(os.readlink(place))},", "adopt"
+        return DatasetError(f"{place} is damaged: {problem}. Restore it, or run `shardsmith {way_out}`.")
 
     def _wrong_size(self, file: File, size: int | None) -> DatasetError:
         problem = "the file is missing" if size is None else f"it has {size:,} bytes and should have {file.bytes:,}"

@@ -59,10 +59,10 @@ def collect(folder: Folder, days: float, versions: int, *, dry_run: bool = False
         ]
         # A kept version that cannot be read stops everything, since nothing says which files are its own.
         needed = {folder.locate(file) for n in numbers if n not in expired for file in folder.manifest(n).files()}
-        doomed, strangers = [], []
+        doomed, strangers, named = [], [], set()
         for number in list(expired):
             try:
-                folder.manifest(number)
+                named |= {folder.locate(file) for file in folder.manifest(number).files()}
                 doomed.append(folder.version_path(number))
             except DatasetError:
                 expired.remove(number)
@@ -78,6 +78,8 @@ def collect(folder: Folder, days: float, versions: int, *, dry_run: bool = False
 
         def is_ours(path: str) -> bool:
             """Only a file whose contents give its name is certain to be, whatever a manifest says."""
+            if path in named and os.path.islink(path):  # to an adopted file, which stays
+                return True
             return old[path].kind == "file" and locations.hash_of(path) == os.path.basename(path)[:32]
 
         ours = {

@@ -1,6 +1,6 @@
 """Infers features from Examples that another program wrote, by looking at every entry of every record."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from shardsmith.records.framing import HEADER
 from shardsmith.records.jit import Bytes, Int32s, Ints, IntTable, OutInt32s, OutInts, OutIntTable, inline, kernel
 from shardsmith.records.machine import load8, load64
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
-from shardsmith.sources.table.names import MAX_COLUMNS, MAX_NAME, is_excluded
+from shardsmith.sources.table.names import MAX_COLUMNS, MAX_NAME
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError
 from shardsmith.spec.table import ScalarType
@@ -104,9 +104,9 @@ class Census:
         """In the writer's order, if it had one. The decoder is fastest in that."""
         return sorted(self._seen, key=lambda name: (self._seen[name].rank, name))
 
-    def features(self, exclude: Sequence[str] = ()) -> list[Feature]:
+    def features(self, exclude: Collection[str] = ()) -> list[Feature]:
         """A key that never has a list is left out, since nothing says what its type is."""
-        return [self._feature(name) for name in self.names if self._seen[name].lists and not is_excluded(name, exclude)]
+        return [self._feature(name) for name in self.names if self._seen[name].lists and name not in exclude]
 
     def _feature(self, name: str) -> Feature:
         seen = self._seen[name]

@@ -1,7 +1,6 @@
 """Reads all of a version, and says what in it is not as it was written."""
 
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,23 +61,14 @@ def _check_records(blocks: Blocks, manifest: Manifest) -> None:
         _check_long(blocks, block)
 
 
-def _parts(
-    blocks: Blocks, block: int, start: int, end: int
-) -> Iterator[np.ndarray[tuple[int, ...], np.dtype[np.uint8]]]:
-    for at in range(start, end, _STEP):
-        data = np.empty(min(_STEP, end - at), np.uint8)
-        blocks.read_ranges(np.array([block]), blocks.offset[[block]] + at, np.array([len(data)]), data, np.array([0]))
-        yield data
-
-
 def _check_long(blocks: Blocks, block: int) -> None:
     """It is read in parts, since it may not fit in memory."""
-    size = int(blocks.size[block])
-    end, crc = size - framing.FOOTER, 0
-    for data in _parts(blocks, block, framing.HEADER, end):
+    offset, size = int(blocks.offset[block]), int(blocks.size[block])
+    start, end, crc = offset + framing.HEADER, offset + size - framing.FOOTER, 0
+    for data in blocks.stream(0, start, end):
         crc = checksum.extend(data, crc)
-    [header], [footer] = _parts(blocks, block, 0, framing.HEADER), _parts(blocks, block, end, size)
-    is_sound = header.tobytes() == checksum.header(end - framing.HEADER) and footer.tobytes() == checksum.masked(crc)
+    [header], [footer] = blocks.stream(0, offset, start), blocks.stream(0, end, offset + size)
+    is_sound = header.tobytes() == checksum.header(end - start) and footer.tobytes() == checksum.masked(crc)
     if not is_sound or framing.chain(footer, np.array([len(footer)]), 0) != blocks.digest[block]:
         raise blocks.damaged(block, 0, "fails its checksum")
     for name, segments in blocks.segments.items():

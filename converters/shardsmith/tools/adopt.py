@@ -1,0 +1,280 @@
+"""Publishes TFRecord files that another program wrote as a dataset. It only ever reads them.
+
+One pass over all files infers the features. A second decodes them as the reader will, and makes the indexes.
+"""
+
+import fnmatch
+import functools
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import joblib
+
+from shardsmith.build import assemble, inputs, progress, result, statistics
+from shardsmith.build.inputs import Row
+from shardsmith.build.previous import Published
+from shardsmith.build.result import Output
+from shardsmith.build.run import Summary, explaining
+from shardsmith.build.shards import Packing, ShardWriter
+from shardsmith.features.base import Feature
+from shardsmith.records import arrays
+from shardsmith.sources.files import Finder, Input, shown
+from shardsmith.spec import wording
+from shardsmith.spec.adoption import ADOPTED, Adoption
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.spec.paths import is_url
+from shardsmith.spec.recipe import DataOptions
+from shardsmith.store import locations, publish
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import Manifest, Spelling, Split
+from shardsmith.store.staging import Staging
+from shardsmith.tools import census, foreign
+from shardsmith.tools.census import Census
+
+T = TypeVar("T")
+Chunks = Iterator[foreign.Chunk]
+
+_NAME = re.compile(r".*\.(tfrec|tfr|tfrecords?|records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz)?", re.IGNORECASE | re.DOTALL)
+_NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})([^/]*)", re.DOTALL)
+_MOST_THREADS = 16
+
+
+@dataclass(frozen=True)
+class _Indexed:
+    input: Input
+    output: Output | None  # None for a file without records
+    is_in_place: bool
+
+    @property
+    def hash(self) -> str:
+        return self.output.shards[0].hash if self.output else ""
+
+
+def adopt(options: Adoption, folder: Folder) -> tuple[Summary, Manifest]:
+    """Returns what was done, and the version that is published afterwards."""
+    started = time.perf_counter()
+    notes: list[str] = []
+    with explaining(folder):
+        found = _find(options, folder, notes)
+        with publish.writing(folder) as staging:
+            if (published := Published.find(folder)) and published.kind != ADOPTED:
+                raise UsageError(f"{folder.root} is a dataset of kind {published.kind}. Choose another folder.")
+            features = _features(options, found, notes)
+            done = list(_each("Indexing", found, functools.partial(_index, features, staging)))
+            if published and options.on_missing == "fail":
+                _check_none_is_gone(published, done)
+            new = _manifest(options, features, done, notes, staging)
+            old = published.manifest if published else None
+            is_new = old is None or _contents(old) != _contents(new)
+            if old:
+                new = new.model_copy(update={"version": old.version + 1}) if is_new else old
+            _link(folder, staging, done)
+            publish.publish(folder, staging, new, is_new=is_new)
+    summary = Summary(
+        path=folder.root,
+        version=new.version,
+        published=is_new,
+        records={name: split.records for name, split in new.splits.items()},
+        rejected=0,
+        skipped=0,
+        tasks_run=len(found),
+        tasks_reused=0,
+        seconds=time.perf_counter() - started,
+        notes=new.notes,
+        drift=None,
+        would_run=None,
+    )
+    return summary, new
+
+
+def _link(folder: Folder, staging: Staging, done: Sequence[_Indexed]) -> None:
+    """The links are symbolic, since a hard one would show in the original's status."""
+    links = {folder.locate(e.output.shards[0]): e.input.path for e in done if e.output and e.is_in_place}
+    for path, original in links.items():
+        (draft := staging.scratch()).symlink_to(os.path.realpath(original))
+        locations.move(str(draft), path)
+    if links:
+        locations.sync(f"{folder.root}/shards")
+
+
+def _contents(manifest: Manifest) -> object:
+    return manifest.features, manifest.splits, manifest.inputs
+
+
+def _find(options: Adoption, folder: Folder, notes: list[str]) -> list[Input]:
+    finder = Finder(notes)
+    listed = finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path))))
+    found = [
+        input
+        for input, _ in finder.in_order((input._replace(split=input.split or "train"), options) for input in listed)
+    ]
+    numbers: dict[tuple[str, str, str], set[int]] = {}
+    for input in found:
+        if os.path.realpath(input.path).startswith(os.path.join(os.path.realpath(folder.root), "")):
+            raise UsageError(f"{shown(input.path)} lies inside the output. Choose another folder.")
+        if named := _NUMBERED.fullmatch(input.path):
+            numbers.setdefault((named[1], named[3], named[4]), set()).add(int(named[2]))
+    for (start, count, end), there in numbers.items():
+        if len(there) < int(count):
+            notes.append(
+                f"Only {len(there):,} of the files {shown(start)}-?????-of-{count}{wording.printable(end)} are adopted."
+            )
+    return found
+
+
+def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T]) -> Iterator[T]:
+    """Runs a job over the records of each file, in threads, since all the work is free of the GIL."""
+    stop = threading.Event()
+
+    def chunks(input: Input) -> Chunks:
+        for chunk in foreign.chunks(input.path):
+            if stop.is_set():
+                raise InterruptedError
+            yield chunk
+        input.check_unchanged()
+
+    with (
+        progress.bar(title, sum(input.size for input in found)) as bar,
+        ThreadPoolExecutor(min(joblib.cpu_count(), _MOST_THREADS)) as pool,
+    ):
+        try:
+            for input, made in zip(found, pool.map(lambda input: job(input, chunks(input)), found), strict=True):
+                bar.update(input.size)
+                yield made
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _count(_: Input, chunks: Chunks) -> Census:
+    seen = Census()
+    for chunk in chunks:
+        seen.add(chunk)
+    return seen
+
+
+def _features(options: Adoption, found: Sequence[Input], notes: list[str]) -> list[Feature]:
+    seen = Census()
+    for each in _each("Inferring", found, _count):
+        seen.merge(each)
+    if not seen.names:
+        raise DataError("the files hold no record with a feature, so nothing was published.")
+    names, left_out = seen.names, set()
+    for pattern in options.exclude:
+        if not (named := {name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)}):
+            raise UsageError(f"--exclude: there is no key {wording.quote(pattern)}. {wording.choices(pattern, names)}")
+        left_out |= named
+    features = seen.features(left_out)
+    known = [feature.name for feature in features]
+    if untyped := sorted(set(names) - set(known) - left_out):
+        notes.append(f"Left out {wording.listing(untyped)}: no record gives a list for it.")
+    if not features:
+        raise DataError("no key with values is left, so nothing was published.")
+    if options.label is None:
+        return features
+    if options.label not in known:
+        raise UsageError(
+            f"--label: there is no feature {wording.quote(options.label)}. {wording.choices(options.label, known)}"
+        )
+    if (label := features[place := known.index(options.label)]).element.dtype.hasobject:
+        notes.append(
+            f"The label {wording.quote(label.name)} stays {label.element.type}, since no record is changed. "
+            "Give it ids with keras.layers.StringLookup."
+        )
+    features[place] = label.model_copy(update={"role": "label"})
+    return features
+
+
+def _index(features: Sequence[Feature], staging: Staging, input: Input, chunks: Chunks) -> _Indexed:
+    """A compressed file cannot be entered in the middle, and an object store has no links. Those are copied."""
+    is_packed = foreign.compression(input.path) is not None
+    is_in_place = not (is_packed or is_url(input.path) or is_url(staging.root))
+    size = input.size if is_in_place else DataOptions.model_fields["shard_size"].default
+    writer = ShardWriter(staging, Packing(size, "gzip" if is_packed else None), (), keep=not is_in_place)
+    decoder, gatherers = census.decoder(features), [statistics.gatherer(feature, False) for feature in features]
+    try:
+        for chunk in chunks:
+            for columns in chunk.columns(decoder, features):
+                for gatherer, column in zip(gatherers, columns, strict=True):
+                    gatherer.add(column, arrays.present(column), len(column))
+            writer.write(chunk.data, chunk.bounds[1:])
+        shards = tuple(writer.finish())
+    finally:
+        writer.discard()
+    found = {feature.name: each.result() for feature, each in zip(features, gatherers, strict=True)}
+    return _Indexed(input, Output(shards=shards, statistics=found, records=[]) if shards else None, is_in_place)
+
+
+def _check_none_is_gone(published: Published, done: Sequence[_Indexed]) -> None:
+    paths, hashes = {inputs.name(each.input.path) for each in done}, {"", *(each.hash for each in done)}
+    if gone := [row.path for row in published.rows if row.path not in paths and row.hash not in hashes]:
+        raise DataError(
+            f"{shown(gone[0])} is in version {published.manifest.version}, and not among these files "
+            f"({len(gone):,} such in all). Name all files each time, or use --on-missing drop."
+        )
+
+
+def _splits(done: Sequence[_Indexed], label: Feature | None) -> dict[str, Split]:
+    splits = {}
+    for name in dict.fromkeys(str(each.input.split) for each in sorted(done, key=lambda e: e.input.split != "train")):
+        outputs = {each.input.path: each.output for each in done if each.input.split == name and each.output}
+        if not outputs:
+            raise DataError(
+                f"split {wording.quote(name)} would be empty, so nothing was published. Its files hold no records."
+            )
+        splits[name] = split = assemble.split(list(outputs.values()), label, 0)
+        if label and split.labelled and (missing := split.statistics[label.name].missing):
+            first = next(path for path, output in outputs.items() if output.statistics[label.name].missing)
+            raise DataError(
+                f"{shown(first)}: the label {wording.quote(label.name)} is missing in {missing:,} of the "
+                f"{split.records:,} records of split {name}. All must have it, or none. Adopt them without --label."
+            )
+    return splits
+
+
+def _manifest(
+    options: Adoption, features: Sequence[Feature], done: Sequence[_Indexed], notes: list[str], staging: Staging
+) -> Manifest:
+    if empty := [shown(each.input.path) for each in done if not each.output]:
+        notes.append(f"There are no records in {wording.listing(empty, 3)}.")
+    if linked := sum(each.is_in_place for each in done if each.output):
+        notes.append(f"The dataset links to {wording.count(linked, 'original file')}, which must stay in place.")
+    if copied := len(done) - len(empty) - linked:
+        notes.append(f"Copied the records of {wording.count(copied, 'file')}, so that they can be read in any order.")
+    rows = [
+        Row(
+            inputs.name(each.input.path),
+            each.input.split,
+            each.input.size,
+            0,
+            0,
+            0,
+            each.input.size,
+            each.hash,
+            "",
+            "",
+            None,
+        )
+        for each in done
+    ]
+    return Manifest(
+        version=1,
+        origin="adoption",
+        recipe={"sources": [options.model_dump(mode="json", include={"kind", "label", "exclude"})]},
+        features=tuple(features),
+        vocabularies={},
+        spelling=Spelling(),
+        splits=_splits(done, next((feature for feature in features if feature.role == "label"), None)),
+        rejected=0,
+        rejects=(),
+        skipped=0,
+        notes=assemble.few(notes),
+        inputs=staging.add("inputs", inputs.to_bytes(rows)),
+        tasks=staging.add("inputs", result.to_json([]), "json"),
+    )
