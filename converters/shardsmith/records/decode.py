@@ -99,9 +99,11 @@ class Decoder:
 def _lists(
     heap: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int32], kind: int
 ) -> tuple[NDArray[Any] | Spans, NDArray[np.int32]]:
-    room = int(sizes.sum()) // {INT: 1, BYTES: 2, FLOAT: 4}[kind]
+    total, bounds = int(sizes.sum()), np.zeros(len(starts) + 1, np.int32)
+    if kind == FLOAT and decode_any.packed_floats(heap, starts, sizes, raw := pool.empty((total,), np.uint8), bounds):
+        return raw[: 4 * int(bounds[-1])].view(np.float32), bounds
+    room = total // {INT: 1, BYTES: 2, FLOAT: 4}[kind]
     items, item_sizes = pool.empty((room,), np.int64), np.empty(room if kind == BYTES else 0, np.int32)
-    bounds = np.zeros(len(starts) + 1, np.int32)
     if (row := decode_any.lists(heap, starts, sizes, kind, items, item_sizes, bounds)) >= 0:
         raise MalformedRecord(row, _PROBLEMS[MALFORMED])
     items = items[: bounds[-1]]

@@ -149,16 +149,38 @@ def _short_value(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int
 
 
 @inline
+def _packed_run(heap: Bytes, at: int, end: int) -> int:
+    """Returns where the values of the list `0A size values` start, or BROKEN for any other list."""
+    size, taken = varint.from_word(load64(heap, at + 1))
+    if end - at < 3 or load8(heap, at) != FIELD_1 or taken > 5 or at + 1 + taken + size != end:
+        return BROKEN
+    return at + 1 + taken
+
+
+@kernel
+def packed_floats(heap: Bytes, starts: Ints, sizes: Int32s, items: OutBytes, bounds: OutInt32s) -> bool:
+    """Copies one list a row, where each is empty or one packed run. `items` has room for the sum of `sizes`."""
+    used = 0
+    for row in range(len(starts)):
+        if sizes[row]:
+            end = starts[row] + sizes[row]
+            at = _packed_run(heap, starts[row], end)
+            if at == BROKEN or (end - at) & 3:
+                return False
+            move(items, used, heap, at, end - at)
+            used += end - at
+        bounds[row + 1] = used >> 2
+    return True
+
+
+@inline
 def _small_ints(heap: Bytes, at: int, end: int, items: OutInts, count: int) -> int:
     """Reads one packed run of varints of up to 4 bytes, and returns the new count, or BROKEN for anything else.
 
     Their ends are found 64 bytes at a time, so that none has to wait for the one before.
     """
-    size, taken = varint.from_word(load64(heap, at + 1))
-    if end - at < 3 or load8(heap, at) != FIELD_1 or taken > 5 or at + 1 + taken + size != end:
-        return BROKEN
-    at += 1 + taken
-    if count + size > len(items) or end + 64 > len(heap):
+    at = _packed_run(heap, at, end)
+    if at == BROKEN or count + end - at > len(items) or end + 64 > len(heap):
         return BROKEN
     while at < end:
         goes_on = opaque(bytes_above(heap, at, 0x7F))

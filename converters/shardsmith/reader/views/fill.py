@@ -76,6 +76,8 @@ class _Filling(Bound):
 def _spread(items: Items, real: NDArray[np.bool_]) -> Items:
     if isinstance(items, Spans):
         return Spans(items.data, np.asarray(_spread(items.starts, real)), np.asarray(_spread(items.sizes, real)))
+    if len(items) == real.size:  # lists of one length, such as embeddings
+        return items.reshape(real.shape)
     spread = np.zeros(real.shape, items.dtype)
     spread[real] = items
     return spread
