@@ -15,9 +15,7 @@ import pytest
 
 import shardsmith
 from helpers import files_in, numbered_csv, run_cli, run_python, shardsmith_command, write_files
-from pictures import painted
-from shardsmith import Frames, Table, Tokens, reader
-from shardsmith.tools.head import head
+from shardsmith import Table, reader
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 
@@ -184,17 +182,6 @@ def test_the_demo_learns():
     done = run_cli("demo")
     *_, learnt, guessed = map(float, re.findall(r"([\d.]+)%", done.stdout))
     assert (done.returncode, learnt > guessed + 30, os.listdir()) == (0, True, ["in.csv"])
-
-
-def test_head_names_words_and_counts_frames(build, tmp_path):
-    raw = write_files(tmp_path, {"words/c/a": "move nop move", "videos/c/a/1.jpg": painted(0)})
-    [words], [video] = (
-        head(build(source).path, None, 5, None) for source in (Tokens(raw / "words"), Frames(raw / "videos"))
-    )
-    assert (words, video["frames"][:9]) == (
-        {"tokens": ["move", "nop", "move"], "label": "c", "source": "c/a"},
-        "1 frame, ",
-    )
 
 
 def test_flags_add_to_a_recipes_run_options(tmp_path):

@@ -1,6 +1,7 @@
 """Datasets, records and conversions, as lines for people."""
 
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,9 +14,7 @@ from shardsmith.spec.errors import DatasetError
 from shardsmith.store import history
 from shardsmith.store.folder import Folder
 from shardsmith.store.manifest import Manifest
-from shardsmith.store.statistics import Statistics
-
-_UNITS = {"text": "bytes", "bytes": "bytes", "tokens": "long", "frames": "frames", "sparse": "entries"}
+from shardsmith.tools import phrases
 
 if TYPE_CHECKING:
     from shardsmith.build.run import Summary
@@ -115,76 +114,68 @@ def _left_out(manifest: Manifest, output: str) -> list[str]:
 
 
 def dataset(folder: Folder, manifest: Manifest) -> list[str]:
-    rows = [["feature", "role", "type", "missing", "values"]]
+    rows = [["feature", "role", "type", "missing"]]
     for feature in manifest.features:
-        whole = manifest.overall(feature.name)
-        vocabulary = manifest.vocabularies.get(feature.name)
-        is_class = vocabulary and feature.type == "class"
-        values = _classes(folder.vocabulary(vocabulary), whole) if vocabulary and is_class else _values(feature, whole)
-        missing = f"{whole.missing:,}" if whole.missing else ""
-        rows.append([wording.shorten(feature.name, 40), feature.role, feature.describe(), missing, values])
+        missing = manifest.overall(feature.name).missing
+        rows.append(
+            [wording.shorten(feature.name, 40), feature.role, feature.describe(), f"{missing:,}" * bool(missing)]
+        )
+    values = ["values", *(_values(folder, manifest, feature) for feature in manifest.features)]
     title = f"{folder.root}: version {manifest.version}"
     remarks = [*_left_out(manifest, str(folder.root)), *manifest.notes]
     return [
         title,
         *_splits(manifest),
         "",
-        *terminal.table(rows, right=(3,)),
+        *_beside(terminal.table(rows, right=(3,)), values),
         *_versions(folder),
         *([""] if remarks else []),
-        *remarks,
+        *terminal.wrap(list(map(wording.printable, remarks))),
     ]
 
 
-def _classes(names: list[str], whole: Statistics) -> str:
-    shown = [
-        f"{i} = {wording.quote(name, 24)} ({count:,})"
-        for i, (name, count) in enumerate(zip(names[:6], whole.classes or (), strict=False))
+def _beside(lines: list[str], texts: list[str]) -> list[str]:
+    """Adds a last column to a table, and wraps it. In a narrow terminal each text goes under its row."""
+    taken = terminal.width(lines[0]) + 2
+    if terminal.columns() - taken < 30:
+        wrapped = (textwrap.wrap(text, max(terminal.columns() - 4, 20)) for text in ["", *texts[1:]])
+        return [
+            each for line, parts in zip(lines, wrapped, strict=True) for each in [line, *(f"    {p}" for p in parts)]
+        ]
+    return [
+        (("" if i else line) + " " * (taken - (0 if i else terminal.width(line))) + part).rstrip()
+        for line, text in zip(lines, texts, strict=True)
+        for i, part in enumerate(textwrap.wrap(text, terminal.columns() - taken, break_on_hyphens=False) or [""])
     ]
-    return ", ".join(shown) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
 
 
-def _values(feature: Feature, whole: Statistics) -> str:
-    parts = []
-    if whole.max_length is not None:
-        parts.append(f"{whole.min_length:,} to {whole.max_length:,} {_UNITS.get(feature.type, 'items')}")
-    if whole.min is not None and whole.max is not None:
-        kind = feature.element.type
-        parts.append(f"{_number(whole.min, kind)} to {_number(whole.max, kind)}")
-        if whole.mean is not None and kind not in ("timestamp", "id", "hashed"):
-            parts.append(f"mean {whole.mean:.4g}")
-    if whole.unknown:
-        parts.append(f"{whole.unknown:,} unknown")
-    if whole.not_finite:
-        parts.append(f"{whole.not_finite:,} NaN or infinite")
+def _values(folder: Folder, manifest: Manifest, feature: Feature) -> str:
+    whole = manifest.overall(feature.name)
+    parts = phrases.summary(feature, whole)
+    if file := manifest.vocabularies.get(feature.name):
+        names = folder.words(file)
+        if whole.classes:
+            counts = zip(names[:6].to_pylist(), whole.classes, strict=False)
+            shown = [f"{i} = {wording.quote(name, 24)} ({count:,})" for i, (name, count) in enumerate(counts)]
+        else:
+            names = names[(names[0].as_py() == "") + (feature.name in manifest.counted) :]  # after padding and unknown
+            shown = [wording.quote(name, 24) for name in names[:3].to_pylist()]
+        more = f" and {len(names) - len(shown):,} more" * (len(names) > len(shown))
+        return "; ".join(filter(None, [", ".join(parts), ", ".join(shown) + more]))
     return ", ".join(parts)
 
 
-def _number(value: float, kind: str) -> str:
-    import numpy as np
-
-    if kind == "timestamp":
-        return str(np.datetime64(int(value), "us").astype("datetime64[s]")).removesuffix("T00:00:00")
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
 def records(found: Sequence[dict[str, Any]]) -> list[str]:
-    """A row for each record where that fits the terminal, and else a column."""
-    rows = [[wording.shorten(name, 40) for name in found[0]], *([*map(_cell, record.values())] for record in found)]
-    lines = terminal.table(rows)
-    if terminal.fits(lines):
-        return lines
-    lines = terminal.table(list(zip(*rows, strict=True)))
-    if terminal.fits(lines):
-        return lines
-    return [line for row in rows[1:] for line in [*terminal.table(list(zip(rows[0], row, strict=True))), ""]][:-1]
+    """A row for each record where that fits the terminal, else a column, and else a paragraph."""
+    names = [wording.shorten(name, 40) for name in found[0]]
 
+    def cells(width: int) -> list[list[str]]:
+        return [[phrases.brief(value, width) for value in record.values()] for record in found]
 
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return (
-            wording.shorten(value, 40)
-            if value.strip() == value and value not in ("", "null")
-            else wording.quote(value, 40)
-        )
-    return "null" if value is None else wording.shorten(str(value), 40)
+    for width in (100, 70, 40):
+        if terminal.fits(lines := terminal.table([names, *cells(width)])):
+            return lines
+    if terminal.fits(lines := terminal.table(list(zip(names, *cells(40), strict=True)))):
+        return lines
+    rows = cells(max(terminal.columns() - max(map(terminal.width, names)) - 2, 24))
+    return [line for row in rows for line in [*terminal.table(list(zip(names, row, strict=True))), ""]][:-1]

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -31,21 +32,29 @@ def _strict(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> list[str]:
     """Returns lines of aligned columns. Those numbered in `right` hold numbers."""
     cells = [[wording.printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
 
     def pad(column: int, cell: str) -> str:
-        padding = " " * (widths[column] - _width(cell))
+        padding = " " * (widths[column] - width(cell))
         return padding + cell if column in right else cell + padding
 
     return ["  ".join(pad(column, cell) for column, cell in enumerate(row)).rstrip() for row in cells]
 
 
+def columns() -> int:
+    return shutil.get_terminal_size((200, 0)).columns
+
+
 def fits(lines: Sequence[str]) -> bool:
-    return max(map(_width, lines)) <= shutil.get_terminal_size((200, 0)).columns
+    return max(map(width, lines)) <= columns()
+
+
+def wrap(sentences: Sequence[str]) -> list[str]:
+    return [line for text in sentences for line in textwrap.wrap(text, min(columns(), 120), break_on_hyphens=False)]

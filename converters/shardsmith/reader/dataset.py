@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.reader import layout
+from shardsmith.reader.views.base import integer
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks, Fetched
 from shardsmith.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pandas
 
 _READ_BYTES = 8 << 20
 
@@ -60,7 +64,40 @@ class Dataset:
 
     def read(self, split: str = "train", *, features: Sequence[str] | None = None) -> pa.Table:
         """Returns a whole split in memory: the stored values in source order, with null for what is missing."""
-        return pa.Table.from_batches(list(self._batches(split, features, _READ_BYTES)))
+        chosen = layout.choose(self._manifest, list(self.features) if features is None else features, "features")
+        blocks = Blocks(self._folder, self._manifest.split(split).shards)
+        decoder, batches = layout.decoder(self._manifest, chosen), []
+        for run in blocks.runs(np.arange(len(blocks)), _READ_BYTES):
+            fetched = Fetched(blocks, run, whole=any(feature.can_be_long for feature in chosen)).read_all()
+            values = fetched.stored(decoder, chosen, fetched.starts)
+            batches.append(pa.RecordBatch.from_arrays(values, names=[feature.name for feature in chosen]))
+        return pa.Table.from_batches(batches)
+
+    def to_pandas(self, split: str = "train", *, features: Sequence[str] | None = None) -> "pandas.DataFrame":
+        """Returns what `read` does as a DataFrame, with no value rounded.
+
+        A class, or an id with a vocabulary, is a categorical whose codes are the ids. Integers and booleans of which
+        any is missing in the dataset have pandas's nullable types.
+        """
+        import pandas as pd
+
+        table, columns = self.read(split, features=features), {}
+        nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype(), pa.bool_(): pd.BooleanDtype()}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if name in self._manifest.vocabularies and pa.types.is_integer(column.type):
+                columns[name] = pd.Categorical.from_codes(column.fill_null(-1).to_numpy(), self.vocabulary(name))
+            else:
+                has_gaps = column.null_count or self._manifest.overall(name).missing
+                columns[name] = column.to_pandas(types_mapper=nullable.get if has_gaps else None)
+        return pd.DataFrame(columns, copy=False)
+
+    def record(self, number: int, split: str = "train") -> dict[str, Any]:
+        """Returns the row of `read` with this number, and reads only the block that holds it. -1 is the last."""
+        total, features = self._manifest.split(split).records, self._manifest.features
+        blocks, block, row = next(self._blocks_from(split, integer("number", number, -total, total - 1) % total))
+        fetched = Fetched(blocks, np.array([block]), whole=True).read_all()
+        values = fetched.stored(layout.decoder(self._manifest, features), features, fetched.starts[[row]])
+        return {feature.name: column[0].as_py() for feature, column in zip(features, values, strict=True)}
 
     def rejects(self) -> pa.Table:
         """Returns a row for each record that `--max-bad` let go: its file, line, column, value, reason and text."""
@@ -76,15 +113,14 @@ class Dataset:
 
         return tf_parse.parse(self._manifest, records)
 
-    def _batches(self, split: str, names: Sequence[str] | None, step: int) -> Iterator[pa.RecordBatch]:
-        """Yields the stored values, from about `step` bytes of shards at a time."""
-        features = layout.choose(self._manifest, list(self.features) if names is None else names, "features")
-        blocks = Blocks(self._folder, self._manifest.split(split).shards)
-        decoder = layout.decoder(self._manifest, features)
-        for chosen in blocks.runs(np.arange(len(blocks)), step):
-            fetched = Fetched(blocks, chosen, whole=any(feature.can_be_long for feature in features)).read_all()
-            values = fetched.stored(decoder, features, fetched.starts)
-            yield pa.RecordBatch.from_arrays(values, names=[feature.name for feature in features])
+    def _blocks_from(self, split: str, start: int) -> Iterator[tuple[Blocks, int, int]]:
+        """Yields each block from record `start` on, with its first row to take. Opens only the shards it reaches."""
+        for shard in self._manifest.split(split).shards:
+            if start < shard.records:
+                blocks = Blocks(self._folder, [shard])
+                for block in np.flatnonzero(blocks.first[1:] > start).tolist():
+                    yield blocks, block, max(start - int(blocks.first[block]), 0)
+            start = max(start - shard.records, 0)
 
 
 def open(path: str | os.PathLike[str], *, version: int | None = None) -> Dataset:

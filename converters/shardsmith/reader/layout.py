@@ -10,7 +10,7 @@ from shardsmith.features.frames import Frames
 from shardsmith.features.sparse import Sparse
 from shardsmith.features.tokens import Tokens
 from shardsmith.reader.samples import Samples
-from shardsmith.reader.views.base import Bound, Site, View
+from shardsmith.reader.views.base import Bound, Field, Site, View
 from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.sequences import Buckets
@@ -24,7 +24,7 @@ from shardsmith.store.manifest import Manifest
 T = TypeVar("T")
 
 _MAX_BATCH_BYTES = 2 << 30
-_MAX_UNASKED_BYTES = 256 << 20  # for whole sequences, where nobody chose a view
+MAX_UNASKED_BYTES = 256 << 20  # for whole sequences, where nobody chose a view
 
 
 def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Feature]:
@@ -75,7 +75,7 @@ class Layout:
         self._warnings: list[str] = []
         self._bound = [_bind(Site(f, manifest, split, training, self._warnings), views.get(f.name)) for f in features]
         self.fields = [field for bound in self._bound for field in bound.fields]
-        self._owners = [f for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
+        self.owners = [f for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
         self._unasked = {f.name for f in features if isinstance(f, Tokens) and f.name not in views}
         if len({field.name for field in self.fields}) < len(self.fields):
             clash = next(f.name for f in self.fields if sum(other.name == f.name for other in self.fields) > 1)
@@ -98,10 +98,14 @@ class Layout:
         """What one sample takes once decoded, apart from its text."""
         return sum(field.bytes + 13 for field in self.fields)
 
+    def limit(self, field: Field) -> int:
+        """Returns the most bytes that a batch of this field may take."""
+        return MAX_UNASKED_BYTES if field.name in self._unasked else _MAX_BATCH_BYTES
+
     def check(self, batch_size: int) -> None:
         for field in self.fields:
             is_unasked = field.name in self._unasked
-            if batch_size * field.bytes > (_MAX_UNASKED_BYTES if is_unasked else _MAX_BATCH_BYTES):
+            if batch_size * field.bytes > self.limit(field):
                 way_out = f"crop it with views={{{field.name!r}: reader.Window(4096)}}"
                 raise UsageError(
                     f"a batch of {wording.quote(field.name)} with shape {[batch_size, *field.shape]} would take "
@@ -122,7 +126,7 @@ class Layout:
             items.flat().to_arrow(owner.element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
             if isinstance(items, Spans)
             else items
-            for owner, items in zip(self._owners, values, strict=True)
+            for owner, items in zip(self.owners, values, strict=True)
         ]
 
     def nest(self, values: Sequence[T]) -> dict[str, T] | tuple[dict[str, T], T]:

@@ -123,9 +123,9 @@ def decoder(features: Sequence[Feature]) -> Decoder:
     return Decoder(wanted, wanted)
 
 
-def head(path: str, count: int) -> tuple[list[Feature], pa.Table]:
+def head(path: str, count: int, skip: int = 0) -> tuple[list[Feature], pa.Table]:
     """Returns the first records of a TFRecord file, with the features that those alone suggest."""
-    chunks, census = foreign.first_chunks(path, count), Census()
+    chunks, census = foreign.first_chunks(path, count, skip), Census()
     for chunk in chunks:
         census.add(chunk)
     features = census.features()

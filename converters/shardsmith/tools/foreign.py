@@ -35,8 +35,8 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def head(self, count: int) -> "Chunk":
-        return Chunk(self.path, self.first, self.data, self.bounds[: count + 1])
+    def head(self, count: int, skip: int = 0) -> "Chunk":
+        return Chunk(self.path, self.first + skip, self.data, self.bounds[skip : skip + count + 1])
 
     def place(self, row: int) -> str:
         return f"{shown(self.path)}: record {self.first + row:,}"
@@ -106,11 +106,12 @@ def _needed(path: str, number: int, rest: NDArray[np.uint8], is_last: bool) -> i
     return HEADER + size + FOOTER
 
 
-def first_chunks(path: str, count: int) -> list[Chunk]:
-    """Returns up to `count` records, and minds no fault after them."""
+def first_chunks(path: str, count: int, skip: int = 0) -> list[Chunk]:
+    """Returns up to `count` records after the first `skip`, and minds no fault after them."""
     found = []
     with contextlib.closing(chunks(path)) as every:
         while count and (chunk := next(every, None)):
-            found.append(chunk.head(count))
-            count -= len(found[-1])
+            if chunk.first + len(chunk) > skip:
+                found.append(chunk.head(count, max(skip - chunk.first, 0)))
+                count -= len(found[-1])
     return found

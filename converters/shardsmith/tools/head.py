@@ -1,51 +1,79 @@
-"""The first records of a split, as plain Python values."""
+"""Records as plain Python values to show: an id comes as its name, a time as text, and frames as their count."""
 
-import os
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from shardsmith import reader
+from shardsmith.features.base import Feature
+from shardsmith.features.frames import Frames
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader import Dataset, layout
+from shardsmith.records import arrays
 from shardsmith.spec import wording
+from shardsmith.spec.errors import DataError, UsageError
+from shardsmith.store.blocks import Blocks, Fetched
+from shardsmith.tools.phrases import Start, Video
 
 
-def head(path: str | os.PathLike[str], split: str | None, count: int, version: int | None) -> list[dict[str, Any]]:
-    """An id comes as its name, a time as text, and frames as their count."""
-    data = reader.open(path, version=version)
-    split = split or ("train" if "train" in data.splits else next(iter(data.splits)))
-    named = {name: data._folder.words(file) for name, file in data._manifest.vocabularies.items()}
-    records: list[dict[str, Any]] = []
-    for batch in data._batches(split, None, 1):
-        batch = batch.slice(0, count - len(records))
-        columns = [
-            _named(batch[name], named[name]) if name in named else _values(batch[name]) for name in batch.schema.names
-        ]
-        records += [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
-        if len(records) >= count:
-            break
-    for name in (name for name, feature in data.features.items() if feature.type == "frames"):
-        for record in records:
-            record[name] = f"{wording.count(len(record[name]), 'frame')}, {wording.size(sum(map(len, record[name])))}"
-    return records
+class Head:
+    def __init__(self, data: Dataset, items: int | None = None) -> None:
+        """Of a list, only the first `items` are taken. The rest of a long record is then not read."""
+        self._data, self._items = data, items
+        self._decoder = layout.decoder(data._manifest, data._manifest.features)
+        self._names = {name: data._folder.words(file) for name, file in data._manifest.vocabularies.items()}
+
+    def records(self, split: str, start: int, count: int) -> Iterator[dict[str, Any]]:
+        if start >= (total := self._data._manifest.split(split).records):
+            raise UsageError(f"--skip {start:,} leaves nothing: {split} has {wording.count(total, 'record')}.")
+        features = self._data._manifest.features
+        for blocks, block, row in self._data._blocks_from(split, start):
+            fetched = Fetched(blocks, np.array([block]), whole=False).read_all()
+            starts = fetched.starts[row : row + count]
+            columns = [
+                [self._long(feature, blocks, block)]
+                if feature.can_be_long and blocks.is_long[block]
+                else plain(column, self._names.get(feature.name), self._items)
+                for feature, column in zip(features, fetched.stored(self._decoder, features, starts), strict=True)
+            ]
+            yield from (dict(zip(self._data.features, values, strict=True)) for values in zip(*columns, strict=True))
+            if not (count := count - len(starts)):
+                return
+
+    def _long(self, feature: Feature, blocks: Blocks, block: int) -> Start | Video:
+        segments = blocks.segments[feature.name]
+        numbers = np.arange(segments.bounds[block], segments.bounds[block + 1])
+        size = int(segments.sizes[numbers].sum())
+        if isinstance(feature, Frames):
+            return Video(frames=len(numbers), bytes=size)
+        assert isinstance(feature, Tokens)
+        data, _ = blocks.read_segments(feature.name, numbers[:1] if self._items else numbers)
+        ids = arrays.from_ints(data.view(f"u{feature.width}")[: self._items])
+        return Start(plain(ids, self._names.get(feature.name)), size // feature.width)
 
 
-def _named(ids: pa.Array, names: pa.Array) -> list[Any]:
-    if pa.types.is_list(ids.type):
-        return [None if row.values is None else names.take(row.values).to_pylist() for row in ids]
-    return list(names.take(ids).to_pylist() if pa.types.is_integer(ids.type) else ids.to_pylist())
+def of_file(path: str, start: int, count: int, items: int | None = None) -> list[dict[str, Any]]:
+    """Returns records of a TFRecord file of any writer."""
+    from shardsmith.tools import census
+
+    _, table = census.head(path, count, start)
+    if not len(table):
+        raise DataError(f"{wording.printable(path)} has no record with values{f' from {start:,} on' * bool(start)}.")
+    columns = ([value for part in column.chunks for value in plain(part, None, items)] for column in table.columns)
+    return [dict(zip(table.column_names, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _values(column: pa.Array) -> list[Any]:
-    is_list = pa.types.is_list(column.type)
-    item = column.type.value_type if is_list else column.type
-
-    def through(*kinds: pa.DataType) -> list[Any]:
-        result = column
-        for kind in kinds:
-            result = result.cast(pa.list_(kind) if is_list else kind)
-        values: list[Any] = result.to_pylist()
-        return values
-
-    if item == pa.float32():  # by way of its shortest digits, so that 7.4 is not 7.400000095367432
-        return through(pa.string(), pa.float64())
-    return through(pa.string()) if pa.types.is_timestamp(item) else through()
+def plain(column: pa.Array, names: pa.Array | None = None, items: int | None = None) -> list[Any]:
+    if pa.types.is_struct(column.type):
+        parts = zip(*(plain(part, None, items) for part in column.flatten()), strict=True)
+        return [dict(zip(column.type.names, row, strict=True)) for row in parts]
+    if pa.types.is_list(column.type):
+        return [Start(plain(row.values[:items], names), len(row)) if row.is_valid else None for row in column]
+    if names is not None and pa.types.is_integer(column.type):
+        column = names.take(column)
+    elif column.type == pa.float32():  # by way of its shortest digits, so that 7.4 is not 7.400000095367432
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_timestamp(column.type):
+        return [None if time is None else time.removesuffix(".000000") for time in column.cast(pa.string()).to_pylist()]
+    return list(column.to_pylist())

@@ -89,13 +89,18 @@ def _from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> list
     ]
 
 
-def assign(key: Mapping[str, pa.Array], length: int, shares: Mapping[str, float], seed: int) -> NDArray[np.intp]:
-    """Returns for each row the place of its split among the sorted names of `shares`."""
+def row_hashes(key: Mapping[str, pa.Array], length: int) -> NDArray[np.int64]:
+    """Returns 64 bits for each row, which are equal where its values are."""
     total = np.zeros(length, np.int64)
     for name, column in key.items():
         salt = int(_words(arrays.from_strings([name]))[0])
         _accumulate(_words(column), arrays.present(column).view(np.uint8), salt, total)
-    _finish(total, seed)
+    return total
+
+
+def assign(key: Mapping[str, pa.Array], length: int, shares: Mapping[str, float], seed: int) -> NDArray[np.intp]:
+    """Returns for each row the place of its split among the sorted names of `shares`."""
+    _finish(total := row_hashes(key, length), seed)
     bounds = np.cumsum([shares[name] for name in sorted(shares)])[:-1]
     return np.searchsorted((bounds * 2.0**53).astype(np.int64), total, side="right")
 

@@ -1,0 +1,207 @@
+"""A plan, as lines for people."""
+
+from collections.abc import Sequence
+
+from shardsmith.cli import terminal
+from shardsmith.spec import wording
+from shardsmith.spec.wording import size
+from shardsmith.tools.phrases import share
+from shardsmith.tools.plan.ids import MIN_COUNTS, Ids
+from shardsmith.tools.plan.measure import Measured
+from shardsmith.tools.plan.padding import Fit
+from shardsmith.tools.plan.planning import Plan
+
+_ROWS = 40
+_WORTH_HASHING = 1000  # distinct texts
+_STAGES = {
+    "fetch": ("reading and checking bytes", "A faster disk helps, or cache_dir for an object store."),
+    "shuffle": ("ordering samples", "It is the price of small records."),
+    "decode": ("parsing records", "Fewer features or more cores help."),
+    "views": ("padding, cropping and decoding JPEGs", "Smaller views or more cores help."),
+    "text": ("making Python strings", "`load` avoids that, and ids from --vocab or --hash avoid text altogether."),
+}
+
+
+def lines(plan: Plan, path: str) -> list[str]:
+    title = f"{path}, version {plan.version}, split {plan.split}: {wording.count(plan.records, 'record')}"
+    sections = [
+        [title],
+        _batches(plan),
+        *(_padding(plan, name) for name, each in plan.padding.items() if each.planned and each.suggested),
+        _fixed_padding(plan),
+        _embeddings(plan),
+        _collisions(plan),
+        _coverage(plan),
+        _reading(plan),
+        _memory(plan),
+        _measured(plan, plan.measured) if plan.measured else [],
+        terminal.wrap(plan.notes),
+        ["To paste:", "", *plan.code.split("\n")],
+    ]
+    return [line for section in sections if section for line in [*section, ""]][:-1]
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first `left` columns are text. One that has no values is left out."""
+    used = [column for column in range(len(header)) if any(row[column] for row in rows)]
+    cells = [["", *(wording.shorten(row[column], 60) for column in used)] for row in [header, *rows[:_ROWS]]]
+    more = [f"  and {len(rows) - _ROWS:,} more, which --json gives"] * (len(rows) > _ROWS)
+    return [*terminal.table(cells, right=range(left + 1, len(used) + 1)), *more]
+
+
+def _batches(plan: Plan) -> list[str]:
+    title = f"A batch of {min(plan.batch_size, -(-plan.samples // plan.world_size)):,} takes {size(plan.batch_bytes)}"
+    if plan.largest_batch_bytes > plan.batch_bytes:
+        title += f" on average, and up to {size(plan.largest_batch_bytes)}"
+    title += f". An epoch has {wording.count(plan.steps, 'step')}"
+    title += f" on each of {plan.world_size:,} ranks" * (plan.world_size > 1)
+    title += f", for {plan.samples:,} clips" * (plan.samples > plan.records)
+    arrays = list(plan.arrays.items())
+    if len(arrays) > _ROWS:
+        arrays.sort(key=lambda pair: -pair[1].bytes)
+    rows = [[name, "sparse " * a.sparse + a.dtype, str(a.shape), size(a.bytes)] for name, a in arrays]
+    return [f"{title}.", *_table(["array", "type", "shape", "bytes"], rows, 3)]
+
+
+def _fit(fit: Fit) -> list[str]:
+    return [f"{fit.length:,.0f}", share(fit.waste), share(fit.cropped), share(fit.lost)]
+
+
+def _padding(plan: Plan, name: str) -> list[str]:
+    found = plan.padding[name]
+    lengths = ", ".join(f"{mark} {length:,}" for mark, length in found.lengths.items())
+    rows = [["planned", found.planned.view, *_fit(found.planned)]] if found.planned else []
+    rows += [["try", fit.view, *_fit(fit)] for fit in found.suggested]
+    part = f", over the first {found.samples:,} samples" * (found.samples < plan.steps * plan.batch_size // 2)
+    header = ["", "view", "mean length", "padding", "samples cropped", "items lost"]
+    return [f"Padding of {wording.quote(name)}{part}. Its lengths: {lengths}.", *_table(header, rows, 2)]
+
+
+def _fixed_padding(plan: Plan) -> list[str]:
+    rows = [
+        [name, "if " * (not each.planned) + fit.view, f"{each.lengths['min']:,} to {each.lengths['max']:,}", *_fit(fit)]
+        for name, each in plan.padding.items()
+        if not (each.planned and each.suggested) and ((fit := each.planned or each.suggested[0]).waste or fit.lost)
+    ]
+    header = ["feature", "view", "stored", "length", "padding", "samples cropped", "items lost"]
+    return ["Padding.", *_table(header, rows, 2)] if rows else []
+
+
+def _count(number: int, found: Ids) -> str:
+    return f"{number:,}" if found.exact else f"~{number:,}"
+
+
+def _embeddings(plan: Plan) -> list[str]:
+    tables = sorted(plan.embeddings.items(), key=lambda pair: -pair[1].bytes)
+    rows = [
+        [
+            name,
+            f"{table.rows:,}",
+            _count(plan.ids[name].distinct, plan.ids[name]),
+            f"{table.width:,}",
+            size(table.bytes),
+            size(table.training_bytes),
+        ]
+        for name, table in tables
+    ]
+    weights, training = sum(t.bytes for _, t in tables), sum(t.training_bytes for _, t in tables)
+    title = f"Embeddings take {size(weights)} as float32, and {size(training)} with {plan.optimizer}."
+    header = ["feature", "rows", "ids seen", "width", "weights", f"with {plan.optimizer}"]
+    return [title, *_table(header, rows)] if rows else []
+
+
+def _collisions(plan: Plan) -> list[str]:
+    rows = [
+        [
+            name,
+            f"{found.buckets:,}" if found.buckets else "not hashed",
+            "all full"
+            if found.values is None
+            else f"~{found.values:,}"
+            if found.buckets
+            else _count(found.values, ids),
+            "" if not found.buckets else "most" if found.values is None else share(found.sharing or 0),
+            *(f"{found.buckets_for[part]:,}" if found.buckets_for else "" for part in ("10%", "1%")),
+        ]
+        for name, ids in plan.ids.items()
+        if (found := ids.collisions) and (found.buckets or ids.distinct >= _WORTH_HASHING)
+    ]
+    header = ["feature", "buckets", "distinct values", "share a bucket", "buckets for 10%", "for 1%"]
+    return ["Hash collisions.", *_table(header, rows)] if rows else []
+
+
+def _coverage(plan: Plan) -> list[str]:
+    counted = {name: ids for name, ids in plan.ids.items() if ids.min_count}
+    if not counted:
+        return []
+    by_count = [
+        [name, *(f"{_count(cut.entries, ids)} {share(cut.coverage):>6}" for cut in ids.min_count.values())]
+        for name, ids in counted.items()
+    ]
+    sizes = sorted({size for ids in counted.values() for size in ids.top_k})
+    splits = list(dict.fromkeys(split for ids in counted.values() for split, rate in ids.unknown.items() if rate))[:4]
+    by_size = [
+        [
+            name,
+            *(share(ids.top_k[size].coverage) if size in ids.top_k else "" for size in sizes),
+            *(share(ids.unknown[split]) if ids.unknown else "" for split in splits),
+        ]
+        for name, ids in counted.items()
+        if ids.top_k or any(ids.unknown.values())
+    ]
+    header = ["feature", *(f"top {size:,}" for size in sizes), *(f"unknown in {split}" for split in splits)]
+    return [
+        "Vocabulary: the entries that each cut-off keeps, and the share of the values that they cover.",
+        *_table(["feature", *(f"min-count {least}" for least in MIN_COUNTS)], by_count),
+        *(["", *_table(header, by_size)] if by_size else []),
+    ]
+
+
+def _reading(plan: Plan) -> list[str]:
+    read = min((ids.read for ids in plan.ids.values()), default=1)
+    said = (
+        f"Ids and values were counted in {share(read)} of the split. The whole can have more distinct ones, more "
+        "collisions, and more above each min-count. --sample SIZE reads more."
+    )
+    return terminal.wrap([said] * (read < 1))
+
+
+def _memory(plan: Plan) -> list[str]:
+    weights = sum(table.training_bytes for table in plan.embeddings.values())
+    said = [f"The reader holds up to about {size(plan.reader_bytes)}. The whole split as arrays would take "]
+    said[0] += f"{size(plan.split_bytes)}."
+    if not (verdict := plan.memory):
+        return terminal.wrap(said)
+    what = "The reader and the embeddings need" if weights else "The reader needs"
+    said.append(
+        f"{what} {size(weights + plan.reader_bytes)}, which {'fits' if verdict.fits else 'does not fit'} in "
+        f"{size(verdict.budget)}. Other layers, activations, gradients and the framework come on top."
+    )
+    limits = [
+        (verdict.largest_batch_size, "a batch size of up to {:,}"),
+        (verdict.largest_width, "embeddings up to {:,} wide"),
+        (verdict.most_rows, "up to {:,} rows in all embeddings"),
+    ]
+    fitting = [f"  {text.format(limit)}" for limit, text in limits if limit]
+    said.append("With the rest unchanged, there is room for any one of:" if fitting else "No single change makes room.")
+    return [*terminal.wrap(said), *fitting]
+
+
+def _time(seconds: float) -> str:
+    if seconds >= 100:
+        return f"{seconds / 60:,.1f} min"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def _measured(plan: Plan, found: Measured) -> list[str]:
+    rate, total = found.batches_per_second, sum(found.stages.values())
+    rows = [[name, _STAGES[name][0], _time(spent), share(spent / total)] for name, spent in found.stages.items()]
+    said = (
+        f"The loader gave {rate:,.1f} batches a second, so an epoch takes {_time(plan.steps / rate)}, and a training "
+        f"step shorter than {_time(1 / rate)} waits for data. The first batch took {_time(found.first_batch_seconds)}."
+    )
+    return [
+        *terminal.wrap([said]),
+        *_table(["stage", "", "a batch, in one thread", "share"], rows, 2),
+        f"The slowest stage is {found.slowest}. {_STAGES[found.slowest][1]}",
+    ]

@@ -1,0 +1,95 @@
+"""Values and statistics in a few words, for the terminal and the report alike."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from shardsmith.features.base import Feature
+from shardsmith.spec import wording
+from shardsmith.store.statistics import Statistics
+
+_UNITS = {"text": "byte", "bytes": "byte", "tokens": "token", "frames": "frame", "sparse": "value"}
+
+
+class Start(list[Any]):
+    """The first items of a list that has `total`."""
+
+    def __init__(self, items: Iterable[Any], total: int) -> None:
+        super().__init__(items)
+        self.total = total
+
+
+class Video(dict[str, int]):
+    """Its `frames` and `bytes`."""
+
+
+def brief(value: Any, width: int) -> str:
+    """Returns about `width` printable characters. What is cut says how long it was."""
+    if isinstance(value, Video):
+        return f"{wording.count(value['frames'], 'frame')}, {wording.size(value['bytes'])}"
+    if isinstance(value, dict):  # a sparse row
+        pairs = zip(value["indices"], value["values"], strict=True)
+        return _series([f"{index}:{weight:g}" for index, weight in pairs], value["indices"].total, width, "{}")
+    if isinstance(value, Start):
+        return _series([_item(item, width // 2) for item in value], value.total, width, "[]")
+    if isinstance(value, str):
+        is_plain = value.strip() == value and value not in ("", "null")
+        return wording.printable(wording.shorten(value, width)) if is_plain else wording.quote(value, width - 2)
+    if isinstance(value, bytes):
+        whole = repr(value[:width])
+        return whole if len(whole) <= width else f"{wording.shorten(whole, width - 10)} ({wording.size(len(value))})"
+    return "null" if value is None else str(value)
+
+
+def _item(value: Any, width: int) -> str:
+    has_gaps = isinstance(value, str) and " " in value[:width]
+    return wording.quote(value, width) if has_gaps else brief(value, max(width, 16))
+
+
+def _series(items: list[str], total: int, width: int, brackets: str) -> str:
+    if len(items) == total and len(whole := " ".join(items)) + 2 <= width:
+        return brackets[0] + whole + brackets[1]
+    end = f" ...{brackets[1]} ({total:,})"
+    fitting = max(int(np.searchsorted(np.cumsum([len(item) + 1 for item in items]), width - len(end), "right")), 1)
+    return brackets[0] + " ".join(items[:fitting]) + (end if fitting < total else brackets[1])
+
+
+def unit(feature: Feature) -> str:
+    """Returns what its lengths count."""
+    return _UNITS.get(feature.type, "item")
+
+
+def number(value: float, kind: str = "") -> str:
+    if kind == "timestamp":
+        return str(np.datetime64(int(value), "us").astype("datetime64[s]")).removesuffix("T00:00:00")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def share(part: float) -> str:
+    """Only nothing is 0%, and only everything is 100%."""
+    if part in (0, 1):
+        return f"{part:.0%}"
+    return "<0.1%" if part < 0.0005 else ">99.9%" if 0.9995 <= part < 1 else f"{part:.1%}"
+
+
+def summary(feature: Feature, found: Statistics) -> list[str]:
+    """Returns the lengths, range and mean, as far as they say something about this type."""
+    parts, kind = [], feature.element.type
+    if found.max_length is not None:
+        parts.append(wording.count(found.max_length, unit(feature)))
+        if found.min_length != found.max_length:
+            parts[0] = f"{found.min_length:,} to {parts[0]} (mean {(found.total_length or 0) / found.present:,.1f})"
+    if kind == "bool" and found.mean is not None:
+        parts.append(f"{share(found.mean)} true")
+    elif found.min is not None and found.max is not None and kind not in ("class", "id", "hashed"):
+        prefix = {"tokens": "ids ", "sparse": "indices "}.get(kind, "")
+        low, high = number(found.min, kind), number(found.max, kind)
+        parts.append(f"always {low}" if found.min == found.max and not prefix else f"{prefix}{low} to {high}")
+        if found.mean is not None and kind != "timestamp" and found.min != found.max:
+            parts.append(f"mean {found.mean:.4g}" if abs(found.mean) < 1e3 else f"mean {number(found.mean)}")
+    if found.unknown:
+        parts.append(f"{found.unknown:,} unknown")
+    if found.not_finite:
+        parts.append(f"{found.not_finite:,} NaN or infinite")
+    return parts

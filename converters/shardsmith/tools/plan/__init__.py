@@ -1,0 +1,1 @@
+"""What training on a dataset will take, worked out before it starts."""

@@ -1,0 +1,140 @@
+"""What the values behind an embedding are like: how many, how many a cut-off loses, and how many share a bucket."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.build import progress
+from shardsmith.features.base import Feature
+from shardsmith.features.sparse import Sparse
+from shardsmith.features.tokens import Tokens
+from shardsmith.records import arrays, lexicon
+from shardsmith.records.spans import Spans
+from shardsmith.store.manifest import Manifest
+from shardsmith.tools.plan.tally import Tally
+from shardsmith.tools.sampling import Sample
+from shardsmith.transforms.counting import RESERVED, UNKNOWN
+
+MIN_COUNTS = (1, 2, 5, 10, 100)
+
+_ROOM = 1 << 22  # distinct values that are counted exactly, over all features
+
+
+@dataclass(frozen=True)
+class CutOff:
+    entries: int
+    coverage: float  # the share of all occurrences that keep an id of their own
+
+
+@dataclass(frozen=True)
+class Collisions:
+    buckets: int | None  # None for text that is not hashed yet
+    values: int | None  # distinct ones before hashing; None where all buckets are full, which hides it
+    sharing: float | None  # the share of those that have another in their bucket
+    buckets_for: dict[str, int]  # by that share
+
+
+@dataclass(frozen=True)
+class Ids:
+    distinct: int
+    read: float  # the share of the split that was counted
+    exact: bool  # whether each distinct value of that was counted
+    min_count: dict[int, CutOff]
+    top_k: dict[int, CutOff]
+    unknown: dict[str, float]  # by split
+    collisions: Collisions | None
+
+
+def rows(feature: Feature) -> int | None:
+    """Returns the rows of the feature's embedding."""
+    if isinstance(feature, Tokens):
+        return feature.vocab_size
+    return feature.width if isinstance(feature, Sparse) else getattr(feature.element, "size", None)
+
+
+def groups(manifest: Manifest, features: Sequence[Feature]) -> dict[str, list[Feature]]:
+    """Returns the features that hold ids or text, by a name. Sequences in the same vocabulary go together."""
+    found: dict[object, list[Feature]] = {}
+    for feature in features:
+        if feature.role != "label" and (rows(feature) or feature.element.type == "text"):
+            key = (
+                (manifest.vocabularies.get(feature.name), rows(feature))
+                if isinstance(feature, Tokens)
+                else feature.name
+            )
+            found.setdefault(key, []).append(feature)
+    return {"+".join(feature.name for feature in group): group for group in found.values()}
+
+
+def survey(manifest: Manifest, named: dict[str, list[Feature]], sample: Sample) -> dict[str, Ids]:
+    tallies = {name: Tally(min(max(_ROOM // len(named), 1 << 10), _ROOM // 4)) for name in named}
+    unknown, read = dict.fromkeys(named, 0), dict.fromkeys(named, sample.share)
+
+    def add(name: str, values: NDArray[np.integer]) -> None:
+        if named[name][0].name in manifest.counted:
+            unknown[name] += int(np.count_nonzero(values == UNKNOWN))
+            values = values[values >= len(RESERVED)]
+        tallies[name].add(values)
+
+    short = {name: group[0] for name, group in named.items() if not isinstance(group[0], Tokens)}
+    with progress.bar("Counting", sample.bytes) as bar:
+        for columns, blocks in sample.batches(list(short.values())) if short else ():
+            for name in short:
+                add(name, _integers(columns[name]))
+            bar.update(sample.bytes * len(blocks) // sample.records)
+    for name, group in named.items():
+        for feature in group:
+            if isinstance(feature, Tokens):
+                read[name] = min(read[name], sample.token_share(feature))
+                for ids in sample.tokens(feature):
+                    add(name, ids)
+    return {name: _ids(manifest, group, tallies[name], unknown[name], read[name]) for name, group in named.items()}
+
+
+def _integers(column: pa.Array) -> NDArray[np.int64]:
+    column = column.field(0) if pa.types.is_struct(column.type) else column
+    column = column.flatten() if pa.types.is_list(column.type) else column.drop_null()
+    return lexicon.hashes(Spans.of(column)) if pa.types.is_string(column.type) else arrays.values(column, np.int64)
+
+
+def _ids(manifest: Manifest, group: list[Feature], tally: Tally, unknown: int, read: float) -> Ids:
+    (counts, scale), kind = tally.result(), group[0].element.type
+    distinct, total = min(round(len(counts) * scale), rows(group[0]) or tally.total), tally.total + unknown
+
+    def cut(kept: int) -> CutOff:
+        # By way of the rare values that are lost, since a sample of the distinct ones misses most of the commonest.
+        lost = unknown + scale * int(counts[kept:].sum())
+        return CutOff(min(round(kept * scale), distinct), max(1 - lost / total, 0) if kept else 0)
+
+    min_count, top_k, rates, collisions = {}, {}, {}, None
+    if total and (kind == "text" or group[0].name in manifest.counted):
+        min_count = {least: cut(int(np.count_nonzero(counts >= least))) for least in MIN_COUNTS}
+        sizes = [10**power for power in range(1, 9) if 10**power < distinct and (scale == 1 or 10**power > 100 * scale)]
+        top_k = {size: CutOff(size, cut(round(size / scale)).coverage) for size in sizes}
+    for name, split in manifest.splits.items() if group[0].name in manifest.counted else ():
+        found = [split.statistics[feature.name] for feature in group]
+        values = sum(each.present if each.total_length is None else each.total_length for each in found)
+        rates[name] = sum(each.unknown or 0 for each in found) / max(values, 1)
+    if kind == "hashed" and (buckets := rows(group[0])):
+        is_full = distinct >= buckets * (1 if scale == 1 else 0.99)
+        collisions = _collisions(buckets, None if is_full else _values_behind(distinct, buckets))
+    elif kind == "text":
+        collisions = _collisions(None, distinct)
+    return Ids(distinct, read, scale == 1, min_count, top_k, rates, collisions)
+
+
+def _values_behind(used: int, buckets: int) -> int:
+    """Returns how many distinct values fill this many buckets, on average."""
+    return round(math.log1p(-used / buckets) / math.log1p(-1 / buckets)) if used else 0
+
+
+def _collisions(buckets: int | None, values: int | None) -> Collisions:
+    if not values:
+        return Collisions(buckets, values, None, {})
+    sharing = -math.expm1((values - 1) * math.log1p(-1 / buckets)) if buckets else None
+    needed = {f"{part:.0%}": max(math.ceil((values - 1) / -math.log1p(-part)), 1) for part in (0.1, 0.01)}
+    return Collisions(buckets, values, sharing, needed)

@@ -1,0 +1,69 @@
+"""The bytes of embeddings and of the reader, and what a budget leaves room for."""
+
+import bisect
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from shardsmith.reader import pipeline
+from shardsmith.spec.optimizers import SLOTS
+
+_WEIGHT = 4  # float32
+
+
+@dataclass(frozen=True)
+class Embedding:
+    rows: int
+    width: int
+    bytes: int
+    training_bytes: int  # with the optimizer's state
+
+    @classmethod
+    def of(cls, rows: int, width: int, optimizer: str) -> "Embedding":
+        size = _WEIGHT * rows * width
+        return cls(rows, width, size, size * (1 + SLOTS[optimizer]))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The most that the reader holds."""
+
+    windows: int
+    sample: float  # in the longest bucket
+    samples: int
+
+    @classmethod
+    def of(cls, running: pipeline.Pipeline, sample: float) -> "Reading":
+        order = running.order
+        held = min(int(order.sizes.sum()) // order.world_size, 2 * order.window_bytes)
+        samples = held * int(order.records.sum()) // int(order.sizes.sum())
+        lengths = sum(each.nbytes for each in running.blocks.lengths.values())
+        return cls(held + 16 * samples + lengths, sample, len(order.run))  # a sample has a start and a place
+
+    def bytes(self, batch_size: int) -> int:
+        """One batch is in use and one is being handed over, while more are decoded ahead."""
+        batch = self.sample * batch_size
+        return self.windows + round(min(max(pipeline._AHEAD_BYTES, batch) + 2 * batch, self.sample * self.samples))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each limit holds while the rest stays as planned, and is 0 where nothing would fit."""
+
+    budget: int
+    fits: bool
+    largest_batch_size: int
+    largest_width: int | None  # of all embeddings
+    most_rows: int | None  # of all embeddings together
+
+
+def judge(budget: int, reading: Reading, batch_size: int, most: int, tables: Collection[Embedding]) -> Verdict:
+    """`most` is the largest batch size that the reader takes."""
+    weights, room = sum(table.training_bytes for table in tables), max(budget - reading.bytes(batch_size), 0)
+    largest = bisect.bisect_right(range(1, most + 1), budget - weights, key=reading.bytes)
+    return Verdict(
+        budget,
+        weights + reading.bytes(batch_size) <= budget,
+        largest,
+        room // sum(table.training_bytes // table.width for table in tables) if tables else None,
+        room * sum(table.rows for table in tables) // weights if tables else None,
+    )

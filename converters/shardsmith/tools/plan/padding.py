@@ -1,0 +1,147 @@
+"""How much of a batch is padding, and which lengths would waste less. It reads only the index."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.features.base import Feature
+from shardsmith.features.frames import Frames
+from shardsmith.features.sparse import Sparse
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader import Clip
+from shardsmith.reader.layout import Layout
+from shardsmith.reader.order import Order
+from shardsmith.reader.pipeline import Pipeline
+from shardsmith.reader.views.base import Field
+from shardsmith.store.blocks import Blocks, Fetched, Ints
+from shardsmith.store.manifest import Manifest
+from shardsmith.tools.plan.request import Request
+
+_ENOUGH = 1 << 20  # samples
+_BUCKETS = 4  # XLA compiles the model once for each
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What one view makes of a feature."""
+
+    view: str
+    length: float  # of a sample in a batch, on average
+    waste: float  # the share of a batch that is padding, or repeated frames
+    cropped: float  # the share of the samples that lose something
+    lost: float  # the share of the items that are left out
+
+
+@dataclass(frozen=True)
+class Padding:
+    lengths: dict[str, int]
+    planned: Fit | None  # None for a SparseTensor
+    suggested: list[Fit]
+    samples: int  # behind the figures
+
+
+def percentiles(lengths: NDArray[np.integer]) -> dict[str, int]:
+    some = lengths if len(lengths) <= _ENOUGH else np.random.default_rng(0).choice(lengths, _ENOUGH)
+    middle = np.percentile(some, [50, 90, 99], method="higher").tolist()
+    return dict(
+        zip(("min", "p50", "p90", "p99", "max"), map(int, [lengths.min(), *middle, lengths.max()]), strict=True)
+    )
+
+
+def rounded(length: int) -> int:
+    """Goes up by no more than an eighth, to a number that looks chosen."""
+    step = 1 << max(length.bit_length() - 4, 0)
+    return max(-(-length // step) * step, 1)
+
+
+class Rehearsal:
+    """Plays the start of the first epoch with the reader's own order, on lengths in place of records."""
+
+    def __init__(self, request: Request, manifest: Manifest, blocks: Blocks, order: Order) -> None:
+        """`blocks` has the lengths of all features that can be long."""
+        self._request, self._manifest, self._blocks, self._order = request, manifest, blocks, order
+
+    def padding(self, feature: Feature, field: Field, layout: Layout) -> Padding | None:
+        view = self._request.views.get(feature.name)
+        if isinstance(feature, Tokens):
+            return self._tokens(feature, view or _spelt(layout.buckets.get(feature.name, field.shape)))
+        if isinstance(feature, Frames):
+            return self._frames(feature, view or "Clip(short_side=128)", field.shape[0])
+        if not (isinstance(feature, Sparse) or feature.is_list) or (view or "").startswith("OneHot"):
+            return None
+        split = self._manifest.splits[self._request.split]
+        found = split.statistics[feature.name]
+        length = field.shape[0] if field.entries is None else self._manifest.overall(feature.name).max_length or 1
+        waste = 1 - (found.total_length or 0) / (split.records * length)
+        fit = Fit(view or ("Fill()" if feature.is_list else "Padded()"), length, waste, 0, 0)
+        lengths = {"min": found.min_length or 0, "max": found.max_length or 0}
+        if field.entries is None:
+            return Padding(lengths, fit, [], split.records)
+        return Padding(lengths, None, [fit], split.records)
+
+    def _frames(self, feature: Frames, view: str, length: int) -> Padding:
+        clip = self._request.built_views().get(feature.name)
+        have = self._blocks.lengths[feature.name].astype(np.int64)
+        # A short video loops, and then a stride that shares a factor with its length meets only some frames.
+        used = np.minimum(length, have // np.gcd(have, clip.stride if isinstance(clip, Clip) else 1))
+        return Padding(percentiles(have), _fit(view, have, used, length * len(have)), [], len(have))
+
+    def _tokens(self, feature: Tokens, view: str) -> Padding:
+        lengths = self._blocks.lengths[feature.name]
+        found, longest = percentiles(lengths), self._manifest.overall(feature.name).max_length or 1
+        windows = sorted({min(rounded(found[name]), longest) for name in ("p50", "p90", "p99")})
+        views = [f"Window({length})" for length in windows]
+        for last in sorted({windows[-1], longest}):
+            buckets = _best_buckets(lengths, last, len(self._order.windows(0)[0].bounds) - 1)
+            views.append(_spelt(buckets, f", keep={feature.keep!r}" * (last < longest)))
+        planned, samples = self._play(feature, view)
+        return Padding(found, planned, [self._play(feature, v)[0] for v in dict.fromkeys(views) if v != view], samples)
+
+    def _play(self, feature: Tokens, view: str) -> tuple[Fit, int]:
+        request = replace(self._request, views=self._request.views | {feature.name: view})
+        layout = Layout(self._manifest, request.split, request.features, request.built_views(), self._order.shuffle)
+        pipeline, haves, widths = Pipeline(self._blocks, self._order, layout), [], []
+        [field] = (field for field in layout.fields if field.name == feature.name)
+        buckets = np.array(layout.buckets.get(feature.name, field.shape))
+        for window in self._order.windows(0):
+            unread = Fetched(self._blocks, window.blocks, whole=False)
+            places = pipeline._arrange(unread, window)[: window.bounds[-1]]
+            haves.append(self._blocks.lengths[feature.name][unread.numbers(places // layout.repeats)])
+            longest = np.maximum.reduceat(haves[-1], window.bounds[:-1])
+            widths.append(np.repeat(buckets[buckets[:-1].searchsorted(longest)], np.diff(window.bounds)))
+            if sum(map(len, haves)) >= _ENOUGH:
+                break
+        have, width = np.concatenate(haves, dtype=np.int64), np.concatenate(widths)
+        return _fit(view, have, np.minimum(have, width), int(width.sum())), len(have)
+
+
+def _fit(view: str, have: Ints, used: Ints, places: int) -> Fit:
+    total, kept = int(have.sum()), int(used.sum())
+    return Fit(view, places / len(have), 1 - kept / places, float(np.mean(used < have)), (total - kept) / max(total, 1))
+
+
+def _spelt(lengths: tuple[int, ...], more: str = "") -> str:
+    return f"Buckets({list(lengths)}{more})" if len(lengths) > 1 else f"Window({lengths[0]})"
+
+
+def _best_buckets(lengths: NDArray[np.integer], last: int, batches: int) -> tuple[int, ...]:
+    """Returns the few lengths up to `last` that pad least. One more must save a twentieth to be worth compiling.
+
+    A window has only so many `batches`, and the samples that do not fill one go with the next longer ones.
+    """
+    some = np.sort(np.minimum(lengths[:: len(lengths) // _ENOUGH + 1], last))
+    marks = {rounded(int(n)) for n in some[np.linspace(0, len(some) - 1, 40).astype(int)]}
+    held = {
+        n: int(some.searchsorted(n, "right")) * batches // len(some) for n in sorted(marks | {0, last}) if n <= last
+    } | {0: 0}
+
+    def places(buckets: tuple[int, ...]) -> int:
+        return sum(high * (held[high] - held[low]) for low, high in itertools.pairwise((0, *buckets)))
+
+    best: tuple[int, ...] = (last,)
+    for count in range(1, _BUCKETS):
+        more = min(((*own, last) for own in itertools.combinations(list(held)[1:-1], count)), key=places, default=best)
+        best = more if places(more) < 0.95 * places(best) else best
+    return best

@@ -1,0 +1,175 @@
+"""Puts a plan together. Its fields are what `plan --json` prints."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from shardsmith.features.base import Feature
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader.layout import MAX_UNASKED_BYTES, choose
+from shardsmith.reader.views.base import Field
+from shardsmith.records import arrays
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.store.blocks import Blocks
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import Manifest
+from shardsmith.tools.plan import ids, memory, padding
+from shardsmith.tools.plan.measure import Measured, measure
+from shardsmith.tools.plan.request import Request
+from shardsmith.tools.sampling import Sample
+
+_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: str
+    shape: list[int | None]
+    sparse: bool
+    bytes: float  # in a full batch, on average
+
+
+@dataclass(frozen=True)
+class Plan:
+    version: int
+    split: str
+    records: int
+    samples: int  # of all ranks
+    batch_size: int
+    world_size: int
+    steps: int
+    batch_bytes: int
+    largest_batch_bytes: int
+    split_bytes: int  # as arrays
+    reader_bytes: int
+    arrays: dict[str, Array]
+    padding: dict[str, padding.Padding]
+    optimizer: str
+    embeddings: dict[str, memory.Embedding]
+    ids: dict[str, ids.Ids]
+    memory: memory.Verdict | None
+    measured: Measured | None
+    notes: list[str]
+    code: str
+
+
+def plan(
+    request: Request,
+    widths: Mapping[str | None, int],
+    optimizer: str,
+    budget: int | None,
+    sample_bytes: int,
+    is_measured: bool,
+) -> Plan:
+    """`widths` has those of the embeddings by feature, and under None that of all others."""
+    folder = Folder(request.path)
+    manifest = folder.manifest(request.version)
+    split = manifest.split(request.split)
+    blocks = Blocks(folder, split.shards, [feature.name for feature in manifest.features if feature.can_be_long])
+    request, notes = _cropped(request, manifest, blocks)
+    loader = request.loader(manifest.version)
+    layout, order = loader._pipeline.layout, loader._pipeline.order
+    rows, owned = min(request.batch_size, len(order.run)), list(zip(layout.fields, layout.owners, strict=True))
+
+    named = ids.groups(manifest, [owner for field, owner in owned if field.name == owner.name])
+    tables = _embeddings(request, manifest, named, widths, optimizer)
+    measured = measure(loader) if is_measured else None  # before counting brings the shards into a cache
+    counted = ids.survey(manifest, named, Sample(manifest, blocks, sample_bytes))
+    rehearsal = padding.Rehearsal(request, manifest, blocks, order)
+    paddings = {
+        owner.name: padded
+        for field, owner in owned
+        if field.name == owner.name and (padded := rehearsal.padding(owner, field, layout))
+    }
+
+    found, largest = {}, 0.0
+    for field, owner in owned:
+        size = _sample_bytes(field, owner, manifest, request.split, blocks)
+        largest += size
+        if field.varies and (fit := paddings[owner.name].planned):
+            size *= fit.length / field.shape[0]
+        shape = [rows, *((None,) if field.varies else field.shape)]
+        dtype = "string" if field.dtype.hasobject else field.dtype.name
+        found[field.name] = Array(dtype, shape, field.entries is not None, rows * size)
+    mean = sum(array.bytes for array in found.values()) / rows
+    reading = memory.Reading.of(loader._pipeline, largest)
+    most = min(len(order.run), *(layout.limit(field) // field.bytes for field in layout.fields))
+    if any(field.dtype.hasobject or field.entries is not None for field in layout.fields):
+        notes.append(
+            "XLA, which Keras uses on a GPU, takes neither text nor a SparseTensor. Leave text out with --features, "
+            "give sparse rows --view 'NAME=Padded()', or compile with jit_compile=False."
+        )
+    return Plan(
+        version=manifest.version,
+        split=request.split,
+        records=split.records,
+        samples=split.records * layout.repeats,
+        batch_size=request.batch_size,
+        world_size=request.world_size,
+        steps=len(loader),
+        batch_bytes=round(rows * mean),
+        largest_batch_bytes=round(rows * largest),
+        split_bytes=round(split.records * layout.repeats * mean),
+        reader_bytes=reading.bytes(rows),
+        arrays=found,
+        padding=paddings,
+        optimizer=optimizer,
+        embeddings=tables,
+        ids=counted,
+        memory=memory.judge(budget, reading, rows, most, tables.values()) if budget else None,
+        measured=measured,
+        notes=notes,
+        code=request.code(layout),
+    )
+
+
+def _cropped(request: Request, manifest: Manifest, blocks: Blocks) -> tuple[Request, list[str]]:
+    """Gives a window to sequences that have no view, where the reader would refuse them whole."""
+    views, notes = dict(request.views), []
+    rows = min(request.batch_size, -(-manifest.split(request.split).records // request.world_size))
+    for feature in choose(manifest, request.features or list(blocks.lengths), "--features"):
+        size = 4 * rows * (manifest.overall(feature.name).max_length or 0)
+        if isinstance(feature, Tokens) and feature.name not in views and size > MAX_UNASKED_BYTES:
+            length = padding.rounded(padding.percentiles(blocks.lengths[feature.name])["p90"])
+            views[feature.name] = f"Window({min(length, max(MAX_UNASKED_BYTES // (4 * rows), 1))})"
+            notes.append(
+                f"Whole sequences of {wording.quote(feature.name)} would make a batch of {wording.size(size)}, so this "
+                f"plan takes {views[feature.name]}. Choose another with --view."
+            )
+    return replace(request, views=views), notes
+
+
+def _embeddings(
+    request: Request,
+    manifest: Manifest,
+    named: dict[str, list[Feature]],
+    widths: Mapping[str | None, int],
+    optimizer: str,
+) -> dict[str, memory.Embedding]:
+    tables, unused = {}, [feature.name for feature in choose(manifest, list(filter(None, widths)), "--embedding")]
+    for name, group in named.items():
+        if (rows := ids.rows(group[0])) and not request.views.get(name, "").startswith("OneHot"):
+            width = next((widths[each.name] for each in group if each.name in widths), widths.get(None, _WIDTH))
+            tables[name] = memory.Embedding.of(rows, width, optimizer)
+            unused = [other for other in unused if all(other != each.name for each in group)]
+    if unused:
+        raise UsageError(
+            f"--embedding: {wording.quote(unused[0])} brings no ids into these batches. "
+            "Text becomes ids with `convert --vocab` or `--hash`."
+        )
+    return tables
+
+
+def _sample_bytes(field: Field, owner: Feature, manifest: Manifest, split: str, blocks: Blocks) -> float:
+    """Returns the mean, in the longest bucket."""
+    own = manifest.splits[split]
+    items = (own.statistics[owner.name].total_length or 0) / own.records
+    if field.entries is not None:
+        return field.bytes / field.entries * items
+    if not field.dtype.hasobject:
+        return field.bytes
+    if not owner.is_list:
+        return field.bytes + items
+    sample = Sample(manifest, blocks, 1 << 20)  # the manifest counts a list's items, and not their bytes
+    texts = (arrays.offsets(columns[owner.name].flatten()) for columns, _ in sample.batches([owner]))
+    return field.bytes + sum(int(bounds[-1] - bounds[0]) for bounds in texts) / sample.records

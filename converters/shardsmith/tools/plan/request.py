@@ -1,0 +1,106 @@
+"""The reading that is planned: the arguments of `reader.load`, which can be run and can be printed."""
+
+import ast
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith import reader
+from shardsmith.reader.layout import Layout
+from shardsmith.reader.views.base import Field, View
+from shardsmith.spec import wording
+from shardsmith.spec.errors import UsageError
+
+_VIEWS = {name: kind for name, kind in vars(reader).items() if isinstance(kind, type) and issubclass(kind, View)}
+_MOST_INPUTS = 50  # that are worth spelling out
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    split: str
+    version: int | None
+    batch_size: int
+    features: list[str] | None
+    views: dict[str, str]  # by feature, as Python writes them
+    drop_remainder: bool
+    world_size: int
+
+    def built_views(self) -> dict[str, View]:
+        return {name: _build(source) for name, source in self.views.items()}
+
+    def _options(self) -> dict[str, Any]:
+        """Returns those that differ from the reader's defaults."""
+        options = {
+            "batch_size": self.batch_size,
+            "features": self.features,
+            "drop_remainder": self.drop_remainder,
+            "world_size": self.world_size > 1 and self.world_size,
+            "version": self.version,
+        }
+        return {name: value for name, value in options.items() if value}
+
+    def loader(self, version: int) -> reader.Loader:
+        options: dict[str, Any] = self._options() | {"version": version, "views": self.built_views()}
+        return reader.Loader(self.path, self.split, **options)
+
+    def code(self, layout: Layout) -> str:
+        arguments = [_literal(self.path), _literal(self.split)]
+        arguments += [f"{name}={_literal(value)}" for name, value in self._options().items()]
+        lines = []
+        if self.views:
+            views = ", ".join(f"{_literal(name)}: reader.{source}" for name, source in self.views.items())
+            lines.append(f"views = {{{views}}}")
+            arguments.append("views=views")
+        if self.world_size > 1:
+            lines.append("rank = 0  # each process has its own")
+            arguments.append("rank=rank")
+        call = ", ".join(arguments)
+        batch = layout.nest(layout.fields)
+        fields = (batch[0] if isinstance(batch, tuple) else batch).values()
+        if len(fields) > _MOST_INPUTS:
+            lines += [f"loader = reader.Loader({call})", "batches, inputs = loader.tf(), loader.keras_inputs()"]
+            return "\n".join(["from shardsmith import reader", "", *lines])
+        lines += [f"batches = reader.load({call})", "inputs = {", *map(_input, fields), "}"]
+        return "\n".join(["import keras", "from shardsmith import reader", "", *lines])
+
+
+def _input(field: Field) -> str:
+    name, sparse = _literal(field.name), ", sparse=True" * (field.entries is not None)
+    shape, dtype = (None,) if field.varies else field.shape, "string" if field.dtype.hasobject else field.dtype.name
+    return f'    {name}: keras.Input({shape}, dtype="{dtype}"{sparse}, name={name}),'
+
+
+def _literal(value: object) -> str:
+    """`repr` escapes all that a terminal must not get."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and not {'"', "'"} & set(value) else repr(value)
+
+
+def parse_view(given: str) -> tuple[str, str]:
+    """Turns `tokens=Window(4096)` into the feature's name and the view. Nothing in it is run."""
+    for name, source in ((given[:i], given[i + 1 :]) for i, character in enumerate(given) if character == "="):
+        source = source.strip().removeprefix("reader.")
+        if source.partition("(")[0] in _VIEWS:
+            source += "" if "(" in source else "()"
+            _build(source)
+            return name, ast.unparse(ast.parse(source))
+    raise UsageError(
+        f"--view: expected FEATURE=VIEW, such as 'tokens=Window(4096)', got {wording.quote(given)}. "
+        f"The views are {', '.join(sorted(_VIEWS))}."
+    )
+
+
+def _build(source: str) -> View:
+    try:
+        call: Any = ast.parse(source, mode="eval").body
+        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        kind, arguments = _VIEWS[call.func.id], [ast.literal_eval(argument) for argument in call.args]
+    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
+        raise UsageError(
+            f"--view: {wording.quote(source)} is not a call with plain values, such as Window(4096, keep='head')."
+        ) from None
+    try:
+        return kind(*arguments, **keywords)
+    except (TypeError, UsageError) as error:
+        raise UsageError(f"--view {wording.quote(source)}: {str(error).replace('.__init__()', '')}") from None

@@ -1,0 +1,94 @@
+"""Histograms and bars, in SVG and CSS. Each split has one colour throughout, by its place."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.spec import wording
+from shardsmith.tools import phrases
+from shardsmith.tools.report.markup import note, tag
+
+COLOURS = 4
+
+_BINS = 32
+_HEIGHT = 100
+
+
+def key(place: int, name: str) -> Element:
+    return tag("span.key", tag(f"i.s{place}") if place < COLOURS else None, name)
+
+
+def bar(part: float, place: int = 0) -> Element:
+    return tag("div.bar", tag(f"i.s{place}", style=f"width:{100 * part:.2f}%") if part else None)
+
+
+def bars(rows: Sequence[tuple[str, Sequence[float]]]) -> Element:
+    """Takes values with their share of each split. The figure beside them is that of the first split that has any."""
+    most, first = max(max(shares) for _, shares in rows), min(np.flatnonzero(shares)[0] for _, shares in rows)
+    cells = (
+        (
+            tag("span.value", name, title=name),
+            tag("div", *(bar(part / most, place) for place, part in enumerate(shares))),
+            tag("span.number", phrases.share(shares[first])),
+        )
+        for name, shares in rows
+    )
+    return tag("div.bars", *itertools.chain.from_iterable(cells))
+
+
+def histogram(splits: Sequence[NDArray[Any]], kind: str) -> Element | None:
+    """Draws the first split as bars and the others as lines, each by its own shares. `kind` is the values' type."""
+    is_whole = splits[0].dtype.kind != "f"
+    splits = [values[np.isfinite(values)].astype(np.float64) for values in splits]
+    if not len(every := np.concatenate(splits)):
+        return None
+    edges, is_log = _edges(every, is_whole, kind == "length")
+    shares = [np.histogram(values, edges)[0] / max(len(values), 1) for values in splits]
+    heights = [_HEIGHT * (1 - each / max(map(max, shares))) for each in shares]
+
+    def mark(value: float) -> str:
+        if kind == "timestamp":
+            return phrases.number(value, kind)[:16].replace("T", " ")
+        return f"{np.ceil(value):,.0f}" if is_whole and abs(value) < 1e12 else f"{value:.4g}"
+
+    shapes = []
+    for i, (low, high) in enumerate(itertools.pairwise(edges)):
+        span = " to ".join(dict.fromkeys([mark(low), mark(high - is_whole)]))
+        top = min(heights[0][i], _HEIGHT - 1) if shares[0][i] else _HEIGHT
+        tip = tag("title", f"{span}: {' / '.join(phrases.share(each[i]) for each in shares)}")
+        shapes.append(tag("rect.s0", tip, x=i + 0.06, width=0.88, y=f"{top:.1f}", height=f"{_HEIGHT - top:.1f}"))
+    for place in (place for place in range(1, len(splits)) if len(splits[place])):
+        steps = " ".join(f"{i},{y:.1f} {i + 1},{y:.1f}" for i, y in enumerate(heights[place]))
+        shapes.append(tag(f"polyline.s{place}", points=steps))
+    count = len(edges) - 1
+    middle = edges[count // 2] if count % 2 == 0 or is_log else edges[0] / 2 + edges[-1] / 2 - is_whole / 2
+    marks = dict.fromkeys(mark(value) for value in (edges[0], middle, edges[-1] - is_whole))
+    outside = float(np.mean((every < edges[0]) | (every > edges[-1])))
+    remarks = [f"The tallest bin holds {phrases.share(max(map(max, shares)))}."]
+    remarks += ["The scale is logarithmic."] * is_log + [f"{phrases.share(outside)} lie outside."] * bool(outside)
+    return tag(
+        "figure",
+        tag("svg", *shapes, viewBox=f"0 -2 {count} {_HEIGHT + 2}", preserveAspectRatio="none", role="img"),
+        tag("div.axis", *(tag("span", wording.shorten(text, 24)) for text in marks)),
+        note(" ".join(remarks)),
+    )
+
+
+def _edges(values: NDArray[np.float64], is_whole: bool, is_length: bool) -> tuple[NDArray[np.float64], bool]:
+    """Returns the bounds of the bins, and whether they grow by a factor."""
+    low, high = float(values.min()), float(values.max())
+    if is_length and high > 200 and high > 20 * np.median(values):
+        edges = np.geomspace(max(low, 1), high + 1, _BINS + 1)
+        return np.concatenate([[low], edges[1:]]), True
+    near, far = np.percentile(values, [0.5, 99.5], method="nearest").tolist()
+    if far > near:  # a few outliers must not press all else into one bin
+        low, high = near if near - low > far - near else low, far if high - far > far - near else high
+    if is_whole and max(-low, high) < 2**52:
+        step = -(-(high - low + 1) // (_BINS * 3 // 2))
+        return low + step * np.arange((high - low) // step + 2), False
+    edges = np.unique(np.linspace(low / 2, high / 2, _BINS + 1) * 2)  # in halves, which cannot overflow
+    return np.array([low, *edges[1:-1], high]), False

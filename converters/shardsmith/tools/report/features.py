@@ -1,0 +1,193 @@
+"""The sections on values: the label's balance, a card for each feature, lengths, and bytes."""
+
+from collections.abc import Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardsmith.features.base import Feature
+from shardsmith.features.frames import Frames
+from shardsmith.features.tokens import Tokens
+from shardsmith.reader import Dataset
+from shardsmith.records import arrays
+from shardsmith.spec import wording
+from shardsmith.tools import phrases
+from shardsmith.tools.head import plain
+from shardsmith.tools.plan.padding import percentiles
+from shardsmith.tools.report import charts
+from shardsmith.tools.report.markup import Child, note, table, tag
+from shardsmith.tools.report.reading import Seen
+from shardsmith.tools.sampling import Sample
+
+TOKEN_BYTES = 4_000_000
+
+_CARDS = 200
+_TOP = 8
+_FEW = 12  # numbers with no more distinct values than this are counted one by one
+_CLASSES = 40
+
+
+def _names(data: Dataset, feature: Feature) -> pa.Array | None:
+    file = data._manifest.vocabularies.get(feature.name)
+    return data._folder.words(file) if file else None
+
+
+def _items(data: Dataset, feature: Feature, seen: Seen) -> pa.Array:
+    if isinstance(feature, Tokens):
+        ids = np.concatenate(list(Sample(data._manifest, seen.sample.blocks, TOKEN_BYTES).tokens(feature)))
+        return arrays.from_values(pa.from_numpy_dtype(ids.dtype), ids)
+    column = seen.columns[feature.name]
+    column = column.field(0) if pa.types.is_struct(column.type) else column
+    return column.flatten() if pa.types.is_list(column.type) else column.drop_null()
+
+
+def _counts(splits: Sequence[pa.Array]) -> tuple[pa.Array, NDArray[np.int64]]:
+    """Returns the distinct values in order, and their counts as [value, split]."""
+    values = pc.unique(pa.concat_arrays(splits))
+    values = values.take(pc.sort_indices(values))
+    places = (arrays.values(pc.index_in(each, value_set=values), np.int32) for each in splits)
+    return values, np.stack([np.bincount(each, minlength=len(values)) for each in places], axis=1)
+
+
+def _numbers(items: pa.Array, feature: Feature) -> NDArray[Any]:
+    return arrays.values(items, feature.element.dtype)
+
+
+def _chart(data: Dataset, feature: Feature, seen: Sequence[Seen]) -> list[Child]:
+    if isinstance(feature, Frames):
+        sizes = [each.sample.blocks.segments[feature.name].sizes for each in seen]
+        thinned = [each[:: len(each) // 100_000 + 1] for each in sizes]
+        return [tag("h4", "Bytes of a frame"), charts.histogram(thinned, "")]
+    splits, kind = [_items(data, feature, each) for each in seen], feature.element.type
+    values, counts = _counts(splits)
+    if not len(values):
+        return [note("It has no values.")]
+    is_number = kind in ("int64", "uint64", "float32", "float64", "timestamp")
+    if is_number and len(values) > _FEW:
+        return [charts.histogram([_numbers(each, feature) for each in splits], kind)]
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    top = np.lexsort(-counts.T[::-1])[:_TOP]
+    top = np.arange(len(values)) if is_number else top
+    names = [phrases.brief(name, 80) for name in plain(values.take(arrays.from_ints(top)), _names(data, feature))]
+    if counts.sum(axis=1).max() == 1 and len(values) > _TOP:
+        return [note(f"All {len(values):,} values seen differ. Some are:"), *(tag("p.value", n) for n in names[:4])]
+    noun = {"sparse": "indices", "hashed": "buckets"}.get(kind, "values")
+    more = note(f"The commonest of {len(values):,} {noun} seen.") if len(values) > len(top) else None
+    return [charts.bars(list(zip(names, shares[top].tolist(), strict=True))), more]
+
+
+def _card(feature: Feature, facts: Sequence[str], body: Sequence[Child]) -> Element:
+    kind = feature.describe() + f", {feature.role}" * (feature.role != "input")
+    title = tag("h3", tag("span.value", feature.name, title=feature.name), tag("small", kind))
+    return tag("article", title, tag("p.facts", " · ".join(facts)), *body)
+
+
+def _more(total: int, shown: int, what: str) -> Child:
+    return note(f"These are the first {shown:,} of {total:,} {what}.") if total > shown else None
+
+
+def cards(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
+    features, found = list(data.features.values()), []
+    for feature in features[:_CARDS]:
+        whole = data._manifest.overall(feature.name)
+        missing = [f"{phrases.share(whole.missing / (whole.missing + whole.present))} missing"] * bool(whole.missing)
+        found.append(_card(feature, [*phrases.summary(feature, whole), *missing], _chart(data, feature, seen)))
+    return [_more(len(features), _CARDS, "features"), tag("div.cards", *found)]
+
+
+def _lengths(feature: Feature, seen: Seen) -> NDArray[Any]:
+    if feature.can_be_long:
+        every = seen.sample.blocks.lengths[feature.name]
+        return every[:: len(every) // 1_000_000 + 1]
+    column = seen.columns[feature.name]
+    column = column.field(0) if pa.types.is_struct(column.type) else column
+    return np.diff(arrays.offsets(column))[arrays.present(column)]
+
+
+def lengths(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
+    """Short text is left out, since its card shows it."""
+    found = []
+    wholes = {name: data._manifest.overall(name) for name in data.features}
+    features = [
+        feature
+        for name, feature in data.features.items()
+        if wholes[name].min_length != wholes[name].max_length
+        and (feature.type not in ("text", "bytes") or (wholes[name].max_length or 0) > 64)
+    ]
+    for feature in features[:_CARDS]:
+        splits = [_lengths(feature, each) for each in seen]
+        if len(every := np.concatenate(splits)):
+            whole = wholes[feature.name]
+            marks = percentiles(every) | {"min": whole.min_length or 0, "max": whole.max_length or 0}
+            facts = [f"In {phrases.unit(feature)}s", *(f"{name} {length:,}" for name, length in marks.items())]
+            found.append(_card(feature, facts, [charts.histogram(splits, "length")]))
+    return [_more(len(features), _CARDS, "features"), tag("div.cards.wide", *found)] if found else []
+
+
+def classes(data: Dataset, seen: Sequence[Seen]) -> tuple[list[str], NDArray[np.int64], bool] | None:
+    """Returns the label's classes, their records as [class, split], and whether those are exact."""
+    if not (label := data._manifest.label):
+        return None
+    own = [data._manifest.splits[each.name].statistics[label.name] for each in seen]
+    whole = data._manifest.overall(label.name)
+    if label.type in ("int64", "bool") and (whole.min, whole.max) == (0, 1):  # the mean says how many are 1
+        ones = np.array([round((each.mean or 0) * each.present) for each in own])
+        names = ["0", "1"] if label.type == "int64" else ["False", "True"]
+        return names, np.stack([[each.present for each in own] - ones, ones]), True
+    if label.type == "class":
+        names = data.vocabulary(label.name)
+        counts = np.zeros((len(names), len(seen)), np.int64)
+        for place, each in enumerate(own):
+            counts[: len(each.classes or ()), place] = each.classes or ()
+        return [phrases.brief(name, 60) for name in names], counts, True
+    values, counts = _counts([_items(data, label, each) for each in seen])
+    if not 0 < len(values) <= (_FEW if label.element.dtype.kind == "f" else 1000) or len(values) > counts.sum() / 2:
+        return None
+    scales = [each.records / each.rows for each in seen]
+    names = [phrases.brief(name, 60) for name in plain(values, _names(data, label))]
+    return names, np.rint(counts * scales).astype(np.int64), max(scales) == 1
+
+
+def balance(
+    label: str, names: list[str], counts: NDArray[np.int64], is_exact: bool, seen: Sequence[Seen]
+) -> list[Child]:
+    shares, shown, remarks = counts / np.maximum(counts.sum(axis=0), 1), np.arange(len(names)), []
+    if len(names) > _CLASSES:
+        order = np.argsort(-counts.sum(axis=1), kind="stable")
+        shown = np.concatenate([order[: _CLASSES // 2], order[-_CLASSES // 2 :]])
+        remarks.append(f"These are the {_CLASSES // 2} largest and smallest of {len(names):,} classes.")
+    remarks += ["The counts are estimated from the rows that were charted."] * (not is_exact)
+    places = np.flatnonzero(counts.sum(axis=0)).tolist()
+
+    def cells(row: int, place: int) -> list[Child]:
+        part = shares[row, place]
+        return [f"{counts[row, place]:,}", phrases.share(part), charts.bar(part / shares.max(), place)]
+
+    header = [
+        wording.shorten(label, 40),
+        *(cell for place in places for cell in (charts.key(place, seen[place].name), "share", "")),
+    ]
+    rows = ([names[row], *(cell for place in places for cell in cells(row, place))] for row in shown.tolist())
+    return [note(" ".join(remarks)) if remarks else None, table(header, rows, [i for i in range(len(header)) if i % 3])]
+
+
+def sizes(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
+    found = {name: sum(each.feature_bytes(feature) for each in seen) for name, feature in data.features.items()}
+    records, stored = sum(each.records for each in seen), sum(int(each.sample.blocks.size.sum()) for each in seen)
+    ranked: list[tuple[Child, float]] = sorted(found.items(), key=lambda pair: -pair[1])
+    if len(ranked) > 31:
+        ranked[30:] = [(tag("em", f"{len(ranked) - 30:,} others"), sum(size for _, size in ranked[30:]))]
+    ranked.append((tag("em", "framing and checksums"), max(stored - sum(found.values()), 0)))
+    total, most = sum(size for _, size in ranked), max(size for _, size in ranked)
+    rows = (
+        [name, wording.size(size), f"{size / records:,.1f}", phrases.share(size / total), charts.bar(size / most)]
+        for name, size in ranked
+    )
+    return [
+        note("In the shards before any compression, each feature with its name."),
+        table(["feature", "bytes", "a record", "share", ""], rows, (1, 2, 3)),
+    ]

@@ -1,0 +1,151 @@
+"""Puts the page together, and writes it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardsmith.reader import Dataset
+from shardsmith.spec import paths, wording
+from shardsmith.spec.errors import UsageError
+from shardsmith.tools.phrases import share
+from shardsmith.tools.report import charts, features, reading, records, versions
+from shardsmith.tools.report.markup import Child, note, table, tag
+from shardsmith.tools.report.reading import Seen
+
+_START = b'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="Shardsmith">'
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SPLITS = 8
+
+
+def write(data: Dataset, output: str, budget: int) -> int:
+    """Returns the page's size. Of existing files it replaces only a report."""
+    path = Path(os.path.expanduser(paths.check_local(output)))
+    if path.is_dir():
+        raise UsageError(f"-o: {wording.quote(output, 200)} is a folder. Name a file, such as report.html.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if not _START.startswith(file.read(len(_START))):
+                raise UsageError(f"-o: {wording.quote(output, 200)} exists, and is not a report. Choose another name.")
+    text = b"<!DOCTYPE html>\n" + ElementTree.tostring(_page(data, budget), "unicode", method="html").encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.write_bytes(text)
+
+
+def _page(data: Dataset, budget: int) -> ElementTree.Element:
+    manifest, name = data._manifest, str(data._folder.root).rstrip("/").rpartition("/")[2]
+    names = sorted(data.splits, key=lambda split: (split != "train", -data.splits[split]))
+    seen = [reading.read(data._folder, manifest, split, budget) for split in names[:_SPLITS]]
+    charted = seen[: charts.COLOURS]
+    has_inputs = any(feature.role == "input" for feature in manifest.features)
+    overlaps, classes = records.overlaps(seen) if has_inputs else [], features.classes(data, charted)
+    legend = tag("p.legend", *(charts.key(place, each.name) for place, each in enumerate(charted)))
+    findings = list(_findings(data, overlaps, classes[:2] if classes else None, charted))
+    sections: dict[str, list[Child]] = {
+        "Worth a look": [tag("ul.findings", *(tag("li", text) for text in findings))] if findings else [],
+        "Splits": _splits(data, names, seen),
+        "Class balance": features.balance(manifest.label.name, *classes, charted) if classes and manifest.label else [],
+        "Features": [legend, *features.cards(data, charted)],
+        "Lengths": features.lengths(data, charted),
+        "Bytes per feature": features.sizes(data, seen),
+        "Rejects": records.rejects(data),
+        "Identical records": records.identical(overlaps, seen) if has_inputs else [],
+        "Versions": versions.section(data),
+        "Sample records": records.samples(data, seen),
+        "Notes": [tag("ul", *(tag("li", text) for text in manifest.notes))] if manifest.notes else [],
+    }
+    anchors = {title: title.lower().replace(" ", "-") for title, children in sections.items() if children}
+    figures = {
+        "records": f"{sum(data.splits.values()):,}",
+        "features": f"{len(manifest.features):,}",
+        "on disk": wording.size(sum(split.bytes for split in manifest.splits.values())),
+        "rejected": f"{manifest.rejected:,}",
+    }
+    style = tag("style")
+    style.text = resources.files(__package__).joinpath("style.css").read_text("utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="generator", content="Shardsmith"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{name}, version {data.version}"),
+        tag("link", rel="icon", href="data:,"),
+        style,
+    )
+    header = tag(
+        "header",
+        tag("h1", name, tag("small", f"version {data.version}")),
+        tag("div.figures", *(tag("div", tag("b", value), what) for what, value in figures.items())),
+    )
+    links = tag("nav", *(tag("a", title, href=f"#{anchor}") for title, anchor in anchors.items()))
+    main = tag("main", *(tag("section", tag("h2", title), *sections[title], id=id) for title, id in anchors.items()))
+    return tag("html", head, tag("body", header, links, main), lang="en")
+
+
+def _splits(data: Dataset, names: Sequence[str], seen: Sequence[Seen]) -> list[Child]:
+    total, read = sum(data.splits.values()), {each.name: each for each in seen}
+    rows: list[list[Child]] = []
+    for place, name in enumerate(names):
+        split, own = data._manifest.splits[name], read.get(name)
+        part = split.records / total
+        rows.append(
+            [
+                charts.key(place, name),
+                f"{split.records:,}",
+                share(part),
+                charts.bar(part, place if place < charts.COLOURS else 0),
+                f"{len(split.shards):,}",
+                wording.size(split.bytes),
+                share(own.sample.share if own else 0),
+                share(own.rows / split.records if own and place < charts.COLOURS else 0),
+            ]
+        )
+    said = "Every record counts in this page."
+    if len(names) > charts.COLOURS or any(each.rows < each.records for each in seen):
+        said = (
+            "This page samples. Counts, ranges and means are exact. Charts and bytes per feature rest on the records "
+            "that were charted, which are drawn from all over a split, and identical records on those that were read."
+        )
+    if any(feature.type == "tokens" for feature in data.features.values()):
+        said += f" The commonest tokens are counted in up to {wording.size(features.TOKEN_BYTES)} of a split."
+    header = ["split", "records", "share", "", "shards", "bytes", "read", "charted"]
+    return [table(header, rows, (1, 2, 4, 5, 6, 7)), note(said)]
+
+
+def _findings(
+    data: Dataset,
+    overlaps: Sequence[records.Overlap],
+    classes: tuple[list[str], NDArray[np.int64]] | None,
+    seen: Sequence[Seen],
+) -> Iterator[str]:
+    manifest = data._manifest
+    for each in [overlap for overlap in overlaps if overlap.split is not overlap.other][:3]:
+        yield (
+            f"{each.split.name} has {wording.count(each.records, 'record')} "
+            f"({share(each.records / each.split.sample.records)}) whose inputs are also in {each.other.name}."
+        )
+    if manifest.rejected:
+        yield f"Converting rejected {wording.count(manifest.rejected, 'record')}."
+    if classes and (counts := classes[1][:, 0]).any():
+        if lacking := [classes[0][row] for row in np.flatnonzero((counts == 0) & classes[1].any(axis=1))]:
+            yield f"{seen[0].name} shows no record of the classes {wording.listing(lacking, 4)}."
+        if (ratio := counts.max() / counts[counts > 0].min()) >= 10:
+            yield f"The largest class of {seen[0].name} has {ratio:,.0f} times the records of the smallest."
+    wholes = {f.name: manifest.overall(f.name) for f in manifest.features if f.role == "input"}
+    odd = {
+        "Missing in most records": [n for n, s in wholes.items() if s.missing > s.present],
+        "Always the same": [n for n, s in wholes.items() if s.std == 0 and s.min == s.max and not s.missing],
+        "Holding NaN or infinity": [n for n, s in wholes.items() if s.not_finite],
+        "Over a tenth unknown to the vocabulary in some split": [
+            name
+            for name in manifest.counted
+            for found in [[split.statistics[name] for split in manifest.splits.values()]]
+            if any((s.unknown or 0) > (s.total_length or s.present) / 10 for s in found)
+        ],
+    }
+    yield from (f"{what}: {wording.listing(names, 6)}." for what, names in odd.items() if names)

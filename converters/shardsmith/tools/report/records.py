@@ -1,0 +1,145 @@
+"""The sections on single records: rejected ones, identical ones, and samples."""
+
+import base64
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import simplejpeg
+
+from shardsmith.features import jpeg
+from shardsmith.reader import Dataset
+from shardsmith.spec import wording
+from shardsmith.store import parquet
+from shardsmith.store.blocks import Blocks
+from shardsmith.tools import phrases
+from shardsmith.tools.head import Head
+from shardsmith.tools.report import charts
+from shardsmith.tools.report.markup import Child, note, table, tag
+from shardsmith.tools.report.reading import Seen
+
+_REJECTS = 100_000
+_CAUSES = 20
+_SAMPLES = 5
+_COLUMNS = 60
+_FRAMES, _FRAME_HEIGHT = 8, 96
+
+
+def rejects(data: Dataset) -> list[Child]:
+    manifest, causes = data._manifest, Counter[tuple[str, str]]()
+    examples: dict[tuple[str, str], dict[str, Any]] = {}
+    for file in itertools.takewhile(lambda _: causes.total() < _REJECTS, manifest.rejects):
+        for row in parquet.from_bytes(data._folder.read(file))[: _REJECTS - causes.total()].to_pylist():
+            row = {name: wording.shorten(v, 200) if isinstance(v, str) else v for name, v in row.items()}
+            causes[cause := (row["column"] or "", row["reason"] or "")] += 1
+            examples.setdefault(cause, row)
+
+    def cells(cause: tuple[str, str], count: int) -> list[Child]:
+        row = examples[cause]
+        place = f"{row['file']}:{row['line']}" if row["line"] else row["file"]
+        value = row["record"] if row["value"] is None else row["value"]
+        return [f"{count:,}", *cause, place, None if value is None else tag("code", phrases.brief(value, 80))]
+
+    said = [f"{wording.count(manifest.rejected, 'record')} rejected." if causes else "No record was rejected."]
+    said += [f"The first {causes.total():,} are counted here."] * (causes.total() < manifest.rejected)
+    said += [f"These are the commonest of {len(causes):,} causes."] * (len(causes) > _CAUSES)
+    said += [f"Skipped as no records, such as blank lines and headers: {manifest.skipped:,}."] * bool(manifest.skipped)
+    header, rows = (
+        ["records", "column", "reason", "first at", "value"],
+        itertools.starmap(cells, causes.most_common(_CAUSES)),
+    )
+    return [note(" ".join(said)), table(header, rows, (0,)) if causes else None]
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Records of `split` whose inputs are also in `other`, or earlier in `split` itself."""
+
+    split: Seen
+    other: Seen
+    records: int
+    example: tuple[int, int]
+
+
+def overlaps(seen: Sequence[Seen]) -> list[Overlap]:
+    found = []
+    for place, other in enumerate(seen):
+        known = np.sort(other.fingerprints)
+        for split in seen[place:]:
+            if split is other:
+                repeated = known[1:][known[1:] == known[:-1]]
+            else:
+                ours = np.sort(split.fingerprints)
+                repeated = ours[known[known[:-1].searchsorted(ours)] == ours]
+            if len(repeated):
+                later, first = (np.flatnonzero(each.fingerprints == repeated[0]) for each in (split, other))
+                example = split.sample.number(int(later[-1])), other.sample.number(int(first[0]))
+                found.append(Overlap(split, other, len(repeated), example))
+    return sorted(found, key=lambda overlap: overlap.split is overlap.other)
+
+
+def identical(found: Sequence[Overlap], seen: Sequence[Seen]) -> list[Child]:
+    said = ["Records count as identical where all their stored inputs are, whatever their labels."]
+    if parts := [f"{phrases.share(each.sample.share)} of {each.name}" for each in seen if each.sample.share < 1]:
+        said.append(f"Only {' and '.join(parts)} was compared, so there can be many more. --sample SIZE reads more.")
+    if len(seen) > 1 and all(each.split is each.other for each in found):
+        said.append("None was found in two splits.")
+    elif not found:
+        said.append("None was found.")
+    rows: Iterator[list[Child]] = (
+        [
+            each.split.name,
+            "earlier in itself" if each.split is each.other else tag("strong", each.other.name),
+            f"{each.records:,}",
+            phrases.share(each.records / each.split.sample.records),
+            f"{each.split.name} record {each.example[0]} = {each.other.name} record {each.example[1]}",
+        ]
+        for each in found
+    )
+    header = ["split", "also in", "records", "share", "for example (head --skip N shows it)"]
+    return [note(" ".join(said)), table(header, rows, (2, 3)) if found else None]
+
+
+def samples(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
+    head, found = Head(data, 100), list[Child]()
+    videos = [name for name, feature in data.features.items() if feature.type == "frames"]
+    names, width = list(data.features)[:_COLUMNS], 140 if len(data.features) < 7 else 48
+    said = "Evenly spaced through each split, with long values shortened."
+    said += f" These are the first {_COLUMNS} features." * (len(data.features) > _COLUMNS)
+    for place, split in enumerate(seen):
+        numbers = np.unique(np.linspace(0, split.records - 1, _SAMPLES).astype(np.int64)).tolist()
+        rows = {number: next(head.records(split.name, number, 1)) for number in numbers}
+        cells = {number: [phrases.brief(row[name], width) for name in names] for number, row in rows.items()}
+        found.append(tag("h3", charts.key(place, split.name)))
+        if not videos:
+            lines: Iterator[list[Child]] = (
+                [str(number), *(tag("span.cell", cell) for cell in row)] for number, row in cells.items()
+            )
+            found.append(table(["record", *(wording.shorten(name, 40) for name in names)], lines, (0,)))
+        for number, name in itertools.product(numbers, videos):
+            caption = tag("figcaption", " · ".join([f"record {number}", *cells[number]]))
+            found.append(tag("figure.strip", caption, tag("div", *_strip(split.sample.blocks, name, number))))
+    return [note(said), *found]
+
+
+def _strip(blocks: Blocks, name: str, record: int) -> list[Element]:
+    block = int(blocks.first.searchsorted(record, "right")) - 1
+    first, last = blocks.segments[name].bounds[block : block + 2]
+    numbers = np.unique(np.linspace(first, last - 1, _FRAMES).astype(np.int64))
+    data, bounds = blocks.read_segments(name, numbers)
+    images = []
+    for number, (start, end) in zip(numbers - first, itertools.pairwise(bounds), strict=True):
+        try:
+            height, width = simplejpeg.decode_jpeg_header(data[start:end])[:2]
+            scale = min(_FRAME_HEIGHT / height, 2 * _FRAME_HEIGHT / width, 1)
+            small = np.empty((max(round(height * scale), 1), max(round(width * scale), 1), 3), np.uint8)
+            jpeg.resize(jpeg.decode(data[start:end], height, width, scale), small)
+        except ValueError as error:
+            raise blocks.damaged(block, 0, f"has a frame that does not decode ({error})") from None
+        source = "data:image/jpeg;base64," + base64.b64encode(simplejpeg.encode_jpeg(small, 80)).decode()
+        images.append(tag("img", src=source, alt=f"frame {number}", title=f"frame {number}, {width} x {height}"))
+    return images

@@ -1,0 +1,231 @@
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shardsmith
+from shardsmith import reader
+from shardsmith.reader.views.sparse import SparseBatch
+from shardsmith.spec.optimizers import SLOTS
+from shardsmith.tools.plan import ids, measure
+
+CASES = [
+    ("table", {}, {}),
+    ("table", {"tags": "Fill(mask=True)", "ad": "OneHot()", "price": "Standardize()"}, {"world_size": 3}),
+    ("tokens", {}, {}),
+    ("tokens", {"tokens": "Buckets([32, 128, 512], keep='head', mask=True)"}, {"drop_remainder": True}),
+    ("tokens", {"tokens": "Buckets([32, 128, 60000])"}, {"split": "val"}),
+    ("smali", {"tokens": "Window(100)"}, {}),
+    ("sparse", {}, {}),
+    ("sparse", {"features": "Padded(8)"}, {}),
+    ("pairs", {}, {"world_size": 2}),
+    ("frames", {"frames": "Clip(6, 16, stride=2, clips=3)", "label": "OneHot()"}, {}),
+]
+
+
+def flags(views, options):
+    own = [f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}" for name, value in options.items()]
+    return ["--batch-size=4", *own, *(f"--view={name}={view}" for name, view in views.items())]
+
+
+def loader(path, views, options):
+    return reader.Loader(path, batch_size=4, views={n: eval(f"reader.{v}") for n, v in views.items()}, **options)
+
+
+def size(array):
+    if isinstance(array, SparseBatch):
+        return array.indices.nbytes + array.values.nbytes
+    return sum(24 + len(text.encode()) for text in array.flat) if array.dtype == object else array.nbytes
+
+
+@pytest.mark.parametrize(("kind", "views", "options"), CASES)
+def test_bytes_and_steps_are_those_of_real_batches(cli, kinds, kind, views, options):
+    plan, batches = (
+        cli("plan", kinds[kind], "--json", *flags(views, options)),
+        list(loader(kinds[kind], views, options)),
+    )
+    sizes = [sum(map(size, [*features.values(), label])) for features, label in batches]
+    mean = 4 * sum(sizes) / sum(len(label) for _, label in batches)
+    # Of text, the plan knows the mean of the whole split, and one rank sees a part.
+    assert plan["batch_bytes"] == pytest.approx(mean, abs=0.51, rel=0.03 * (kind == "table" and bool(options)))
+    assert plan["steps"] == len(batches)
+    if kind not in ("table", "sparse"):
+        assert plan["batch_bytes"] <= max(sizes) <= plan["largest_batch_bytes"]
+    assert f"An epoch has {len(batches)} steps" in cli("plan", kinds[kind], *flags(views, options))
+
+
+def wasted(batches, name):
+    """No word, opcode, tag or value of these datasets is 0 or empty."""
+    arrays = [features[name] for features, _ in batches]
+    return 1 - sum(map(np.count_nonzero, arrays)) / sum(array.size for array in arrays)
+
+
+@pytest.mark.parametrize(("kind", "views", "options"), CASES)
+def test_padding_is_that_of_real_batches(cli, kinds, kind, views, options):
+    found = cli("plan", kinds[kind], "--json", *flags(views, options))["padding"]
+    assert found
+    for name, padding in found.items():
+        for fit in filter(None, [padding["planned"], *padding["suggested"]]):
+            own = views if fit is padding["planned"] else views | {name: fit["view"]}
+            batches = list(loader(kinds[kind], own, {} if kind == "table" else options))
+            if kind == "frames":
+                clips = np.concatenate([features[name] for features, _ in batches])
+                real = 1 - sum(len(np.unique(clip, axis=0)) for clip in clips) / (6 * len(clips))
+            else:
+                real = wasted(batches, f"{name}_values" if kind == "sparse" else name)
+            assert fit["waste"] == pytest.approx(real)
+
+
+def test_suggested_buckets_waste_less_and_windows_say_what_they_lose(cli, kinds):
+    padding = cli("plan", kinds["tokens"], "--json", "--batch-size=4")["padding"]["tokens"]
+    lengths = np.array([len(row) for row in reader.open(kinds["tokens"]).read()["tokens"]])
+    window, *_, buckets = padding["suggested"]
+    assert (buckets["lost"], buckets["length"] < padding["planned"]["length"]) == (0, True)
+    assert window["cropped"] == pytest.approx(np.mean(lengths > window["length"]))
+    assert window["lost"] == pytest.approx(np.maximum(lengths - window["length"], 0).sum() / lengths.sum())
+
+
+def test_sequences_that_the_reader_would_refuse_get_a_window(cli, kinds, monkeypatch):
+    for module in ("reader.layout", "tools.plan.planning"):
+        monkeypatch.setattr(f"shardsmith.{module}.MAX_UNASKED_BYTES", 100_000)
+    with pytest.raises(shardsmith.Error):
+        reader.Loader(kinds["tokens"])
+    plan = cli("plan", kinds["tokens"], "--json")
+    assert ("reader.Window(" in plan["code"], "Whole sequences" in plan["notes"][0]) == (True, True)
+
+
+@pytest.mark.parametrize(("kind", "views", "options"), [CASES[i] for i in (0, 1, 3, 6, 9)])
+def test_the_pasted_code_runs_and_its_inputs_are_the_loaders(cli, kinds, kind, views, options):
+    exec(cli("plan", kinds[kind], *flags(views, options)).partition("To paste:\n")[2], names := {})
+    real = loader(kinds[kind], views, options)
+    pasted, own = (
+        {name: (each.name, each.shape, each.dtype, each.sparse) for name, each in inputs.items()}
+        for inputs in (names["inputs"], real.keras_inputs())
+    )
+    specs = names["batches"].element_spec[0]
+    assert (pasted, names["batches"].cardinality()) == (own, len(real))
+    assert {name: (tuple(spec.shape[1:]), spec.dtype.name) for name, spec in specs.items()} == {
+        name: (shape[1:], dtype) for name, (_, shape, dtype, _) in pasted.items()
+    }
+
+
+@pytest.mark.parametrize("more", [0, 60])
+def test_odd_and_many_names_survive_pasting(cli, convert, more):
+    names = ["it's", 'a "b"\\', "\x9b2J\U000e0001", "a=b,c", *(f"c{i}" for i in range(more))]
+    path = convert(pd.DataFrame([range(len(names))], columns=names), workers=1).path
+    shown = cli("plan", path, "--view=a=b,c=Fill(mask=True)")
+    exec(shown.partition("To paste:\n")[2], found := {})
+    assert (set(found["inputs"]), shown.replace("\n", "").isprintable()) == ({*names, "a=b,c_mask"}, True)
+
+
+def test_2_to_the_26_ids_of_95_floats_take_25_5_gb(cli, kinds):
+    shown = cli("plan", kinds["table"], "--embedding", 95, "--features", "user", "--memory", "8GB")
+    assert re.search(r"user +67,108,864 .* 95 +25\.5 GB +76\.5 GB", shown)
+    assert "76.5 GB, which does not fit in 8.0 GB" in " ".join(shown.split())
+
+
+@pytest.mark.parametrize("optimizer", SLOTS)
+def test_optimizer_state_is_what_keras_allocates(cli, kinds, optimizer):
+    import keras
+
+    table = cli("plan", kinds["table"], "--json", "--embedding=ad=5", "--optimizer", optimizer)["embeddings"]["ad"]
+    layer = keras.layers.Embedding(reader.open(kinds["table"]).features["ad"].size, 5)
+    layer.build()
+    real = keras.optimizers.SGD(momentum=0.9) if optimizer == "momentum" else keras.optimizers.get(optimizer)
+    real.build(layer.weights)
+    assert table["training_bytes"] == sum(v.numpy().nbytes for v in [*layer.weights, *real.variables] if v.shape)
+
+
+def test_each_limit_of_a_memory_budget_just_fits(cli, kinds):
+    def verdict(*options):
+        return cli("plan", kinds["tokens"], "--json", "--memory=5MB", "--view=tokens=Window(50000)", *options)["memory"]
+
+    width = verdict("--batch-size=1")["largest_width"]
+    assert (width, verdict("--batch-size=1")["largest_batch_size"]) == (0, 0)  # the reader alone decodes more ahead
+    roomy = ["--memory=30MB", "--batch-size=2"]
+    width = verdict(*roomy)["largest_width"]
+    assert [verdict(*roomy, f"--embedding={each}")["fits"] for each in (width, width + 1)] == [True, False]
+
+
+def test_the_largest_batch_just_fits(cli, kinds, monkeypatch):
+    monkeypatch.setattr("shardsmith.reader.pipeline._AHEAD_BYTES", 1)
+    options = ["plan", kinds["tokens"], "--json", "--memory=5MB", "--view=tokens=Window(50000)"]
+    most = cli(*options)["memory"]["largest_batch_size"]
+    assert [cli(*options, f"--batch-size={size}")["memory"]["fits"] for size in (most, most + 1)] == [True, False]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("table", "ad"), ("table", "tags"), ("tokens", "tokens")])
+def test_coverage_is_what_counting_gives(cli, kinds, kind, name):
+    found = cli("plan", kinds[kind], "--json")["ids"][name]
+    counts = sorted(Counter(np.hstack(reader.open(kinds[kind]).read()[name].to_pylist())).values(), reverse=True)
+    for least, cut in found["min_count"].items():
+        kept = [count for count in counts if count >= int(least)]
+        assert cut == {"entries": len(kept), "coverage": pytest.approx(sum(kept) / sum(counts))}
+    for top, cut in found["top_k"].items():
+        assert cut["coverage"] == pytest.approx(sum(counts[: int(top)]) / sum(counts))
+    assert (found["distinct"], len(found["min_count"]), bool(found["top_k"])) == (len(counts), 5, len(counts) > 10)
+
+
+@pytest.mark.parametrize("room", [1 << 22, 1 << 14])
+def test_collisions_and_coverage_hold_where_not_every_value_is_counted(cli, convert, monkeypatch, room):
+    monkeypatch.setattr(ids, "_ROOM", room)
+    users, words = [f"user{i}" for i in range(1 << 15)], np.random.default_rng(0).zipf(1.1, 1 << 15).astype(str)
+    made = convert(pd.DataFrame({"user": users, "word": [f"w{w}" for w in words]}), hash={"user": 1 << 15}, workers=1)
+    found = cli("plan", made.path, "--json")["ids"]
+    in_bucket, counts = (np.array(list(Counter(values).values())) for values in (made.columns["user"], words))
+    assert in_bucket[in_bucket > 1].sum() / len(users) == pytest.approx(0.63, abs=0.01)
+    assert found["user"]["collisions"]["sharing"] == pytest.approx(0.63, abs=0.03)
+    assert found["user"]["collisions"]["values"] == pytest.approx(len(users), rel=0.07)
+    assert found["word"]["min_count"]["2"]["coverage"] == pytest.approx(counts[counts > 1].sum() / len(words), abs=0.02)
+    assert (found["word"]["distinct"], found["word"]["exact"]) == (pytest.approx(len(counts), rel=0.05), room > 1 << 14)
+    assert re.search(r"counted in \d\d\.\d% of the split", cli("plan", made.path, "--sample", "600kB"))
+
+
+def test_full_buckets_are_not_taken_for_a_count(cli, convert):
+    path = convert("a\n" + "".join(f"x{i}\n" for i in range(99)), hash={"a": 4}, workers=1).path
+    assert re.search(r"a +4 +all full +most", cli("plan", path))
+
+
+@pytest.mark.parametrize(
+    ("slow", "stage"),
+    [
+        ("store.blocks.Blocks.read_ranges", "fetch"),
+        ("records.decode.Decoder.decode", "decode"),
+        ("reader.views.clips._Clipping._decode", "views"),
+    ],
+)
+def test_measuring_names_the_stage_in_which_the_clock_moves(cli, kinds, monkeypatch, slow, stage):
+    import pkgutil
+    import types
+
+    clock, real = [0.0], pkgutil.resolve_name(f"shardsmith.{slow}")
+
+    def slowed(*arguments):
+        clock.append(1.0)
+        return real(*arguments)
+
+    monkeypatch.setattr(f"shardsmith.{slow}", slowed)
+    monkeypatch.setattr(measure, "time", types.SimpleNamespace(perf_counter=lambda: sum(clock)))
+    shown = cli("plan", kinds["frames"], "--measure", "--view=frames=Clip(2, 8)")
+    assert f"The slowest stage is {stage}." in shown
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--view=Window(3)", "expected FEATURE=VIEW"),
+        ("--view=ad=Fill(print(1))", "not a call with plain values"),
+        ("--view=ad=Fill(", "not a call with plain values"),
+        ("--view=ad=Fill(valeu=1)", "valeu"),
+        ("--view=ads=Fill(1)", 'Did you mean "ad"'),
+        ("--embedding=0", "expected a width"),
+        ("--embedding=city=8", "brings no ids"),
+        ("--memory=plenty", "--memory: expected a size"),
+        ("--split=test", "there is no split"),
+    ],
+)
+def test_wrong_options_are_explained(cli, kinds, option, message):
+    with pytest.raises(shardsmith.UsageError, match=message):
+        cli("plan", kinds["table"], option)
