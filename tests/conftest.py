@@ -11,6 +11,9 @@ from shardsmith import reader
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ |= {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
 
+# A URL in a test that starts no store must not lead off this machine.
+os.environ |= dict.fromkeys(("AWS_ENDPOINT_URL_S3", "STORAGE_EMULATOR_HOST"), "http://127.0.0.1:9")
+
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=60, **_common)
 settings.register_profile("long", max_examples=3000, **_common)  # scripts/test --hypothesis-profile long

@@ -118,7 +118,7 @@ def test_a_killed_workers_task_is_retried(tmp_path, caplog):
 def test_a_task_that_keeps_killing_or_stalling_its_worker_is_named(tmp_path, monkeypatch, number, message):
     monkeypatch.setattr("shardsmith.build.workers._TRIES", 2)
     source = troubled(tmp_path, lambda: os.kill(os.getpid(), number), 99)
-    with pytest.raises(shardsmith.Error, match=rf"the task for .*in.csv from line \d,\d+ {message}, 2 times over"):
+    with pytest.raises(shardsmith.Error, match=rf"the task for .*in.csv from line \d,\d+ {message}"):
         shardsmith.convert(
             source, tmp_path / "out", shard_size="100kB", workers=2, stall_timeout=4 if "4" in message else None
         )

@@ -71,7 +71,7 @@ def test_a_bad_row_gives_its_place_and_value_and_status_1():
         (["--encoding", "klingon"], '--encoding: "klingon" is unknown'),
         (["--label", "Label"], 'Did you mean "label"'),
         (["--save-recipe", "in.csv"], "not a saved recipe"),
-        (["-o", "s3://bucket/out"], "is a URL"),
+        (["-o", "ftp://127.0.0.1/out"], "is a URL"),
         (["--encoding", "idna"], "--encoding"),
         (["--label", "id", "--label", "word"], "--label is given more than once"),
         (["--nope"], "No such option"),

@@ -31,10 +31,10 @@ def test_head_gives_the_stored_values_with_names_for_ids(cli, kinds, kind):
     ("kind", "in_head", "in_inspect"),
     [
         ("table", r"\[tag0 tag1\] +ad\d", r'0 = "no" \(375\), 1 = "yes" \(125\)'),
-        ("tokens", r"\[w\d+ w.* \.\.\.\] \([45]0,000\)", r'to 50,000 tokens \(mean [\d,.]+\); "w1"'),
+        ("tokens", r"\[w\d+ w.* \.\.\.\] \([45]0,000\)", r'to 50,000 tokens \(mean [\d,.]+\), ids 2 to 301; "w1"'),
         ("smali", r"\[nop nop nop .*\.\.\.\] \(\d+\)", r"1 to 530 tokens"),
         ("sparse", r"\{\d+:0.5 \d+:0.5\}", r"0 to 5 values \(mean 2.5\), indices"),
-        ("pairs", r"\[.*filler.*\] .* q\d+ +d\d+", r"6 tokens"),
+        ("pairs", r"document +\[.*filler.*\n(.*\n)query_id +q\d+\n", r"6 tokens"),
         ("frames", r"\d+ frames, [\d.]+ kB +c[01] ", r"2 to 15 frames \(mean 8.5\)"),
     ],
 )

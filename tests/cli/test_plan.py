@@ -135,7 +135,7 @@ def test_optimizer_state_is_what_keras_allocates(cli, kinds, optimizer):
     layer.build()
     real = keras.optimizers.SGD(momentum=0.9) if optimizer == "momentum" else keras.optimizers.get(optimizer)
     real.build(layer.weights)
-    assert table["training_bytes"] == sum(v.numpy().nbytes for v in [*layer.weights, *real.variables] if v.shape)
+    assert table["training_bytes"] == sum(v.numpy().nbytes for v in [*layer.weights, *real.variables] if len(v.shape))
 
 
 def test_each_limit_of_a_memory_budget_just_fits(cli, kinds):

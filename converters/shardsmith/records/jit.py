@@ -18,6 +18,8 @@ import numpy as np
 from numba.core import event
 from numpy.typing import NDArray
 
+from shardsmith.spec.garbage import uncollected
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -91,7 +93,7 @@ def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     signature = tuple(_SCALARS.get(hint) or typing.get_args(hint)[1] for hint in hints)
     # Numba notices a change to a kernel's own file only, and not to the steps that it takes from others.
     function.__qualname__ += "_" + _sources_stamp(Path(function.__code__.co_filename).parent)
-    with event.install_listener("numba:compile", _announcer):
+    with event.install_listener("numba:compile", _announcer), uncollected():
         try:
             return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # no folder takes the cache

@@ -1,6 +1,5 @@
 """Puts the page together, and writes it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -24,7 +23,9 @@ _SPLITS = 8
 
 def write(data: Dataset, output: str, budget: int) -> int:
     """Returns the page's size. Of existing files it replaces only a report."""
-    path = Path(os.path.expanduser(paths.check_local(output)))
+    if paths.is_url(output):
+        raise UsageError(f"-o: {wording.quote(output, 200)} is a URL. Name a local file, such as report.html.")
+    path = Path(paths.expanded(output))
     if path.is_dir():
         raise UsageError(f"-o: {wording.quote(output, 200)} is a folder. Name a file, such as report.html.")
     if path.is_file():
