@@ -19,11 +19,11 @@ _SIDES = ("indices1", "indices2")
 
 
 def _chunks(root: Path, count: int, rows: int, width: int = _WIDTH) -> list[str]:
-    """Entries are in no order at all. Past the fourth, chunks are links to the first four."""
+    """Entries are in no order at all. Past the seventh, chunks are links to the first seven."""
     for chunk in range(count):
         folder, random = root / f"chunk{chunk}", np.random.default_rng(chunk)
-        if chunk >= 4:
-            shutil.copytree(root / f"chunk{chunk % 4}", folder, copy_function=os.link)
+        if chunk >= 7:
+            shutil.copytree(root / f"chunk{chunk % 7}", folder, copy_function=os.link)
             continue
         folder.mkdir(parents=True)
         for side in _SIDES:

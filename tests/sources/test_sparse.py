@@ -11,6 +11,7 @@ from sklearn.datasets import load_svmlight_file
 from helpers import example_values, write_files
 from shardsmith import DataError, Sparse, UsageError
 from shardsmith.sources.sparse import entries, rows
+from shardsmith.sources.sparse.slots import Slots
 
 
 def stored(result, name="features", split="train"):
@@ -67,6 +68,26 @@ def test_the_kernels_agree_with_python(found, has_values, below):
     places = zip(np.arange(5).repeat(np.diff(result.bounds)).tolist(), result.indices.tolist(), strict=True)
     weights = [1] * len(result.indices) if result.values is None else result.values
     assert list(zip(places, weights, strict=True)) == sorted(sums.items())
+
+
+@given(st.integers(1, 700), st.integers(0, 255), st.sampled_from([5, 2**31]), st.integers(0, 2**32))
+def test_slots_sort_rows_of_any_length(count, longest, below, seed):
+    random = np.random.default_rng(seed)
+    numbers = random.permutation(np.arange(count).repeat(random.integers(0, longest + 1, count)))
+    indices, slots = below - 1 - random.integers(0, below, len(numbers)) // 2, Slots(longest, count)
+    assert slots.add(numbers, indices) == len(numbers)
+    order, first = np.lexsort((indices, numbers)), count // 3
+    assert slots[first:count].indices.tolist() == indices[order][numbers[order] >= first].tolist()
+    assert [each.tolist() for each in slots.entries()] == [numbers[order].tolist(), indices[order].tolist()]
+
+
+@pytest.mark.parametrize("odd", [np.arange(300), [2**31, 2**40]], ids=["long", "wide"])
+def test_a_row_that_fits_no_slots_loses_no_entry(build, tmp_path, odd):
+    wanted = [[row % 7, 9] for row in range(20_000)] + [list(odd)]
+    pairs = np.random.default_rng(0).permutation([(row, index) for row, own in enumerate(wanted) for index in own])
+    np.save(tmp_path / "indices1.npy", pairs)
+    np.save(tmp_path / "outputs.npy", np.zeros(len(wanted)))
+    assert [row["indices"] for row in build(Sparse(tmp_path)).columns["indices1"]] == wanted
 
 
 @pytest.mark.parametrize("held", [10**7, 500], ids=["in memory", "spilled"])

@@ -24,11 +24,7 @@ class Rows:
     def __getitem__(self, rows: slice) -> "Rows":
         bounds = self.bounds[rows.start : rows.stop + 1]
         own = slice(bounds[0], bounds[-1])
-        return Rows(
-            bounds - bounds[0],
-            self.indices[own].astype(np.int64, copy=False),
-            None if self.values is None else self.values[own],
-        )
+        return Rows(bounds - bounds[0], self.indices[own], None if self.values is None else self.values[own])
 
     def canonical(self, *, keep_least: bool = False) -> "Rows":
         """Sorts each row in place, and adds up the values of an index that repeats."""
