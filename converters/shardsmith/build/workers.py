@@ -6,11 +6,11 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pickle import PicklingError
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardsmith.build.cluster import Cluster
 from shardsmith.build.job import Job, deadly, stalled, unsendable
@@ -21,6 +21,7 @@ R = TypeVar("R")
 
 _PATIENCE = 900
 _TRIES = 3
+_START_SECONDS = 3  # of work, from which starting workers pays
 _LEAST_EFFORT = 256 << 20  # starting workers takes longer than this much work
 
 
@@ -55,15 +56,7 @@ class Workers:
         while left:
             suspects = [i for i in left if strikes[i]]
             chosen = (suspects or list(left))[: 1 if suspects or count == 1 else None]
-            pool = joblib.Parallel(
-                n_jobs=max(count, 2),  # with 1, joblib would run the job in this process
-                backend="loky",
-                batch_size=1,
-                max_nbytes=None,
-                return_as="generator_unordered",
-                initializer=_start_worker,
-                initargs=(os.getpid(),),
-            )
+            pool = _pool(max(count, 2), "generator_unordered")  # with 1, joblib would run the job in this process
             try:
                 for i, result in pool(joblib.delayed(_run)(jobs[i], self.staging, Slot(board.path, i)) for i in chosen):
                     del left[i]
@@ -80,6 +73,39 @@ class Workers:
                 logging.getLogger("shardsmith").warning(
                     "A worker %s. Trying its task again.", "stalled" if quiet else "was killed"
                 )
+
+
+def spread(count: int | None, function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
+    """Maps in order, for looking through many folders. It turns to workers if the first items show that they pay."""
+    found, began = [], time.perf_counter()
+    least = _START_SECONDS if count is None else _START_SECONDS / 10  # those asked for will start in any case
+    for done, item in enumerate(items, 1):
+        found.append(function(item))
+        spent = time.perf_counter() - began
+        if count != 1 and spent > least / 10 and spent / done * (len(items) - done) > least:
+            break
+    else:
+        return found
+    import joblib
+
+    rest, count = items[len(found) :], count or joblib.cpu_count()
+    size = -(-len(rest) // (8 * count))
+    calls = (joblib.delayed(_map)(function, rest[at : at + size]) for at in range(0, len(rest), size))
+    try:
+        return found + [each for part in _pool(count, "list")(calls) for each in part]
+    except BrokenProcessPool:  # a worker was killed
+        return found + _map(function, rest)
+
+
+def _map(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
+    return [function(item) for item in items]
+
+
+def _pool(count: int, return_as: str) -> Any:
+    import joblib
+
+    start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+    return joblib.Parallel(count, backend="loky", batch_size=1, max_nbytes=None, return_as=return_as, **start)
 
 
 def _run(job: Job[R], staging: Staging, slot: Slot) -> tuple[int, R]:

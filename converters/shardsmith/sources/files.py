@@ -66,7 +66,7 @@ class Input(NamedTuple):
 def _states(members: Sequence[str]) -> "array[int]":
     """Returns the size and both times of each file, end to end."""
     states = array("q")
-    if not any(map(is_url, members)):
+    if not members or not (is_url(members[0]) or is_url(members[-1])):  # only a matrix and its labels can lie apart
         for status in map(os.stat, members):
             states.extend((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         return states
@@ -86,9 +86,11 @@ class Match(NamedTuple):
 
 
 class Finder:
-    def __init__(self, notes: list[str], *, may_be_gone: bool = False) -> None:
-        """With `may_be_gone`, an entry that leads to nothing is no error."""
-        self.notes, self._may_be_gone = notes, may_be_gone
+    def __init__(
+        self, notes: list[str], *, may_be_gone: bool = False, spread: Callable[..., Iterable[Input]] = map
+    ) -> None:
+        """With `may_be_gone`, an entry that leads to nothing is no error. `spread` maps, perhaps in workers."""
+        self.notes, self.spread, self._may_be_gone = notes, spread, may_be_gone
 
     def nothing_in(self, place: str, problem: str) -> None:
         if not self._may_be_gone:
@@ -186,10 +188,10 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name == MARKER:  # the output may lie among the inputs
-                return [], []
             if not _LITTER.fullmatch(entry.name):
                 (folders if entry.is_dir() else files).append(entry.path)
+            elif entry.name == MARKER:  # the output may lie among the inputs
+                return [], []
     return files, folders
 
 

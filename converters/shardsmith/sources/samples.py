@@ -115,7 +115,7 @@ class SampleKind(Kind):
         self.placed: dict[str, Placed] = {}
 
     @abc.abstractmethod
-    def discover(self, match: Match, spec: Any, passed_over: list[str]) -> Iterable[Input]:
+    def discover(self, match: Match, spec: Any, finder: Finder, passed_over: list[str]) -> Iterable[Input]:
         """Yields the samples at or below a match."""
 
     @abc.abstractmethod
@@ -131,7 +131,7 @@ class SampleKind(Kind):
         own = {lists.locate(entry) for entry in (*spec.labels, *spec.classes)}
         for match in finder.matches(spec):
             passed_over: list[str] = []
-            inputs = [input for input in self.discover(match, spec, passed_over) if input.path not in own]
+            inputs = [input for input in self.discover(match, spec, finder, passed_over) if input.path not in own]
             self.pass_over(sorted(set(passed_over) - own))
             if not inputs and match.base is None:
                 finder.nothing_in(shown(match.path), f"it holds no samples of kind {spec.kind}. Check the path.")

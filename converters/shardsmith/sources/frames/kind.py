@@ -55,7 +55,7 @@ class FramesKind(SampleKind):
         video.require(path)
         return Input.of(path, split)
 
-    def discover(self, match: Match, spec: Frames, passed_over: list[str]) -> Iterator[Input]:
+    def discover(self, match: Match, spec: Frames, finder: Finder, passed_over: list[str]) -> Iterator[Input]:
         return (self._input(path, match.split, spec) for path in self._candidates(match, passed_over))
 
     def find(self, finder: Finder) -> list[tuple[Input, Any]]:

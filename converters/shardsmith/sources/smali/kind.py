@@ -1,6 +1,7 @@
 """Finds apps, and reads their smali files in sorted order."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from shardsmith.sources import chunks, files
 from shardsmith.sources.base import Freedom, Rejected, Scan
 from shardsmith.sources.chunks import Chunker
 from shardsmith.sources.facts import Facts, Reading
-from shardsmith.sources.files import Input, Match
+from shardsmith.sources.files import Finder, Input, Match
 from shardsmith.sources.samples import SampleKind, SamplePiece
 from shardsmith.sources.smali import apps, scanner
 from shardsmith.sources.smali.scanner import AT, COUNT, EXCLUDED, INSIDE
@@ -48,14 +49,11 @@ class SmaliRules(SequenceRules):
 
 
 class SmaliKind(SampleKind):
-    def discover(self, match: Match, spec: Smali, passed_over: list[str]) -> Iterator[Input]:
+    def discover(self, match: Match, spec: Smali, finder: Finder, passed_over: list[str]) -> Iterator[Input]:
         if locations.is_folder(match.path):
-            for app in apps.find(match.path, match.base or match.path, passed_over):
-                yield (
-                    Input.of_all(app, match.split, apps.members(app))
-                    if locations.is_folder(app)
-                    else Input.of(app, match.split)
-                )
+            found = apps.find(match.path, match.base or match.path, passed_over)
+            # A store's listing is already here, and a worker would have to ask for it again.
+            yield from (map if is_url(match.path) else finder.spread)(functools.partial(_input, match.split), found)
         elif match.base is None or apps.is_smali(match.path):
             yield Input.of(match.path, match.split)
 
@@ -65,6 +63,10 @@ class SmaliKind(SampleKind):
 
     def rules(self, pieces: list[SamplePiece], freedom: Freedom, common: Schema) -> SmaliRules:
         return SmaliRules(freedom=freedom, common=common, form="smali")
+
+
+def _input(split: str | None, app: str) -> Input:
+    return Input.of_all(app, split, apps.members(app)) if locations.is_folder(app) else Input.of(app, split)
 
 
 class _Reader:

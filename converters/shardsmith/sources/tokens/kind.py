@@ -15,7 +15,7 @@ from shardsmith.records import arrays
 from shardsmith.sources import files, text
 from shardsmith.sources.base import Freedom, Scan
 from shardsmith.sources.facts import Facts, Reading
-from shardsmith.sources.files import Input, Match
+from shardsmith.sources.files import Finder, Input, Match
 from shardsmith.sources.samples import SampleKind, SamplePiece, SampleRules
 from shardsmith.sources.smali import opcodes
 from shardsmith.sources.tokens.files import Reader, holds_ids, lone_first_word
@@ -64,7 +64,7 @@ class SequenceRules(SampleRules):
 
 
 class TokensKind(SampleKind):
-    def discover(self, match: Match, spec: Tokens, passed_over: list[str]) -> Iterator[Input]:
+    def discover(self, match: Match, spec: Tokens, finder: Finder, passed_over: list[str]) -> Iterator[Input]:
         is_named = match.base is None and not locations.is_folder(match.path)
         paths = [match.path]
         if locations.is_folder(match.path):
