@@ -12,6 +12,7 @@ from helpers import files_in, numbered_csv, run_cli, write_files
 from pictures import painted
 from shardsmith import DataError, Frames, Pairs, Sparse, Table, Tokens, reader
 from shardsmith.build.compact import compact
+from shardsmith.build.scanning import Scanner
 from shardsmith.store import locations
 from shardsmith.store.folder import Folder
 
@@ -90,6 +91,31 @@ def test_unchanged_inputs_are_not_read(tmp_path, monkeypatch):
     monkeypatch.setattr(locations, "open", lambda path: opened.append(path) or real(path))
     assert shardsmith.convert(Tokens(raw), tmp_path / "out").records == {"train": 31}
     assert {path for path in opened if path.startswith(str(raw))} == {str(raw / "c/15b")}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_night_with_no_change_plans_nothing(tmp_path, monkeypatch, kind):
+    source, files = KINDS[kind]
+    (raw := tmp_path / "raw").mkdir()
+    first = shardsmith.convert(source(write_files(raw, files(1, 5))), tmp_path / "out")
+    monkeypatch.delattr(Scanner, "pieces")
+    again = shardsmith.convert(source(raw), tmp_path / "out")
+    assert (again.published, again.records, again.tasks_reused, again.notes) == (False, first.records, 1, first.notes)
+
+
+def test_the_same_inputs_are_not_enough_to_leave_a_version_standing(tmp_path):
+    write_files(tmp_path, {"raw/a": "1 2", "raw/b": "3 4", "raw/c": "", "labels": "a,x\nb,y\nc,y\n"})
+    source, out = Tokens(tmp_path / "raw", labels=tmp_path / "labels"), tmp_path / "out"
+    shardsmith.convert(source, out, max_bad=1)
+    with pytest.raises(DataError, match="--max-bad allows 0"):
+        shardsmith.convert(source, out)
+    for damaged in ("shards", "index", "rejects"):
+        [path] = (out / damaged).iterdir()
+        path.write_bytes(path.read_bytes()[:-1] + b"?" * (damaged != "shards"))
+        assert shardsmith.convert(source, out, max_bad=1).tasks_run == 1
+    write_files(tmp_path, {"labels": "a,y\nb,x\nc,y\n"})
+    assert shardsmith.convert(source, out, max_bad=1).published
+    assert {row["source"]: row["label"] for row in reader.open(out).read().to_pylist()} == {"a": 1, "b": 0}
 
 
 def test_appending_runs_only_the_end_and_a_table_keeps_its_order(tmp_path):

@@ -121,6 +121,7 @@ def manifest(
         notes=few(notes),
         inputs=staging.add("inputs", inputs.to_bytes(rows)),
         tasks=staging.add("inputs", result.to_json(results), "json"),
+        stamp=None if planner.gone else planner.stamp,
     )
 
 

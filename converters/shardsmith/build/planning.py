@@ -1,14 +1,15 @@
 """From a recipe and the published version to groups of pieces, and a first guess at their schema."""
 
+import functools
 from collections.abc import Sequence
 
-from shardsmith.build import grouping, inputs, missing
+from shardsmith.build import grouping, inputs, missing, stamp
 from shardsmith.build.carry import Kept
 from shardsmith.build.previous import Published
 from shardsmith.build.scanning import Scanner
 from shardsmith.build.shards import Packing
 from shardsmith.build.task import Group, Setup, Task
-from shardsmith.build.workers import Workers
+from shardsmith.build.workers import Workers, spread
 from shardsmith.sources import files, kinds
 from shardsmith.sources.base import Freedom, Piece, Survey
 from shardsmith.sources.files import shown
@@ -29,9 +30,12 @@ class Planner:
         self.notes: list[str] = []  # for the manifest
         self.remarks: list[str] = []  # about this run alone
         self.kind = kinds.of(recipe, scratch, self.notes)
-        finder = files.Finder(self.notes, may_be_gone=is_update and recipe.on_missing != "fail")
+        may_be_gone = is_update and recipe.on_missing != "fail"
+        finder = files.Finder(self.notes, may_be_gone=may_be_gone, spread=functools.partial(spread, recipe.workers))
         with objects.remembering():
+            sides = stamp.side_files(recipe)
             self._found = self.kind.find(finder)
+        self.stamp = None if sides is None else stamp.of(recipe, sides, self._found)
         bound = [input.split for input, _ in self._found] + [s.split for s in recipe.sources if s.in_memory]
         if len(recipe.free_splits) > 1 and bound and all(bound):
             raise UsageError(

@@ -13,9 +13,10 @@ from shardsmith.features.tokens import Tokens
 from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import DatasetError, UsageError
 from shardsmith.spec.kinds import KINDS
-from shardsmith.spec.recipe import DataOptions
+from shardsmith.spec.recipe import DataOptions, Recipe
+from shardsmith.store import locations
 from shardsmith.store.folder import Folder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import Manifest, Shard
 from shardsmith.store.schema import Schema
 
 
@@ -43,6 +44,19 @@ class Published:
         with contextlib.suppress(DatasetError, ValueError):  # what cannot be read is done again
             return {each.key: each for each in result.from_json(self.folder.read(self.manifest.tasks))}
         return {}
+
+    def stands(self, stamp: str, recipe: Recipe) -> bool:
+        """Whether it was made of the same inputs in the same way, is all there, and has few enough rejects."""
+        manifest = self.manifest
+        total = manifest.rejected + sum(split.records for split in manifest.splits.values())
+        if manifest.stamp != stamp or not recipe.allows(manifest.rejected, total):
+            return False
+        try:
+            self.folder.check_sizes(manifest.files())
+            small = [file for file in manifest.files() if not isinstance(file, Shard)]
+            return all(locations.each(lambda file: bool(self.folder.read(file)), small, self.folder.root))
+        except DatasetError:
+            return False
 
     def forget_damaged_inputs(self, notes: list[str]) -> None:
         try:

@@ -22,6 +22,7 @@ from shardsmith.sources.base import Survey
 from shardsmith.sources.files import shown
 from shardsmith.spec import wording
 from shardsmith.spec.errors import Error, UsageError
+from shardsmith.spec.garbage import uncollected
 from shardsmith.spec.paths import is_url
 from shardsmith.spec.recipe import Recipe
 from shardsmith.store import locations, objects, publish
@@ -77,7 +78,8 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         scheduler = None if dry_run else recipe.scheduler
         root = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else folder.root
         staging = Staging(root, is_spread=scheduler is not None)
-        planner = Planner(recipe, staging.scratch, is_update=folder.is_published(), donor=donor)
+        with uncollected():
+            planner = Planner(recipe, staging.scratch, is_update=folder.is_published(), donor=donor)
         cluster = stack.enter_context(Cluster.connect(scheduler, staging)) if scheduler else None
         if dry_run:
             os.mkdir(staging.path)
@@ -85,7 +87,9 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
             stack.enter_context(publish.writing(folder, staging))
         workers = Workers(staging, recipe.workers, recipe.stall_timeout, cluster)
         done = _Run(planner, folder, Staging(folder.root) if dry_run else staging, workers)
-        planned = planner.plan(done.published, workers, rebuild=rebuild)
+        stands = not rebuild and done.published and planner.stamp and done.published.stands(planner.stamp, recipe)
+        with uncollected():
+            planned = None if stands else planner.plan(done.published, workers, rebuild=rebuild)
         if dry_run:
             done.preview(planned)
         else:
@@ -146,7 +150,8 @@ class _Run:
         if not self._is_same(plan, splits):
             version = self.manifest.version + 1 if self.manifest else 1
             self._drift = compared if self.manifest else None
-            self.manifest = assemble.manifest(planner, plan, splits, done, version, self._staging)
+            with uncollected():
+                self.manifest = assemble.manifest(planner, plan, splits, done, version, self._staging)
 
     def _is_same(self, plan: Plan, splits: dict[str, Split]) -> bool:
         """Whether a new version would say nothing but that some inputs were touched."""

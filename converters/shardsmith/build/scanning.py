@@ -65,7 +65,11 @@ class Scanner:
         with self._bar, ThreadPoolExecutor(threads) as pool:
             try:
                 jobs = [pool.submit(self._one, *pair) if pair[0].size > least else None for pair in found]
+                quiet = Scan(self._weight, lambda _: None, self._kind.notes)
                 for (input, spec), job in zip(found, jobs, strict=True):
+                    if not job and not self._kind.remembered:  # it reads nothing, and there can be millions
+                        pieces += self._with_digest(input, self._kind.scan(input, spec, quiet))
+                        continue
                     more, said = job.result() if job else self._one(input, spec)
                     pieces += more
                     self._kind.notes += said
@@ -74,7 +78,7 @@ class Scanner:
                 pool.shutdown(cancel_futures=True)
         for spec in self._kind.options.sources:
             if spec.in_memory:
-                pieces += self._kind.in_memory(spec, Scan(self._weight, lambda _: None, self._kind.notes))
+                pieces += self._kind.in_memory(spec, quiet)
         return pieces
 
     def _spread(self, found: Sequence[tuple[Input, Source]], workers: Workers) -> None:
@@ -104,14 +108,21 @@ class Scanner:
         if recalled := self._recall(input, spec):
             report(left)
             return recalled
-        rows, scan = self._known.get(inputs.name(input.path), []), Scan(self._weight, report)
+        scan = Scan(self._weight, report)
         pieces, notes = self._from_cluster.get(input.path) or (self._kind.scan(input, spec, scan), scan.notes)
         if pieces and pieces[0].digest:
             self.scans[input.path] = inputs.freeze(self._options[id(spec)], pieces, notes)
-        elif pieces and rows and rows[0].size == input.size != ABSENT:
-            pieces = [pieces[0].but(digest=rows[0].hash if rows[0][1:5] == input[1:] else _digest(pieces[0]))]
+        else:
+            pieces = self._with_digest(input, pieces)
         report(left)
         return pieces, notes
+
+    def _with_digest(self, input: Input, pieces: Sequence[Piece]) -> Sequence[Piece]:
+        """Takes an input that its scan did not read. It is read now only if it may be a known one that was touched."""
+        rows = self._known.get(inputs.name(input.path))
+        if not pieces or not rows or not rows[0].size == input.size != ABSENT:
+            return pieces
+        return [pieces[0].but(digest=rows[0].hash if rows[0][1:5] == input[1:] else _digest(pieces[0]))]
 
 
 def _digest(piece: Piece) -> str:

@@ -11,6 +11,7 @@ import click
 
 from shardsmith.cli import flags, terminal
 from shardsmith.spec import recipe_file
+from shardsmith.spec.garbage import uncollected
 from shardsmith.spec.kinds import KINDS
 from shardsmith.spec.recipe import DataOptions, Recipe
 from shardsmith.spec.source import Source
@@ -27,8 +28,9 @@ def _run_flags(command: Callable[..., None]) -> Callable[..., None]:
 def _convert(
     recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False, as_json: bool = False, **_: object
 ) -> None:
-    from shardsmith.build import run
-    from shardsmith.cli import describe
+    with uncollected():
+        from shardsmith.build import run
+        from shardsmith.cli import describe
 
     summary, manifest = run.run(recipe, rebuild=rebuild, dry_run=dry_run)
     if as_json:

@@ -1,5 +1,6 @@
 """The entry point, and the exit statuses: 0 done, 1 failed, 2 wrong usage, 130 or 143 interrupted."""
 
+import gc
 import signal
 import sys
 from types import FrameType
@@ -50,3 +51,5 @@ def main() -> None:
     except (Error, OSError) as error:
         terminal.say(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # or Python would search all of Numba and Arrow for cycles on its way out

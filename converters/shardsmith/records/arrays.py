@@ -87,6 +87,9 @@ def to_strings(array: pa.Array) -> list[str | None]:
     """Does what `to_pylist` does, several times as fast."""
     data, bounds = heap(array).tobytes(), offsets(array).tolist()
     spans = zip(bounds, bounds[1:], present(array).tolist(), strict=False)
+    if data.isascii():
+        text = data.decode()
+        return [text[start:end] if is_there else None for start, end, is_there in spans]
     return [data[start:end].decode() if is_there else None for start, end, is_there in spans]
 
 

@@ -123,6 +123,9 @@ class Manifest(Stored):
     tasks: File
     """A JSON file with what each task produced."""
 
+    stamp: str | None = None
+    """A digest of the options, and of the paths, sizes and times of the inputs. A run with the same one has no work."""
+
     @property
     def label(self) -> Feature | None:
         return next((feature for feature in self.features if feature.role == "label"), None)
