@@ -1,0 +1,92 @@
+"""A tiny dataset of each kind. `python samples.py FOLDER` writes them to a new folder, with their inputs and values.
+
+Manifests hold the absolute paths of their inputs, so choose a folder whose name can be published.
+"""
+
+import hashlib
+import io
+import json
+import os
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+import shardsmith
+from shardsmith import reader
+
+
+def _jpeg(n):
+    Image.new("RGB", (16, 8), (20 * n, 90, 200)).save(data := io.BytesIO(), "JPEG")
+    return data.getvalue()
+
+
+def _rows(n):
+    rows = (f"{n}{i},{i / 4 if i % 3 else ''},Zürich {i},w{i % 2},u{n},a|b,2024-0{n}-1{i},c{i % 2}\n" for i in range(6))
+    return "id,price,city,word,user,tags,day,y\n" + "".join(rows) + "too,few\n" * (n == 1)
+
+
+# By kind: the source, and the files of its input number n.
+KINDS = {
+    "table": (
+        lambda raw: shardsmith.Table(raw, label="y", vocab="word", hash={"user": 99}, multi={"tags": "|"}),
+        lambda n: {f"{n}.csv": _rows(n)},
+    ),
+    "tokens": (  # the first is a long record
+        lambda raw: shardsmith.Tokens(raw, vocab_size=70_000),
+        lambda n: {f"c{n % 2}/{n}.csv": f"{n} " * (8200 if n == 1 else n) + "69999"},
+    ),
+    "smali": (
+        shardsmith.Smali,
+        lambda n: {f"c{n % 2}/{n}/smali/A.smali": ".class LA;\n.method f()V\n" + "nop\n" * n + ".end method\n"},
+    ),
+    "sparse": (lambda raw: shardsmith.Sparse(raw, width=10**9), lambda n: {f"{n}.svm": f"{n}.5 {n}:2 999999999:0.5\n"}),
+    "pairs": (
+        lambda raw: shardsmith.Pairs(raw / "*.txt", queries=raw / "texts.tsv", documents=raw / "texts.tsv"),
+        lambda n: {
+            f"{n}.txt": f"{n % 2} t{n} t0\n",
+            "texts.tsv": "".join(f"t{i}\tred fish{i % 2}\n" for i in range(4)),
+        },
+    ),
+    "frames": (shardsmith.Frames, lambda n: {f"c{n % 2}/v{n}/{i}.jpg": _jpeg(n + i) for i in range(2)}),
+}
+
+
+def add_input(kind, raw, number):
+    for name, data in KINDS[kind][1](number).items():
+        (raw / name).parent.mkdir(parents=True, exist_ok=True)
+        (raw / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+
+
+def convert(kind, raw, out, **options):
+    compression = "gzip" if kind == "tokens" else None
+    return shardsmith.convert(KINDS[kind][0](raw), out, max_bad=1, compression=compression, workers=1, **options)
+
+
+def values(path, version=None):
+    """Returns JSON values, in which a JPEG or a long list is its digest."""
+
+    def plain(value):
+        if isinstance(value, bytes) or (isinstance(value, list) and len(value) > 99):
+            return hashlib.sha256(repr(value).encode()).hexdigest()
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        return list(map(plain, value)) if isinstance(value, list) else json.loads(json.dumps(value, default=str))
+
+    data = reader.open(path, version=version)
+    named = json.loads(Path(path, "manifest.json").read_text())["vocabularies"]
+    return {
+        "records": [plain(row) for row in data.read().to_pylist()],
+        "vocabularies": {name: plain(data.vocabulary(name)) for name in named},
+        "rejects": data.rejects()["record"].to_pylist(),
+    }
+
+
+if __name__ == "__main__":
+    for kind in KINDS:
+        (folder := Path(sys.argv[1], kind)).mkdir(parents=True)
+        os.chdir(folder)
+        for number in (1, 2):
+            add_input(kind, folder / "raw", number)
+        convert(kind, folder / "raw", "dataset")
+        Path("values.json").write_text(json.dumps(values("dataset"), indent=1) + "\n")

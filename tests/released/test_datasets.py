@@ -1,0 +1,47 @@
+"""The datasets in the format-N folders were written by a release. They are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from released import samples
+from shardsmith import reader
+from shardsmith.store.folder import Folder
+from shardsmith.store.manifest import FORMAT_VERSION
+from shardsmith.tools import verify
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(HERE.glob("format-*/*")), ids=lambda path: f"{path.parent.name} {path.name}")
+def old(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / request.param.name, symlinks=True)
+
+
+def test_each_format_has_each_kind():
+    for number in range(1, FORMAT_VERSION + 1):
+        assert {path.name for path in HERE.glob(f"format-{number}/*")} == set(samples.KINDS)
+
+
+def test_it_opens_with_the_same_values(old):
+    pinned, folder = json.loads((old / "values.json").read_text()), Folder(old / "dataset")
+    assert (samples.values(old / "dataset"), verify.problems(folder, folder.manifest())) == (pinned, {})
+    assert sum(len(label) for _, label in reader.Loader(old / "dataset")) == len(pinned["records"])
+
+
+@pytest.mark.parametrize("on_missing", ["fail", "keep"], ids=["with its inputs", "without them"])
+def test_it_takes_a_nightly_update(old, on_missing):
+    pinned, raw = json.loads((old / "values.json").read_text()), old / "raw"
+    samples.add_input(old.name, raw, 3)
+    fresh = samples.values(samples.convert(old.name, raw, old / "fresh", schema_from=old / "dataset").path)
+    if on_missing == "keep":
+        shutil.rmtree(raw)
+        samples.add_input(old.name, raw, 3)
+    assert samples.convert(old.name, raw, old / "dataset", on_missing=on_missing).version == 2
+    found = samples.values(old / "dataset")
+    assert sorted(found["records"], key=repr) == sorted(fresh["records"], key=repr)
+    assert [row for row in found["records"] if row in pinned["records"]] == pinned["records"] != found["records"]
+    assert (found["vocabularies"], found["rejects"]) == (pinned["vocabularies"], pinned["rejects"])
+    assert samples.values(old / "dataset", version=1) == pinned
