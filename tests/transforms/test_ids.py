@@ -156,3 +156,14 @@ def test_another_dataset_lends_its_schema(convert, tmp_path):
 def test_a_transform_that_does_not_fit_is_refused(convert, options, message):
     with pytest.raises(UsageError, match=message):
         convert("x,word,y\n0.5,7,b\n", label="y", **options)
+
+
+def test_the_order_of_globs_cannot_decide_an_id(convert):
+    with pytest.raises(UsageError, match='disagree on "ab"'):
+        convert("ab,c\nx,y\n", hash={"a*": 10, "*": 1000})
+    assert convert("ab,c\nx,y\n", hash={"a*": 10, "*": 1000, "ab": 5}).data.features["ab"].size == 5
+
+
+def test_a_columns_own_separator_wins_over_a_glob(convert):
+    found = convert("a,b\nx;y,x|y\n", multi={"*": "|", "a": ";"}, delimiter=",").columns
+    assert found == {"a": [["x", "y"]], "b": [["x", "y"]]}

@@ -129,3 +129,10 @@ def test_a_function_that_workers_cannot_get_is_named(convert):
     lock = threading.Lock()
     with pytest.raises(shardsmith.Error, match=r"could not be sent to a worker.*lock"):
         convert("n\n1\n", function=lambda batch: lock and batch, function_version="1", stall_timeout=60)
+
+
+def test_a_function_keeps_a_column_and_a_label_that_is_a_number(convert):
+    with pytest.raises(UsageError, match="drops every column"):
+        convert("a\n1\n", function=lambda batch: batch.select([]), function_version="1")
+    with pytest.raises(DataError, match="missing or NaN"):
+        convert("y\n-1.5\n", label="y", function=lambda b: pa.table({"y": pc.ln(b["y"])}), function_version="1")

@@ -80,3 +80,10 @@ def test_split_by_keeps_groups_together(convert):
 def test_an_empty_split_fails(convert):
     with pytest.raises(DataError, match='split "val" would be empty'):
         convert("a\n1\n2\n", split="train=0.9999,val=0.0001")
+
+
+def test_digits_in_text_reach_a_start_as_numbers(convert):
+    days = ["1", "8", "009", "10", "100", "0-x", "a"]
+    result = convert(pd.DataFrame({"day": days}), split_by="day", split_from={"val": 8, "test": 100})
+    found = {name: result.data.read(name)["day"].to_pylist() for name in result.data.splits}
+    assert found == {"train": ["1", "0-x"], "val": ["8", "009", "10"], "test": ["100", "a"]}

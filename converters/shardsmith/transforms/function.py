@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
+from shardsmith.records import arrays
 from shardsmith.spec import wording
 from shardsmith.spec.errors import DataError, UsageError
 
@@ -25,6 +27,12 @@ def _stored_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(_stored_type(kind.value_type))
     return next((wider for test, wider in _WIDER if test(kind)), kind)
+
+
+def _has_gaps(label: pa.Array) -> bool:
+    if label.null_count or not pa.types.is_floating(label.type):
+        return bool(label.null_count)
+    return bool(np.isnan(arrays.values(label, f"f{label.type.byte_width}")).any())
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,8 @@ class Function:
                 )
         if lost := [f.name for f in given if f.role == "label" and all(each.name != f.name for each in found)]:
             raise UsageError(f"the function drops the label {wording.quote(lost[0])}. Keep it.")
+        if given and not found:
+            raise UsageError("the function drops every column. Keep at least one.")
         return found
 
     def apply(self, columns: Mapping[str, pa.Array], features: Sequence[Feature], place: str) -> dict[str, pa.Array]:
@@ -90,8 +100,8 @@ class Function:
                 problem = f"does not fit {kind} ({error})"
             if not problem and feature.is_list and array.values.null_count:
                 problem = "has a list with a missing item"
-            if not problem and feature.role == "label" and array.null_count and not columns[feature.name].null_count:
-                problem = "is the label and has lost a value"
+            if not problem and feature.role == "label" and _has_gaps(array) and not _has_gaps(columns[feature.name]):
+                problem = "is the label and has a value that is missing or NaN"
             if problem:
                 raise DataError(
                     f"{place}: the function's column {wording.quote(feature.name)} {problem}. Mend the function."

@@ -19,6 +19,8 @@ from shardsmith.records.spans import Spans
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 
+_DIGITS = 32
+
 
 @dataclass(frozen=True)
 class Splitter:
@@ -83,9 +85,15 @@ def _from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> list
     if pa.types.is_nested(column.type):
         raise UsageError(f"--split-from: {wording.quote(name)} holds lists, which have no order.")
     values, splits = _like(name, column, list(starts.values()), "--split-from"), list(starts)
+    keys, reached = values, [pc.greater_equal(column, value) for value in values]
+    if pa.types.is_string(column.type) and pc.all(pc.ascii_is_decimal(values)).as_py():
+        # Digits in text, as --extract gives them, are numbers here: day 10 comes after day 8.
+        keys, padded = (pc.ascii_lpad(each, _DIGITS, "0") for each in (values, column))
+        are_digits = pc.ascii_is_decimal(column)
+        reached = [pc.if_else(are_digits, pc.greater_equal(padded, k), r) for k, r in zip(keys, reached, strict=True)]
     return [
-        (splits[i], arrays.values(pc.greater_equal(column, values[i]), np.bool_) & arrays.present(column))
-        for i in pc.sort_indices(values).to_pylist()
+        (splits[i], arrays.values(reached[i], np.bool_) & arrays.present(column))
+        for i in pc.sort_indices(keys).to_pylist()
     ]
 
 

@@ -1,6 +1,6 @@
 """Matches a recipe's transforms to the features of a schema."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardsmith.features.base import Feature
@@ -47,9 +47,10 @@ def _for_table(options: DataOptions, schema: Schema) -> Steps:
         features = function.features(features)
     known, problems = {feature.name: feature for feature in features}, []
 
-    def texts(flag: str, patterns: Iterable[str]) -> dict[str, str]:
+    def texts(flag: str, patterns: Mapping[str, object]) -> dict[str, str]:
         """Returns the pattern that takes each feature. Its own name wins over a glob, and no glob takes the label."""
-        taken = {}
+        taken: dict[str, str] = {}
+        named = set(map(columns.clean, patterns))
         for pattern in sorted(patterns, key=lambda each: columns.clean(each) in known):
             is_exact = columns.clean(pattern) in known
             fitting = (
@@ -62,6 +63,9 @@ def _for_table(options: DataOptions, schema: Schema) -> Steps:
                     f"{flag}: there is no column {wording.quote(pattern)}. {wording.choices(pattern, known)}"
                 )
             for name in fitting:
+                if not is_exact and patterns[taken.get(name, pattern)] != patterns[pattern] and name not in named:
+                    both = wording.listing([taken[name], pattern])
+                    problems.append(f"{flag}: the globs {both} disagree on {wording.quote(name)}. Name it as well.")
                 if known[name].element.type in ("text", "bytes" if flag == "--hash" else ""):
                     taken[name] = pattern
                 else:
@@ -72,7 +76,7 @@ def _for_table(options: DataOptions, schema: Schema) -> Steps:
         return taken
 
     sizes = dict(options.merged("hash"))
-    hashed, counted = texts("--hash", sizes), texts("--vocab", options.merged("vocab"))
+    hashed, counted = texts("--hash", sizes), texts("--vocab", dict.fromkeys(options.merged("vocab")))
     for name in sorted(hashed.keys() & counted.keys()):
         by_hash, by_vocab = (columns.clean(each[name]) == name for each in (hashed, counted))
         problems += [f"{wording.quote(name)} is in both --hash and --vocab. Take it out of one."] * (

@@ -57,18 +57,23 @@ class Rules:
         )
 
     def declared(self, name: str) -> str | None:
-        """Returns the type that the user gave a column: by its name, or else by the last glob that fits."""
-        fitting = [(clean(pattern) == name, kind) for pattern, kind in self.types if matches(name, pattern)]
-        return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else self._as_id(name)
+        """Returns the type that the user gave a column."""
+        return _chosen(name, self.types) or self._as_id(name)
 
     def _as_id(self, name: str) -> str | None:
         return "text" if name != self.label and any(matches(name, pattern) for pattern in self.ids) else None
 
     def separator(self, name: str) -> str | None:
-        return next((mark for pattern, mark in self.separators if matches(name, pattern)), None)
+        return _chosen(name, self.separators)
 
     def destinations(self, bound_to: str | None) -> tuple[str, ...]:
         return (bound_to,) if bound_to else self.hashed_splits
+
+
+def _chosen(name: str, choices: tuple[tuple[str, str], ...]) -> str | None:
+    """Returns what an option says of a column: by its name, or else by the last glob that fits."""
+    fitting = [(clean(pattern) == name, choice) for pattern, choice in choices if matches(name, pattern)]
+    return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else None
 
 
 def resolve(evidence: Evidence, rules: Rules, read_as: Spelling) -> Schema:
