@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardsmith import DataError
+from shardsmith import DataError, UsageError
 
 DAY = dt.datetime(2024, 3, 1)
 
@@ -156,3 +156,10 @@ def test_a_time_past_the_range_of_microseconds_is_a_reject(convert, parquet):
     result = convert(parquet({"t": pa.array([1] * 200 + [2**63 - 1], pa.timestamp("ms"))}), max_bad=1)
     assert result.columns["t"] == [dt.datetime(1970, 1, 1, microsecond=1000)] * 200
     assert [reject[:2] for reject in result.rejects] == [(201, "t")]
+
+
+def test_a_dataframe_needs_a_column_and_is_no_option(convert):
+    with pytest.raises(UsageError, match="no column is left"):
+        convert(pd.DataFrame(index=range(3)))
+    with pytest.raises(UsageError, match='no option "frame"'):
+        convert("a\n1\n", frame="x")

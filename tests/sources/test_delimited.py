@@ -261,3 +261,19 @@ def test_a_wide_table(convert):
     header = [f"gene {i}" for i in range(3000)]
     result = convert("\n".join([",".join(header), *[",".join(f"{i}.5" for i in range(3000))] * 30]))
     assert result.columns == {name: [i + 0.5] * 30 for i, name in enumerate(header)}
+
+
+@pytest.mark.parametrize("written", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"])
+def test_a_wide_encoding_can_be_named_without_its_byte_order(convert, written):
+    assert convert(CLEAN.encode(written), encoding=written[:6]).columns == VALUES
+
+
+def test_a_zip_of_a_method_that_python_lacks_is_explained(convert):
+    data = bytearray(zipped("a.csv"))
+    data[data.index(b"PK\x01\x02") + 10] = 9
+    with pytest.raises(DataError, match="Unpack it first"):
+        convert(bytes(data))
+
+
+def test_columns_replace_a_header_that_is_too_long(convert):
+    assert convert("x,,z\n1,2\n3,4\n", header=True, columns="a,b").columns == {"a": [1, 3], "b": [2, 4]}

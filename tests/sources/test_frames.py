@@ -261,3 +261,10 @@ def test_a_tsn_label_is_an_id_whatever_the_class_file_counts_from(build, tmp_pat
 def test_an_empty_class_folder_is_no_video(build, tmp_path):
     (videos(tmp_path / "raw", ["a/v"]) / "b").mkdir()
     assert labels(build(Frames(tmp_path / "raw"))) == {("train", "a/v", 0)}
+
+
+def test_a_video_that_is_listed_twice_is_stored_once_if_its_labels_agree(build, tmp_path):
+    write_files(tmp_path, {"list": "x 1 0\ny 1 1\nx 1 1\ny 1 1\n"})
+    result = build(Frames(videos(tmp_path / "raw", "xy"), lists={"train": tmp_path / "list"}), max_bad=1)
+    assert (labels(result), result.summary.skipped) == ({("train", "y", 1)}, 2)
+    assert "list:3 give it different labels" in result.notes

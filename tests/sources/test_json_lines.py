@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import exact
-from shardsmith import DataError
+from shardsmith import DataError, UsageError
 
 RECORD = st.fixed_dictionaries(
     {},
@@ -102,3 +102,17 @@ def test_a_label_that_is_nan_is_a_reject(convert):
     assert convert('{"a": 1, "y": 0.5}\n{"a": 2, "y": NaN}', "in.jsonl", label="y", max_bad=1).rejects == [
         (2, "y", "nan")
     ]
+
+
+def test_half_a_surrogate_pair_in_a_key_is_spelt_out(convert):
+    assert convert(lines({"\ud800": 1}), "in.jsonl").columns == {"\\ud800": [1]}
+
+
+@pytest.mark.parametrize(("record", "exclude"), [({}, ()), ({"a": 1}, "a")])
+def test_records_without_any_column_are_refused(convert, record, exclude):
+    with pytest.raises(UsageError, match="no column is left"):
+        convert(lines(record, record), "in.jsonl", exclude=exclude)
+
+
+def test_options_of_delimited_text_are_not_ignored_in_silence(convert):
+    assert "takes --columns, --skip-rows" in convert(lines({"a": 1}), "in.jsonl", skip_rows=1, columns="b").notes

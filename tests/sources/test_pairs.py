@@ -149,3 +149,17 @@ def test_matchzoo_converts_from_both_corpora(build, samples, corpus):
 def test_an_id_may_begin_like_a_comment(pairs):
     result = pairs("7\tx\t1\n#cats\tx\t0\n#query\tdoc\tgrade\n", tsv(QUERIES | {"#cats": "1"}))
     assert (result.columns["query_id"], result.summary.skipped) == (["7", "#cats"], 1)
+
+
+def test_only_a_whole_header_is_skipped(pairs):
+    result = pairs("query\tdoc\n7\tdoc\n\ufeffquery\tdoc\n7\tx\n", documents="doc\t1\nx\t2\n")
+    assert (result.columns["document_id"], result.summary.skipped) == (["doc", "x"], 1)
+
+
+def test_a_header_in_windows_1252_is_no_relation(pairs):
+    assert pairs("qid,did,label,Größe\n7,x,1,2\n".encode("cp1252")).columns["label"] == [1]
+
+
+def test_a_word_among_ids_points_to_the_tokenizer(pairs):
+    with pytest.raises(DataError, match="use --tokenizer words"):
+        pairs("7 x\n", documents="x\tword\n", tokenizer="ids")

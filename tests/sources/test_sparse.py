@@ -248,3 +248,36 @@ def test_labels_follow_their_matrices(build, tmp_path):
     assert build(Sparse(f"{tmp_path}/x*", labels=f"{tmp_path}/y*")).columns["label"] == [1, 2, 10]
     with pytest.raises(UsageError, match=r"would pair .*x2.npy with .*y10.npy"):
         build(Sparse(f"{tmp_path}/x*", labels=sorted(tmp_path.glob("y*"))))
+
+
+@pytest.mark.parametrize(("field", "value"), [(8, 1), (10, 9)], ids=["encrypted", "deflate64"])
+def test_an_archive_that_cannot_be_unpacked_is_explained(build, tmp_path, field, value):
+    scipy.sparse.save_npz(path := tmp_path / "a.npz", scipy.sparse.eye(2, format="csr"))
+    data = bytearray(path.read_bytes())
+    data[data.index(b"PK\x01\x02") + field] = value
+    path.write_bytes(data)
+    with pytest.raises(DataError, match=r"no sound \.npz"):
+        build(Sparse(path))
+
+
+def test_values_without_their_indices_are_named(build, tmp_path):
+    (folder := tmp_path / "chunk").mkdir()
+    for name, array in {"indices1": [[0, 1]], "values": [0.5], "outputs": [1]}.items():
+        np.save(folder / name, array)
+    assert "Passed over" in build(Sparse(folder)).notes
+
+
+def test_labels_under_another_name_are_refused():
+    with pytest.raises(UsageError, match='no option "targets"'):
+        Sparse(scipy.sparse.eye(2), targets=[0, 1])
+
+
+@pytest.mark.parametrize("labels", [[[1], [1, 2]], np.ones(2, complex), [1]])
+def test_labels_in_memory_must_be_an_array_of_numbers(build, labels):
+    with pytest.raises(UsageError, match="labels: "):
+        build(Sparse(scipy.sparse.eye(2), labels=labels))
+
+
+def test_a_name_must_be_utf8():
+    with pytest.raises(UsageError, match=r"label: .* is not UTF-8"):
+        Sparse("a.svm", label="\udce9")

@@ -237,3 +237,13 @@ def test_classes_that_look_alike_and_no_classes_are_pointed_out(build, tmp_path)
     raw = write_files(tmp_path / "raw", {"Caf\u00e9/1": "1", "cafe\u0301/2": "2"})
     assert "differ only in" in build(Tokens(raw)).notes
     assert "No sample has a label" in build(Tokens(raw / "Caf\u00e9")).notes
+
+
+def test_a_first_line_of_empty_cells_is_passed_over(build, tmp_path):
+    assert by_source(build(Tokens(write_files(tmp_path / "raw", {"a/1": '"",""\n1,2\n'})))) == {"a/1": [1, 2]}
+
+
+def test_a_class_with_the_name_of_a_header_keeps_its_first_sample(build, tmp_path):
+    write_files(tmp_path, {**{f"raw/{i}": "1 2" for i in "abc"}, "list": "a,action\nb,drama\nc,action\n"})
+    result = build(Tokens(tmp_path / "raw", labels=tmp_path / "list"))
+    assert classes_by_source(result) == {"a": "action", "b": "drama", "c": "action"}

@@ -73,7 +73,11 @@ def labels(path: str) -> list[tuple[int, str, str]]:
             "Keep only the name and the label, or add such a header."
         )
     place = 1 if column is None else column
+    # A class can be called "action" or "family" too, and then other entries have it.
+    has_header = column is not None and not any(
+        row[place : place + 1] == [rows[0][place]] and row != rows[0] for row in rows
+    )
     return [
         (number, row[name] if name < len(row) else "", row[place] if place < len(row) else "")
-        for (number, _), row in list(zip(lines, rows, strict=True))[column is not None :]
+        for (number, _), row in list(zip(lines, rows, strict=True))[has_header:]
     ]

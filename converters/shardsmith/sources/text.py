@@ -91,7 +91,9 @@ class TextFile:
         for mark, marked in _MARKS.items():
             if head.startswith(mark):
                 return cls(path, compression, marked, len(mark))
-        if encoding in (None, "utf-16") and len(head) >= 4:
+        if encoding == "utf-32":
+            encoding = "utf-32-be" if head.startswith(b"\0\0") else "utf-32-le"
+        elif encoding == "utf-16" or (encoding is None and len(head) >= 4):
             even, odd = head[::2].count(0), head[1::2].count(0)
             if encoding or (max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50):
                 encoding = "utf-16-be" if even > odd else "utf-16-le"
@@ -236,6 +238,8 @@ class _Decompressed:
             return action(*arguments)
         except _DAMAGE as error:
             raise DataError(f"{self._place} is cut short or damaged ({error}). Fetch or compress it again.") from None
+        except NotImplementedError:  # such as the Deflate64 of Windows
+            raise DataError(f"{self._place} is packed by a method that Python lacks. Unpack it first.") from None
 
     def read(self, size: int) -> Any:
         return self._try(self._stream.read, size)

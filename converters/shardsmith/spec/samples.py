@@ -53,7 +53,7 @@ class Samples(Source):
     def _label_is_extracted(self) -> Self:
         if self.label not in (None, "label", *self.extract):
             raise ValueError(f"label: {wording.quote(self.label)} is not extracted. Add --extract NAME=REGEX for it.")
-        if self.labels and self.label_name in self.extract:
+        if self.labels and (self.label or "label") in self.extract:
             raise ValueError("labels: the label is also extracted from the path. Keep one of the two.")
         return self
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -23,8 +24,8 @@ def _as_paths(value: Any) -> Any:
 
 def _encoding(value: str) -> str:
     try:
-        "".encode(value)
-        codecs.getincrementaldecoder(value)("replace").decode(b"text")
+        sample = "text".encode(value)
+        codecs.getincrementaldecoder(value)("backslashreplace").decode(sample)  # it must take any handler of errors
     except (LookupError, UnicodeError):
         raise ValueError(f"{wording.quote(value)} is unknown. Try utf-8, utf-16 or cp1252.") from None
     return codecs.lookup(value).name
@@ -64,11 +65,6 @@ class Source(Options):
     def in_memory(self) -> bool:
         return False
 
-    @property
-    def label_name(self) -> str:
-        """Of a kind that has its label in a fixed place, so that `label` only renames it."""
-        return self.label or "label"
-
     def with_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
         """Returns the options that were given, with each path changed."""
         changed = {name: [*map(change, getattr(self, name))] for name in self.path_options}
@@ -79,4 +75,13 @@ class Source(Options):
     def _has_input(self) -> Self:
         if not self.paths and not self.in_memory:
             raise ValueError("a source needs at least one path.")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _is_utf8(self) -> Self:
+        """A shell can pass any bytes, and names and classes are stored as UTF-8."""
+        for name, value in self:
+            texts = [*value, *value.values()] if isinstance(value, dict) else [value]
+            if wrong := [text for text in texts if isinstance(text, str) and re.search("[\ud800-\udfff]", text)]:
+                raise ValueError(f"{name}: {wording.quote(wrong[0])} is not UTF-8. Write it in that encoding.")
         return self

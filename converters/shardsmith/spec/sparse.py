@@ -38,6 +38,10 @@ class Sparse(Source):
     def __init__(self, paths: Any = None, **options: Any) -> None:
         """`paths` may also be a SciPy matrix, and `labels` then is an array with one for each of its rows."""
         scipy = sys.modules.get("scipy.sparse")
+        if (own := sorted({"matrix", "targets"} & set(options))) and not (
+            scipy and scipy.issparse(options.get("matrix"))
+        ):
+            raise UsageError(f'there is no option "{own[0]}". Write Sparse(matrix, labels=y).')
         if scipy is not None and scipy.issparse(paths):
             if isinstance(options.get("labels"), str | os.PathLike):
                 raise UsageError("labels: a matrix in memory takes an array of labels, not a path.")

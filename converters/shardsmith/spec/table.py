@@ -196,6 +196,8 @@ class Table(Source):
     def __init__(self, paths: Any = None, **options: Any) -> None:
         """`paths` is a path, a list of them, a dict from split to paths, or a DataFrame."""
         pandas = sys.modules.get("pandas")
+        if "frame" in options and not (pandas and isinstance(options["frame"], pandas.DataFrame)):
+            raise UsageError('there is no option "frame". A DataFrame takes the place of the paths.')
         if pandas is not None and isinstance(paths, pandas.DataFrame):
             options["frame"], paths = paths, ()
         elif hasattr(paths, "shape"):

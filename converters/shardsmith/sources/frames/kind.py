@@ -84,12 +84,20 @@ class FramesKind(SampleKind):
                 root = matches[0].base or matches[0].path if matches else os.getcwd()
                 name = os.path.splitext(entry.name)[0] if video.is_video(entry.name) else entry.name
                 input = Input(normal(os.path.join(root, name.lstrip(os.sep))), entry.split, ABSENT)
-            self._entries[input.path] = entry
-            label = _label(entry, input.path[len(root) + 1 :], classes, are_classes)
-            self.place(found, input, Placed(root, entry.split, spec, *label, is_id=entry.frames is not None))
+            label, complaint = _label(entry, input.path[len(root) + 1 :], classes, are_classes)
+            self.place(found, input, Placed(root, entry.split, spec, label, complaint, entry.frames is not None))
+            if self._entries.setdefault(input.path, entry) is not entry:
+                self._repeat(input.path, entry, label)
         if unlisted := sorted(roots.keys() - self.placed.keys()):
             self.skipped += len(unlisted)
             self.notes.append(f"No list uses {wording.listing(map(files.shown, unlisted), 2)}.")
+
+    def _repeat(self, path: str, entry: Entry, label: str | None) -> None:
+        """A video that is listed again is stored once, unless the entries disagree."""
+        self.skipped += 1
+        if ((earlier := self.placed[path]).label or "").casefold() != (label or "").casefold():
+            complaint = f"{self._entries[path].place} and {entry.place} give it different labels"
+            self.placed[path] = earlier._replace(complaint=complaint)
 
     def scan(self, input: Input, spec: Frames, scan: Scan) -> list[VideoPiece]:
         entry, size = self._entries.get(input.path), max(input.size, 0)

@@ -183,7 +183,7 @@ class _Join:
         for pair in np.flatnonzero(faults >= 0).tolist():
             at = int(faults[pair] - texts.starts[pair])
             reason, value, remedy = explain(
-                texts.item(pair), at, facts.limit, self._rules.way_past_limit("--vocab-size")
+                texts.item(pair), at, facts.limit, self._rules.way_past_limit("--vocab-size"), "--tokenizer words"
             )
             facts.counts["beyond"] += remedy is not None
             whose = wording.quote(own.item(pair).decode("utf-8", "backslashreplace"))

@@ -1,5 +1,6 @@
 """Relation files: how they are written, which column is which, and their rows."""
 
+import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
@@ -70,17 +71,26 @@ class RelationPiece(TextPiece):
                 ]
                 is_kept = ~rows.empty  # a row that begins with # is a comment unless it joins
                 if self.header:  # also where files were joined end to end
-                    for row in np.flatnonzero(columns[-1].sizes == len(self.header[-1].encode())).tolist():
-                        is_kept[row] &= (
-                            columns[-1].item(row) != self.header[-1].encode()
-                            or columns[1].item(row) != self.header[1].encode()
-                        )
+                    is_kept[_repeats(self.header, columns)] = False
                 skipped = (
                     len(every) - int(is_kept.sum()) - len(rejects) - bool(self.header and not self.start and not done)
                 )
                 named = {role: column[is_kept] for role, column in zip(self.roles, columns, strict=True)}
                 yield Relations(named, rows[is_kept], rejects, max(skipped, 0), scanner.offset - done)
                 done = scanner.offset
+
+
+def _repeats(header: tuple[str, ...], columns: list[Spans]) -> list[int]:
+    """Returns the rows that are the header, perhaps after a byte-order mark."""
+    first, *others = (name.encode() for name in header)
+    are_alike = [column.sizes == len(name) for column, name in zip(columns[1:], others, strict=True)]
+    return [
+        row
+        for row in np.flatnonzero(np.logical_and.reduce(are_alike)).tolist()
+        if columns[-1].item(row) == others[-1]
+        and [column.item(row) for column in columns[1:]] == others
+        and columns[0].item(row).removeprefix(codecs.BOM_UTF8).strip(b'"') == first.strip(b'"')
+    ]
 
 
 def _cells(rows: Rows, syntax: Syntax, width: int) -> tuple[list[Spans], Rows, Any]:
@@ -130,9 +140,11 @@ def pieces(
     roles, has_header = _roles(input.path, table, spec, tables, scan.notes)
 
     growth = (texts_per_pair + 100) * (1 + ("negative" in roles)) * len(lines) / sum(len(line) + 1 for line in lines)
+    is_decoded = file.encoding is not None
     file, cuts = cutting.cut(file, syntax, max(int(scan.weight / growth), 1), scan.report, (lead_lines, 0))
     input.check_unchanged()
-    header = tuple(cell.decode("utf-8", "replace") for cell in table[0]) if has_header else None
+    encoding = "cp1252" if not is_decoded and file.encoding == "cp1252" else "utf-8"
+    header = tuple(cell.decode(encoding, "replace") for cell in table[0]) if has_header else None
     return [
         RelationPiece(
             **cut.fields(input, file, growth),

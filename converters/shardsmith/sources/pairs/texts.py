@@ -85,7 +85,7 @@ def _from_lines(path: str, encoding: str | None, notes: list[str]) -> Iterator[P
     is_json = head[0].lstrip().startswith(b"{") or text.ending(path) in (".jsonl", ".ndjson")
     # Quotes are plain characters between tabs, unless even the ids have them.
     is_csv = not is_json and (all(line.startswith(b'"') for line in head) if has_tabs else text.ending(path) == ".csv")
-    delimiter = "	" if has_tabs else ";" if b";" in head[0].partition(b",")[0] else ","
+    delimiter = "\t" if has_tabs else ";" if b";" in head[0].partition(b",")[0] else ","
     syntax, width, has_lengths = Syntax(delimiter, True) if is_csv else Syntax(), 1, None
     if is_csv:
         top = file.head(1 << 18).lstrip()

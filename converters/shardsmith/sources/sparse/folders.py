@@ -28,7 +28,10 @@ def is_chunk(inside: list[str]) -> bool:
 
 
 def members(inside: list[str]) -> list[str]:
-    return sorted((path for path in inside if _MEMBER.fullmatch(os.path.basename(path))), key=files.natural_key)
+    """Values are members only beside their indices."""
+    paths = {os.path.basename(path): path for path in inside}
+    own = (name for name in paths if _MEMBER.fullmatch(name) and re.sub("^values", "indices", name) in paths)
+    return sorted((paths[name] for name in own), key=files.natural_key)
 
 
 @dataclass(frozen=True, kw_only=True)

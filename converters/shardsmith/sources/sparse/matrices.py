@@ -208,16 +208,22 @@ class MemoryPiece(SparsePiece):
             )
 
 
+def _checked(labels: Any, total: int) -> NDArray[Any]:
+    try:
+        found = np.asarray(labels)
+    except ValueError:
+        raise UsageError("labels: each row needs as many as the others. A libsvm file can have any number.") from None
+    if found.ndim not in (1, 2) or len(found) != total or found.dtype.kind not in "biuf" or found.itemsize > 8:
+        raise UsageError(f"labels: expected a number for each of {total:,} rows, got {found.dtype} {found.shape}.")
+    return found
+
+
 def memory_pieces(spec: Sparse, scan: Scan) -> list[MemoryPiece]:
     matrix = spec.matrix
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise UsageError(f"the matrix must have rows and columns of real numbers, got {matrix.dtype} {matrix.shape}.")
     matrix, (total, width) = matrix.tocsr(), matrix.shape
-    targets = [] if spec.targets is None else [np.asarray(spec.targets)]
-    if targets and (targets[0].ndim not in (1, 2) or len(targets[0]) != total or targets[0].dtype.kind not in "biuf"):
-        raise UsageError(
-            f"labels: expected a number for each of {total:,} rows, got {targets[0].dtype} {targets[0].shape}."
-        )
+    targets = [] if spec.targets is None else [_checked(spec.targets, total)]
     weights = 7 * matrix.indptr.astype(np.int64) + 70 * np.arange(total + 1)
     stops = np.unique([*weights.searchsorted(np.arange(scan.weight, weights[-1], scan.weight)), total]).tolist()
     pieces = []

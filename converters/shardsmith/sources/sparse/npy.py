@@ -51,7 +51,7 @@ class Npy:
 
     def expect(self, kinds: str, what: str, *, dimensions: tuple[int, ...]) -> "Npy":
         if (
-            (self.dtype.kind not in kinds and math.prod(self.shape))
+            self.dtype.kind not in (kinds if math.prod(self.shape) else "biuf")
             or len(self.shape) not in dimensions
             or self.dtype.itemsize > 8
         ):
@@ -105,7 +105,7 @@ def archive(path: str) -> Iterator[dict[str, Npy]]:
         with locations.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
             yield {
                 member.filename.removesuffix(".npy"): Npy(
-                    stack.enter_context(zipped.open(member)), f"{path}, {member.filename}", member.file_size
+                    stack.enter_context(_unpacked(zipped, member)), f"{path}, {member.filename}", member.file_size
                 )
                 for member in zipped.infolist()
             }
@@ -113,6 +113,13 @@ def archive(path: str) -> Iterator[dict[str, Npy]]:
         raise DataError(
             f"{shown(path)} is no sound .npz file ({error}). Write it with scipy.sparse.save_npz."
         ) from None
+
+
+def _unpacked(zipped: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return zipped.open(member)
+    except RuntimeError:
+        raise zipfile.BadZipFile("it is encrypted, or packed by a method that Python lacks") from None
 
 
 def integers(array: NDArray[Any]) -> NDArray[np.int64]:

@@ -71,7 +71,7 @@ class DelimitedPiece(TextPiece, TablePiece):
         width = len(self.names)
         is_sound = rows.cells == width
         is_junk = rows.empty & (width > 1)
-        if self.header and width > 1:
+        if self.header and len(self.header) == width > 1:  # one that --columns replaces can be longer
             is_junk[_repeats(self.header, rows, is_sound)] = True
         rejects = []
         is_usual = 2 * int(np.count_nonzero(is_sound | is_junk)) < len(rows)

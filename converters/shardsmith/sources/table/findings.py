@@ -28,7 +28,7 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
         return UsageError(f"{flag}: there is no column {wording.quote(name)}. {wording.choices(name, known)}")
 
     if not columns:
-        raise UsageError("no column is left to convert. Check --exclude.")
+        raise UsageError("no column is left to convert. Check the input and --exclude.")
     for flag, name in (
         ("--label", options.shared("label")),
         ("--split-by", None if options.shared("function") else options.split_by),

@@ -23,6 +23,7 @@ _ENDINGS = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
 }
+_FOR_DELIMITED = ("columns", "header", "delimiter", "quotes", "skip_rows")
 
 
 class TableKind(Kind):
@@ -65,6 +66,9 @@ def _scan_file(input: Input, spec: Table, scan: Scan) -> list[TablePiece]:
         if kind is None and (text.ending(input.path) == ".json" or file.head(256).lstrip().startswith(b"{")):
             kind = "jsonl"
         pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
+    if kind in ("parquet", "jsonl") and (unused := [n for n in _FOR_DELIMITED if getattr(spec, n) is not None]):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused)
+        scan.notes.append(f"Only delimited text takes {flags}, and Parquet and JSON Lines are read as they are.")
     input.check_unchanged()
     if not pieces:
         scan.notes.append(f"{shown(input.path)} is empty.")

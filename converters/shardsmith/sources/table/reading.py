@@ -120,6 +120,8 @@ class Reading:
             rejects += [problem.reject(path, found, row) for row in np.flatnonzero(problem.rows & kept).tolist()]
             kept &= ~problem.rows
         rejects.sort(key=lambda reject: reject.line)
+        if not self._features:  # which is an error once the schema is final
+            return Batch({}, 0, rejects, skipped)
         values = {name: values[name] for name in self._features}
         if lags := self._rules.lags:
             if not lags.fits(self._schema):  # which is an error once the schema is final

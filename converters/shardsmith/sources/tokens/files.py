@@ -48,14 +48,14 @@ def lone_first_word(head: bytes) -> bytes | None:
     return tokens[0] if len(tokens) == 1 and rest and tokens[0] not in _TOKEN.findall(b" ".join(rest)) else None
 
 
-def explain(text: bytes, at: int, limit: int | None, way_out: str) -> tuple[str, str, str | None]:
+def explain(text: bytes, at: int, limit: int | None, past_limit: str, for_words: str) -> tuple[str, str, str | None]:
     """Returns the reason, value and remedy for the token at which `ids.parse` gave up."""
     token = _TOKEN.match(text, at, at + 200)[0]  # type: ignore[index]
     value = token.decode("utf-8", "backslashreplace")
     if not _ID.fullmatch(token) or float(token) % 1:
-        return "a token must be a whole number", value, "--format words or opseq" if token.isalnum() else None
+        return "a token must be a whole number", value, for_words if token.isalnum() else None
     is_beyond = limit is not None and limit <= float(token) <= ids.MAX_ID
-    return f"an id must be from 0 to {(limit or ids.MAX_ID + 1) - 1}", value, way_out if is_beyond else None
+    return f"an id must be from 0 to {(limit or ids.MAX_ID + 1) - 1}", value, past_limit if is_beyond else None
 
 
 class Reader:
@@ -101,7 +101,7 @@ class Reader:
         start = _PREAMBLE.match(text, 0, end).end()  # type: ignore[union-attr]
         line = _FIRST_LINE.match(text, start, end)[0]  # type: ignore[index]
         tokens = _TOKEN.findall(line, 0, 1 << 16)
-        if _ROW_NUMBERS.match(line) and (len(tokens) == 1 or not _ID.fullmatch(tokens[0])):
+        if _ROW_NUMBERS.match(line) and tokens and (len(tokens) == 1 or not _ID.fullmatch(tokens[0])):
             shown = line[:100].decode("utf-8", "replace")
             raise Rejected(path, "its first column numbers the rows, as pandas does without index=False", shown, line=1)
         are_names = not any(
@@ -139,7 +139,8 @@ class Reader:
             high = int(self._out[:count].max(initial=0))
             self._high = max(self._high, high)
             return self._out[:count].astype(np.uint16 if high < 1 << 16 else np.int32)
-        reason, value, remedy = explain(bytes(self._chunker.bytes[fault : fault + 200]), 0, limit, self._way_past_limit)
+        token = bytes(self._chunker.bytes[fault : fault + 200])
+        reason, value, remedy = explain(token, 0, limit, self._way_past_limit, "--format words or opseq")
         self._facts.counts["beyond"] += remedy is not None
         remedy = remedy or (f"--drop={value}" if value.startswith("-") and value[1:].isdigit() else None)
         raise Rejected(path, reason, value, remedy, chunks.line_at(path, encoding, offset + fault))

@@ -35,7 +35,7 @@ _NO_SAMPLE = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceRules(SampleRules):
-    form: str  # ids, words or opseq
+    form: str  # ids, words, opseq or smali
 
     def basis(self) -> object:
         return self.form
