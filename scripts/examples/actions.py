@@ -1,6 +1,6 @@
 """Recognises actions with a small 3D ConvNet: python actions.py [DATASET]
 
-schemas/ucf101.toml and schemas/ntu.toml make such a dataset.
+schemas/ucf101.toml and schemas/ntu.toml make such a dataset. `val` scores the model, or else `test`.
 """
 
 import sys
@@ -23,7 +23,8 @@ def make(folder):
 
 def train(dataset, clip, batch_size, epochs):
     options = {"batch_size": batch_size, "views": {"frames": clip, "label": reader.OneHot()}}
-    training, testing = (reader.Loader(dataset, split, **options) for split in ("train", "test"))
+    held_out = "val" if "val" in reader.open(dataset).splits else "test"
+    training, scoring = (reader.Loader(dataset, split, **options) for split in ("train", held_out))
     classes = next(training.epoch(0))[1].shape[1]
 
     inputs = training.keras_inputs()
@@ -33,11 +34,11 @@ def train(dataset, clip, batch_size, epochs):
     model = keras.Model(inputs, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
     schedule = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
-    history = model.fit(training.tf(), validation_data=testing.tf(), epochs=epochs, shuffle=False, verbose=2).history
+    history = model.fit(training.tf(), validation_data=scoring.tf(), epochs=epochs, shuffle=False, verbose=2).history
     return history["val_accuracy"][-1]
 
 
 if __name__ == "__main__":
     with made_up.dataset(make) as path:
         settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 4)
-        print(f"Test accuracy: {train(path, *settings):.1%}")
+        print(f"Accuracy: {train(path, *settings):.1%}")

@@ -1,6 +1,6 @@
 """Wide & deep on a table with two classes: python clicks.py [DATASET]
 
-schemas/clicks.toml and schemas/adult.toml make such a dataset. The last split scores the model.
+schemas/clicks.toml and schemas/adult.toml make such a dataset. `val` scores the model, or else `test`.
 """
 
 import keras
@@ -19,12 +19,13 @@ def make(folder):
 
 def train(dataset, batch_size=128, epochs=4):
     data = reader.open(dataset)
+    held_out = "val" if "val" in data.splits else "test"
     features = [feature for feature in data.features.values() if feature.role == "input"]
     sizes = {feature.name: feature.size for feature in features if feature.type in ("id", "hashed")}
     numbers = [feature.name for feature in features if feature.type in ("int64", "float32", "float64")]
     views = dict.fromkeys(numbers, reader.Standardize())
     options = {"batch_size": batch_size, "features": [*sizes, *numbers], "views": views}
-    training = reader.Loader(dataset, "train", **options)
+    training, scoring = (reader.Loader(dataset, split, **options) for split in ("train", held_out))
 
     inputs = training.keras_inputs()
     wide = [layers.Embedding(size, 1, "zeros")(inputs[name]) for name, size in sizes.items()]
@@ -35,7 +36,7 @@ def train(dataset, batch_size=128, epochs=4):
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])
 
     model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
-    return model.evaluate(reader.load(dataset, list(data.splits)[-1], **options), verbose=0)[1]
+    return model.evaluate(scoring.tf(), verbose=0)[1]
 
 
 if __name__ == "__main__":

@@ -8,12 +8,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import shardsmith
+
 
 @contextlib.contextmanager
 def dataset(make):
     """Yields the dataset that the command line names, or else the one that `make` builds in a passing folder."""
+    if len(sys.argv) > 2 or {"-h", "--help"} & set(sys.argv):
+        print(sys.modules["__main__"].__doc__.strip())
+        sys.exit(2 if len(sys.argv) > 2 else 0)
     if len(sys.argv) > 1:
-        yield sys.argv[1]
+        try:
+            yield sys.argv[1]
+        except shardsmith.Error as error:
+            sys.exit(f"Error: {error}")
         return
     with tempfile.TemporaryDirectory(prefix="shardsmith-example-") as folder:
         yield make(Path(folder))
