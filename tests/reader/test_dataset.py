@@ -15,6 +15,12 @@ def test_a_record_by_number_is_that_row_of_the_source(numbered):
             data.record(wrong)
 
 
+def test_a_lone_name_and_a_wrong_version_are_taken_as_the_loader_takes_them(numbered):
+    assert list(reader.open(numbered).to_pandas(features="word")) == ["word"]
+    with pytest.raises(shardsmith.UsageError, match="version must be a whole number"):
+        reader.open(numbered, version="1")
+
+
 def test_a_dataframe_comes_back_with_its_gaps_digits_and_names(convert):
     rows = pd.DataFrame(
         {

@@ -27,7 +27,7 @@ class Dataset:
 
     def __init__(self, path: str | os.PathLike[str], version: int | None = None) -> None:
         self._folder = Folder(path)
-        self._manifest = self._folder.manifest(version)
+        self._manifest = self._folder.manifest(None if version is None else integer("version", version, 0))
 
     def __repr__(self) -> str:
         return f"<Dataset {str(self._folder.root)!r}, version {self.version}, {self.splits}>"
@@ -64,7 +64,8 @@ class Dataset:
 
     def read(self, split: str = "train", *, features: Sequence[str] | None = None) -> pa.Table:
         """Returns a whole split in memory: the stored values in source order, with null for what is missing."""
-        chosen = layout.choose(self._manifest, list(self.features) if features is None else features, "features")
+        names = list(self.features) if features is None else [features] if isinstance(features, str) else features
+        chosen = layout.choose(self._manifest, names, "features")
         blocks = Blocks(self._folder, self._manifest.split(split).shards)
         decoder, batches = layout.decoder(self._manifest, chosen), []
         for run in blocks.runs(np.arange(len(blocks)), _READ_BYTES):
