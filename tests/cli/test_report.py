@@ -96,6 +96,20 @@ def test_a_histogram_has_the_shares_of_its_bins_and_says_what_it_leaves_out(repo
     assert "0.2% lie outside" in text
 
 
+def test_no_bin_names_or_holds_a_value_past_its_end(report, convert):
+    rows = pd.DataFrame({"steps": np.arange(1000) % 201, "cut": [*[*range(20)] * 49, *[0] * 18, 20, 10**9]})
+    steps, cut = report(convert(rows, workers=1).path).text["features"].split(" cut ")
+    assert ("195 to 199: 2.1% 200: 0.4%" in steps, "204" in steps) == (True, False)
+    assert ("19: 4.9%" in cut, "0.2% lie outside" in cut) == (True, True)
+
+
+def test_a_value_that_train_lacks_has_its_own_splits_share_and_a_lone_class_is_named(report, build, tmp_path):
+    write_files(tmp_path, {"a.csv": "x,y\nold,cat\nold,cat\n", "b.csv": "x,y\nold,cat\n" + "new,cat\n" * 3})
+    page = report(build(shardsmith.Table([f"train={tmp_path}/a.csv", f"val={tmp_path}/b.csv"], label="y")).path)
+    assert "old 100% new 75.0%" in page.text["features"]
+    assert 'train shows only one class, "cat"' in page.text["worth-a-look"]
+
+
 @pytest.mark.parametrize("kind", ["table", "tokens", "frames"])
 def test_identical_inputs_in_two_splits_are_found_whatever_their_labels(report, cli, build, tmp_path, kind):
     def files(split, label, number):
@@ -143,6 +157,13 @@ def test_a_strip_runs_from_a_videos_first_frame_to_its_last(report, build, tmp_p
     sources = [each["src"] for tag, each in report(build(shardsmith.Frames(raw)).path).elements if tag == "img"]
     frames = [decoded(base64.b64decode(source.partition(",")[2])) for source in sources]
     assert (numbers_in(frames), frames[0].shape) == (list(range(0, 15, 2)), (96, 128, 3))
+
+
+def test_a_wide_table_still_shows_its_label(report, convert):
+    rows = pd.DataFrame(np.ones((3, 210), np.int64), columns=[f"c{i}" for i in range(210)]).assign(target=0.25)
+    page = report(convert(rows, label="target", workers=1).path)
+    assert ("target" in page.text["features"], "c209" in page.text["features"]) == (True, False)
+    assert [row[-1] for row in page.rows["sample-records"][:2]] == ["target", "0.25"]
 
 
 def test_extreme_values_are_charted(report, convert):
@@ -201,7 +222,8 @@ def test_chromium_shows_the_same_page_and_asks_for_nothing_else(marked_up, tmp_p
 
 
 def test_only_a_report_is_replaced(cli, kinds, tmp_path):
-    for taken in (write_files(tmp_path, {"notes.html": "mine"}) / "notes.html", tmp_path):
-        with pytest.raises(shardsmith.UsageError, match=r"not a report|is a folder"):
+    mine = write_files(tmp_path, {"notes.html": "mine"}) / "notes.html"
+    for taken in (mine, tmp_path, mine / "below" / "page.html", "-"):
+        with pytest.raises(shardsmith.UsageError, match=r"not a report|is a folder|is a file|Name a file"):
             cli("report", kinds["sparse"], "-o", taken)
     assert (tmp_path / "notes.html").read_text() == "mine"

@@ -62,7 +62,7 @@ def unit(feature: Feature) -> str:
 
 def number(value: float, kind: str = "") -> str:
     if kind == "timestamp":
-        return str(np.datetime64(int(value), "us").astype("datetime64[s]")).removesuffix("T00:00:00")
+        return str(np.datetime64(int(value), "us").astype("datetime64[s]")).removesuffix("T00:00:00").replace("T", " ")
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
@@ -85,7 +85,8 @@ def summary(feature: Feature, found: Statistics) -> list[str]:
     elif found.min is not None and found.max is not None and kind not in ("class", "id", "hashed"):
         prefix = {"tokens": "ids ", "sparse": "indices "}.get(kind, "")
         low, high = number(found.min, kind), number(found.max, kind)
-        parts.append(f"always {low}" if found.min == found.max and not prefix else f"{prefix}{low} to {high}")
+        same = f"{low} where finite" if found.not_finite else f"always {low}"
+        parts.append(same if found.min == found.max and not prefix else f"{prefix}{low} to {high}")
         if found.mean is not None and kind != "timestamp" and found.min != found.max:
             parts.append(f"mean {found.mean:.4g}" if abs(found.mean) < 1e3 else f"mean {number(found.mean)}")
     if found.unknown:

@@ -16,6 +16,7 @@ COLOURS = 4
 
 _BINS = 32
 _HEIGHT = 100
+_EXACT = 2**52  # below it, float64 holds every whole number and its half
 
 
 def key(place: int, name: str) -> Element:
@@ -27,15 +28,16 @@ def bar(part: float, place: int = 0) -> Element:
 
 
 def bars(rows: Sequence[tuple[str, Sequence[float]]]) -> Element:
-    """Takes values with their share of each split. The figure beside them is that of the first split that has any."""
-    most, first = max(max(shares) for _, shares in rows), min(np.flatnonzero(shares)[0] for _, shares in rows)
+    """Takes values with their share of each split. Beside each stands that of the first split that has it."""
+    most = max(max(shares) for _, shares in rows)
     cells = (
         (
             tag("span.value", name, title=name),
             tag("div", *(bar(part / most, place) for place, part in enumerate(shares))),
-            tag("span.number", phrases.share(shares[first])),
+            tag("span.number" + f".own.s{first}" * bool(first), phrases.share(shares[first])),
         )
         for name, shares in rows
+        for first in [int(np.flatnonzero(shares)[0])]
     )
     return tag("div.bars", *itertools.chain.from_iterable(cells))
 
@@ -47,17 +49,19 @@ def histogram(splits: Sequence[NDArray[Any]], kind: str) -> Element | None:
     if not len(every := np.concatenate(splits)):
         return None
     edges, is_log = _edges(every, is_whole, kind == "length")
-    shares = [np.histogram(values, edges)[0] / max(len(values), 1) for values in splits]
+    # Bins of whole numbers leave their upper bound out, and the last one can reach past the values.
+    last = min(edges[-1] - (is_whole and edges[-1] < _EXACT and edges[0] > -_EXACT), every.max())
+    shares = [np.histogram(values[values <= last], edges)[0] / max(len(values), 1) for values in splits]
     heights = [_HEIGHT * (1 - each / max(map(max, shares))) for each in shares]
 
     def mark(value: float) -> str:
         if kind == "timestamp":
-            return phrases.number(value, kind)[:16].replace("T", " ")
+            return phrases.number(value, kind)[:16]
         return f"{np.ceil(value):,.0f}" if is_whole and abs(value) < 1e12 else f"{value:.4g}"
 
     shapes = []
     for i, (low, high) in enumerate(itertools.pairwise(edges)):
-        span = " to ".join(dict.fromkeys([mark(low), mark(high - is_whole)]))
+        span = " to ".join(dict.fromkeys([mark(low), mark(min(high - is_whole, last))]))
         top = min(heights[0][i], _HEIGHT - 1) if shares[0][i] else _HEIGHT
         tip = tag("title", f"{span}: {' / '.join(phrases.share(each[i]) for each in shares)}")
         shapes.append(tag("rect.s0", tip, x=i + 0.06, width=0.88, y=f"{top:.1f}", height=f"{_HEIGHT - top:.1f}"))
@@ -66,8 +70,8 @@ def histogram(splits: Sequence[NDArray[Any]], kind: str) -> Element | None:
         shapes.append(tag(f"polyline.s{place}", points=steps))
     count = len(edges) - 1
     middle = edges[count // 2] if count % 2 == 0 or is_log else edges[0] / 2 + edges[-1] / 2 - is_whole / 2
-    marks = dict.fromkeys(mark(value) for value in (edges[0], middle, edges[-1] - is_whole))
-    outside = float(np.mean((every < edges[0]) | (every > edges[-1])))
+    marks = dict.fromkeys(mark(value) for value in (edges[0], middle, last))
+    outside = float(np.mean((every < edges[0]) | (every > last)))
     remarks = [f"The tallest bin holds {phrases.share(max(map(max, shares)))}."]
     remarks += ["The scale is logarithmic."] * is_log + [f"{phrases.share(outside)} lie outside."] * bool(outside)
     return tag(
@@ -87,7 +91,7 @@ def _edges(values: NDArray[np.float64], is_whole: bool, is_length: bool) -> tupl
     near, far = np.percentile(values, [0.5, 99.5], method="nearest").tolist()
     if far > near:  # a few outliers must not press all else into one bin
         low, high = near if near - low > far - near else low, far if high - far > far - near else high
-    if is_whole and max(-low, high) < 2**52:
+    if is_whole and max(-low, high) < _EXACT:
         step = -(-(high - low + 1) // (_BINS * 3 // 2))
         return low + step * np.arange((high - low) // step + 2), False
     edges = np.unique(np.linspace(low / 2, high / 2, _BINS + 1) * 2)  # in halves, which cannot overflow

@@ -65,7 +65,8 @@ def _chart(data: Dataset, feature: Feature, seen: Sequence[Seen]) -> list[Child]
     splits, kind = [_items(data, feature, each) for each in seen], feature.element.type
     values, counts = _counts(splits)
     if not len(values):
-        return [note("It has no values.")]
+        has_some = data._manifest.overall(feature.name).present
+        return [note("The records that were charted hold no value of it." if has_some else "It has no values.")]
     is_number = kind in ("int64", "uint64", "float32", "float64", "timestamp")
     if is_number and len(values) > _FEW:
         return [charts.histogram([_numbers(each, feature) for each in splits], kind)]
@@ -90,13 +91,20 @@ def _more(total: int, shown: int, what: str) -> Child:
     return note(f"These are the first {shown:,} of {total:,} {what}.") if total > shown else None
 
 
+def first(data: Dataset, most: int) -> tuple[list[Feature], str]:
+    """Returns the first features and the label, which often comes last, and a sentence if that is not all."""
+    shown = [each for place, each in enumerate(data.features.values()) if place < most or each.role == "label"]
+    said = f"These are the first {most:,} of {len(data.features):,} features{', and the label' * (len(shown) > most)}."
+    return shown, said * (len(shown) < len(data.features))
+
+
 def cards(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
-    features, found = list(data.features.values()), []
-    for feature in features[:_CARDS]:
+    (features, said), found = first(data, _CARDS), []
+    for feature in features:
         whole = data._manifest.overall(feature.name)
         missing = [f"{phrases.share(whole.missing / (whole.missing + whole.present))} missing"] * bool(whole.missing)
         found.append(_card(feature, [*phrases.summary(feature, whole), *missing], _chart(data, feature, seen)))
-    return [_more(len(features), _CARDS, "features"), tag("div.cards", *found)]
+    return [note(said) if said else None, tag("div.cards", *found)]
 
 
 def _lengths(feature: Feature, seen: Seen) -> NDArray[Any]:
@@ -138,6 +146,8 @@ def classes(data: Dataset, seen: Sequence[Seen]) -> tuple[list[str], NDArray[np.
         ones = np.array([round((each.mean or 0) * each.present) for each in own])
         names = ["0", "1"] if label.type == "int64" else ["False", "True"]
         return names, np.stack([[each.present for each in own] - ones, ones]), True
+    if not whole.present:
+        return None
     if label.type == "class":
         names = data.vocabulary(label.name)
         counts = np.zeros((len(names), len(seen)), np.int64)
@@ -159,7 +169,9 @@ def balance(
     if len(names) > _CLASSES:
         order = np.argsort(-counts.sum(axis=1), kind="stable")
         shown = np.concatenate([order[: _CLASSES // 2], order[-_CLASSES // 2 :]])
-        remarks.append(f"These are the {_CLASSES // 2} largest and smallest of {len(names):,} classes.")
+        remarks.append(
+            f"These are the {_CLASSES // 2} largest and the {_CLASSES // 2} smallest of {len(names):,} classes."
+        )
     remarks += ["The counts are estimated from the rows that were charted."] * (not is_exact)
     places = np.flatnonzero(counts.sum(axis=0)).tolist()
 
@@ -171,7 +183,9 @@ def balance(
         wording.shorten(label, 40),
         *(cell for place in places for cell in (charts.key(place, seen[place].name), "share", "")),
     ]
-    rows = ([names[row], *(cell for place in places for cell in cells(row, place))] for row in shown.tolist())
+    rows = [[names[row], *(cell for place in places for cell in cells(row, place))] for row in shown.tolist()]
+    if len(names) > _CLASSES:
+        rows.insert(_CLASSES // 2, [tag("em", f"{len(names) - _CLASSES:,} more"), *[None] * (len(header) - 1)])
     return [note(" ".join(remarks)) if remarks else None, table(header, rows, [i for i in range(len(header)) if i % 3])]
 
 

@@ -25,6 +25,8 @@ def write(data: Dataset, output: str, budget: int) -> int:
     """Returns the page's size. Of existing files it replaces only a report."""
     if paths.is_url(output):
         raise UsageError(f"-o: {wording.quote(output, 200)} is a URL. Name a local file, such as report.html.")
+    if output == "-":
+        raise UsageError("-o: a report does not go to the terminal. Name a file, such as report.html.")
     path = Path(paths.expanded(output))
     if path.is_dir():
         raise UsageError(f"-o: {wording.quote(output, 200)} is a folder. Name a file, such as report.html.")
@@ -32,6 +34,8 @@ def write(data: Dataset, output: str, budget: int) -> int:
         with path.open("rb") as file:
             if not _START.startswith(file.read(len(_START))):
                 raise UsageError(f"-o: {wording.quote(output, 200)} exists, and is not a report. Choose another name.")
+    if blocking := next((each for each in path.parents if each.is_file()), None):
+        raise UsageError(f"-o: {wording.quote(str(blocking), 200)} is a file, and no folder. Choose another path.")
     text = b"<!DOCTYPE html>\n" + ElementTree.tostring(_page(data, budget), "unicode", method="html").encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.write_bytes(text)
@@ -44,7 +48,9 @@ def _page(data: Dataset, budget: int) -> ElementTree.Element:
     charted = seen[: charts.COLOURS]
     has_inputs = any(feature.role == "input" for feature in manifest.features)
     overlaps, classes = records.overlaps(seen) if has_inputs else [], features.classes(data, charted)
-    legend = tag("p.legend", *(charts.key(place, each.name) for place, each in enumerate(charted)))
+    keys = [charts.key(place, each.name) for place, each in enumerate(charted)]
+    whose = f"The line under a name covers all splits. A share in plain type is of {charted[0].name}."
+    legend = tag("p.legend", *keys, tag("span.note", whose) if len(names) > 1 else None)
     findings = list(_findings(data, overlaps, classes[:2] if classes else None, charted))
     sections: dict[str, list[Child]] = {
         "Worth a look": [tag("ul.findings", *(tag("li", text) for text in findings))] if findings else [],
@@ -135,6 +141,8 @@ def _findings(
     if classes and (counts := classes[1][:, 0]).any():
         if lacking := [classes[0][row] for row in np.flatnonzero((counts == 0) & classes[1].any(axis=1))]:
             yield f"{seen[0].name} shows no record of the classes {wording.listing(lacking, 4)}."
+        if np.count_nonzero(counts) == 1 and counts.sum() > 1:
+            yield f"{seen[0].name} shows only one class, {wording.quote(classes[0][int(counts.argmax())])}."
         if (ratio := counts.max() / counts[counts > 0].min()) >= 10:
             yield f"The largest class of {seen[0].name} has {ratio:,.0f} times the records of the smallest."
     wholes = {f.name: manifest.overall(f.name) for f in manifest.features if f.role == "input"}

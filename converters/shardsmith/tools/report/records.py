@@ -18,7 +18,7 @@ from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.tools import phrases
 from shardsmith.tools.head import Head
-from shardsmith.tools.report import charts
+from shardsmith.tools.report import charts, features
 from shardsmith.tools.report.markup import Child, note, table, tag
 from shardsmith.tools.report.reading import Seen
 
@@ -47,7 +47,7 @@ def rejects(data: Dataset) -> list[Child]:
     said = [f"{wording.count(manifest.rejected, 'record')} rejected." if causes else "No record was rejected."]
     said += [f"The first {causes.total():,} are counted here."] * (causes.total() < manifest.rejected)
     said += [f"These are the commonest of {len(causes):,} causes."] * (len(causes) > _CAUSES)
-    said += [f"Skipped as no records, such as blank lines and headers: {manifest.skipped:,}."] * bool(manifest.skipped)
+    said += [f"Skipped {manifest.skipped:,} on purpose, as blank lines and headers are."] * bool(manifest.skipped)
     header, rows = (
         ["records", "column", "reason", "first at", "value"],
         itertools.starmap(cells, causes.most_common(_CAUSES)),
@@ -86,10 +86,10 @@ def identical(found: Sequence[Overlap], seen: Sequence[Seen]) -> list[Child]:
     said = ["Records count as identical where all their stored inputs are, whatever their labels."]
     if parts := [f"{phrases.share(each.sample.share)} of {each.name}" for each in seen if each.sample.share < 1]:
         said.append(f"Only {' and '.join(parts)} was compared, so there can be many more. --sample SIZE reads more.")
-    if len(seen) > 1 and all(each.split is each.other for each in found):
-        said.append("None was found in two splits.")
-    elif not found:
+    if not found:
         said.append("None was found.")
+    elif len(seen) > 1 and all(each.split is each.other for each in found):
+        said.append("None was found in two splits.")
     rows: Iterator[list[Child]] = (
         [
             each.split.name,
@@ -107,9 +107,9 @@ def identical(found: Sequence[Overlap], seen: Sequence[Seen]) -> list[Child]:
 def samples(data: Dataset, seen: Sequence[Seen]) -> list[Child]:
     head, found = Head(data, 100), list[Child]()
     videos = [name for name, feature in data.features.items() if feature.type == "frames"]
-    names, width = list(data.features)[:_COLUMNS], 140 if len(data.features) < 7 else 48
-    said = "Evenly spaced through each split, with long values shortened."
-    said += f" These are the first {_COLUMNS} features." * (len(data.features) > _COLUMNS)
+    shown, cut = features.first(data, _COLUMNS)
+    names, width = [feature.name for feature in shown], 140 if len(shown) < 7 else 48
+    said = f"Evenly spaced through each split, with long values shortened. {cut}".strip()
     for place, split in enumerate(seen):
         numbers = np.unique(np.linspace(0, split.records - 1, _SAMPLES).astype(np.int64)).tolist()
         rows = {number: next(head.records(split.name, number, 1)) for number in numbers}
