@@ -16,6 +16,8 @@ import pytest
 import shardsmith
 from helpers import files_in, numbered_csv, run_cli, run_python, shardsmith_command, write_files
 from shardsmith import Table, reader
+from shardsmith.cli.main import shardsmith as command
+from shardsmith.spec.kinds import KINDS
 
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 
@@ -171,6 +173,26 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(tmp_path):
                 shown += data
     os.close(ours)
     assert re.search(r"Converting: +[1-9]\d*%.*<\d\d:\d\d, .*B/s", shown.decode())
+
+
+@pytest.mark.parametrize("words", [[], *([name] for name in command.commands), *(["convert", kind] for kind in KINDS)])
+def test_help_is_whole_and_in_words(cli, words):
+    shown = cli(*words, "--help")
+    assert not re.search(r"[a-z,]\.\.\.$", shown, re.MULTILINE)
+    assert words == ["export"] or not re.search(r"x[<>]=", shown)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("convert in.csv -o out", '"in.csv" is no kind of input. One of table, '),
+        ("head out -n 0", "expected 1 or more, got 0"),
+        ("gc out --keep-days nan", "--keep-days: expected 0 or more"),
+    ],
+)
+def test_a_newcomers_mistakes_are_explained(arguments, message):
+    done = run_cli(*arguments.split())
+    assert (done.returncode, message in done.stderr) == (2, True)
 
 
 def test_help_loads_nothing_heavy():

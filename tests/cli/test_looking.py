@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import shardsmith
-from helpers import frame, run_python
+from helpers import frame, run_python, write_files
 from shardsmith import reader
 
 KINDS = ["table", "tokens", "smali", "sparse", "pairs", "frames"]
@@ -43,6 +43,22 @@ def test_head_and_inspect_fit_the_terminal(cli, kinds, kind, in_head, in_inspect
     assert re.search(in_head, head)
     assert re.search(in_inspect, " ".join(inspect.split()))
     assert max(map(len, [*head.splitlines(), *inspect.splitlines()[1:]])) <= 100
+
+
+def test_head_shows_the_features_asked_for(cli, kinds):
+    for source in (kinds["table"], reader.open(kinds["table"]).files("train")[0]):
+        wanted = [[("y", row["y"]), ("price", row["price"])] for row in cli("head", source, "--json")]
+        assert [list(row.items()) for row in cli("head", source, "--features", "y, price", "--json")] == wanted
+        with pytest.raises(shardsmith.UsageError, match='Did you mean "price"'):
+            cli("head", source, "--features", "prize")
+
+
+def test_the_summary_puts_train_first_and_names_a_few_inputs(cli, tmp_path):
+    write_files(tmp_path, dict.fromkeys(("a.csv", "b.csv"), "x,y\n1,0\n"))
+    sources = f"test={tmp_path}/a.csv", f"train={tmp_path}/b.csv"
+    lines = cli("convert", "table", *sources, "-o", tmp_path / "out", "--label", "y").splitlines()
+    assert [line.split()[0] for line in lines[1:3]] == ["train", "test"]
+    assert lines[3] == 'Inputs: "x", int64. Label: "y", int64.'
 
 
 def test_control_characters_in_names_words_and_lists_are_escaped(cli, convert):

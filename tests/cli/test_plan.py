@@ -87,6 +87,20 @@ def test_suggested_buckets_waste_less_and_windows_say_what_they_lose(cli, kinds)
     assert window["lost"] == pytest.approx(np.maximum(lengths - window["length"], 0).sum() / lengths.sum())
 
 
+@pytest.mark.parametrize("kind", ["tokens", "smali", "pairs"])
+def test_each_suggestion_pads_or_crops_less_than_the_plan(cli, kinds, kind):
+    for padding in cli("plan", kinds[kind], "--json")["padding"].values():
+        planned = padding["planned"]
+        assert all(fit["waste"] < planned["waste"] or fit["lost"] < planned["lost"] for fit in padding["suggested"])
+
+
+def test_notes_name_what_xla_refuses_and_a_small_split_is_no_limit_of_memory(cli, kinds):
+    [text], [sparse] = (cli("plan", kinds[kind], "--json")["notes"] for kind in ("table", "sparse"))
+    assert ('no text, as in "city", "tags"' in text, 'no SparseTensor, as in "features"' in sparse) == (True, True)
+    shown = cli("plan", kinds["table"], "--features=price", "--memory=1GB")
+    assert f"room for a whole epoch as one batch of {reader.open(kinds['table']).splits['train']}." in shown
+
+
 def test_sequences_that_the_reader_would_refuse_get_a_window(cli, kinds, monkeypatch):
     for module in ("reader.layout", "tools.plan.planning"):
         monkeypatch.setattr(f"shardsmith.{module}.MAX_UNASKED_BYTES", 100_000)
@@ -224,6 +238,7 @@ def test_measuring_names_the_stage_in_which_the_clock_moves(cli, kinds, monkeypa
         ("--embedding=city=8", "brings no ids"),
         ("--memory=plenty", "--memory: expected a size"),
         ("--split=test", "there is no split"),
+        ("--split=", "there is no split"),
     ],
 )
 def test_wrong_options_are_explained(cli, kinds, option, message):

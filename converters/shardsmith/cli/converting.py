@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from shardsmith.cli import flags, terminal
-from shardsmith.spec import recipe_file
+from shardsmith.spec import recipe_file, wording
 from shardsmith.spec.garbage import uncollected
 from shardsmith.spec.kinds import KINDS
 from shardsmith.spec.recipe import DataOptions, Recipe
@@ -43,9 +43,26 @@ def _convert(
         terminal.say("\n".join(describe.conversion(summary, manifest, recipe.output)))
 
 
-@click.group()
+class _Kinds(click.Group):
+    """A first word that is no kind is most often a path or a format, so the error lists the kinds."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in KINDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(
+                f"{wording.quote(args[0])} is no kind of input. One of {', '.join(KINDS)} comes first, as in: "
+                "shardsmith convert table data.csv -o out"
+            )
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Kinds, subcommand_metavar="KIND SOURCE... -o OUT")
 def convert() -> None:
-    """Convert raw files into a dataset, or update one."""
+    """Convert raw files into a dataset, or update one.
+
+    KIND is one of the commands below, and `shardsmith convert KIND --help` lists its options.
+    """
 
 
 _EXAMPLES = {
@@ -60,7 +77,8 @@ _EXAMPLES = {
 
 def _add_kind(kind: str, model: type[Source]) -> None:
     summary = str(model.__doc__).partition("\n")[0].replace("`", "")
-    sources = "A SOURCE is a file, a folder or a glob, and text may be compressed. val=PATH puts one in that split."
+    compressed = ", and text may be compressed" * (kind not in ("smali", "frames"))
+    sources = f"A SOURCE is a file, a folder or a glob{compressed}. val=PATH puts one in that split."
 
     @convert.command(
         kind, help=f"{summary}\n\n{sources}\n\n\b\nshardsmith convert {kind} {_EXAMPLES[kind]}", short_help=summary
@@ -90,7 +108,10 @@ for _kind, _model in KINDS.items():
 @flags.of(Recipe, *(name for name in Recipe.model_fields if name not in DataOptions.model_fields))
 @_run_flags
 def run(recipe: Path, output: str | None, **values: Any) -> None:
-    """Run the conversion that a TOML recipe describes."""
+    """Run the conversion that a TOML recipe describes.
+
+    `shardsmith convert ... --save-recipe FILE` writes a RECIPE. The options below override it.
+    """
     loaded = recipe_file.load(recipe, output)
     given = flags.build(Recipe, values, **dict(loaded))
     checks = loaded.checks.model_copy(update=given.checks.model_dump(exclude_none=True))  # a flag adds to the file's

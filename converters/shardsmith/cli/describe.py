@@ -28,12 +28,7 @@ def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]
     title = f"Published version {summary.version} of {output}: {total} in {summary.seconds:.1f} s."
     if not summary.published:
         title = f"Nothing changed: {output} stays at version {summary.version}, with {total}."
-    kinds = Counter(
-        feature.type if feature.type in ("id", "hashed") else feature.describe()
-        for feature in manifest.features
-        if feature.role == "input"
-    )
-    features = "Inputs: " + (", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common()) or "none") + "."
+    features = f"Inputs: {_inputs([feature for feature in manifest.features if feature.role == 'input'])}."
     if label := manifest.label:
         classes = next(iter(manifest.splits.values())).statistics[label.name].classes
         kind = wording.count(len(classes), "class") if classes else label.describe()
@@ -49,6 +44,14 @@ def conversion(summary: "Summary", manifest: Manifest, output: str) -> list[str]
         *(drift.lines(summary.drift, manifest.features) if summary.drift else ()),
         f'from shardsmith import reader; batches = reader.load({path}, "{split}", batch_size=256)',
     ]
+
+
+def _inputs(features: Sequence[Feature]) -> str:
+    """A few are named, since views and models need the names."""
+    if len(features) <= 3:
+        return "; ".join(f"{wording.quote(each.name, 40)}, {each.describe()}" for each in features) or "none"
+    kinds = Counter(each.type if each.type in ("id", "hashed") else each.describe() for each in features)
+    return ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
 
 
 def preview(summary: "Summary") -> list[str]:
@@ -99,7 +102,7 @@ def _splits(manifest: Manifest) -> list[str]:
             wording.count(len(s.shards), "shard"),
             wording.size(s.bytes),
         ]
-        for name, s in manifest.splits.items()
+        for name, s in sorted(manifest.splits.items(), key=lambda pair: pair[0] != "train")
     ]
     return terminal.table(rows, right=(2, 3, 4, 5))
 
@@ -107,9 +110,10 @@ def _splits(manifest: Manifest) -> list[str]:
 def _left_out(manifest: Manifest, output: str) -> list[str]:
     lines = []
     if manifest.rejected:
-        lines.append(f"Rejected {wording.count(manifest.rejected, 'record')}; {output}/rejects lists them.")
+        rejected = wording.count(manifest.rejected, "record")
+        lines.append(f"Rejected {rejected}; {output}/rejects lists them in Parquet, and `shardsmith report` by cause.")
     if manifest.skipped:
-        lines.append(f"Skipped {manifest.skipped:,} that are no records, such as blank lines, titles and headers.")
+        lines.append(f"Skipped {manifest.skipped:,} on purpose, as blank lines, titles and headers are.")
     return lines
 
 

@@ -77,14 +77,20 @@ def _padding(plan: Plan, name: str) -> list[str]:
     return [f"Padding of {wording.quote(name)}{part}. Its lengths: {lengths}.", *_table(header, rows, 2)]
 
 
+def _span(lengths: dict[str, int]) -> str:
+    return " to ".join(dict.fromkeys(f"{lengths[end]:,}" for end in ("min", "max")))
+
+
 def _fixed_padding(plan: Plan) -> list[str]:
     rows = [
-        [name, "if " * (not each.planned) + fit.view, f"{each.lengths['min']:,} to {each.lengths['max']:,}", *_fit(fit)]
+        [name, "if " * (not each.planned) + fit.view, _span(each.lengths), *_fit(fit)]
         for name, each in plan.padding.items()
         if not (each.planned and each.suggested) and ((fit := each.planned or each.suggested[0]).waste or fit.lost)
     ]
     header = ["feature", "view", "stored", "length", "padding", "samples cropped", "items lost"]
-    return ["Padding.", *_table(header, rows, 2)] if rows else []
+    has_clips = any(row[1].startswith("Clip") for row in rows)
+    title = "Padding." + " That of a clip is the frames that a short video repeats." * has_clips
+    return [title, *_table(header, rows, 2)] if rows else []
 
 
 def _count(number: int, found: Ids) -> str:
@@ -177,14 +183,20 @@ def _memory(plan: Plan) -> list[str]:
         f"{what} {size(weights + plan.reader_bytes)}, which {'fits' if verdict.fits else 'does not fit'} in "
         f"{size(verdict.budget)}. Other layers, activations, gradients and the framework come on top."
     )
+    is_whole = verdict.largest_batch_size >= plan.samples // plan.world_size
     limits = [
-        (verdict.largest_batch_size, "a batch size of up to {:,}"),
+        (
+            verdict.largest_batch_size,
+            "a whole epoch as one batch of {:,}" if is_whole else "a batch size of up to {:,}",
+        ),
         (verdict.largest_width, "embeddings up to {:,} wide"),
         (verdict.most_rows, "up to {:,} rows in all embeddings"),
     ]
-    fitting = [f"  {text.format(limit)}" for limit, text in limits if limit]
-    said.append("With the rest unchanged, there is room for any one of:" if fitting else "No single change makes room.")
-    return [*terminal.wrap(said), *fitting]
+    fitting = [text.format(limit) for limit, text in limits if limit]
+    if len(fitting) < 2:
+        return terminal.wrap([*said, f"There is room for {fitting[0]}." if fitting else "No single change makes room."])
+    said.append("With the rest unchanged, there is room for any one of:")
+    return [*terminal.wrap(said), *(f"  {text}" for text in fitting)]
 
 
 def _time(seconds: float) -> str:

@@ -3,12 +3,12 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import click
 
-from shardsmith.cli import terminal
+from shardsmith.cli import common, terminal
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.spec.model import parse_size
@@ -22,9 +22,7 @@ def _size(_: click.Context, flag: click.Parameter, value: str | None) -> int | N
         raise UsageError(f"{flag.opts[0]}: {error}") from None
 
 
-_dataset = click.argument("dataset", metavar="OUT")
-_version = click.option("--version", type=click.IntRange(min=1), metavar="N", help="An earlier version.")
-_split = click.option("--split", metavar="NAME", help="The default is train.")
+_split = click.option("--split", metavar="NAME", help="The split to read. The default is train.")
 _sample = click.option(
     "--sample",
     default="256MB",
@@ -32,13 +30,13 @@ _sample = click.option(
     metavar="SIZE",
     help="The most to read of a split. The default is 256MB.",
 )
-_positive = click.IntRange(1, 1 << 40)
+_positive = common.Count()
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
 @click.option("--split", metavar="NAME", help="Only this split.")
-@_version
+@common.version
 def files(dataset: str, split: str | None, version: int | None) -> None:
     """Print the shards, one absolute path a line."""
     from shardsmith.store.folder import Folder
@@ -51,14 +49,23 @@ def files(dataset: str, split: str | None, version: int | None) -> None:
             click.echo(os.fsencode(path))
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
 @_split
-@click.option("-n", "--records", "count", type=_positive, default=5, metavar="N", help="The default is 5.")
-@click.option("--skip", type=click.IntRange(min=0), default=0, metavar="N", help="Start at record N, counted from 0.")
+@click.option("-n", "--records", "count", type=_positive, default=5, metavar="N", help="How many. The default is 5.")
+@click.option("--skip", type=common.Count(0), default=0, metavar="N", help="Start at record N, counted from 0.")
+@click.option("--features", multiple=True, metavar="NAMES", help="Only these features, between commas.")
 @click.option("--json", "as_json", is_flag=True, help="Print each whole record as a line of JSON.")
-@_version
-def head(dataset: str, split: str | None, count: int, skip: int, as_json: bool, version: int | None) -> None:
+@common.version
+def head(
+    dataset: str,
+    split: str | None,
+    count: int,
+    skip: int,
+    features: tuple[str, ...],
+    as_json: bool,
+    version: int | None,
+) -> None:
     """Print the first records of a split. OUT can also be one TFRecord file of any writer, plain or gzip."""
     from shardsmith import reader
     from shardsmith.cli import describe
@@ -68,11 +75,15 @@ def head(dataset: str, split: str | None, count: int, skip: int, as_json: bool, 
     records: Iterable[dict[str, Any]]
     if not os.path.isfile(dataset):
         data = reader.open(dataset, version=version)
-        records = Head(data, items).records(split or _usual(data.splits), skip, count)
-    elif split or version:
+        names = _names(features, data.features)
+        records = Head(data, items).records(_chosen(split, data.splits), skip, count)
+    elif split is not None or version:
         raise UsageError(f"--split and --version are for a dataset, and {wording.quote(dataset, 200)} is a file.")
     else:
         records = of_file(dataset, skip, count, items)
+        names = _names(features, records[0])
+    if names:
+        records = ({name: record[name] for name in names} for record in records)
     if as_json:
         for record in records:
             terminal.say_json(record)
@@ -80,14 +91,24 @@ def head(dataset: str, split: str | None, count: int, skip: int, as_json: bool, 
         terminal.say("\n".join(describe.records(list(records))))
 
 
-def _usual(splits: dict[str, int]) -> str:
-    return "train" if "train" in splits else next(iter(splits))
+def _chosen(split: str | None, splits: Collection[str]) -> str:
+    return split if split is not None else "train" if "train" in splits else next(iter(splits))
 
 
-@click.command()
-@_dataset
+def _names(given: Iterable[str], known: Collection[str]) -> list[str]:
+    """A comma separates names, unless it is part of one."""
+    parts = (part for each in given for part in ([each] if each in known else each.split(",")))
+    names = [name if name in known else name.strip() for name in parts]
+    for name in names:
+        if name not in known:
+            raise UsageError(f"--features: there is no feature {wording.quote(name)}. {wording.choices(name, known)}")
+    return names
+
+
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
 @click.option("--json", "as_json", is_flag=True, help="Print the manifest, with its statistics.")
-@_version
+@common.version
 def inspect(dataset: str, as_json: bool, version: int | None) -> None:
     """Print a dataset's splits, features, statistics and versions."""
     from shardsmith.cli import describe
@@ -101,23 +122,50 @@ def inspect(dataset: str, as_json: bool, version: int | None) -> None:
         terminal.say("\n".join(describe.dataset(folder, manifest)))
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT, short_help="Say what training will take, and print the code to paste.")
+@common.dataset
 @_split
-@click.option("--batch-size", type=_positive, default=32, metavar="N", help="Of one rank. The default is 32.")
-@click.option("--features", multiple=True, metavar="NAMES", help="The inputs to read, between commas. By default all.")
-@click.option("--view", "views", multiple=True, metavar="NAME=VIEW", help="A view, such as 'tokens=Window(4096)'.")
-@click.option("--drop-remainder", is_flag=True, help="Leave out the samples that do not fill a batch.")
-@click.option("--world-size", type=_positive, default=1, metavar="N", help="The number of ranks.")
 @click.option(
-    "--embedding", multiple=True, metavar="[NAME=]WIDTH", help="Of one embedding, or of all others. The default is 32."
+    "--batch-size",
+    type=_positive,
+    default=32,
+    metavar="N",
+    help="The samples in a batch of one rank. The default is 32.",
 )
-@click.option("--optimizer", type=click.Choice(SLOTS, False), default="adam", help="The default is adam.")
+@click.option("--features", multiple=True, metavar="NAMES", help="The inputs to read, between commas. By default all.")
+@click.option(
+    "--view",
+    "views",
+    multiple=True,
+    metavar="NAME=VIEW",
+    help="How a feature becomes arrays, as Python writes it: 'tokens=Window(4096)'. It can repeat.",
+)
+@click.option("--drop-remainder", is_flag=True, help="Leave out the samples that do not fill a batch.")
+@click.option(
+    "--world-size",
+    type=_positive,
+    default=1,
+    metavar="N",
+    help="The number of ranks that share the split. The default is 1.",
+)
+@click.option(
+    "--embedding",
+    multiple=True,
+    metavar="[NAME=]WIDTH",
+    help="The width of one feature's embedding, or of all others. It can repeat. The default is 32.",
+)
+@click.option(
+    "--optimizer",
+    type=click.Choice(SLOTS, False),
+    default="adam",
+    metavar="NAME",
+    help=f"Whose state to count: {', '.join(SLOTS)}. The default is adam.",
+)
 @click.option("--memory", callback=_size, metavar="SIZE", help="Say what fits in this much, such as 8GB.")
 @click.option("--measure", is_flag=True, help="Time the loader for a few seconds, and name its slowest stage.")
 @_sample
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as one JSON object.")
-@_version
+@common.version
 def plan(dataset: str, as_json: bool, **options: Any) -> None:
     """Say what training will take: bytes, steps, padding, embeddings, and the code to paste."""
     from shardsmith import reader
@@ -125,13 +173,10 @@ def plan(dataset: str, as_json: bool, **options: Any) -> None:
     from shardsmith.tools.plan import planning, request
 
     data = reader.open(dataset, version=options["version"])
-    names = [
-        name for given in options["features"] for name in ([given] if given in data.features else given.split(","))
-    ]
     wanted = request.Request(
         path=dataset,
-        split=options["split"] or _usual(data.splits),
-        features=names or None,
+        split=_chosen(options["split"], data.splits),
+        features=_names(options["features"], data.features) or None,
         views=dict(map(request.parse_view, options["views"])),
         **{name: options[name] for name in ("version", "batch_size", "drop_remainder", "world_size")},
     )
@@ -150,11 +195,11 @@ def _width(given: str) -> tuple[str | None, int]:
     return name or None, int(width)
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT, short_help="Write one HTML page that shows a dataset.")
+@common.dataset
 @click.option("-o", "--output", required=True, metavar="FILE", help="The page to write, such as report.html.")
 @_sample
-@_version
+@common.version
 def report(dataset: str, output: str, sample: int, version: int | None) -> None:
     """Write one HTML page that shows a dataset: balance, distributions, rejects, leaks and samples."""
     from shardsmith import reader

@@ -4,18 +4,22 @@ import sys
 
 import click
 
-from shardsmith.cli import terminal
+from shardsmith.cli import common, terminal
 from shardsmith.spec import wording
 from shardsmith.spec.errors import UsageError
 
-_dataset = click.argument("dataset", metavar="OUT")
-_workers = click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The default is one for each core.")
+_workers = click.option(
+    "--workers",
+    type=common.Count(),
+    metavar="N",
+    help="Worker processes, for writing shards. The default is one for each core.",
+)
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT, short_help="Check every byte of a dataset.")
+@common.dataset
 @click.option("--repair", is_flag=True, help="Write damaged shards again from their inputs.")
-@click.option("--version", type=click.IntRange(min=1), metavar="N", help="An earlier version.")
+@common.version
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @_workers
 def verify(dataset: str, repair: bool, version: int | None, as_json: bool, workers: int | None) -> None:
@@ -49,23 +53,22 @@ def verify(dataset: str, repair: bool, version: int | None, as_json: bool, worke
     sys.exit(1 if left else 0)
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
 @click.option(
     "--keep-days",
-    type=click.FloatRange(min=0),
+    type=float,
     default=7,
-    show_default=True,
     metavar="DAYS",
-    help="Keep a version for this long after the next one replaced it, since training may still read it.",
+    help="Keep a version for this long after the next one replaced it, since training may still read it. "
+    "The default is 7.",
 )
 @click.option(
     "--keep-versions",
-    type=click.IntRange(min=1),
+    type=common.Count(),
     default=1,
-    show_default=True,
     metavar="N",
-    help="Keep this many of the last versions in any case.",
+    help="Keep this many of the last versions in any case. The default is 1.",
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
 def gc(dataset: str, keep_days: float, keep_versions: int, dry_run: bool) -> None:
@@ -73,6 +76,8 @@ def gc(dataset: str, keep_days: float, keep_versions: int, dry_run: bool) -> Non
     from shardsmith.store import history
     from shardsmith.store.folder import Folder
 
+    if not keep_days >= 0:
+        raise UsageError(f"--keep-days: expected 0 or more, got {keep_days:g}.")
     done = history.collect(Folder(dataset), keep_days, keep_versions, dry_run=dry_run)
     terminal.say(
         f"{'Would delete' if dry_run else 'Deleted'} {wording.count(len(done.versions), 'version')}: "
@@ -83,8 +88,8 @@ def gc(dataset: str, keep_days: float, keep_versions: int, dry_run: bool) -> Non
         terminal.say(f"Left {path} alone: it is damaged, or Shardsmith did not write it.", err=True)
 
 
-@click.command()
-@_dataset
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
 @_workers
 def compact(dataset: str, workers: int | None) -> None:
     """Join small shards, as a new version with the same records."""
@@ -101,9 +106,11 @@ def compact(dataset: str, workers: int | None) -> None:
         terminal.say(f"Published version {new.version} of {dataset}: {after} in place of {before}.")
 
 
-@click.command()
-@_dataset
-@click.option("--to", "version", type=click.IntRange(min=1), metavar="N", help="The default is the one before.")
+@click.command(epilog=common.ABOUT_OUT)
+@common.dataset
+@click.option(
+    "--to", "version", type=common.Count(), metavar="N", help="The version to return to. The default is the one before."
+)
 def rollback(dataset: str, version: int | None) -> None:
     """Publish an earlier version again, under the next number."""
     from shardsmith.store import history

@@ -97,7 +97,8 @@ class Rehearsal:
             buckets = _best_buckets(lengths, last, len(self._order.windows(0)[0].bounds) - 1)
             views.append(_spelt(buckets, f", keep={feature.keep!r}" * (last < longest)))
         planned, samples = self._play(feature, view)
-        return Padding(found, planned, [self._play(feature, v)[0] for v in dict.fromkeys(views) if v != view], samples)
+        fits = (self._play(feature, each)[0] for each in dict.fromkeys(views) if each != view)
+        return Padding(found, planned, [f for f in fits if f.waste < planned.waste or f.lost < planned.lost], samples)
 
     def _play(self, feature: Tokens, view: str) -> tuple[Fit, int]:
         request = replace(self._request, views=self._request.views | {feature.name: view})

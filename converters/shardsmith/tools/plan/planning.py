@@ -1,6 +1,6 @@
 """Puts a plan together. Its fields are what `plan --json` prints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith.features.base import Feature
@@ -94,11 +94,6 @@ def plan(
     mean = sum(array.bytes for array in found.values()) / rows
     reading = memory.Reading.of(loader._pipeline, largest)
     most = min(len(order.run), *(layout.limit(field) // field.bytes for field in layout.fields))
-    if any(field.dtype.hasobject or field.entries is not None for field in layout.fields):
-        notes.append(
-            "XLA, which Keras uses on a GPU, takes neither text nor a SparseTensor. Leave text out with --features, "
-            "give sparse rows --view 'NAME=Padded()', or compile with jit_compile=False."
-        )
     return Plan(
         version=manifest.version,
         split=request.split,
@@ -118,9 +113,18 @@ def plan(
         ids=counted,
         memory=memory.judge(budget, reading, rows, most, tables.values()) if budget else None,
         measured=measured,
-        notes=notes,
+        notes=[*notes, *_against_xla(layout.fields)],
         code=request.code(layout),
     )
+
+
+def _against_xla(fields: Sequence[Field]) -> Iterator[str]:
+    start, end = "XLA, which Keras uses on a GPU, takes no", "or compile with jit_compile=False."
+    if texts := [field.name for field in fields if field.dtype.hasobject]:
+        ways = "Leave it out with --features, make ids of it with `convert --vocab` or `--hash`"
+        yield f"{start} text, as in {wording.listing(texts, 4)}. {ways}, {end}"
+    if sparse := [field.name for field in fields if field.entries is not None]:
+        yield f"{start} SparseTensor, as in {wording.listing(sparse, 4)}. Give each --view 'NAME=Padded()', {end}"
 
 
 def _cropped(request: Request, manifest: Manifest, blocks: Blocks) -> tuple[Request, list[str]]:
