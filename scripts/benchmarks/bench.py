@@ -34,6 +34,16 @@ class Bench:
         shutil.rmtree(self.folder / "out", ignore_errors=True)
         return measure("contenders.convert", *arguments)
 
+    def disk(self, conversion: dict[str, Any]) -> Row:
+        """Sets a conversion into `out` against the disk, which must take its shards before they are published."""
+        sizes = [path.stat().st_size for path in self.folder.glob("out/current/*")]
+        ours, limit = (
+            conversion["wall"],
+            measure("contenders.flush", sizes, self.folder / "flushed", self.repeats)["wall"],
+        )
+        title = f"Its time, against only writing and flushing {sum(sizes) / 1e9:.2f} GB"
+        return title, f"{ours:.1f} s", f"{limit:.1f} s", f"{ours / limit:.2f}x as much"
+
     def read(self, options: dict[str, Any], views: dict[str, Any], epochs: int = 1, repeats: int = 0) -> dict[str, Any]:
         return measure("contenders.read", self.folder / "out", options, views, epochs, repeats or self.repeats)
 

@@ -4,6 +4,8 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -13,6 +15,8 @@ import xxhash
 
 import shardsmith
 from benchmarks.meter import repeated
+from shardsmith.store import locations
+from shardsmith.store.direct import DirectWriter
 
 
 def convert(
@@ -25,6 +29,25 @@ def convert(
     if small:
         run(small, shard_size="70kB")
     return repeated(repeats, lambda: run(source), lambda: shutil.rmtree(output, ignore_errors=True))
+
+
+def flush(sizes: list[int], output: str, repeats: int) -> dict[str, Any]:
+    """Writes files of these sizes as shards are written, and does nothing else."""
+    data = np.random.default_rng(0).bytes(4 << 20)
+
+    def write(number: int) -> None:
+        file = DirectWriter(path := Path(output, str(number)))
+        for _ in range(round(sizes[number] / len(data))):
+            file.write(data)
+        file.close()
+        locations.sync(str(path))
+
+    def clear() -> None:
+        shutil.rmtree(output, ignore_errors=True)
+        os.mkdir(output)
+
+    with ThreadPoolExecutor(2) as threads:
+        return repeated(repeats, lambda: len([*threads.map(write, range(len(sizes)))]), clear)
 
 
 def through_tf(
@@ -44,9 +67,21 @@ def through_tf(
 
 
 def read(dataset: str, options: dict[str, Any], views: dict[str, Any], epochs: int, repeats: int) -> dict[str, Any]:
-    reader = shardsmith.reader
-    made = {name: getattr(reader, view)(*arguments) for name, (view, *arguments) in views.items()}
-    return through_tf(lambda: reader.load(dataset, views=made, **options), epochs, repeats)
+    return through_tf(lambda: shardsmith.reader.load(dataset, views=_views(views), **options), epochs, repeats)
+
+
+def read_numpy(dataset: str, batch_size: int, views: dict[str, Any]) -> dict[str, Any]:
+    """Times the second epoch, when the kernels are loaded."""
+    loader = shardsmith.reader.Loader(dataset, batch_size=batch_size, views=_views(views))
+
+    def epoch() -> int:
+        return sum(len(label) for _, label in loader)
+
+    return repeated(1, epoch, epoch)
+
+
+def _views(views: dict[str, Any]) -> dict[str, Any]:
+    return {name: getattr(shardsmith.reader, view)(*arguments) for name, (view, *arguments) in views.items()}
 
 
 def shuffled_records(dataset: str, buffer: int) -> Any:

@@ -15,10 +15,10 @@ from benchmarks.bench import Bench, Row, peak, rates, require_same
 from shardsmith import reader
 
 _LENGTH, _CROP, _SIDE, _BATCH = 32, 160, 192, 16
-_CLIP = {"frames": ("Clip", _LENGTH, _CROP, _SIDE)}
+CLIP = {"frames": ("Clip", _LENGTH, _CROP, _SIDE)}
 
 
-def _picture(seed: int, width: int, height: int) -> bytes:
+def picture(seed: int, width: int, height: int) -> bytes:
     """Noise at several scales, which takes about the bytes of a filmed frame: 12 kB at 320x240."""
     random, pixels = np.random.default_rng(seed), np.full((height, width, 3), 128.0)
     for cell, strength in ((64, 60), (16, 25), (4, 14), (2, 6)):
@@ -30,7 +30,7 @@ def _picture(seed: int, width: int, height: int) -> bytes:
     return data.getvalue()
 
 
-def _videos(root: Path, count: int, frames: int, pictures: list[bytes]) -> list[str]:
+def write_videos(root: Path, count: int, frames: int, pictures: list[bytes]) -> list[str]:
     folders = [root / f"class{i % 10}" / f"video{i}" for i in range(count)]
     for i, folder in enumerate(folders):
         folder.mkdir(parents=True)
@@ -40,9 +40,9 @@ def _videos(root: Path, count: int, frames: int, pictures: list[bytes]) -> list[
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    pictures = [_picture(seed, 320, 240) for seed in range(64)]
-    videos = _videos(bench.folder / "raw", bench.scaled(192), 150, pictures)
-    _videos(bench.folder / "small", 8, 10, pictures)
+    pictures = [picture(seed, 320, 240) for seed in range(64)]
+    videos = write_videos(bench.folder / "raw", bench.scaled(192), 150, pictures)
+    write_videos(bench.folder / "small", 8, 10, pictures)
     ours, peer = (
         bench.convert("Frames", bench.folder / "raw", bench.folder / "small", {}),
         bench.peer("frames.decode_all", videos),
@@ -50,16 +50,16 @@ def rows(bench: Bench) -> Iterator[Row]:
     require_same("The frames", reader.open(bench.folder / "out").statistics("frames")["total_length"], peer["items"])
     title = "Convert frame folders, CPU time against decoding each frame once"
     yield title, f"{ours['cpu']:.1f} s", f"{peer['cpu']:.1f} s", f"{ours['cpu'] / peer['cpu']:.2f}x as much"
-    ours, peer = bench.read({"batch_size": _BATCH}, _CLIP), bench.peer("frames.tf_clips", bench.folder / "out")
+    ours, peer = bench.read({"batch_size": _BATCH}, CLIP), bench.peer("frames.tf_clips", bench.folder / "out")
     yield rates("Read clips of 32 x 160 x 160, short side 192, against tf.data", "clips", ours, peer)
-    yield peak("Reading them at batch 64, beyond TensorFlow", bench.read({"batch_size": 64}, _CLIP, repeats=1))
+    yield peak("Reading them at batch 64, beyond TensorFlow", bench.read({"batch_size": 64}, CLIP, repeats=1))
     bench.convert("Frames", bench.folder / "raw", None, {"short_side": _SIDE}, repeats=1)
-    ours, peer = bench.read({"batch_size": _BATCH}, _CLIP), bench.peer("frames.pillow_clips", videos[:96])
+    ours, peer = bench.read({"batch_size": _BATCH}, CLIP), bench.peer("frames.pillow_clips", videos[:96])
     yield rates("The same, converted with `--short-side 192`, against PIL in processes", "clips", ours, peer)
 
 
 def limits(bench: Bench) -> Iterator[Row]:
-    _videos(bench.folder / "long", 1, bench.scaled(1800), [_picture(seed, 1920, 1080) for seed in range(4)])
+    write_videos(bench.folder / "long", 1, bench.scaled(1800), [picture(seed, 1920, 1080) for seed in range(4)])
     yield peak(
         "Converting a 1080p video of 1,800 frames", bench.convert("Frames", bench.folder / "long", None, {}, repeats=1)
     )

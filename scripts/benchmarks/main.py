@@ -4,15 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import adopted, frames, nightly, pairs, sequences, sparse, tables
+from benchmarks import adopted, frames, nightly, pairs, scaling, sequences, sparse, startup, tables
 from benchmarks.bench import Bench
 
 GROUPS = {
     "convert": tables.convert,
     "read": tables.read,
     "mixing": tables.mixing,
-    "memory": tables.memory,
-    "startup": tables.startup,
+    "startup": startup.rows,
     "tokens": sequences.tokens,
     "smali": sequences.smali,
     "sparse": sparse.rows,
@@ -20,6 +19,7 @@ GROUPS = {
     "frames": frames.rows,
     "adopt": adopted.rows,
     "nightly": nightly.rows,
+    "scaling": scaling.rows,
     "counting-memory": tables.counting,
     "sparse-memory": sparse.limits,
     "pairs-memory": pairs.limits,

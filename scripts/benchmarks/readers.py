@@ -1,6 +1,7 @@
 """The contenders for reading shards into `tf.data`, over whole epochs, shuffled and with checksums on."""
 
 import os
+import statistics
 import time
 from typing import Any
 
@@ -84,7 +85,7 @@ def digest_of_epoch(who: str, dataset: str) -> list[int]:
     return _digest(_batches(who, dataset, 4096))
 
 
-def waiting(who: str, dataset: str, steps: int) -> dict[str, float]:
+def waiting(who: str, dataset: str, steps: int, repeats: int) -> dict[str, float]:
     """Returns the share of `fit` that the input costs: what is saved by repeating one batch from memory."""
     import keras
 
@@ -107,7 +108,7 @@ def waiting(who: str, dataset: str, steps: int) -> dict[str, float]:
     batches = _batches(who, dataset, 4096)
     in_memory = tf.data.Dataset.from_tensors(next(iter(batches)))
     seconds(in_memory)
-    return {"share": 1 - seconds(in_memory) / seconds(batches)}
+    return {"share": statistics.median(1 - seconds(in_memory) / seconds(batches) for _ in range(repeats))}
 
 
 def mixing(who: str, dataset: str, batch_size: int, window: int) -> dict[str, float]:

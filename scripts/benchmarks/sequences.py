@@ -25,7 +25,7 @@ def token_text(seed: int, length: int) -> bytes:
     return lines[(256 ** np.random.default_rng(seed).random(length)).astype(int) - 1].tobytes().replace(b"\0", b"")
 
 
-def _write(root: Path, count: int, name: str, content: Any) -> list[str]:
+def write_samples(root: Path, count: int, name: str, content: Any) -> list[str]:
     paths = [root / ("benign", "malicious")[i % 2] / name.format(i) for i in range(count)]
     for i, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,12 +42,13 @@ def _same_records(bench: Bench, peer: dict[str, Any], paths: list[str]) -> None:
 
 def tokens(bench: Bench) -> Iterator[Row]:
     texts = [token_text(seed, 100_000) for seed in range(50)]
-    paths = _write(bench.folder / "raw", bench.scaled(4000), "{}.csv", lambda i: texts[i % 50])
-    _write(bench.folder / "small", 8, "{}.csv", texts.__getitem__)
+    paths = write_samples(bench.folder / "raw", bench.scaled(4000), "{}.csv", lambda i: texts[i % 50])
+    write_samples(bench.folder / "small", 8, "{}.csv", texts.__getitem__)
     ours = bench.convert("Tokens", bench.folder / "raw", bench.folder / "small", {"vocab_size": 257})
     peer = bench.peer("sequences.pandas_loop", paths[:600], bench.folder / "peer")
     _same_records(bench, peer, paths[:600])
     yield rates("Convert 100,000-token CSVs, against pandas and the Example loop", "files", ours, peer)
+    yield bench.disk(ours)
     ours = bench.read({"batch_size": 64}, {"tokens": ("Window", _WINDOW)}, epochs=3)
     title = "Read 4,096-token windows from them, against"
     yield rates(f"{title} pandas per file", "windows", ours, bench.peer("sequences.pandas_windows", paths[:500]))
@@ -99,7 +100,7 @@ def tf_windows(dataset: str, workers: int, repeats: int) -> dict[str, Any]:
     return contenders.through_tf(make, 1, repeats)
 
 
-def _smali_class(seed: int) -> bytes:
+def smali_class(seed: int) -> bytes:
     """About 9 kB, with baksmali's blank lines, debug lines and lengths."""
     random, names = np.random.default_rng(seed), list(MNEMONICS)
     lines = [f".class public Lcom/app/C{seed};", ".super Ljava/lang/Object;", ""]
@@ -117,9 +118,11 @@ def _smali_class(seed: int) -> bytes:
 
 
 def smali(bench: Bench) -> Iterator[Row]:
-    classes = [_smali_class(seed) for seed in range(500)]
-    _write(bench.folder / "small", 4, "{}.smali", lambda _: b"".join(classes[:50]))
-    combined = _write(bench.folder / "combined", bench.scaled(400), "{}.smali", lambda i: b"".join(classes[i % 9 :]))
+    classes = [smali_class(seed) for seed in range(500)]
+    write_samples(bench.folder / "small", 4, "{}.smali", lambda _: b"".join(classes[:50]))
+    combined = write_samples(
+        bench.folder / "combined", bench.scaled(400), "{}.smali", lambda i: b"".join(classes[i % 9 :])
+    )
     folders = [
         str(bench.folder / "folders" / ("benign", "malicious")[i % 2] / str(i)) for i in range(bench.scaled(200))
     ]

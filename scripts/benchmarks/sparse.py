@@ -1,5 +1,6 @@
 """The rows of sparse chunks."""
 
+import functools
 import os
 import shutil
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _WIDTH, _ONES = 24_576, 30
 _SIDES = ("indices1", "indices2")
 
 
-def _chunks(root: Path, count: int, rows: int, width: int = _WIDTH) -> list[str]:
+def write_chunks(root: Path, count: int, rows: int, width: int = _WIDTH) -> list[str]:
     """Entries are in no order at all. Past the seventh, chunks are links to the first seven."""
     for chunk in range(count):
         folder, random = root / f"chunk{chunk}", np.random.default_rng(chunk)
@@ -38,25 +39,27 @@ def _chunks(root: Path, count: int, rows: int, width: int = _WIDTH) -> list[str]
 
 def rows(bench: Bench) -> Iterator[Row]:
     size = bench.scaled(100_000)
-    chunks = _chunks(bench.folder / "raw", 24, size)
-    _chunks(bench.folder / "small", 4, 1000)
+    chunks = write_chunks(bench.folder / "raw", 24, size)
+    write_chunks(bench.folder / "small", 4, 1000)
     ours = bench.convert("Sparse", bench.folder / "raw", bench.folder / "small", {"width": _WIDTH})
-    peer = bench.peer("sparse.example_loop", chunks[:2], bench.folder / "peer")
     head = measure("contenders.digest", reader.open(bench.folder / "out").files(), 2 * size)
-    require_same("The records", head["digest"], peer["digest"])
-    yield rates("Convert sparse chunks, against the Example loop", "rows", ours, peer)
+    for in_place, title in ((False, "the usual Example loop"), (True, "an Example loop that fills messages in place")):
+        peer = bench.peer("sparse.example_loop", in_place, chunks[:2], bench.folder / "peer")
+        require_same("The records", head["digest"], peer["digest"])
+        yield rates(f"Convert sparse chunks, against {title}", "rows", ours, peer)
+    yield bench.disk(ours)
     ours, peer = bench.read({"batch_size": 4096}, {}), bench.peer("sparse.tf_rows", bench.folder / "out")
     yield rates("Read them as `SparseTensor`, batch 4096, against tf.data", "rows", ours, peer)
 
 
 def limits(bench: Bench) -> Iterator[Row]:
     for title, count, width in (("30 million chess rows", 300, _WIDTH), ("a width of 10^9", 8, 10**9)):
-        _chunks(raw := bench.folder / str(width), count, bench.scaled(100_000), width)
+        write_chunks(raw := bench.folder / str(width), count, bench.scaled(100_000), width)
         yield peak(f"Converting {title}", bench.convert("Sparse", raw, None, {"width": width}, repeats=1))
         yield peak("Reading that, beyond TensorFlow", bench.read({"batch_size": 4096}, {}, epochs=0, repeats=1))
 
 
-def _examples(chunk: str) -> Iterator[Any]:
+def _examples(in_place: bool, chunk: str) -> Iterator[Any]:
     import tensorflow as tf
 
     outputs, sides = np.load(f"{chunk}/outputs.npy").tolist(), []
@@ -64,8 +67,17 @@ def _examples(chunk: str) -> Iterator[Any]:
         pairs = np.load(f"{chunk}/{side}.npy")
         matrix = scipy.sparse.csr_array((np.ones(len(pairs), np.int8), pairs.T), shape=(len(outputs), _WIDTH))
         sides.append((f"{side}/indices", matrix.indptr.tolist(), matrix.indices.tolist()))
+    train = tf.train
     for row, output in enumerate(outputs):
-        example = tf.train.Example()
+        if not in_place:
+            own = {
+                key: train.Feature(int64_list=train.Int64List(value=indices[bounds[row] : bounds[row + 1]]))
+                for key, bounds, indices in sides
+            }
+            own["label"] = train.Feature(float_list=train.FloatList(value=[output]))
+            yield train.Example(features=train.Features(feature=own))
+            continue
+        example = train.Example()
         feature = example.features.feature
         for key, bounds, indices in sides:
             feature[key].int64_list.value.extend(indices[bounds[row] : bounds[row + 1]])
@@ -73,8 +85,8 @@ def _examples(chunk: str) -> Iterator[Any]:
         yield example
 
 
-def example_loop(chunks: list[str], output: str, workers: int, repeats: int) -> dict[str, Any]:
-    return contenders.write_examples(_examples, chunks, output, workers, repeats)
+def example_loop(in_place: bool, chunks: list[str], output: str, workers: int, repeats: int) -> dict[str, Any]:
+    return contenders.write_examples(functools.partial(_examples, in_place), chunks, output, workers, repeats)
 
 
 def tf_rows(dataset: str, workers: int, repeats: int) -> dict[str, Any]:

@@ -2,10 +2,7 @@
 
 import os
 import shutil
-import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +47,7 @@ def convert(bench: Bench) -> Iterator[Row]:
         if name == "tfx_bsl":
             yield "Start-up, which that leaves out", *(f"{run['startup']:.1f} s" for run in (ours, peer)), ""
     yield rates("The same, against Shardsmith with 1 worker", "rows", ours, one)
+    yield bench.disk(ours)
     parse = measure("converters.pyarrow_parse", log, bench.repeats)["cpu"]
     yield (
         "Its CPU time, against pyarrow only parsing",
@@ -80,8 +78,8 @@ def read(bench: Bench) -> Iterator[Row]:
     size = sum(map(os.path.getsize, _files(bench)))
     yield "Bytes read for each byte delivered", *(f"{run['read'] / size:.3f}" for run in runs), ""
     yield "The reader's memory beyond TensorFlow", *(f"{run['peak'] / 1e6:.0f} MB" for run in runs), ""
-    shares = (measure("readers.waiting", who, dataset, bench.scaled(100))["share"] for who in both)
-    yield "Share of `fit` that the input costs, one run", *(f"{share:.0%}" for share in shares), ""
+    shares = (measure("readers.waiting", who, dataset, bench.scaled(60), bench.repeats)["share"] for who in both)
+    yield "Share of `fit` that the input costs", *(f"{share:.0%}" for share in shares), ""
 
 
 def counting(bench: Bench) -> Iterator[Row]:
@@ -107,37 +105,3 @@ def mixing(bench: Bench) -> Iterator[Row]:
     title = "Skew of a batch's classes, on sorted data of 10 windows"
     yield title, f"{skew['shardsmith']:.3f}", f"{skew['tf.data']:.3f}", f"uniform: {skew['uniform']:.3f}"
     shutil.rmtree(dataset)
-
-
-def memory(bench: Bench) -> Iterator[Row]:
-    runs = {}
-    for rows in (bench.scaled(900_000), bench.scaled(9_000_000)):
-        source = click_log.write(bench.folder / "scaled.csv", rows)
-        runs[source.stat().st_size] = bench.convert("Table", source, _log(bench, 4000), _OPTIONS, repeats=1)
-    source.unlink()
-    (small, first), (large, second) = runs.items()
-    title = f"on a {large / 1e9:.1f} GB file, against {small / 1e9:.2f} GB"
-    for figure, name, unit, scale in (("peak", "A worker's peak memory", "MB", 1e6), ("wall", "Time", "s", 1)):
-        values = (f"{run[figure] / scale:.3g} {unit}" for run in (second, first))
-        yield f"{name} {title}", *values, f"{second[figure] / first[figure]:.2f}x as much"
-
-
-def startup(bench: Bench) -> Iterator[Row]:
-    tiny = click_log.write(bench.folder / "tiny.csv", 1000)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(bench.folder / "kernels")}
-
-    def seconds(*arguments: object) -> float:
-        shutil.rmtree(bench.folder / "tiny", ignore_errors=True)
-        began = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "shardsmith", *map(str, arguments)],
-            check=True,
-            capture_output=True,
-            env=environment,
-        )
-        return time.perf_counter() - began
-
-    convert = ("convert", "table", tiny, "-o", bench.folder / "tiny", "--split", "train=0.9,val=0.1")
-    yield "A small CSV, the first time, while kernels compile", f"{seconds(*convert):.1f} s", "", ""
-    for title, arguments in (("A small CSV", convert), ("`--help`", ["--help"])):
-        yield title, f"{statistics.median(seconds(*arguments) for _ in range(5)):.2f} s", "", ""
