@@ -3,9 +3,11 @@
 A kernel allocates nothing. Its caller hands it every array, which keeps reference counting out of its loops.
 """
 
+import contextlib
 import functools
 import inspect
 import logging
+import pickle
 import threading
 import typing
 import zlib
@@ -16,6 +18,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from shardsmith.spec.garbage import uncollected
@@ -34,7 +37,6 @@ Ints = Annotated[NDArray[np.int64], _array(numba.int64, readonly=True)]
 StridedInts = Annotated[NDArray[np.int64], numba.types.Array(numba.int64, 1, "A", readonly=True)]
 IntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2, readonly=True)]
 Int32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2, readonly=True)]
-Singles = Annotated[NDArray[np.float32], _array(numba.float32, readonly=True)]
 Doubles = Annotated[NDArray[np.float64], _array(numba.float64, readonly=True)]
 OutBytes = Annotated[NDArray[np.uint8], _array(numba.uint8)]
 OutByteTable = Annotated[NDArray[np.uint8], _array(numba.uint8, 2)]
@@ -42,7 +44,6 @@ OutInt32s = Annotated[NDArray[np.int32], _array(numba.int32)]
 OutInt32Table = Annotated[NDArray[np.int32], _array(numba.int32, 2)]
 OutInts = Annotated[NDArray[np.int64], _array(numba.int64)]
 OutIntTable = Annotated[NDArray[np.int64], _array(numba.int64, 2)]
-OutSingles = Annotated[NDArray[np.float32], _array(numba.float32)]
 OutDoubles = Annotated[NDArray[np.float64], _array(numba.float64)]
 
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
@@ -93,11 +94,33 @@ def _compile(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     signature = tuple(_SCALARS.get(hint) or typing.get_args(hint)[1] for hint in hints)
     # Numba notices a change to a kernel's own file only, and not to the steps that it takes from others.
     function.__qualname__ += "_" + _sources_stamp(Path(function.__code__.co_filename).parent)
+    if cached := _from_cache(function, signature, options):
+        return cached
     with event.install_listener("numba:compile", _announcer), uncollected():
         try:
             return numba.njit(signature, cache=True, **options)(function)
         except (RuntimeError, OSError):  # no folder takes the cache
             return numba.njit(signature, **options)(function)
+
+
+def _from_cache(function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Numba sets up its whole compiler before it looks in the cache, which costs each process over half a second.
+
+    A kernel that allocates nothing needs none of that. The way round it is private to Numba, so any failure only
+    leads back to the usual way.
+    """
+    with contextlib.suppress(Exception), global_compiler_lock:
+        dispatcher = numba.njit(cache=True, **options)(function)
+        try:
+            found = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+        except (pickle.UnpicklingError, EOFError):  # a power cut has left half a file, on which Numba would fail
+            dispatcher._cache.flush()
+            return None
+        if found is not None:
+            dispatcher.add_overload(found)
+            dispatcher.disable_compile()
+            return dispatcher
+    return None
 
 
 @functools.cache
