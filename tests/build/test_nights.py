@@ -106,7 +106,7 @@ def test_a_night_with_no_change_plans_nothing(tmp_path, monkeypatch, kind):
 def test_the_same_inputs_are_not_enough_to_leave_a_version_standing(tmp_path):
     write_files(tmp_path, {"raw/a": "1 2", "raw/b": "3 4", "raw/c": "", "labels": "a,x\nb,y\nc,y\n"})
     source, out = Tokens(tmp_path / "raw", labels=tmp_path / "labels"), tmp_path / "out"
-    shardsmith.convert(source, out, max_bad=1)
+    assert shardsmith.convert(source, out, max_bad=1).notes[-1].endswith("it has no tokens. Fix it.")
     with pytest.raises(DataError, match="--max-bad allows 0"):
         shardsmith.convert(source, out)
     for damaged in ("shards", "index", "rejects"):
@@ -116,6 +116,17 @@ def test_the_same_inputs_are_not_enough_to_leave_a_version_standing(tmp_path):
     write_files(tmp_path, {"labels": "a,y\nb,x\nc,y\n"})
     assert shardsmith.convert(source, out, max_bad=1).published
     assert {row["source"]: row["label"] for row in reader.open(out).read().to_pylist()} == {"a": 1, "b": 0}
+
+
+def test_the_order_of_globs_is_an_option_and_that_of_names_is_not(tmp_path):
+    def run(**types):
+        return shardsmith.convert(Table(tmp_path / "in.csv", types=types), tmp_path / "out")
+
+    write_files(tmp_path, {"in.csv": "a,b,c,d\n1,2,3,4\n"})
+    run(c="text", d="text", **{"a*": "text", "*": "float32"})
+    assert run(d="text", c="text", **{"a*": "text", "*": "float32"}).records == {"train": 1}
+    with pytest.raises(shardsmith.UsageError, match="types was"):
+        run(c="text", d="text", **{"*": "float32", "a*": "text"})
 
 
 def test_appending_runs_only_the_end_and_a_table_keeps_its_order(tmp_path):

@@ -32,6 +32,8 @@ def describe(name, value):
     elif issubclass(value, pydantic.BaseModel):  # its methods are private
         yield from arguments(name, value.__init__)
         for key, field in value.model_fields.items():
+            if key in ("frame", "matrix", "targets"):  # where it keeps data that it was given in place of paths
+                continue
             yield f"{name}({key}{'' if field.is_required() else f'={field.get_default(call_default_factory=True)!r}'})"
     else:
         yield from arguments(name, value)

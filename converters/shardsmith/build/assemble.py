@@ -37,6 +37,7 @@ def sealed(done: Task, found: Result) -> tuple[Group, Result]:
 def checked_splits(recipe: Recipe, plan: Plan, groups: Sequence[Group], results: Sequence[Result]) -> dict[str, Split]:
     bound = dict.fromkeys(piece.input.split for group in groups for piece in group.pieces)
     names = [*(recipe.free_splits if None in bound else ()), *filter(None, bound)]
+    names.sort(key=lambda name: name != "train")
     found = splits(list(dict.fromkeys(names)), results, plan.label, len(plan.schema.classes))
     records = sum(split.records for split in found.values())
     _check_rejects(recipe, results, records)
@@ -142,8 +143,8 @@ def few(notes: list[str], most: int = 40) -> tuple[str, ...]:
     return tuple(distinct)
 
 
-def first_causes(results: Sequence[Result]) -> list[str]:
-    return [reject.message() for found in results for reject in found.first_rejects][:SHOWN]
+def first_causes(results: Sequence[Result], *, is_allowed: bool = False) -> list[str]:
+    return [reject.message(is_allowed=is_allowed) for found in results for reject in found.first_rejects][:SHOWN]
 
 
 def _check_rejects(recipe: Recipe, results: Sequence[Result], records: int) -> None:

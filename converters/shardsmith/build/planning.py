@@ -31,7 +31,8 @@ class Planner:
         self.remarks: list[str] = []  # about this run alone
         self.kind = kinds.of(recipe, scratch, self.notes)
         may_be_gone = is_update and recipe.on_missing != "fail"
-        finder = files.Finder(self.notes, may_be_gone=may_be_gone, spread=functools.partial(spread, recipe.workers))
+        local = functools.partial(spread, None if recipe.scheduler else recipe.workers)
+        finder = files.Finder(self.notes, may_be_gone=may_be_gone, spread=local)
         with objects.remembering():
             sides = stamp.side_files(recipe)
             self._found = self.kind.find(finder)

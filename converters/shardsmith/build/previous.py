@@ -90,7 +90,7 @@ class Published:
         return {
             name: f"{name} was {old.get(name, 'not set')} and is now {new.get(name, 'not set')}"
             for name in sorted(old.keys() | new.keys())
-            if old.get(name) != new.get(name)
+            if old.get(name) != new.get(name) or _globs(old.get(name)) != _globs(new.get(name))
         }
 
     def check_options(self, options: DataOptions, *, rebuild: bool) -> None:
@@ -122,6 +122,11 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_json(item) for key, item in value.items()}
     return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _globs(option: Any) -> list[str]:
+    """Where two globs fit a column the last one wins, so their order counts."""
+    return list(filter(glob.has_magic, option)) if isinstance(option, dict) else []
 
 
 def _settings(values: dict[str, Any]) -> dict[str, Any]:

@@ -170,6 +170,7 @@ class _Run:
             *(manifest.notes if manifest and not is_dry else dict.fromkeys(self._planner.notes)),
             *self._planner.remarks,
         ]
+        causes = assemble.first_causes([] if is_dry else self._results, is_allowed=True)
         return Summary(
             path=self._folder.root if is_url(self._folder.root) else Path(self._folder.root),
             version=manifest.version if manifest else 0,
@@ -180,7 +181,7 @@ class _Run:
             tasks_run=self._ran,
             tasks_reused=self._tasks - self._ran,
             seconds=seconds,
-            notes=(*notes, *(f"Rejected {cause}" for cause in assemble.first_causes([] if is_dry else self._results))),
+            notes=(*notes, *(f"Rejected {cause}" for cause in causes)),
             drift=self._drift,
             would_run=None if self._would_run is None else tuple(self._would_run),
         )

@@ -35,6 +35,6 @@ def side_files(recipe: Recipe) -> list[Input] | None:
 
 
 def of(recipe: Recipe, sides: Sequence[Input], found: Sequence[tuple[Input, Source]]) -> str:
-    options = json.dumps([REVISION, recipe.grow_vocab, previous.recipe(recipe.data_options())], sort_keys=True)
+    options = json.dumps([REVISION, recipe.grow_vocab, previous.recipe(recipe.data_options())])
     places = {id(spec): place for place, spec in enumerate(recipe.sources)}
     return hashing.digest([options, [*map(tuple, sides)], [(*input, places.get(id(spec))) for input, spec in found]])

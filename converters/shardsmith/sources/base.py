@@ -73,14 +73,13 @@ class Reject:
         """Returns as much as `message` needs."""
         return replace(self, value=self.value and wording.shorten(self.value, 100), record=None)
 
-    def message(self) -> str:
+    def message(self, *, is_allowed: bool = False) -> str:
         place = f"{shown(self.file)}:{self.line}" if self.line else shown(self.file)
         subject = "" if self.column is None else f"column {wording.quote(self.column)} "
         value = "" if self.value is None else f", got {wording.quote(self.value)}"
         fix = "Fix the row" if self.record is not None or self.column is not None else "Fix it"
-        ways = f"{fix}, or allow it with --max-bad."
-        if self.remedy is not None:
-            ways = f"{fix}, allow it with --max-bad, or use {self.remedy}."
+        others = ["allow it with --max-bad"] * (not is_allowed) + [f"use {self.remedy}"] * (self.remedy is not None)
+        ways = ", ".join([fix, *others[:-1], *(f"or {last}" for last in others[-1:])]) + "."
         return wording.printable(f"{place}: {subject}{self.reason}{value}. {ways}")
 
 

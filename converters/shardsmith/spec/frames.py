@@ -10,7 +10,7 @@ from shardsmith.spec.source import Paths
 
 
 class Frames(Samples):
-    """One video a folder of numbered images or, with the video extra, a file such as .mp4 or .avi."""
+    """Videos. Each is a folder of numbered images or, with the video extra, a file such as .mp4 or .avi."""
 
     path_options: ClassVar[tuple[str, ...]] = (*Samples.path_options, "lists")
 

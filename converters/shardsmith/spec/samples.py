@@ -59,7 +59,7 @@ class Samples(Source):
 
 
 class Tokens(Samples):
-    """One sequence a file: ids or words between commas or white space, or the hex opcodes of `.opseq` files."""
+    """Files that each hold one sequence: ids or words between commas or white space, or `.opseq` opcodes."""
 
     shared_options: ClassVar[tuple[str, ...]] = (*Samples.shared_options, "vocab_size", "min_count", "format")
 
@@ -85,7 +85,7 @@ class Tokens(Samples):
 
 
 class Smali(Samples):
-    """The opcodes of one Android app a folder of `.smali` files, or a file that has them end to end."""
+    """Opcodes of Android apps. Each app is a folder of `.smali` files, or one file that has them end to end."""
 
     kind: Literal["smali"] = "smali"
 

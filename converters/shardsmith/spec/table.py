@@ -74,7 +74,7 @@ Buckets = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Table(Source):
-    """Rows from CSV, TSV, Parquet or JSON Lines files, or from a pandas DataFrame.
+    """Rows from CSV, TSV, Parquet or JSON Lines files. In Python, also from a pandas DataFrame.
 
     What is left out is detected, and what was detected is reported.
     """

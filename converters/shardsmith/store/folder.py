@@ -57,7 +57,8 @@ class Folder:
         try:
             return manifest.parse(locations.read(path), path)
         except (FileNotFoundError, NotADirectoryError):
-            why = f"it has no {MANIFEST}" if locations.is_folder(self.root) else "there is no such folder"
+            why = "it is a file" if locations.exists(self.root) else "there is no such folder"
+            why = f"it has no {MANIFEST}" if locations.is_folder(self.root) else why
             raise DatasetError(
                 f"{self.root} is not a published dataset: {why}. Give the folder that `shardsmith convert` wrote."
             ) from None

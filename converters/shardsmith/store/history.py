@@ -27,6 +27,8 @@ def roll_back(folder: Folder, version: int | None) -> Manifest:
     folder.manifest()
     with publish.writing(folder) as staging:
         current = folder.manifest()
+        if current.version == 1 and version is None:
+            raise DatasetError(f"{folder.root} is at its first version, so there is none to go back to.")
         old = folder.manifest(current.version - 1 if version is None else version)
         if old.version == current.version:
             return current

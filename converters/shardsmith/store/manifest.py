@@ -131,7 +131,7 @@ class Manifest(Stored):
         return next((feature for feature in self.features if feature.role == "label"), None)
 
     def split(self, name: str) -> Split:
-        if name not in self.splits:
+        if not isinstance(name, str) or name not in self.splits:
             raise UsageError(f"there is no split {wording.quote(name)}. {wording.choices(str(name), self.splits)}")
         return self.splits[name]
 
