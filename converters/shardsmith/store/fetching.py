@@ -83,6 +83,9 @@ def _fetch(root: str, file: File, start: int, end: int) -> bytes:
     if is_url(root):
         try:
             return _object(root, file, os.getpid()).fetch(start, end - start)
+        except FileNotFoundError:  # Google's store ties an open object to its generation, and a repair makes another
+            _object.cache_clear()
+            return _object(root, file, os.getpid()).fetch(start, end - start)
         except Exception:
             _opened(root, file).close()  # which names the cause if the object has changed since it was opened
             raise

@@ -27,6 +27,7 @@ MAX_BYTES = 5_000_000_000  # that S3 copies in one request
 PAUSES = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # in seconds, between the tries of a request
 
 _PART = 8 << 20
+_SMALL = 64 << 10  # that is cheaper to download than a further request is
 _REFUSED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|PERMISSION_DENIED|UNAUTHENTICATED|status 403"
 )
@@ -62,7 +63,8 @@ def _client(scheme: str, bucket: str, endpoint: str | None, process: int) -> Any
     from pyarrow import fs
 
     protocol, _, host = (endpoint or "").rstrip("/").rpartition("://")
-    where = {"scheme": protocol or "https", "endpoint_override": host} if host else {}
+    usual = "http" if scheme == "gs" else "https"  # Google's emulators are named without a scheme, and have no TLS
+    where = {"scheme": protocol or usual, "endpoint_override": host} if host else {}
     if scheme == "gs":
         return fs.GcsFileSystem(anonymous=bool(host), retry_time_limit=datetime.timedelta(seconds=2), **where)
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
@@ -84,8 +86,8 @@ def _request(url: str, action: Callable[[Any, str], T]) -> T:
             return action(*_place(url))
         except pa.ArrowInvalid as error:
             raise UsageError(wording.printable(f"{url} cannot name an object: {error}. Check the path.")) from None
-        except OSError as error:
-            if error.filename:  # a local file's
+        except (OSError, pa.ArrowException) as error:
+            if getattr(error, "filename", None):  # a local file's
                 raise
             if isinstance(error, FileNotFoundError) or _ABSENT.search(cause := str(error).strip().rstrip(".")):
                 raise FileNotFoundError(errno.ENOENT, "No such bucket or object", url) from None
@@ -135,18 +137,31 @@ def listings(url: str, *, deep: bool) -> dict[str, Listing]:
             waiting += [path for path, each in known[folder].items() if deep and each.kind == "folder"]
         if folder in known:
             return found
-    infos = _request(url, lambda system, path: system.get_file_info(FileSelector(path, True, deep)))
     found, scheme = {url: {}}, url.partition("://")[0]
+    is_whole = deep or scheme == "gs"  # where Arrow lists only those subfolders that have a marker object
+    infos = _request(url, lambda system, path: system.get_file_info(FileSelector(path, True, is_whole)))
     for info in infos:
         path, each = f"{scheme}://{info.path}", _entry(info)
         while len(path) > len(url) and path not in (siblings := found.setdefault(os.path.dirname(path), {})):
             siblings[path] = each
-            if deep and each.kind == "folder":
+            if is_whole and each.kind == "folder":
                 found.setdefault(path, {})
             path, each = os.path.dirname(path), Entry(0, 0, "folder")  # not every store names the folders
     if known is not None:
         known.update(found)
-    return found
+    return found if deep else {url: found[url]}
+
+
+def _open(system: Any, path: str) -> Any:
+    file = system.open_input_file(path)
+    if system.type_name == "gcs":
+        # Arrow begins to download the whole object, and holds that connection until it is read to its end.
+        if file.closed:
+            raise OSError("the download did not begin")
+        if (size := file.size()) > _SMALL:
+            file.seek(size - 1)
+        file.read(_SMALL + 1)
+    return file
 
 
 class Reader(io.RawIOBase):
@@ -154,7 +169,7 @@ class Reader(io.RawIOBase):
 
     def __init__(self, url: str) -> None:
         self.name = url
-        self._file = _request(url, lambda system, path: system.open_input_file(path))
+        self._file = _request(url, _open)
         self.size: int = self._file.size()
         self._at = self._ahead = 0
         self._held = memoryview(b"")  # what follows `_at`

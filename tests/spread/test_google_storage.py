@@ -1,0 +1,91 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import shardsmith
+from helpers import files_in, numbered_csv
+from shardsmith import reader
+from shardsmith.build.repair import repair
+from shardsmith.store import history, locations, objects
+from shardsmith.store.folder import Folder
+from shardsmith.tools import verify
+from spread.kinds import SOURCES, shard_names, write_inputs
+
+pytest.importorskip("gcp_storage_emulator")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def emulator():
+    command = [sys.executable, Path(__file__).with_name("gcs_server.py")]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{int(server.stdout.readline())}")
+        patch.setattr(objects, "PAUSES", (0.001,) * 7)
+        yield
+
+
+@pytest.fixture(scope="module")
+def raw(emulator, tmp_path_factory):
+    """As after `gcloud storage cp`, no folder has an object of its own."""
+    folder = write_inputs(tmp_path_factory.mktemp("raw"))
+    for name, data in files_in(folder).items():
+        locations.write(f"gs://bucket/raw/{name}", data)
+    return folder
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_the_store_gives_the_shards_that_a_disk_does(kind, raw, tmp_path):
+    local = shardsmith.convert(SOURCES[kind](raw), tmp_path / "local")
+    remote = shardsmith.convert(SOURCES[kind]("gs://bucket/raw"), tmp_path / "remote")
+    assert shard_names(remote.path) == shard_names(local.path)
+
+
+def test_a_folder_that_holds_only_folders_is_not_taken_for_empty(raw):
+    with pytest.raises(shardsmith.UsageError, match="did not write"):
+        shardsmith.convert(SOURCES["svm"](raw), "gs://bucket/raw/frames")
+
+
+def test_nights_repair_and_reading(tmp_path):
+    out, source = "gs://bucket/out", shardsmith.Table(f"{tmp_path}/*.csv")
+    numbered_csv(tmp_path / "a.csv", 10)
+    assert shardsmith.convert(source, out).published
+    assert not shardsmith.convert(source, out).published
+    numbered_csv(tmp_path / "a.csv", 20)
+    assert shardsmith.convert(source, out).version == 2
+
+    folder = Folder(out)
+    (shard,) = folder.manifest().splits["train"].shards
+    running = reader.Loader(out, shuffle=False)
+    assert len(list(running)) == 1
+    locations.write(folder.locate(shard), bytes(shard.bytes))
+    assert repair(folder, verify.problems(folder, folder.manifest())) == [shard]
+    assert history.collect(folder, 0, 1).versions == [1]
+    assert list(locations.listing(f"{out}/shards")) == [folder.locate(shard)]
+    for (batch,) in (running, reader.Loader(out, shuffle=False, cache_dir=tmp_path / "cache")):
+        assert batch["id"].tolist() == list(range(20))
+
+
+def test_an_open_object_holds_no_connection():
+    """The reader keeps thousands open."""
+    for size in (0, 1, 100_000, 300_000):
+        locations.write("gs://bucket/object", data := os.urandom(size))
+        before = psutil.Process().num_fds()
+        opened = [objects.Reader("gs://bucket/object") for _ in range(12)]
+        assert psutil.Process().num_fds() < before + 12
+        assert opened[0].readall() == data
+
+
+def test_a_download_that_fails_as_the_object_is_opened_is_tried_again():
+    locations.write("gs://bucket/flaky", data := os.urandom(300_000))
+    assert [locations.read("gs://bucket/flaky") for _ in range(3)] == [data] * 3
+
+
+def test_the_server_needs_no_scheme(raw, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", os.environ["STORAGE_EMULATOR_HOST"].removeprefix("http://"))
+    assert locations.read("gs://bucket/raw/labels.csv") == (raw / "labels.csv").read_bytes()
