@@ -1,4 +1,6 @@
 import gzip
+import io
+import itertools
 import json
 import os
 import pickle
@@ -19,6 +21,7 @@ from helpers import numbered_csv, run_cli, run_python
 from shardsmith import reader
 from shardsmith.build.compact import compact
 from shardsmith.build.repair import repair
+from shardsmith.sources.frames import video
 from shardsmith.store import history, lease, objects, publish, scratch
 from shardsmith.store.cache import PAGE, Cache
 from shardsmith.store.folder import Folder
@@ -114,6 +117,32 @@ def test_an_outage_is_bounded_and_is_no_reject(bucket, tmp_path):
             shardsmith.convert(source, tmp_path / "out", max_bad=5)
         assert sum(path.endswith(".gz") for _, path, _ in bucket.order()) == tries
     assert shardsmith.convert(source, tmp_path / "out").records == {"train": 2}
+
+
+def test_an_outage_inside_a_video_is_one_error_and_no_reject(bucket, capfd, monkeypatch):
+    av = pytest.importorskip("av")
+    with av.open(file := io.BytesIO(), "w", "mp4") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=256, height=256, bit_rate=10**8)
+        for pixels in np.random.default_rng(0).integers(0, 256, (12, 256, 256, 3), np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        container.mux(stream.encode())
+    bucket.put({"a.mp4": file.getvalue()})
+    assert len(list(video.frames(f"{bucket.url}/a.mp4", None))) == 12
+    fetch, requests = objects.Reader.fetch, len([method for method, _, _ in bucket.order() if method == "GET"])
+    assert requests > 2
+    for sound in range(requests):
+        calls = itertools.count()
+
+        def failing(*arguments, sound=sound, calls=calls):
+            if next(calls) == sound:
+                bucket.order(faults={"kinds": ["denied"]})
+            return fetch(*arguments)
+
+        monkeypatch.setattr(objects.Reader, "fetch", failing)
+        with pytest.raises(objects.Refused):
+            list(video.frames(f"{bucket.url}/a.mp4", None))
+        assert len(bucket.order()) == 1
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_the_command_names_what_is_wrong_with_a_url(bucket, tmp_path):

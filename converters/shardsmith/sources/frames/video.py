@@ -32,6 +32,21 @@ def require(path: str) -> None:
         )
 
 
+class _FailingOnce:
+    """FFmpeg reads on after a failure. PyAV raises only the last error, and prints a traceback for each other."""
+
+    def __init__(self, file: Any) -> None:
+        self.name, self.seek, self.tell = file.name, file.seek, file.tell
+        self._file, self._has_failed = file, False
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self._has_failed else self._file.read(size)
+        except BaseException:
+            self._has_failed = True
+            raise
+
+
 def frames(path: str, fps: float | None) -> Iterator[tuple[Pixels, int]]:
     """Yields upright RGB frames, each with the number of times that the rate takes it."""
     import av
@@ -39,7 +54,7 @@ def frames(path: str, fps: float | None) -> Iterator[tuple[Pixels, int]]:
     try:
         with (
             locations.open(path) as file,
-            av.open(file, container_options=_OPTIONS, metadata_errors="replace") as container,
+            av.open(_FailingOnce(file), "r", container_options=_OPTIONS, metadata_errors="replace") as container,
         ):
             if not container.streams.video:
                 raise Rejected(path, "it has no video stream")
