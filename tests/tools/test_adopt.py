@@ -178,6 +178,24 @@ def test_a_split_may_lack_the_label_and_keys_can_be_left_out(tmp_path):
     np.testing.assert_equal(batches, [({"x": [1]}, ["cat"]), {"x": [2]}])
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("mnist-train.tfrecord-00000-of-00001", "mnist-test.tfrecord-00000-of-00001"),
+        ("train-00000-of-00001", "validation-00000-of-00001"),
+        ("train.tf_record", "eval.tf_record"),
+        ("Split-train/data_tfrecord-00000-of-00001.gz", "Split-eval/data_tfrecord-00000-of-00001.gz"),
+    ],
+)
+def test_the_splits_of_another_tool_are_not_merged_unasked(tmp_path, names):
+    for name in names:
+        (tmp_path / "raw" / name).parent.mkdir(parents=True, exist_ok=True)
+        numbered(tmp_path / "raw" / name, [1])
+    with pytest.raises(UsageError, match="look like different splits"):
+        adopt(tmp_path / "raw", "-o", tmp_path / "out")
+    assert adopt(f"train={tmp_path}/raw", "-o", tmp_path / "out")["records"] == {"train": 2}
+
+
 def sequence_example():
     made = tf.train.SequenceExample()
     made.context.feature["id"].int64_list.value.append(1)

@@ -40,7 +40,8 @@ from shardsmith.tools.census import Census
 T = TypeVar("T")
 Chunks = Iterator[foreign.Chunk]
 
-_NAME = re.compile(r".*\.(tfrec|tfr|tfrecords?|records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz)?", re.IGNORECASE | re.DOTALL)
+_NAME = re.compile(r"(?is).*\.(tfrec|tfr|(tf[-_]?)?records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz|\.gzip)?")
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|eval|dev)(?:ing|id|idation|uation)?(?![a-z])")
 _NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})([^/]*)", re.DOTALL)
 _MOST_THREADS = 16
 
@@ -109,7 +110,8 @@ def _contents(manifest: Manifest) -> object:
 
 def _find(options: Adoption, folder: Folder, notes: list[str]) -> list[Input]:
     finder = Finder(notes)
-    listed = finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path))))
+    listed = list(finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path)))))
+    _check_splits_stay_apart([input.path for input in listed if not input.split])
     found = [
         input
         for input, _ in finder.in_order((input._replace(split=input.split or "train"), options) for input in listed)
@@ -126,6 +128,18 @@ def _find(options: Adoption, folder: Folder, notes: list[str]) -> list[Input]:
                 f"Only {len(there):,} of the files {shown(start)}-?????-of-{count}{wording.printable(end)} are adopted."
             )
     return found
+
+
+def _check_splits_stay_apart(paths: Sequence[str]) -> None:
+    """Other tools keep all splits in one folder, and records that were held out must not slip into training."""
+    shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071, since `commonpath` mangles URLs
+    named = {words[-1]: path for path in reversed(paths) if (words := _SPLIT_WORD.findall(path[shared:].lower()))}
+    if len(named) > 1:
+        one, other = (shown(named[word]) for word in sorted(named, key=lambda word: word != "train")[:2])
+        raise UsageError(
+            f"{one} and {other} look like different splits, and both would go into train. Name the split of each, "
+            "as in 'train=FOLDER/*train*' 'test=FOLDER/*test*', or put train= before all of them."
+        )
 
 
 def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T]) -> Iterator[T]:
