@@ -179,7 +179,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(tmp_path):
 def test_help_is_whole_and_in_words(cli, words):
     shown = cli(*words, "--help")
     assert not re.search(r"[a-z,]\.\.\.$", shown, re.MULTILINE)
-    assert words == ["export"] or not re.search(r"x[<>]=", shown)
+    assert not re.search(r"x[<>]=", shown)
 
 
 @pytest.mark.parametrize(

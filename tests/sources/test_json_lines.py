@@ -116,3 +116,7 @@ def test_records_without_any_column_are_refused(convert, record, exclude):
 
 def test_options_of_delimited_text_are_not_ignored_in_silence(convert):
     assert "takes --columns, --skip-rows" in convert(lines({"a": 1}), "in.jsonl", skip_rows=1, columns="b").notes
+
+
+def test_nan_does_not_round_the_integers_beside_it(convert):
+    assert convert('{"a": NaN}\n{"a": 9007199254740993}\n', "in.jsonl").columns == {"a": [None, 9007199254740993]}

@@ -15,8 +15,6 @@ from shardsmith.store.folder import Folder
 from shardsmith.tools import verify
 from spread.kinds import SOURCES, shard_names, write_inputs
 
-pytest.importorskip("gcp_storage_emulator")
-
 
 @pytest.fixture(scope="module", autouse=True)
 def emulator():

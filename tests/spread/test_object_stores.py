@@ -257,3 +257,8 @@ def test_an_object_reads_and_seeks_like_a_file(bucket, tmp_path):
             offset, size = (int(10 ** random.uniform(0, 5.5)) for _ in range(2))
             place = (-offset if whence == os.SEEK_END else offset - 1, whence)
             assert (theirs.seek(*place), theirs.read(size)) == (ours.seek(*place), ours.read(size))
+
+
+def test_head_takes_the_url_of_one_file(bucket, convert):
+    bucket.put({"one.tfrecord": Path(convert("a\n7\n").data.files()[0]).read_bytes()})
+    assert run_cli("head", f"{bucket.url}/one.tfrecord", "--json").stdout == '{"a": 7}\n'

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from shardsmith.cli import flags, terminal
+from shardsmith.cli import common, flags, terminal
 from shardsmith.spec import wording
 from shardsmith.spec.adoption import Adoption
 from shardsmith.spec.recipe import Recipe
@@ -38,13 +38,13 @@ def adopt(paths: tuple[str, ...], output: str, as_json: bool, **values: Any) -> 
         terminal.say("\n".join(describe.conversion(summary, manifest, output)))
 
 
-@click.command(short_help="Lay a dataset out for TensorFlow Datasets or DALI.")
-@click.argument("dataset", metavar="OUT")
+@click.command(short_help="Lay a dataset out for TensorFlow Datasets or DALI.", epilog=common.ABOUT_OUT)
+@common.dataset
 @click.argument("destination", metavar="DEST")
 @click.option(
     "--format", "form", required=True, type=click.Choice(["tfds", "dali"]), help="The tool that is to read it."
 )
-@click.option("--version", type=click.IntRange(min=1), metavar="N", help="An earlier version.")
+@common.version
 def export(dataset: str, destination: str, form: str, version: int | None) -> None:
     """Lay a dataset out for TensorFlow Datasets or DALI, in the new or empty folder DEST.
 

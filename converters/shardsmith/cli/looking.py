@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from shardsmith.cli import common, terminal
-from shardsmith.spec import wording
+from shardsmith.spec import paths, wording
 from shardsmith.spec.errors import UsageError
 from shardsmith.spec.model import parse_size
 from shardsmith.spec.optimizers import SLOTS
@@ -69,18 +69,19 @@ def head(
     """Print the first records of a split. OUT can also be one TFRecord file of any writer, plain or gzip."""
     from shardsmith import reader
     from shardsmith.cli import describe
+    from shardsmith.store import locations
     from shardsmith.tools.head import Head, of_file
 
     items = None if as_json else 100
     records: Iterable[dict[str, Any]]
-    if not os.path.isfile(dataset):
+    if not (found := locations.entry(paths.absolute(dataset))) or found.kind != "file":
         data = reader.open(dataset, version=version)
         names = _names(features, data.features)
         records = Head(data, items).records(_chosen(split, data.splits), skip, count)
     elif split is not None or version:
         raise UsageError(f"--split and --version are for a dataset, and {wording.quote(dataset, 200)} is a file.")
     else:
-        records = of_file(dataset, skip, count, items)
+        records = of_file(paths.expanded(dataset), skip, count, items)
         names = _names(features, records[0])
     if names:
         records = ({name: record[name] for name in names} for record in records)

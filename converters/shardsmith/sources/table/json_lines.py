@@ -5,6 +5,7 @@ and turns integers past 64 bits into doubles, so such blocks go line by line thr
 """
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -185,7 +186,12 @@ def _column(values: list[Any]) -> RawColumn:
         return pa.nulls(len(values))
     strings = arrays.from_strings(values)
     if kinds == {_Literal} and "NaN" in values and not {"true", "false"} & set(values):
-        return strings.cast(pa.float64())  # among text, NaN would be a missing value
+        # Among text, NaN would be a missing value. That is still better than to round a number that a double lacks.
+        digits = (value for value in values if value and value[-1].isdigit())
+        if all(
+            abs(float(value)) < 2.0**53 or (math.isfinite(float(value)) and "e" in value.lower()) for value in digits
+        ):
+            return strings.cast(pa.float64())
     return Loose(strings) if _Literal in kinds else strings
 
 
