@@ -44,7 +44,7 @@ def test_matching_beats_chance(tmp_path):
 
 def test_actions_learns_a_motion_that_no_frame_shows(tmp_path):
     actions = example("actions")
-    assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 4) > 0.8
+    assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 6) > 0.8
 
 
 def test_wide_and_deep_beats_chance(tmp_path):

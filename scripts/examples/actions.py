@@ -30,7 +30,7 @@ def train(dataset, clip, batch_size, epochs):
     inputs = training.keras_inputs()
     x = layers.Rescaling(1 / 128, offset=-1)(inputs["frames"])  # in the model, so that a quarter of the bytes travel
     for filters in (16, 32, 64, 128)[: 2 if clip.crop < 64 else 4]:
-        x = layers.Conv3D(filters, 3, strides=(1, 2, 2), padding="same", activation="relu")(x)
+        x = layers.MaxPooling3D((1, 2, 2))(layers.Conv3D(filters, 3, padding="same", activation="relu")(x))
     model = keras.Model(inputs, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
     schedule = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
@@ -40,5 +40,5 @@ def train(dataset, clip, batch_size, epochs):
 
 if __name__ == "__main__":
     with made_up.dataset(make) as path:
-        settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 4)
+        settings = (REAL, 64, 30) if len(sys.argv) > 1 else (MADE_UP, 16, 7)
         print(f"Accuracy: {train(path, *settings):.1%}")
