@@ -9,6 +9,7 @@ from pathlib import Path
 import made_up
 import pytest
 
+from benchmarks import chart
 from helpers import run_cli
 
 ROOT = Path(__file__).parents[1]
@@ -50,3 +51,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_chart_shows_the_figures_of_the_page():
+    page = (ROOT / "docs" / "performance.md").read_text()
+    assert (ROOT / "docs" / "ratios.svg").read_text() == chart.draw(page) != chart.draw("")
