@@ -1,4 +1,4 @@
-"""Time and memory of each kind at ten times the data. The smaller size already passes one shuffle window."""
+"""Time and memory of each kind at ten times the data. Short records pass a shuffle window at the smaller size."""
 
 import shutil
 from collections.abc import Iterator
