@@ -102,7 +102,7 @@ def _splits(manifest: Manifest) -> list[str]:
             wording.count(len(s.shards), "shard"),
             wording.size(s.bytes),
         ]
-        for name, s in sorted(manifest.splits.items(), key=lambda pair: pair[0] != "train")
+        for name, s in manifest.splits.items()
     ]
     return terminal.table(rows, right=(2, 3, 4, 5))
 
