@@ -1,5 +1,7 @@
+import importlib.util
 import itertools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,18 @@ settings.load_profile("quick")
 def pytest_make_parametrize_id(val, argname):
     """Keeps bytes out of test names, which must be the same in every worker: gzip and zip data hold the time."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-installed", action="store_true", help="Fail a test marked `needs` instead of skipping it.")
+
+
+def pytest_runtest_setup(item):
+    """Skips a test that needs a module or a program which `scripts/test` does not install."""
+    for name in (name for mark in item.iter_markers("needs") for name in mark.args):
+        if not (shutil.which(name) or importlib.util.find_spec(name)):
+            stop = pytest.fail if item.config.getoption("--all-installed") else pytest.skip
+            stop(f"{name} is not installed")
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import functools
 import http.server
 import os
 import re
-import shutil
 import subprocess
 import threading
 from html.parser import HTMLParser
@@ -198,7 +197,7 @@ def test_markup_and_control_characters_stay_text(marked_up):
     assert "".join(marked_up.text.values()).replace("\n", "").isprintable()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.needs("chromium")
 def test_chromium_shows_the_same_page_and_asks_for_nothing_else(marked_up, tmp_path):
     asked = []
 

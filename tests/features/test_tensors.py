@@ -70,13 +70,19 @@ def test_batches_have_the_stored_bits_in_every_framework(path):
 
     data, whole = reader.open(path), loader(path)
     records = tf.data.TFRecordDataset(data.files())
-    for batches in (whole, whole.tf(), records.batch(100).map(data.parse), whole.torch(), whole.keras()):
+    for batches in (whole, whole.tf(), records.batch(100).map(data.parse), whole.keras()):
         [(features, labels)] = batches
         assert_same(features | {"y": labels}, WHOLE | {"y": LABELS})
     shapes = {name: tuple(each.shape) for name, each in whole.keras_inputs().items()}
     assert (shapes["int8"], shapes["v_bool"]) == ((None, 2, 3), (None, None, 3))
     spec = records.batch(2).map(data.parse).element_spec[0]
     assert (spec["uint64"].shape, spec["v_bool"].shape) == ([None, 2, 3], [None, None, 3])
+
+
+@pytest.mark.needs("torch")
+def test_batches_have_the_stored_bits_in_pytorch(path):
+    [(features, labels)] = loader(path).torch()
+    assert_same(features | {"y": labels}, WHOLE | {"y": LABELS})
 
 
 def test_statistics_are_those_of_numpy(path):

@@ -1,7 +1,6 @@
 """PyTorch, JAX and tf.distribute, each in processes of its own. The programs that they run are beside this file."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import socket
@@ -36,17 +35,13 @@ def output(process):
     return out
 
 
-def needs(module):
-    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"{module} is not installed")
-
-
-@pytest.mark.parametrize("backend", [pytest.param(name, marks=needs(name)) for name in ("torch", "jax")])
+@pytest.mark.parametrize("backend", [pytest.param("torch", marks=pytest.mark.needs("torch")), "jax"])
 def test_keras_trains_and_resumes_without_tensorflow(kinds, tmp_path, backend):
     with running("keras_backend.py", kinds, tmp_path, KERAS_BACKEND=backend) as process:
         assert output(process) == f"{backend} False\n"
 
 
-@needs("torch")
+@pytest.mark.needs("torch")
 def test_a_data_loader_gives_the_same_batches_with_any_workers(kinds, numbered):
     with running("torch_loop.py", kinds, numbered) as process:
         assert output(process) == "False False\n"

@@ -12,7 +12,7 @@ import tensorflow as tf
 import shardsmith
 from benchmarks import click_log
 from helpers import exact, numbered_csv
-from reader.test_frameworks import needs, output, running
+from reader.test_frameworks import output, running
 from shardsmith import reader
 from shardsmith.conversion.compact import compact
 from shardsmith.reader.adapters.cursor import StepReader
@@ -111,13 +111,12 @@ def test_the_data_service_parses_as_the_rows_layout_does(kinds, packed_kinds, se
     assert batches(pipeline(packed_kinds / kind).apply(distribute)) == batches(pipeline(kinds / kind)) != []
 
 
-@needs("jax")
 def test_keras_on_jax_trains_and_resumes(packed_kinds, tmp_path):
     with running("keras_backend.py", packed_kinds, tmp_path, KERAS_BACKEND="jax") as process:
         assert output(process) == "jax False\n"
 
 
-@needs("torch")
+@pytest.mark.needs("torch")
 @pytest.mark.parametrize("packed", [None], indirect=True)
 def test_a_pytorch_data_loader_gives_the_same_batches_with_any_workers(packed_kinds, packed):
     with running("torch_packed.py", packed_kinds, packed) as process:

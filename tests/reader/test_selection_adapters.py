@@ -26,8 +26,8 @@ def test_tensorflow_gets_the_same_batches_after_a_change_of_ranks(tables, is_gro
     assert_same(stream.take(2 * len(loader) - 2), [*loader.epoch(0, 2), *loader.epoch(1)])
 
 
+@pytest.mark.needs("torch")
 def test_pytorch_gets_the_same_batches(tables):
-    pytest.importorskip("torch")
     loader = reader.Loader(
         tables["packed"].select().balance(), batch_size=500, features=["id"], label=["kind"], weight="w"
     )

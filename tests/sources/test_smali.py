@@ -1,7 +1,6 @@
 import csv
 import importlib.util
 import re
-import shutil
 import subprocess
 import time
 import zipfile
@@ -121,10 +120,9 @@ def test_a_bad_app_is_a_reject(build, tmp_path, text, message):
         build(Smali(write_files(tmp_path / "raw", {"c/app/smali/A.smali": text})))
 
 
+@pytest.mark.needs("baksmali", "dexdump")
 def test_baksmali_and_dexdump_agree_on_a_real_dex(build, tmp_path):
     package = importlib.util.find_spec("uiautomator2")
-    if not (package and shutil.which("baksmali") and shutil.which("dexdump")):
-        pytest.skip("needs Debian's libsmali-java and dexdump")
     with zipfile.ZipFile(Path(package.origin).parent / "assets/u2.jar") as jar:
         dex = max(
             (each for each in jar.infolist() if each.file_size < 2_000_000 and each.filename.endswith(".dex")),

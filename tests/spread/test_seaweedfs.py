@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import socket
 import subprocess
 import time
@@ -22,7 +21,7 @@ from spread.kinds import SOURCES, shard_names, write_inputs
 
 store = object_store.ObjectStore()
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not installed")
+pytestmark = pytest.mark.needs("weed")
 
 RIGHTS = {"admin": ["Admin", "Read", "List", "Write"], "unlisted": ["Read:reads", "Write:reads"]}
 
