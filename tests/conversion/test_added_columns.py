@@ -52,7 +52,6 @@ def test_old_shards_stay_and_their_rows_have_the_new_columns_as_missing(tmp_path
     assert data.files()[:-1] == before.files()
     assert summary.tasks_run == 1
     assert 'Added the columns "price", "tags"' in "\n".join(summary.notes)
-    assert _manifest(tmp_path)["format_version"] == 2
     assert data.read().to_pydict() == BOTH.to_dict(as_series=False)
     for names in (["price"], ["id", "tags"], ["city", "wide"]):
         assert data.read(features=names).to_pydict() == BOTH[names].to_dict(as_series=False)
@@ -113,7 +112,7 @@ def test_repair_export_and_compaction_know_of_the_absent_columns(tmp_path, layou
 def test_without_the_flag_the_error_names_the_column_and_the_flag(tmp_path):
     write_files(tmp_path, {"logs/1.csv": "a,y\n1,0\n"})
     first = _convert(tmp_path)
-    assert (_convert(tmp_path, add_columns=True).version, _manifest(tmp_path)["format_version"]) == (first.version, 1)
+    assert _convert(tmp_path, add_columns=True).version == first.version
     write_files(tmp_path, {"logs/2.csv": "a,b,y\n2,3,1\n"})
     with pytest.raises(DataError, match=r'2\.csv: .* has "b".*--add-columns'):
         _convert(tmp_path)

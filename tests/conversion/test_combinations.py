@@ -1,7 +1,6 @@
 """Tokenizers, side tables and added columns survive every command, and the advice of a failed repair works."""
 
 import json
-import re
 import shutil
 import sys
 from dataclasses import replace
@@ -80,7 +79,7 @@ def test_a_dataset_with_a_tokenizer_a_side_table_and_an_added_column(layout, mon
     assert (night(on_missing="keep").published, rows()) == (False, expected)
     shardsmith.rollback("out")
     shardsmith.gc("out", keep_days=0)
-    assert (shardsmith.verify("out").ok, rows(), manifest()["format_version"]) == (True, expected, 2)
+    assert (shardsmith.verify("out").ok, rows()) == (True, expected)
 
     shutil.rmtree("model")
     shardsmith.convert(Table("logs/d3.csv"), "new", schema_from="out")
@@ -131,26 +130,6 @@ def test_the_advice_for_a_dataset_that_a_function_made_works(folder, damage, adv
     assert (shardsmith.verify("out").ok, rows()) == (True, expected)
 
 
-def test_the_gc_of_release_1_would_not_delete_the_parts_of_the_input_list(monkeypatch):
-    monkeypatch.setattr("shardsmith.conversion.provenance._SMALL_PART", 1)
-    for day in (1, 2, 3):
-        write_files(Path(), {f"logs/d{day}.csv": f"n\n{day}\n"})
-        shardsmith.convert(Table("logs"), "out")
-    parts = json.loads(Path("out", manifest()["inputs"]["path"]).read_text())
-    paths = [file["path"] for part in parts for file in part.values()]
-    assert (len(paths), manifest()["format_version"]) == (6, 1)
-    assert not any(re.fullmatch(RELEASE_1_FILES, path) for path in paths)
-
-    for day in (1, 2):
-        Path(f"logs/d{day}.csv").unlink()
-    shardsmith.convert(Table("logs"), "out", on_missing="drop")
-    shardsmith.gc("out", keep_days=0)
-    left = {f"inputs/{path.name}" for path in Path("out/inputs").iterdir()}
-    assert left == {manifest()[name]["path"] for name in ("inputs", "tasks")}
-    assert all(re.fullmatch(RELEASE_1_FILES, path) for path in left)
-    assert (shardsmith.verify("out").ok, rows()) == (True, [{"n": 3}])
-
-
 @pytest.mark.parametrize("name", ["inputs", "tasks"])
 def test_the_advice_for_a_damaged_list_of_inputs_works(name):
     write_files(Path(), {"a.csv": "n\n1\n"})
@@ -195,7 +174,7 @@ def test_the_scaling_of_schema_from_survives_maintenance():
     shardsmith.rollback("out")
     shardsmith.gc("out", keep_days=0)
     assert {key: manifest()["recipe"][key] for key in scaling} == scaling
-    assert (scaling["scaling"]["n"][0], manifest()["format_version"]) == (2.5, 1)
+    assert scaling["scaling"]["n"][0] == 2.5
 
 
 @pytest.mark.parametrize(

@@ -58,12 +58,11 @@ def test_each_kind_gives_the_same_table_and_compact_gives_the_shards_of_a_conver
         assert samples.convert(kind, tmp_path / "raw", rows).tasks_run == 0
 
 
-def test_only_a_packed_dataset_has_format_2(night):
+def test_the_manifest_names_only_the_packed_layout(night):
     default = manifest(night(0).path)
     rows, packed = (manifest(night(None, name, layout=name).path) for name in ("rows", "packed"))
     assert default == rows
-    assert (rows["format_version"], "layout" in rows["recipe"]) == (1, False)
-    assert (packed["format_version"], packed["recipe"]["layout"]) == (2, "packed")
+    assert ("layout" in rows["recipe"], packed["recipe"]["layout"]) == (False, "packed")
 
 
 def test_an_omitted_layout_is_the_current_one_and_another_is_refused(night):
@@ -73,7 +72,7 @@ def test_an_omitted_layout_is_the_current_one_and_another_is_refused(night):
     with pytest.raises(shardsmith.UsageError, match=r"has the packed layout, not rows.*compact .* --layout rows"):
         night(None, layout="rows")
     night(None, layout="rows", rebuild=True)
-    assert (manifest(path)["format_version"], ids(path)) == (1, [*range(6000)])
+    assert (reader.open(path).layout, ids(path)) == ("rows", [*range(6000)])
 
 
 def test_work_that_a_failed_run_left_in_another_layout_is_not_reused(night):

@@ -111,18 +111,6 @@ def test_a_change_that_reaches_a_settled_task_plans_everything(tmp_path, scanned
     assert len(reader.open(out).read()) == 21
 
 
-def test_a_large_task_of_release_1_is_cut_up_only_when_it_must_run(tmp_path, monkeypatch):
-    raw, out = tmp_path / "raw", tmp_path / "out"
-    add("tokens", raw, range(20))
-    with monkeypatch.context() as patch:
-        patch.setattr("shardsmith.conversion.groups.MAX_TASK_PIECES", 99)
-        assert shardsmith.convert(source := KINDS["tokens"][0](raw), out).tasks_run == 1
-    add("tokens", raw, [3])  # only touched
-    assert shardsmith.convert(source, out).tasks_run == 0
-    add("tokens", raw, [3], shift=50)
-    assert shardsmith.convert(source, out).tasks_run == 4
-
-
 def test_upkeep_knows_every_part_of_the_records(tmp_path):
     raw, out = tmp_path / "raw", tmp_path / "out"
     source, folder = KINDS["tokens"][0](raw), DatasetFolder(out)

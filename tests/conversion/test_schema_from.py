@@ -66,7 +66,7 @@ def test_every_option_that_shapes_a_record_is_taken_over(kind, tmp_path):
     manifest = DatasetFolder(shardsmith.convert(Table(tmp_path / "a.csv"), tmp_path / "out").path).manifest()
     stored = json.loads(json.dumps({"sources": [model(**paths | options).with_paths(str)]}))
     donor = PublishedVersion(DatasetFolder(tmp_path / "out"), manifest.model_copy(update={"recipe": stored}))
-    recipe = schema_from.with_options(Recipe(sources=[model(**paths)], output="new"), donor, None, [])
+    recipe = schema_from.with_options(Recipe(sources=[model(**paths)], output="new"), donor, [])
     assert {name: getattr(recipe.sources[0], name) for name in options} == options
 
 
@@ -113,16 +113,6 @@ def test_sources_that_differ_leave_the_choice_to_the_user(tmp_path):
     ).path
     with pytest.raises(UsageError, match=r"differ in null.*--null"):
         shardsmith.convert(Table(tmp_path / "a.csv"), tmp_path / "second", schema_from=first)
-
-
-def test_a_dataset_that_lacks_an_option_goes_on_and_is_advised_to_rebuild(tmp_path):
-    raw = write_files(tmp_path / "raw", {"c/a.csv": "5,0,7"})
-    first = shardsmith.convert(Tokens(raw, drop=0), tmp_path / "first").path
-    shardsmith.convert(Tokens(raw), out := tmp_path / "second")  # as release 1 left it
-    summary = shardsmith.convert(Tokens(raw), out, schema_from=first)
-    assert (summary.tasks_run, any("--drop" in note and "--rebuild" in note for note in summary.notes)) == (0, True)
-    shardsmith.convert(Tokens(raw), out, schema_from=first, rebuild=True)
-    assert reader.open(out).read()["tokens"].to_pylist() == [[5, 7]]
 
 
 @pytest.mark.parametrize("split", ["train", "test"])

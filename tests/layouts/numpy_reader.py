@@ -82,7 +82,7 @@ def feature_rows(block, feature):
 def read(folder, split="train"):
     """Returns the values of each feature. A timestamp is its microseconds."""
     manifest = json.loads(Path(folder, "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["recipe"]["layout"]) == (2, "packed")
+    assert (manifest["format_version"], manifest["recipe"]["layout"]) == (3, "packed")
     table = {feature["name"]: [] for feature in manifest["features"]}
     for shard in manifest["splits"][split]["shards"]:
         data = Path(folder, shard["path"]).read_bytes()

@@ -8,7 +8,6 @@ import hashlib
 import io
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -22,7 +21,6 @@ from PIL import Image
 
 import shardsmith
 from shardsmith import reader
-from shardsmith.records import hashing
 from small_tokenizer import tokenizer_json
 
 RELEASED_PLACE = "/srv/samples"  # where the pinned datasets were written
@@ -129,22 +127,9 @@ def convert(kind, raw, out, **options):
     return shardsmith.convert(source, out, max_bad=1, compression=compression, workers=1, **options)
 
 
-def pretend_released_place(monkeypatch, folder, *, ignore_contents=False):
-    """Task keys hold absolute paths. This makes them come out as if `folder` were the place of the pinned datasets."""
-
-    def digest(value):
-        text = ascii(value).replace(str(folder), RELEASED_PLACE)
-        if ignore_contents:
-            text = re.sub(r"'[0-9a-f]{32}'\]$", "]", text)
-        return xxhash.xxh3_128_hexdigest(text.encode())
-
-    monkeypatch.setattr(hashing, "digest", digest)
-
-
-def restore(kind, folder, monkeypatch):
-    """Copies a dataset of format 1 and its inputs into `folder`, as if release 1 had converted them there."""
-    pretend_released_place(monkeypatch, folder)
-    copy = shutil.copytree(Path(__file__).parent / "format-1" / kind, folder / kind, symlinks=True)
+def restore(released, folder):
+    """Copies a released dataset and its inputs into `folder`, as if the release had converted them there."""
+    copy = shutil.copytree(released, folder / released.name, symlinks=True)
     manifest = json.loads((copy / "dataset/manifest.json").read_text().replace(RELEASED_PLACE, str(folder)))
     inputs = pq.read_table(copy / "dataset" / manifest["inputs"]["path"])
     for name in ("path", "scan"):
@@ -154,7 +139,7 @@ def restore(kind, folder, monkeypatch):
     digest = xxhash.xxh3_128_hexdigest(data := bytes(sink.getvalue()))
     manifest["inputs"] = {"path": f"inputs/{digest}.parquet", "bytes": len(data), "hash": digest}
     (copy / "dataset" / manifest["inputs"]["path"]).write_bytes(data)
-    for name in ("manifest.json", "versions/1.json"):
+    for name in ("manifest.json", f"versions/{manifest['version']}.json"):
         (copy / "dataset" / name).write_text(json.dumps(manifest))
     return copy
 

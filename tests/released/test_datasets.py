@@ -13,15 +13,16 @@ from shardsmith.store.manifest import FORMAT_VERSION
 from shardsmith.tools import verify
 
 HERE = Path(__file__).parent
+RELEASED = sorted(HERE.glob("format-*/*"))
 
 
-@pytest.fixture(params=sorted(HERE.glob("format-*/*")), ids=lambda path: f"{path.parent.name} {path.name}")
+@pytest.fixture(params=RELEASED, ids=lambda path: f"{path.parent.name} {path.name}")
 def old(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / request.param.name, symlinks=True)
 
 
 def test_each_format_has_each_kind():
-    for number in range(1, FORMAT_VERSION + 1):
+    for number in samples.NAMES:
         folders = list(HERE.glob(f"format-{number}/*"))
         assert {path.name for path in folders} == set(samples.NAMES[number])
         manifests = [json.loads((path / "dataset/manifest.json").read_text()) for path in folders]
@@ -54,3 +55,12 @@ def test_it_takes_a_nightly_update(old, on_missing):
     assert [row for row in found["records"] if row in pinned["records"]] == pinned["records"] != found["records"]
     assert (found["vocabularies"], found["rejects"]) == (pinned["vocabularies"], pinned["rejects"])
     assert samples.values(old / "dataset", version=version) == pinned
+
+
+@pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name} {path.name}")
+def test_the_first_run_after_an_upgrade_reads_the_inputs_again_and_changes_no_record(released, tmp_path):
+    old = samples.restore(released, tmp_path)
+    first, second = (samples.convert(old.name, old / "raw", old / "dataset") for _ in range(2))
+    assert (first.published, first.tasks_reused, second.published, second.tasks_run) == (True, 0, False, 0)
+    assert json.loads((old / "dataset/manifest.json").read_text())["format_version"] == FORMAT_VERSION
+    assert samples.values(old / "dataset") == json.loads((old / "values.json").read_text())

@@ -113,3 +113,7 @@ def test_every_command_and_flag_has_help():
         yield from (name for below in getattr(own, "commands", {}).values() for name in bare(below))
 
     assert list(bare(command)) == []
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("interface.txt").write_text("\n".join(interface()) + "\n")

@@ -64,7 +64,6 @@ def test_every_form_of_input_gives_the_same_rows_in_several_pieces(how, tmp_path
     }
     for name, values in arrays.items():
         np.testing.assert_array_equal(stored(data, name), values)
-    assert data._manifest.format_version == 2
 
 
 @settings(max_examples=60, deadline=None)

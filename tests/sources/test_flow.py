@@ -41,12 +41,11 @@ def test_flow_is_stored_as_it_is_with_a_pair_for_each_frame(tmp_path, name):
 
 def test_without_the_option_the_dataset_is_as_before(tmp_path):
     manifest = reader.open(convert(tmp_path, video(), flow=False).path)._manifest
-    assert ([each.name for each in manifest.features], manifest.format_version) == (["frames", "label", "source"], 1)
+    assert [each.name for each in manifest.features] == ["frames", "label", "source"]
     assert "flow" not in manifest.recipe["sources"][0]
     with pytest.raises(UsageError, match="--rebuild"):
         convert(tmp_path, {})
     shardsmith.convert(Frames(tmp_path / "raw", flow=True), tmp_path / "out", workers=1, rebuild=True)
-    assert reader.open(tmp_path / "out")._manifest.format_version == 2
 
 
 def test_a_night_sees_new_videos_and_changed_flow(tmp_path):

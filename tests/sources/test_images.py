@@ -40,7 +40,7 @@ def test_class_folders_keep_their_bytes_and_take_a_nightly_update(tmp_path, layo
     files = {f"{name}/deep/{i}.JPG": painted(i, 30 + i, 50) for i, name in enumerate(["dog", "cat", "dog", "train"])}
     summary = convert(tmp_path, files | {"README.md": "x", "cat/._1.jpg": "x"}, layout=layout)
     data = reader.open(summary.path)
-    assert (list(data.features), data._manifest.format_version, summary.skipped) == (["image", "label", "source"], 2, 1)
+    assert (list(data.features), summary.skipped) == (["image", "label", "source"], 1)
     assert convert(tmp_path, {}, layout=layout).tasks_run == 0
     files["cat/new.png"] = encoded(NOISE, "PNG")
     found = records(convert(tmp_path, {"cat/new.png": files["cat/new.png"]}, layout=layout).path)

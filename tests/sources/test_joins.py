@@ -41,7 +41,6 @@ def test_it_is_a_left_join_that_reports_the_keys_without_a_match(build, options)
     assert f'users.csv has no match for the key "user" in {len(strangers)} of 4,000 rows, such as "5' in result.notes
     assert 'The key "user" is missing in 40 of 4,000 rows' in result.notes
     assert 'such as "i10" (logs/1.csv:' in result.notes
-    assert result.data._manifest.format_version == 2
 
 
 @pytest.mark.parametrize(

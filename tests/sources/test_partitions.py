@@ -32,7 +32,6 @@ def test_what_pyarrow_writes_comes_back(tmp_path, build, kind, entry):
     result = build(Table(f"{root}{entry}", partitions=True))
     assert _sorted(result) == ROWS.to_pydict()
     assert "Left out" not in result.notes
-    assert result.data._manifest.format_version == 2
 
 
 def test_polars_also_writes_the_columns_into_the_files(tmp_path, build):

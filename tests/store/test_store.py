@@ -79,7 +79,7 @@ def test_the_manifest_follows_its_json_schema(tmp_path, source):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 3', "format version 3.*Upgrade"),
+        ('"format_version": 3', '"format_version": 4', "format version 4.*Upgrade"),
         ('"shards/', '"../shards/', "damaged at splits.train.shards.0.path"),
         ('"records": 3000', '"records": 2999', "disagree"),
         ("{", "[", "not valid JSON"),

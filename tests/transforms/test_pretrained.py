@@ -79,7 +79,6 @@ def test_text_columns_become_whole_token_sequences(convert, file, layout):
     assert data.columns["text"] == expected(TEXTS)
     assert data.types["site"].startswith("id")
     assert "cut texts to 4 tokens, but whole texts are stored" in data.notes
-    assert json.loads(Path(data.path, "manifest.json").read_text())["format_version"] == 2
     assert stored_file(data.path).read_bytes() == file.read_bytes()
 
 

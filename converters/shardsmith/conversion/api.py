@@ -33,6 +33,8 @@ def convert(
     stall_timeout: float | None = None,
     schema_from: str | os.PathLike[str] | None = None,
     checks: Mapping[str, float | str] | None = None,
+    allow: Sequence[str] | None = None,
+    refit: bool = False,
     rebuild: bool = False,
     dry_run: bool = False,
 ) -> Summary:
@@ -64,6 +66,8 @@ def convert(
         stall_timeout: The seconds after which a worker that makes no progress is stopped. The default is 900.
         schema_from: A dataset to take the types, transforms, vocabularies and classes from.
         checks: Limits that a version must meet, such as `{"min_new_records": 1000}`.
+        allow: The named checks to accept, such as `["total-row"]`. The error of a failed check gives its name.
+        refit: Compute the figures of `Standardize` and `Quantiles` again. They are otherwise frozen.
         rebuild: Convert everything again, which allows changed options and new columns.
         dry_run: Write nothing, and only list in `would_run` the work that would be done and why.
 
@@ -91,6 +95,8 @@ def run(
     stall_timeout: float | None = None,
     schema_from: str | os.PathLike[str] | None = None,
     checks: Mapping[str, float | str] | None = None,
+    allow: Sequence[str] | None = None,
+    refit: bool | None = None,
     rebuild: bool = False,
     dry_run: bool = False,
 ) -> Summary:
@@ -99,7 +105,7 @@ def run(
         summary = shardsmith.run("clicks.toml", checks={"min_new_records": 1000})
 
     The keyword arguments are those of `convert` that do not change the records. Each overrides the recipe's value,
-    except that `checks` adds to the recipe's checks.
+    except that `checks` and `allow` add to the recipe's.
 
     Args:
         recipe: The TOML file. Paths in it are relative to the file.
@@ -113,7 +119,8 @@ def run(
     loaded = recipe_file.load(Path(validation.path("recipe", recipe)), output)
     merged = Recipe(**dict(loaded) | given)
     all_checks = loaded.checks.model_copy(update=merged.checks.model_dump(exclude_none=True))
-    return run_recipe(merged.model_copy(update={"checks": all_checks}), rebuild=rebuild, dry_run=dry_run)
+    merged = merged.model_copy(update={"checks": all_checks, "allow": (*loaded.allow, *merged.allow)})
+    return run_recipe(merged, rebuild=rebuild, dry_run=dry_run)
 
 
 def run_recipe(recipe: Recipe, *, rebuild: bool, dry_run: bool) -> Summary:

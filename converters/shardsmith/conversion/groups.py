@@ -14,8 +14,8 @@ from shardsmith.sources.base import Piece
 
 T = TypeVar("T")
 
-# Raising this makes every user convert everything again. For a correction to a parser, see sources/fixes.py.
-REVISION = 1
+# Raise this in a release that reads any input differently. The first run after the upgrade then converts all again.
+REVISION = 2
 MAX_TASK_PIECES = 20_000  # so that many small files still keep all workers busy, and a change repeats few of them
 
 
@@ -31,6 +31,7 @@ class KeptPiece(Piece):
     features: tuple[Feature, ...] = field(repr=False)  # as that task stored them
     place: int  # among that task's pieces
     known_as: str
+    is_outdated: bool  # whether another revision of the converter wrote its records
 
 
 @dataclass(frozen=True, kw_only=True)

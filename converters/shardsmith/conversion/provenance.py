@@ -28,9 +28,7 @@ from shardsmith.store.staging import Staging
 
 _SMALL_PART = 1000  # rows. A smaller part is written again with its new neighbours, so that parts stay few.
 _MOST_STATISTICS = 50_000  # of features, in all tasks of a part. A part is decoded as a whole.
-# Release 1 does not follow the list of parts. Its `gc` would delete them if it recognized their file extensions.
-_PART_PREFIX = "part."
-_STATE = ("path", "split", "size", "mtime_ns", "ctime_ns", "start", "task", "parser", "variant")
+_STATE = ("path", "split", "size", "mtime_ns", "ctime_ns", "start", "task", "variant")
 
 
 class InputRow(NamedTuple):
@@ -45,7 +43,6 @@ class InputRow(NamedTuple):
     identity: str = ""
     task: str = ""
     scan: str | None = None  # with an input's first piece, all that its scan found
-    parser: int = 1  # the revision that read it
     variant: str | None = None  # equal for inputs that tell schema inference the same
 
     @property
@@ -117,15 +114,9 @@ class _Part:
     def rows(self) -> pa.Table:
         return self._read(InputRow._fields)
 
-    def staged(self, staging: Staging, prefix: str) -> ProvenanceFiles:
-        """Returns the part's files, which are copied only if their extensions must gain or lose the prefix."""
-        if self.files.inputs.path.partition(".")[2] == f"{prefix}parquet":
-            return self.files
-        return _staged(self._data, self.results, staging, prefix)
-
     def _read(self, names: Sequence[str]) -> pa.Table:
         table = parquet.from_bytes(self._data, names)
-        for name in names[table.num_columns :]:  # release 1 did not write the last ones
+        for name in names[table.num_columns :]:  # format 1 has no variants
             table = table.append_column(name, _column(name, [InputRow._field_defaults[name]] * len(table)))
         return table
 
@@ -178,11 +169,7 @@ class Provenance:
                 waiting.append((tasks[at].result, tables[at] or self.of_task(tasks[at].key)))
                 at += 1
         parts += _divided(waiting)
-        prefix = _PART_PREFIX if len(parts) > 1 else ""
-        files = [
-            part.staged(staging, prefix) if isinstance(part, _Part) else _staged(*_encoded(part), staging, prefix)
-            for part in parts
-        ]
+        files = [part.files if isinstance(part, _Part) else _staged(part, staging) for part in parts]
         if len(files) == 1:
             return files[0]
         index = staging.add("inputs", PARTS.dump_json(files), "json")
@@ -202,15 +189,11 @@ def _divided(tasks: _Tasks) -> list[_Tasks]:
     return fill(tasks, lambda task: (_statistics_count(task[0]), len(task[1])), _MOST_STATISTICS)
 
 
-def _encoded(tasks: _Tasks) -> tuple[bytes, list[TaskResult]]:
-    """Returns the rows of the tasks as a Parquet file, and their results."""
+def _staged(tasks: _Tasks, staging: Staging) -> ProvenanceFiles:
+    """Stages the rows of the tasks as a Parquet file, and their results as JSON."""
     table = pa.concat_tables([rows for _, rows in tasks]).combine_chunks()
     columns = dict(zip(table.schema.names, table.columns, strict=True))
-    return parquet.to_bytes(columns), [result for result, _ in tasks if result]
-
-
-def _staged(rows: bytes, results: list[TaskResult], staging: Staging, prefix: str) -> ProvenanceFiles:
     return ProvenanceFiles(
-        inputs=staging.add("inputs", rows, f"{prefix}parquet"),
-        tasks=staging.add("inputs", to_json(results), f"{prefix}json"),
+        inputs=staging.add("inputs", parquet.to_bytes(columns), "parquet"),
+        tasks=staging.add("inputs", to_json([result for result, _ in tasks if result]), "json"),
     )

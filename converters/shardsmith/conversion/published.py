@@ -7,16 +7,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from shardsmith.conversion.provenance import Provenance, integers
+from shardsmith.conversion.groups import REVISION
+from shardsmith.conversion.provenance import Provenance
 from shardsmith.options import paths, wording
 from shardsmith.options.columns import matches
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.recipe import DataOptions, Recipe
-from shardsmith.records import arrays
-from shardsmith.sources import fixes
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import SCALING, SCALING_FROM, File, Manifest, Shard
 from shardsmith.store.schema import Schema
@@ -37,10 +34,12 @@ class PublishedVersion:
         return Provenance.read(self.folder, self.manifest)
 
     def stands(self, stamp: str | None, recipe: Recipe) -> bool:
-        """Whether it has the same inputs and options, no missing file, and no more rejects than are allowed."""
+        """Whether it has the same inputs and options, no missing file, and only rejects and doubts that are allowed."""
         manifest = self.manifest
         total = manifest.rejected + sum(split.records for split in manifest.splits.values())
         if stamp is None or manifest.stamp != stamp or not recipe.allows(manifest.rejected, total):
+            return False
+        if any(doubt.check not in recipe.allow for doubt in manifest.doubts):
             return False
         if recipe.add_columns and manifest.rejected:  # they may have been rejected for a new column
             return False
@@ -51,15 +50,10 @@ class PublishedVersion:
         except DatasetError:
             return False
 
-    @cached_property
-    def upgrade_notes(self) -> list[str]:
-        """Notes about the inputs that an earlier parser revision may have misread."""
-        states, notes = self.provenance.states, []
-        for revision in range(1, fixes.PARSER_REVISION):
-            if len(numbers := np.flatnonzero(integers(states["parser"]) == revision)):
-                older = states["path"].take(arrays.from_ints(numbers)).unique()
-                notes += fixes.advice(self.manifest, revision, [*map(str, arrays.to_strings(older))])
-        return notes
+    @property
+    def is_outdated(self) -> bool:
+        """Whether another revision of the converter has read its inputs."""
+        return self.manifest.revision != REVISION
 
     def forget_damaged_inputs(self) -> list[str]:
         """Lets a rebuild go on without the records of the earlier inputs. Returns a note if it has to."""
@@ -179,7 +173,7 @@ def stored_options(options: DataOptions) -> dict[str, Any]:
 
 
 def with_layout(options: Mapping[str, Any], layout: str | None) -> dict[str, Any]:
-    """Returns stored options with this layout. They do not name `rows`, because release 1 does not know the option."""
+    """Returns stored options with this layout. They do not name the default, `rows`."""
     others = {name: value for name, value in options.items() if name != "layout"}
     return others | {"layout": layout} if layout == "packed" else others
 

@@ -27,6 +27,7 @@ from shardsmith.layouts.catalog import expect_encoding
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.gc_pause import uncollected
+from shardsmith.options.notes import Note, enforce, worded
 from shardsmith.options.recipe import Recipe
 from shardsmith.sources import kinds
 from shardsmith.store import publish
@@ -41,20 +42,18 @@ class _Outcome:
     results: Sequence[TaskResult]
     tasks: int
     tasks_run: int = 0
-    remarks: Sequence[str] = ()
+    remarks: Sequence[Note] = ()
     drift: Drift | None = None
     would_run: list[str] = field(default_factory=list)
 
 
 def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tuple[Summary, Manifest | None]:
     """Returns what was done, and the version that is published afterwards."""
-    started, folder, remarks = time.perf_counter(), DatasetFolder(recipe.output), list[str]()
+    started, folder, remarks = time.perf_counter(), DatasetFolder(recipe.output), list[Note]()
     with explaining(folder), contextlib.ExitStack() as stack:
         publish.check_ownership(folder)
         if donor := schema_from.donor(recipe):
-            recipe = schema_from.with_options(
-                recipe, donor, None if rebuild else PublishedVersion.find(folder), remarks
-            )
+            recipe = schema_from.with_options(recipe, donor, remarks)
         if not folder.filesystem.is_local and recipe.shard_size > MAX_BYTES:
             raise UsageError(f"--shard-size: an object store takes at most {wording.size(MAX_BYTES)}. Lower it.")
         scheduler = None if dry_run else recipe.scheduler
@@ -79,8 +78,6 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         done = _update(context, listing, Staging(folder.root) if dry_run else staging, dry_run)
         # A version that this run has written holds the notes of its listing. An older one may lack some.
         notes = kind.notes if dry_run or not done.version else [*done.version.manifest.notes, *listing.notes[:20]]
-        if published and done.version and published.upgrade_notes:  # a new version can only have fewer of them
-            notes += done.version.upgrade_notes
     rejects = [f"Rejected {cause}" for cause in assemble.first_causes([] if dry_run else done.results, is_allowed=True)]
     if done.version and not dry_run:
         remarks += layout_notes(folder, done.version.manifest, done.results)
@@ -88,7 +85,7 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         folder,
         (published, done.version),
         started,
-        [*notes, *remarks, *done.remarks, *rejects],
+        worded([*notes, *remarks, *done.remarks, *rejects]),
         tasks=done.tasks,
         tasks_run=done.tasks_run,
         drift=done.drift,
@@ -101,8 +98,9 @@ def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bo
     """Looks at as few inputs as it can: at none, at those near the changes, or at all."""
     recipe, published = context.recipe, context.published
     provenance = published.provenance if published else Provenance()
-    with contextlib.closing(ResultStore(staging, {} if context.rebuild else provenance.results)) as store:
-        if published and not context.rebuild:
+    reusable = None if context.rebuild or (published and published.is_outdated) else published
+    with contextlib.closing(ResultStore(staging, provenance.results if reusable else {})) as store:
+        if published and reusable:
             if schema_from.keeps_scaling(context.donor, published) and published.stands(listing.stamp, recipe):
                 return _unchanged(context, published, (), dry_run)
             is_same_recipe = options_of(published.manifest) == stored_options(recipe.data_options())
@@ -118,6 +116,7 @@ def _convert(
 ) -> _Outcome:
     with uncollected():
         plan = planner.plan(context, listing, found)
+    enforce([*context.kind.notes, *plan.remarks], context.recipe.allow)  # before the work that a fix would undo
     if plan.inference is None:
         assert context.published
         return _unchanged(context, context.published, plan.remarks, dry_run)
@@ -133,7 +132,7 @@ def _convert(
     return _Outcome(new, done.results, len(plan.groups), ran, [*plan.remarks, *added], drift)
 
 
-def _unchanged(context: RunContext, published: PublishedVersion, remarks: Sequence[str], dry_run: bool) -> _Outcome:
+def _unchanged(context: RunContext, published: PublishedVersion, remarks: Sequence[Note], dry_run: bool) -> _Outcome:
     if not dry_run:
         version.keep_version(context, published)
     results = list(published.provenance.results.values())

@@ -36,7 +36,6 @@ class Feature(pydantic.BaseModel):
     arrow_type: ClassVar[pa.DataType] = pa.int64()
     dtype: ClassVar[np.dtype[Any]] = np.dtype(np.int64)  # of one item in a batch
     kind: ClassVar[int] = wire.INT
-    format_version: ClassVar[int] = 1  # the first format of datasets that has this type
     is_list: ClassVar[bool] = False
     is_always_long: ClassVar[bool] = False
     can_be_long: ClassVar[bool] = False  # whether the index has its lengths, and the segments of long values

@@ -14,7 +14,6 @@ class FlowFeature(FramesFeature):
     """Two images for each frame of a video, each of which can be read without the others."""
 
     type: Literal["flow"] = "flow"  # type: ignore[assignment]
-    format_version = 2
 
     channels, images_per_frame = 1, 2
     length_unit = "image"

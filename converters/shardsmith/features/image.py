@@ -33,7 +33,6 @@ class ImageFeature(Feature):
     """An encoded image. It is upright and has three channels of 8 bits."""
 
     type: Literal["image"] = "image"
-    format_version = 2
 
     arrow_type = pa.binary()
     dtype = np.dtype(object)

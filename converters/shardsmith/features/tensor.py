@@ -46,7 +46,6 @@ class TensorFeature(Feature):
     """The first axis is null if its length differs from record to record."""
 
     kind = wire.BYTES
-    format_version = 2
     is_tensor = is_quantity = has_mean = True
     views = ("Fill", "Standardize", "Window", "Windows", "Buckets")
     length_unit = "step"

@@ -21,3 +21,6 @@ class Adoption(Source):
 
     on_missing: Annotated[Literal["fail", "drop"], Flag("fail|drop")] = "fail"
     """What to do if a file of the previous version is not among these files. By default the run fails."""
+
+    allow: Annotated[Names, Flag("CHECK", repeats=True, commas=True)] = ()
+    """Accept what a named check has stopped the run for. The error gives the name."""

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from shardsmith.options import wording
 from shardsmith.options.checks import Checks
 from shardsmith.options.kinds import BUILT_IN, AnySource
-from shardsmith.options.model import Flag, LayoutName, Options, Size, SplitName, as_named, as_pairs
+from shardsmith.options.model import Flag, LayoutName, Names, Options, Size, SplitName, as_named, as_pairs
 from shardsmith.options.source import Source
 
 S = TypeVar("S", bound=Source)
@@ -221,6 +221,12 @@ class Recipe(DataOptions):
 
     checks: Annotated[Checks, BeforeValidator(as_pairs), Flag("NAME=LIMIT", name="--check", repeats=True)] = Checks()
     """Fail the run unless the data meets this limit, such as min_new_records=1000 or max_unknown_rate=5%."""
+
+    allow: Annotated[Names, Flag("CHECK", repeats=True, commas=True)] = ()
+    """Accept what a named check has stopped the run for. The error gives the name."""
+
+    refit: Annotated[bool, Flag()] = False
+    """Compute the means, standard deviations and quantiles that views use again. They are otherwise frozen."""
 
     stall_timeout: Annotated[Annotated[float, Field(gt=0)] | None, Flag("SECONDS")] = None
     """Stop a worker that makes no progress for this long, and retry its work. The default is 900."""

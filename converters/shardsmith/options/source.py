@@ -71,8 +71,6 @@ class Source(Options):
         "row_names",
         "list_format",
     )
-    # The options that release 1 lacked. They enter digests only when they are set, so that its scans stay valid.
-    later_options: ClassVar[tuple[str, ...]] = ()
     # The options that may change without --rebuild. Each piece's identity has them, so all inputs are read again.
     changeable_options: ClassVar[tuple[str, ...]] = ()
     # The names of the option that holds the user's function, and of the one that holds its version.
@@ -112,8 +110,7 @@ class Source(Options):
 
     def reading_options(self) -> dict[str, Any]:
         """Returns the options that can change how one of the source's files is read."""
-        unset = (name for name in self.later_options if getattr(self, name) == type(self).model_fields[name].default)
-        return self.model_dump(exclude={"split", *self.path_options, *unset})
+        return self.model_dump(exclude={"split", *self.path_options})
 
     def with_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
         """Returns the options that were given, with each path changed."""

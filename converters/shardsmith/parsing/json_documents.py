@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.text import TextFile
@@ -30,7 +31,7 @@ def check_lines(head: bytes, path: str) -> None:
         raise _refusal(path, "an object that spans several lines", ", orient=...")
 
 
-def check_only_line(file: TextFile, notes: list[str]) -> None:
+def check_only_line(file: TextFile, notes: list[Note]) -> None:
     """Refuses a file whose only line holds a whole table, and warns where that line may be a table or a record."""
     line = file.head(_MAX_PARSED)
     # A file that is named as JSON Lines is believed, unless its keys are row numbers.

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from shardsmith.options import wording
 from shardsmith.options.columns import clean, matches
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 
 MAX_COLUMNS = 20_000
@@ -28,7 +29,7 @@ def check_count(count: int, path: str) -> None:
         )
 
 
-def unique(given: Sequence[str], path: str, notes: list[str]) -> tuple[str, ...]:
+def unique(given: Sequence[str], path: str, notes: list[Note]) -> tuple[str, ...]:
     check_count(len(given), path)
     cleaned = [clean(name) or f"unnamed_{i}" for i, name in enumerate(given)]
     if len(longest := max(cleaned, key=len, default="")) > MAX_NAME:
@@ -48,7 +49,7 @@ def unique(given: Sequence[str], path: str, notes: list[str]) -> tuple[str, ...]
     return tuple(cleaned)
 
 
-def report(renamed: Iterable[tuple[str, str]], notes: list[str]) -> None:
+def report(renamed: Iterable[tuple[str, str]], notes: list[Note]) -> None:
     changes = [f"{wording.quote(old)} to {wording.quote(new)}" for old, new in renamed if old.strip() != new]
     if changes:
         notes.append(f"Renamed {', '.join(changes[:8])}{' and others' if len(changes) > 8 else ''}.")

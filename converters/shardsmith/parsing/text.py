@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import compression as compressed
 
@@ -164,7 +165,7 @@ class EncodingDetector:
         return "cp1252"
 
 
-def report_encoding(file: TextFile, notes: list[str]) -> None:
+def report_encoding(file: TextFile, notes: list[Note]) -> None:
     """Adds the note for a file that is not UTF-8. Call it with the settled encoding, unless the user gave that.
 
     For Windows-1252 the note shows a decoded value, so that a reader sees at once whether the letters are wrong.

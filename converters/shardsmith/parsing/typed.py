@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
 from shardsmith.records import arrays
@@ -107,7 +108,7 @@ def _far_times(array: pa.Array, to: pa.DataType) -> pa.Array:
     return arrays.from_strings([text(row) for row in range(len(array))])
 
 
-def check_types(types: Mapping[str, pa.DataType], exclude: Sequence[str], path: str, notes: list[str]) -> None:
+def check_types(types: Mapping[str, pa.DataType], exclude: Sequence[str], path: str, notes: list[Note]) -> None:
     """Refuses a column that a record has no form for, unless it is excluded."""
     kept = {name: kind for name, kind in types.items() if not names.is_excluded(name, exclude)}
     for name, kind in kept.items():
@@ -116,7 +117,7 @@ def check_types(types: Mapping[str, pa.DataType], exclude: Sequence[str], path: 
     report_ordered([name for name, kind in kept.items() if _t.is_dictionary(kind) and kind.ordered], notes)
 
 
-def report_ordered(columns: Sequence[str], notes: list[str]) -> None:
+def report_ordered(columns: Sequence[str], notes: list[Note]) -> None:
     """Adds the note for columns that are ordered categoricals."""
     if columns:
         notes.append(

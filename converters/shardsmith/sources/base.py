@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.options import wording
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.records import arrays
@@ -94,7 +95,7 @@ class Scan:
 
     estimated_bytes: int  # the most bytes of shards that a piece should make
     report: Callable[[int], None]  # is called with each count of scanned bytes, and raises if the scan should stop
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from shardsmith import filesystems
 from shardsmith.filesystems.local import broken_link, is_broken_link
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
 from shardsmith.sources.ordering import natural_sorted
@@ -76,7 +77,7 @@ class InputFinder(FolderWalker):
     """Turns the paths, folders and globs of sources into inputs, and makes sure that each is read once."""
 
     def __init__(
-        self, notes: list[str], *, may_be_gone: bool = False, spread: Callable[..., Iterable[Any]] = map
+        self, notes: list[Note], *, may_be_gone: bool = False, spread: Callable[..., Iterable[Any]] = map
     ) -> None:
         """With `may_be_gone`, an entry that leads to nothing is no error. `spread` is a parallel `map`."""
         super().__init__()

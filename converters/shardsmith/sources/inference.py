@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeVar
 
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.sources.base import Batch, Piece, Reject, Report, SchemaPolicy
 from shardsmith.sources.labels import LabelRules
@@ -107,7 +108,7 @@ class SchemaRules(abc.ABC):
         """Returns each side table that the dataset must store, with its Parquet file."""
         return []
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[Any]) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[Any]) -> list[Note]:
         """Returns the notes about the final schema, or raises if the input is ambiguous."""
         return []
 
@@ -139,7 +140,7 @@ class SchemaRules(abc.ABC):
     def size_for(self, summary: InputSummary) -> int:
         return self.limit or max(summary.high + 1, self.frozen_size or 1)
 
-    def size_notes(self, summary: InputSummary, noun: str, flag: str) -> list[str]:
+    def size_notes(self, summary: InputSummary, noun: str, flag: str) -> list[Note]:
         note = f"{noun} run up to {self.size_for(summary) - 1:,}. {flag} leaves room for more, and checks them."
         return [] if self.size else [note]
 
@@ -194,7 +195,7 @@ class SchemaInference:
         schema = rules.schema(whole, spelling)
         return SchemaInference(schema, rules, whole, is_all and rules.reads_alike(self.schema, schema))
 
-    def conclude(self, options: DataOptions, pieces: Sequence[Any], has_records: bool) -> list[str]:
+    def conclude(self, options: DataOptions, pieces: Sequence[Any], has_records: bool) -> list[Note]:
         """Returns the notes for the summary, unless the input is ambiguous."""
         if has_records:
             self.rules.check_names(self, options, pieces)

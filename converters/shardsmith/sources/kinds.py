@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from shardsmith.options.kinds import KINDS
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import text
 from shardsmith.records import hashing
@@ -27,7 +28,7 @@ class Kind:
     extensions: ClassVar[tuple[str, ...]] = ()  # in lower case, of the files to take from a folder; by default all
     is_ordered: ClassVar[bool] = True  # whether records must keep the order of their sources
 
-    def __init__(self, options: DataOptions, scratch: Scratch, notes: list[str]) -> None:
+    def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         """`scratch` gives new names for files that workers can read, and that go when the run ends."""
         self.options, self.scratch, self.notes = options, scratch, notes
         self.skipped = 0  # the number of files that were skipped on purpose
@@ -95,7 +96,7 @@ class Kind:
         return [hashing.digest(source.reading_options()) for source in self.options.sources]
 
 
-def of(options: DataOptions, scratch: Scratch, notes: list[str]) -> Kind:
+def of(options: DataOptions, scratch: Scratch, notes: list[Note]) -> Kind:
     found = KINDS[options.sources[0].kind].implementation
     kind: type[Kind] = pkgutil.resolve_name(found) if isinstance(found, str) else found
     return kind(options, scratch, notes)

@@ -16,6 +16,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions, SplitDestinations
 from shardsmith.parsing import cells, fitting, typed
 from shardsmith.parsing.cells import Cells
@@ -141,9 +142,9 @@ class LabelRules:
         places = arrays.from_ints(np.minimum(labels.bounds[:-1], len(fitted.array) - 1))
         return {feature.name: fitted.array if (counts == 1).all() else fitted.array.take(places)}, problems
 
-    def notes(self, summary: InputSummary, schema: Schema) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema) -> list[Note]:
         label, counts = schema.label, summary.label.counts
-        notes = (
+        notes: list[Note] = (
             [f"Some labels were rounded, because they are stored as {label.element.type}."]
             if label and counts["rounded"]
             else []

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shardsmith import filesystems
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, text
 from shardsmith.parsing.rows import Syntax
@@ -91,7 +92,7 @@ def classes(path: str) -> ClassFile:
     return ClassFile(tuple(found), first)
 
 
-def report_unfinished(file: text.TextFile, notes: list[str]) -> None:
+def report_unfinished(file: text.TextFile, notes: list[Note]) -> None:
     """Adds the warning about a last line that may still be being written, for a file that is not cut into pieces."""
     if file.can_seek:
         with filesystems.open(file.path) as stream:
@@ -101,7 +102,7 @@ def report_unfinished(file: text.TextFile, notes: list[str]) -> None:
         cutting.cut(Input.of(file.path, None), file, Syntax(), Scan(sys.maxsize // 2, lambda _: None, notes))
 
 
-def report(path: str, notes: list[str]) -> None:
+def report(path: str, notes: list[Note]) -> None:
     """Adds the notes about how a list was read. No option names the encoding of a list."""
     report_unfinished(file := text.settled(path, None), notes)
     if file.encoding == "cp1252":
@@ -190,7 +191,7 @@ def split_labels(cell: str) -> tuple[str, ...]:
 
 
 def labels_of(
-    file: str, entries: Sequence[LabelEntry], classes: ClassFile | None, has_classes: bool, notes: list[str]
+    file: str, entries: Sequence[LabelEntry], classes: ClassFile | None, has_classes: bool, notes: list[Note]
 ) -> list[Label]:
     """Returns the label of each entry. `has_classes` says that a published dataset has one class for each sample."""
     labels = [_label(entry.cells, classes) for entry in entries]

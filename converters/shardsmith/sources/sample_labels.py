@@ -18,6 +18,7 @@ from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.samples import SampleSource
@@ -58,7 +59,7 @@ class LabelResolver:
         origins: Mapping[str, SampleOrigin],
         patterns: Mapping[str, re.Pattern[str]],
         rules: LabelRules,
-        notes: list[str],
+        notes: list[Note],
         has_counts: Callable[..., bool],
     ) -> None:
         """`has_counts` is the kind's method of that name."""
@@ -288,7 +289,7 @@ def _without_count(label: Label) -> Label:
     return label[1:] if len(label) > 2 else label[1]
 
 
-def _order_notes(classes: tuple[str, ...]) -> list[str]:
+def _order_notes(classes: tuple[str, ...]) -> list[Note]:
     """Points out numbered classes, such as 0, 1, 10 and 2, whose ids do not follow their numbers."""
     matches = [match for name in classes if (match := re.match(r"(\D*)([0-9]{1,18})", name))]
     if len(matches) < len(classes) or len({match[1] for match in matches}) > 1 or list(classes) != sorted(classes):

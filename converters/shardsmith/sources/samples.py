@@ -17,6 +17,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.samples import SampleSource
 from shardsmith.records import arrays
@@ -237,7 +238,7 @@ class SampleKind(Kind, abc.ABC):
                 del left_out[name]
         self.notes += table_formats.partition_notes(left_out, "To store one, use --extract 'NAME=NAME=([^/]+)'.")
 
-    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[str]) -> bool:
+    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[Note]) -> bool:
         """Whether the first number after each name in a list of labels is the sample's length, and not a label."""
         return False
 

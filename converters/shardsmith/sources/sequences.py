@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardsmith.features.tokens import TokensFeature
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.parsing import opcodes
 from shardsmith.records import arrays
 from shardsmith.sources.samples import SampleRules
@@ -41,8 +42,8 @@ class SequenceRules(SampleRules):
             return arrays.from_items(bounds, pa.concat_arrays(values))
         return feature.pack(bounds, values[0] if len(values) == 1 else np.concatenate(values))
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         if self.form == "ids":
             return self.size_notes(summary, "Ids", "--vocab-size")
-        notes = summary.carried(ENCODING_NOTE)[:1]
+        notes: list[Note] = [*summary.carried(ENCODING_NOTE)[:1]]
         return notes + ["Each id is its opcode plus one, so that 0 can pad."] * (self.form == "opseq")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
 from shardsmith.sources.files import Input, InputFinder, PathMatch
@@ -26,7 +27,7 @@ def _root_of(match: PathMatch) -> str:
     return match.base or (match.path if match.is_folder else os.path.dirname(match.path))
 
 
-def of_top_folders(root: str, folders: Iterable[str], way_out: str, notes: list[str]) -> dict[str, str | None]:
+def of_top_folders(root: str, folders: Iterable[str], way_out: str, notes: list[Note]) -> dict[str, str | None]:
     """Returns the split of each folder in `root` if all of them are named like splits, and otherwise nothing.
 
     The train folder gets None, so that `--split` can divide it. A single such name among others is no split: CIFAR-100
@@ -72,7 +73,7 @@ def inputs(source: Source, finder: InputFinder, is_data: Callable[[str], bool]) 
     return result
 
 
-def mixing_notes(unbound: Iterable[str]) -> list[str]:
+def mixing_notes(unbound: Iterable[str]) -> list[Note]:
     """Takes the paths of the inputs that have no split, and warns about names such as `train_set` and `test_set`."""
     paths = sorted(set(unbound))
     if len(paths) < 2:

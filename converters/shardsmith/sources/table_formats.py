@@ -14,6 +14,7 @@ from shardsmith import filesystems
 from shardsmith.filesystems.base import AccessDenied
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.sources.walking import FolderWalker
 
 _EXPORT = "Export the table's current rows to plain Parquet files, and convert those."
@@ -142,7 +143,7 @@ def partition_folders(files: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def partition_notes(left_out: dict[str, str], remedy: str) -> list[str]:
+def partition_notes(left_out: dict[str, str], remedy: str) -> list[Note]:
     """Returns the note about those of the `partition_folders` whose values are not stored, if there are any."""
     if not left_out:
         return []

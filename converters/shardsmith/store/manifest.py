@@ -17,13 +17,13 @@ from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.model import LayoutName, SplitName
+from shardsmith.options.notes import Doubt
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PACKED_INDEX = "columns"  # the file extension of a packed shard's index
 # The keys of `recipe` that are not options. After --schema-from, they hold the original's means and stds and its place.
 SCALING, SCALING_FROM = "scaling", "scaling_from"
 FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.(part\.)?[a-z]+(\.gz)?"
-_FORMAT_1_KINDS = {"table", "tokens", "smali", "sparse", "pairs", "frames", "adopted"}
 
 
 class Stored(pydantic.BaseModel):
@@ -124,8 +124,10 @@ class Manifest(Stored):
 
     format: Literal["shardsmith"] = "shardsmith"
 
-    format_version: Literal[1, 2] = 1
-    """A dataset that uses nothing that release 1 lacks is written as 1, so that release 1 can read it."""
+    format_version: Literal[1, 2, 3] = 3
+
+    revision: PositiveInt = 1
+    """The revision of the converter that read the inputs. A converter with another one reads them all again."""
 
     version: PositiveInt
 
@@ -147,7 +149,7 @@ class Manifest(Stored):
     """The features whose vocabularies were counted on train. In those, 0 pads or is missing and 1 is unknown."""
 
     tokenizer: File | None = None
-    """Only in format 2: the tokenizer.json that made the ids of the features that name its hash."""
+    """The tokenizer.json that made the ids of the features that name its hash."""
 
     joins: tuple[StoredJoin, ...] | None = None
 
@@ -168,6 +170,9 @@ class Manifest(Stored):
 
     notes: tuple[str, ...]
     """What was detected, renamed or rounded."""
+
+    doubts: tuple[Doubt, ...] = ()
+    """The failed checks that --allow has accepted. A later run must allow them too, while their causes last."""
 
     inputs: File
     """A Parquet file with the fingerprint of each piece of input, or a JSON list of such files and of their tasks."""
@@ -193,16 +198,6 @@ class Manifest(Stored):
     @property
     def layout(self) -> LayoutName:
         return "packed" if self.recipe.get("layout") == "packed" else "rows"
-
-    def in_oldest_format(self) -> "Manifest":
-        """Returns it with the lowest format version that has its layout, its kind, its features and its fields."""
-        kinds = {source["kind"] for source in self.recipe.get("sources", ())}
-        is_partitioned = any(source.get("partitions") for source in self.recipe.get("sources", ()))
-        has_grown = self.optional_columns or any(shard.absent for shard in self.shards)
-        is_new = self.layout != "rows" or kinds - _FORMAT_1_KINDS or self.tokenizer
-        is_new_table = is_partitioned or has_grown or self.joins
-        needed = max([2 if is_new or is_new_table else 1, *(feature.format_version for feature in self.features)])
-        return self.model_copy(update={"format_version": needed})
 
     def decoder(self, wanted: Sequence[Feature] | None = None) -> Layout:
         """Returns the layout of the shards, set up to decode `wanted`, which by default is all features."""

@@ -30,6 +30,7 @@ from shardsmith.options import resources, validation, wording
 from shardsmith.options.adoption import ADOPTED, Adoption
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note, enforce
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.validation import StrPath
@@ -69,6 +70,7 @@ def adopt(
     label: str | None = None,
     exclude: Sequence[str] = (),
     on_missing: str = "fail",
+    allow: Sequence[str] = (),
 ) -> Summary:
     """Publishes TFRecord files that another tool wrote as a dataset, and never changes those files.
 
@@ -80,12 +82,13 @@ def adopt(
         label: The key to predict.
         exclude: The keys to leave out, as names or globs.
         on_missing: What to do if a file of the previous version is not among `paths`: "fail" or "drop".
+        allow: The named checks to accept. The error of a failed check gives its name.
 
     Returns:
         The same summary as `convert`.
     """
     options, output = (
-        Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing),
+        Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow),
         validation.path("output", output),
     )
     return described(*_publish(options, DatasetFolder(output)), output)
@@ -94,7 +97,7 @@ def adopt(
 def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifest]:
     """Returns what was done, and the version that is published afterwards."""
     started = time.perf_counter()
-    notes: list[str] = []
+    notes: list[Note] = []
     with explaining(folder):
         found = _find(options, folder, notes)
         with publish.writing(folder) as staging:
@@ -103,6 +106,7 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                     f"{folder.root} is a converted dataset of kind {published.kind}. Choose another folder."
                 )
             features = _features(options, found, notes)
+            enforce(notes, options.allow)
             done = list(_each("Indexing", found, functools.partial(_index, features, staging)))
             rows = [InputRow(stored_path(e.input.path), *e.input[1:3], end=e.input.size, hash=e.hash) for e in done]
             earlier = to_rows(published.provenance.of_task("")) if published else []
@@ -145,7 +149,7 @@ def _link(folder: DatasetFolder, staging: Staging, done: Sequence[_Indexed]) -> 
         folder.filesystem.sync(f"{folder.root}/shards")
 
 
-def _find(options: Adoption, folder: DatasetFolder, notes: list[str]) -> list[Input]:
+def _find(options: Adoption, folder: DatasetFolder, notes: list[Note]) -> list[Input]:
     finder = InputFinder(notes)
     listed = list(finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path)))))
     _check_splits_stay_apart([input.path for input in listed if not input.split])
@@ -210,7 +214,7 @@ def _count(_: Input, chunks: Chunks) -> FeatureInference:
     return seen
 
 
-def _features(options: Adoption, found: Sequence[Input], notes: list[str]) -> list[Feature]:
+def _features(options: Adoption, found: Sequence[Input], notes: list[Note]) -> list[Feature]:
     seen = FeatureInference()
     for each in _each("Inferring", found, _count):
         seen.merge(each)
@@ -289,8 +293,8 @@ def _splits(done: Sequence[_Indexed], label: Feature | None) -> dict[str, Split]
     return splits
 
 
-def _storage_notes(done: Sequence[_Indexed]) -> list[str]:
-    notes = []
+def _storage_notes(done: Sequence[_Indexed]) -> list[Note]:
+    notes: list[Note] = []
     if empty := [shown(each.input.path) for each in done if not each.output]:
         notes.append(f"There are no records in {wording.listing(empty, 3)}.")
     if linked := sum(each.is_in_place for each in done if each.output):

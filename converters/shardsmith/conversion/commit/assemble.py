@@ -9,7 +9,7 @@ from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution.rejects import SHOWN
 from shardsmith.conversion.execution.rounds import Results
 from shardsmith.conversion.execution.task import TaskSettings
-from shardsmith.conversion.groups import KeptPiece, PieceGroup
+from shardsmith.conversion.groups import PieceGroup
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.planning.scanning import InputScan
 from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path
@@ -18,16 +18,16 @@ from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Doubt, Note, doubts_in
 from shardsmith.options.recipe import Recipe
 from shardsmith.records import arrays, hashing
-from shardsmith.sources.fixes import PARSER_REVISION
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.store import parquet
 from shardsmith.store.manifest import File, Split, StoredJoin
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan
 
-_NO_SCAN = InputScan(None, False, "")
+_NO_SCAN = InputScan(None, "")
 
 
 def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[str, Split]:
@@ -75,29 +75,20 @@ def split(outputs: Sequence[SplitOutput], label: Feature | None, classes: int) -
     return Split(records=records, labelled=labelled, shards=shards, statistics=statistics)
 
 
-def task_record(
-    context: RunContext, plan: TaskPlan, settings: TaskSettings, group: PieceGroup, found: TaskResult
-) -> TaskRecord:
+def task_record(plan: TaskPlan, settings: TaskSettings, group: PieceGroup, found: TaskResult) -> TaskRecord:
     """Returns a task as it is published: known by its inputs' contents, and under today's vocabularies."""
     if group.settled:
         return TaskRecord(found.key, found)
-    is_reused = context.published and not context.rebuild and found.key in context.published.provenance.results
-    is_reused = is_reused or any(shard.absent for shard in found.shards())
     if found.digests:
         pieces = (p if p.digest else p.but(digest=found.digests.get(p.input.path, "")) for p in group.pieces)
         group = PieceGroup(tuple(pieces))
     key, rows = group.key(settings.basis), []
     for piece, identity in zip(group.pieces, group.identities, strict=True):
         path, scan = stored_path(piece.input.path), plan.scans.get(piece.input.path, _NO_SCAN)
-        # The oldest parser that had a part in the records counts.
-        is_old = is_reused or scan.is_recalled or isinstance(piece, KeptPiece)
-        parser = min(row.parser for row in plan.known[path]) if is_old and path in plan.known else PARSER_REVISION
         frozen = None if piece.start else scan.frozen
         variant = _variant(scan.variant, ascii(piece.variant()))
         rows.append(
-            InputRow(
-                path, *piece.input[1:], piece.start, piece.end, piece.digest, identity, key, frozen, parser, variant
-            )
+            InputRow(path, *piece.input[1:], piece.start, piece.end, piece.digest, identity, key, frozen, variant)
         )
     vocabularies = {name: now for name, (now, _) in settings.plan.lineages.items()}
     conditions = found.conditions.model_copy(update={"vocabularies": vocabularies})
@@ -109,7 +100,7 @@ def _variant(*parts: object) -> str:
     return hashing.digest(parts)[:16]
 
 
-def split_notes(plan: TransformPlan, parts: dict[str, Split]) -> list[str]:
+def split_notes(plan: TransformPlan, parts: dict[str, Split]) -> Sequence[Note]:
     """Points out features that have no values, or many unknown ones."""
     unused = [f.name for f in plan.features if not any(s.statistics[f.name].present for s in parts.values())]
     notes = plan.notes() + [f"No record has a value in {wording.listing(unused)}."] * bool(unused)
@@ -147,6 +138,11 @@ def limited_notes(notes: Sequence[str], most: int = 40) -> tuple[str, ...]:
     if len(distinct) > most:  # those about the columns come last, and matter most
         distinct[most // 2 : -most // 2] = [f"({len(distinct) - most:,} more notes are left out.)"]
     return tuple(distinct)
+
+
+def limited_doubts(notes: Sequence[Note]) -> tuple[Doubt, ...]:
+    """Returns one doubt for each check."""
+    return tuple({doubt.check: doubt for doubt in reversed(doubts_in(notes))}.values())
 
 
 def first_causes(results: Sequence[TaskResult], *, is_allowed: bool = False) -> list[str]:

@@ -6,14 +6,16 @@ from typing import Any
 from shardsmith.conversion.commit import assemble, drift
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution.rounds import Results, renumbers
+from shardsmith.conversion.groups import REVISION
 from shardsmith.conversion.planning import schema_from
 from shardsmith.conversion.planning.listing import Listing
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import Provenance, TaskRecord
 from shardsmith.conversion.published import PublishedVersion, stored_options
+from shardsmith.options.notes import enforce, worded
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import FORMAT_VERSION, Manifest
 from shardsmith.store.staging import Staging
 
 
@@ -24,12 +26,13 @@ def publish_version(
     folder, results = DatasetFolder(staging.root), [task.result for task in tasks if task.result]
     files = (published.provenance if published else Provenance()).write(tasks, staging)
     fields |= {
+        "format_version": FORMAT_VERSION,
         "version": 1,  # until the commit gives it its number
         "rejected": sum(sum(result.rejected) for result in results),
         "rejects": tuple(file for result in results for file in result.rejects),
-        "notes": assemble.limited_notes(fields["notes"]),
+        "notes": assemble.limited_notes(worded(fields["notes"])),
     }
-    manifest = Manifest(**fields | dict(files)).in_oldest_format()
+    manifest = Manifest(**fields | dict(files))
     return PublishedVersion(folder, publish.commit(folder, staging, manifest))
 
 
@@ -52,12 +55,11 @@ def commit(
         chosen = transforms.counted if renumbers(context) else ()
         published.check_ids({name: file for name, file in vocabularies.items() if name not in chosen})
     splits = assemble.checked_splits(context, plan, done)
-    tasks = [
-        assemble.task_record(context, plan, done.settings, *pair)
-        for pair in zip(plan.groups, done.results, strict=True)
-    ]
+    tasks = [assemble.task_record(plan, done.settings, *pair) for pair in zip(plan.groups, done.results, strict=True)]
     results = [task.result for task in tasks if task.result]
     compared = drift.compare(published, transforms.features, schema.classes, splits, results)
+    notes = [*context.kind.notes, *done.notes, *assemble.split_notes(transforms, splits), *recipe.split_notes()]
+    enforce(notes, recipe.allow)
     drift.check(compared, recipe.checks)
     contents: dict[str, Any] = {"features": transforms.features, "vocabularies": vocabularies, "splits": splits}
     contents["joins"] = assemble.joins(done.settings.inference, staging)
@@ -76,7 +78,9 @@ def commit(
         optional_columns=schema.optional or None,
         spelling=schema.spelling,
         skipped=context.kind.skipped + sum(sum(result.skipped) for result in results),
-        notes=[*context.kind.notes, *done.notes, *assemble.split_notes(transforms, splits), *recipe.split_notes()],
+        notes=notes,
+        doubts=assemble.limited_doubts(notes),
+        revision=REVISION,
         stamp=None if plan.has_gone_inputs else listing.stamp,
     )
     return new, compared if published else None
@@ -94,6 +98,5 @@ def _is_same(
         and old.rejects == tuple(file for task in tasks if task.result for file in task.result.rejects)
         and not published.changes(context.recipe.data_options())
         and schema_from.keeps_scaling(context.donor, published)
-        and not (context.rebuild and published.upgrade_notes)
         and all(folder.filesystem.map(context.workers.staging.find, old.files()))
     )

@@ -8,15 +8,8 @@ from shardsmith import filesystems
 from shardsmith.conversion.execution.task import Task
 from shardsmith.conversion.groups import NeedsAllInputs
 from shardsmith.conversion.results import TaskResult, from_json, to_json
-from shardsmith.records import hashing
-from shardsmith.sources.fixes import PARSER_REVISION
 from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
-
-
-def _receipt_name(key: str) -> str:
-    """A receipt is a task's result in staging. Its name depends on the parser revision, so an upgrade ignores it."""
-    return hashing.digest([key, PARSER_REVISION])
 
 
 class ResultStore:
@@ -39,7 +32,7 @@ class ResultStore:
     def _find(self, task: Task) -> TaskResult | None:
         found = [self._fresh.get(task.key), self._published.get(task.key), self._widened(task)]
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found += from_json(filesystems.read(self._staging.receipt(_receipt_name(task.key))))
+            found += from_json(filesystems.read(self._staging.receipt(task.key)))
         return next((result for result in found if result and not task.objection(result) and self.has(result)), None)
 
     def _widened(self, task: Task) -> TaskResult | None:
@@ -58,9 +51,9 @@ class ResultStore:
         return path is not None and filesystems.hash_of(path) == file.hash
 
     def keep(self, result: TaskResult) -> None:
-        """Writes a receipt once the result's shards are durable. That waits for the disk, so workers do not.
+        """Writes a receipt, the result in staging, once the result's shards are durable.
 
-        Each such wait also holds up the workers' writes, so nothing else is made durable yet. After a power
+        That waits for the disk and holds up the workers' writes, so nothing else is made durable yet. After a power
         cut, a receipt or a small file that is not whole only means that its task runs again.
         """
         self.ran.add(result.key)
@@ -71,7 +64,7 @@ class ResultStore:
     def _write_receipt(self, result: TaskResult) -> None:
         for shard in result.shards():
             self._staging.filesystem.sync(self._staging.staged(shard))
-        self._staging.filesystem.write(self._staging.receipt(_receipt_name(result.key)), to_json([result]))
+        self._staging.filesystem.write(self._staging.receipt(result.key), to_json([result]))
 
     def wait(self) -> None:
         """Returns once every receipt is written."""

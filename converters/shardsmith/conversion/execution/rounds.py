@@ -17,6 +17,7 @@ from shardsmith.layouts.catalog import check_features
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
@@ -32,7 +33,7 @@ class Results:
 
     settings: TaskSettings
     results: Sequence[TaskResult]  # in the order of the plan's groups
-    notes: Sequence[str]  # what the schema inference has to say
+    notes: Sequence[Note]  # what the schema inference has to say
 
 
 def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, store: ResultStore) -> Results:

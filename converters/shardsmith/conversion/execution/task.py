@@ -57,7 +57,6 @@ class TaskSettings:
         """Returns the basis as it was when the features were stored as `earlier`, if they have only grown wider.
 
         The layout is no part of it, so that a task keeps its key when `compact` rewrites it in another layout.
-        Released datasets store it, so the names below must stay as they are when a field is renamed.
         """
         inference, splitter = self.inference, self.splitter
         narrower = [
@@ -84,6 +83,9 @@ class TaskSettings:
         conditions, lineages = piece.result.conditions, self.plan.lineages.items()
         added = self.widening.added if self.widening else ()
         is_same = bool(added) or conditions.basis == self.basis_before(piece.features)
+        if piece.is_outdated and len(piece.features) == len(self.plan.features):  # its basis was computed otherwise
+            pairs = zip(self.plan.features, piece.features, strict=True)
+            is_same = all(new.form() == old.form() or new.is_wider_than(old) for new, old in pairs)
         return is_same and all(
             conditions.vocabularies.get(name) in pair for name, pair in lineages if name not in added
         )

@@ -13,6 +13,7 @@ from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.text import COMPRESSED_ENDINGS, TextFile
 from shardsmith.sources.base import Piece
@@ -134,9 +135,9 @@ def _named(paths: Sequence[str]) -> str:
     return wording.listing(map(shown, paths), 3)
 
 
-def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, is_ordered: bool) -> list[str]:
+def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, is_ordered: bool) -> list[Note]:
     """Returns notes for the summary, or fails the run if inputs are gone and the user has not said what to do."""
-    version, gone, notes = published.manifest.version, fates.gone, []
+    version, gone, notes = published.manifest.version, fates.gone, list[Note]()
     if gone and on_missing == "fail":
         others = f", and {wording.count(len(gone) - 1, 'other')} too" if len(gone) > 1 else ""
         raise DataError(
@@ -198,6 +199,7 @@ def kept(
                         features=manifest.features,
                         place=place,
                         known_as=row.identity,
+                        is_outdated=published.is_outdated,
                     )
                 )
     return pieces

@@ -55,8 +55,7 @@ def group(
             joined.append((home, members))
 
     def parts(home: str | None, members: list[Piece]) -> list[list[Piece]]:
-        # Release 1 did not limit the pieces of a task. Such a task is cut up once it has to run again anyway.
-        if home and (len(members) <= MAX_TASK_PIECES or _is_unchanged(members, home, published)):
+        if home and len(members) <= MAX_TASK_PIECES:
             return [members]
         return fill(members, lambda piece: (piece.estimated_bytes, 1), max(new_limit, max_bytes))
 
@@ -68,7 +67,3 @@ def _packed_limit(new_bytes: int, limit: int) -> int:
     while limit > max(_DEFAULT_TASK_BYTES, new_bytes // _ENOUGH_TASKS):
         limit //= 2
     return limit
-
-
-def _is_unchanged(pieces: Sequence[Piece], task: str, published: Mapping[PieceName, InputRow]) -> bool:
-    return [piece.digest for piece in pieces] == [row.hash for row in published.values() if row.task == task]

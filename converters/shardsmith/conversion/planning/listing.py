@@ -15,6 +15,7 @@ from shardsmith.conversion.published import stored_options, with_layout
 from shardsmith.conversion.workers.pool import spread
 from shardsmith.filesystems import object_store
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
 from shardsmith.records import arrays, hashing
@@ -29,7 +30,7 @@ class Listing:
     table: pa.Table  # the fields of `Input`, and the number of the source that named it
     sources: tuple[Source, ...]
     undecodable: dict[str, str]  # the paths that are not UTF-8, by how the table has them
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     stamp: str | None  # a digest of everything that the run depends on, if that is quick to compute
     is_self_contained: bool  # whether the records depend on no side file and no data in memory
 

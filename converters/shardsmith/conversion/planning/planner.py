@@ -11,6 +11,7 @@ from shardsmith.conversion.planning.listing import Listing
 from shardsmith.conversion.planning.scanning import InputScan, InputScanner
 from shardsmith.conversion.provenance import InputRow, real_path, stored_path, to_rows
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.sources.base import Piece, SchemaPolicy
 from shardsmith.sources.inference import SchemaInference
@@ -28,7 +29,7 @@ class TaskPlan:
     scans: Mapping[str, InputScan]  # by path
     known: Mapping[str, Sequence[InputRow]]  # the published rows of the inputs that were looked at, by path
     has_gone_inputs: bool
-    remarks: Sequence[str]  # about this run alone, so they do not go into the manifest
+    remarks: Sequence[Note]  # about this run alone, so they do not go into the manifest
 
 
 def plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
@@ -53,12 +54,13 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     scanner = InputScanner(kind, max_bytes, {} if context.rebuild else known)
     pieces, scans = scanner.scan(found, context.workers)
 
-    fate, kept, remarks = fates.follow(known, pieces), list[KeptPiece](), []
+    fate, kept, remarks = fates.follow(known, pieces), list[KeptPiece](), list[Note]()
     if published:
         remarks = fates.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
         if recipe.on_missing == "keep":
             kept = fates.kept(published, rows, fate.gone, fate.overwritten)
-        if kept and published.reads_differently(recipe.data_options()):
+        options = recipe.data_options()
+        if kept and (published.reads_differently(options) or (published.is_outdated and published.changes(options))):
             raise fates.cannot_keep(kept[0])
     gone = {piece.input.path for piece in kept}
     pieces = [piece for piece in pieces if stored_path(piece.input.path) not in gone]

@@ -17,6 +17,7 @@ from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.options import resources
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
 from shardsmith.records import hashing
@@ -26,18 +27,14 @@ from shardsmith.sources.kinds import Kind
 from shardsmith.store.staging import Staging
 
 _SMALL = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
-# Released datasets store a scan's fields under these names.
-_STORED_AS = {"estimated_bytes": "weight", "input_bytes": "work"}
-_FIELD_OF = {stored: field for field, stored in _STORED_AS.items()}
 
-Scanned = tuple[Sequence[Piece], list[str]]  # with notes
+Scanned = tuple[Sequence[Piece], list[Note]]  # with notes
 
 
 class InputScan(NamedTuple):
     """What the next version records of one input's scan."""
 
     frozen: str | None  # as JSON, so that a later run need not read the input to cut it
-    is_recalled: bool  # whether it came from the published version
     variant: str  # its source, its notes and the form of its pieces
 
 
@@ -112,7 +109,7 @@ class InputScanner:
                 return frozen, _thaw(frozen, input, self._kind.remembered)
         return None
 
-    def _one(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[str], InputScan]:
+    def _one(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[Note], InputScan]:
         left = max(input.size, 0)  # a compressed file passes more bytes than it has
 
         def report(size: int) -> None:
@@ -134,7 +131,7 @@ class InputScanner:
         report(left)
         notes = notes if pieces else [*notes, f"{shown(input.path)} is empty."]
         variant = ascii([self._numbers[id(spec)], input.split, notes, pieces and pieces[0].variant()])
-        return pieces, notes, InputScan(frozen, bool(recalled), sys.intern(variant))
+        return pieces, notes, InputScan(frozen, sys.intern(variant))
 
     def _with_digest(self, input: Input, pieces: Sequence[Piece]) -> Sequence[Piece]:
         """Takes an input that its scan did not read. It is read now only if it may be a known one that was touched."""
@@ -148,22 +145,20 @@ class InputScanner:
 
 
 def _plain(value: Any) -> dict[str, Any]:
-    """A field that release 1 lacked is stored only if it is set."""
-    fields = (field for field in dataclasses.fields(value) if field.name != "input")
-    names = (field.name for field in fields if not field.metadata.get("is_later") or getattr(value, field.name))
-    return {"class": type(value).__name__, **{_STORED_AS.get(name, name): getattr(value, name) for name in names}}
+    names = (field.name for field in dataclasses.fields(value) if field.name != "input")
+    return {"class": type(value).__name__, **{name: getattr(value, name) for name in names}}
 
 
 def _thaw(frozen: str, input: Input, classes: Sequence[type]) -> Scanned:
     """Restores a scan from its JSON. It makes nothing but the given dataclasses."""
-    known = {each.__name__: each for each in classes}
+    known = {each.__name__: each for each in (*classes, Doubt)}
 
     def fixed(value: Any) -> Any:
         return tuple(map(fixed, value)) if isinstance(value, list) else value
 
     def build(fields: dict[str, Any]) -> Any:
         made = known[fields.pop("class")]
-        values = {_FIELD_OF.get(key, key): fixed(value) for key, value in fields.items()}
+        values = {key: fixed(value) for key, value in fields.items()}
         return made(**values, **{"input": input} if issubclass(made, Piece) else {})
 
     _, pieces, notes = json.loads(frozen, object_hook=build)

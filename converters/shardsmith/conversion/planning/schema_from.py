@@ -1,11 +1,11 @@
 """`--schema-from`: a conversion that takes its options, types, ids and scaling from another dataset, the donor."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
 from shardsmith.store.folder import DatasetFolder
@@ -37,13 +37,8 @@ def keeps_scaling(other: PublishedVersion | None, published: PublishedVersion) -
     return scaling(other, published) == scaling(None, published)
 
 
-def with_options(
-    recipe: Recipe, other: PublishedVersion, published: PublishedVersion | None, notes: list[str]
-) -> Recipe:
-    """Returns the recipe with every option of the donor that shapes a record.
-
-    `published` is the version that the run must stay consistent with, if there is one.
-    """
+def with_options(recipe: Recipe, other: PublishedVersion, notes: list[Note]) -> Recipe:
+    """Returns the recipe with every option of the donor that shapes a record."""
     first, theirs = recipe.sources[0], other.manifest.recipe["sources"]
     sources = [_with_schema_options(recipe, other), *recipe.sources[1:]]
     apart = {"kind", "split", *first.path_options, *first.shared_options, *first.merged_options}
@@ -59,26 +54,7 @@ def with_options(
                     "files, so --schema-from does not apply it. Give it again if these files are written the same way."
                 )
             continue
-        changed = [_with_source_option(source, option, other) for source in sources]
-        if published and _was_published_without(option, published, recipe, sources, changed):
-            notes.append(
-                f"This dataset was converted without the {flag} of {other.folder.root}, so their records may not "
-                "match. Run once with --rebuild to apply it."
-            )
-        else:
-            sources = changed
-    return _replaced(recipe, sources)
-
-
-def _was_published_without(
-    option: str, published: PublishedVersion, recipe: Recipe, own: Sequence[Source], inherited: Sequence[Source]
-) -> bool:
-    """Release 1 did not take these options over, and the nightly runs of its datasets must not start to fail."""
-    before, after = (option in published.changes(_replaced(recipe, each).data_options()) for each in (own, inherited))
-    return after and not before
-
-
-def _replaced(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
+        sources = [_with_source_option(source, option, other) for source in sources]
     return Recipe(**dict(recipe) | {"sources": sources})
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, Error
+from shardsmith.options.notes import Note, worded
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, typed
 from shardsmith.sources import tensors
@@ -59,7 +60,7 @@ def blocks(read: Read, sources: Mapping[str, Any], piece: FilePiece, reader: Inp
 
 
 def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> dict[str, Any]:
-    leaves, notes, path = typed.flatten(batch, piece.exclude), list[str](), piece.input.path
+    leaves, notes, path = typed.flatten(batch, piece.exclude), list[Note](), piece.input.path
     columns = dict(zip(names.unique([name for name, _ in leaves], path, notes), (a for _, a in leaves), strict=True))
     kept = [name for name in columns if not names.is_excluded(name, piece.exclude)]
     for name in kept:
@@ -68,7 +69,7 @@ def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> di
         except ValueError as error:
             raise DataError(f"{shown(path)}: column {wording.quote(name)} {error}. Fix it, or exclude it.") from None
     typed.check_types({n: columns[n].type for n in kept if not tensors.is_raw(columns[n])}, (), path, notes)
-    reader.summary.counts.update(NOTE + note for note in notes)
+    reader.summary.counts.update(NOTE + note for note in worded(notes))
     if piece.keeps_float64 and not reader.rules.policy.is_predicting:
         for name in kept:  # all of them, since the summary keeps the order in which it meets columns
             kind = getattr(columns[name].type, "value_type", columns[name].type)

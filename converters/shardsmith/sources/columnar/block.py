@@ -1,7 +1,7 @@
 """What the formats of tables yield: blocks of named columns that do not have the schema's types yet."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -33,7 +33,7 @@ class ColumnPiece(Piece):
     names: tuple[str, ...] | None = None  # of its columns, unless each record names its own
     exclude: tuple[str, ...]
     nulls: tuple[str, ...] = ()
-    partition: Partition = field(default=(), metadata={"is_later": True})
+    partition: Partition = ()
 
     @property
     def delimiter(self) -> str:

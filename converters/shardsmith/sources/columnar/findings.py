@@ -8,6 +8,7 @@ from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.columns import clean, matches
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import ColumnSource
@@ -89,11 +90,11 @@ def lost_digits(kind: str, columns: Sequence[str]) -> str:
     return f"Lost digits when storing {wording.listing(columns, 50)} as {kind}. {_ROUNDING[kind]}"
 
 
-def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[str]:
+def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[Note]:
     def columns(test: Callable[[Feature, CellTally], object]) -> list[str]:
         return [f.name for f in schema.features if f.name in summary.columns and test(f, summary.columns[f.name])]
 
-    found = []
+    found: list[Note] = []
     if schema.spelling.decimal == "," and rules.given.decimal is None:
         found.append("Numbers are read with a decimal comma. To change that, use --decimal.")
     if grouped := columns(lambda f, tally: f.element.is_number and tally.counts["grouped"]):

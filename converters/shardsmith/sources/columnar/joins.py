@@ -17,6 +17,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import columns, typed
 from shardsmith.parsing.columns import ColumnTarget
@@ -194,9 +195,9 @@ def check_keys(sides: Sequence[SideTable], known: Mapping[str, object]) -> None:
         names += side.table.column_names
 
 
-def notes(sides: Sequence[SideTable], summary: InputSummary) -> list[str]:
+def notes(sides: Sequence[SideTable], summary: InputSummary) -> list[Note]:
     """Reports the rows for which a side table had nothing."""
-    found = []
+    found: list[Note] = []
     for number, side in enumerate(sides):
         rows, unmatched, keyless = (
             summary.counts[f"join {number} {name}"] for name in ("rows", "unmatched", "keyless")

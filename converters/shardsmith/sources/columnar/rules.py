@@ -9,6 +9,7 @@ from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.options.columns import Spelling, clean, matches
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import names
 from shardsmith.parsing.tally import CellTally, number_type
@@ -136,7 +137,7 @@ class ColumnRules(SchemaRules):
     def side_tables(self) -> list[tuple[StoredJoin, bytes]]:
         return [(side.stored, side.to_bytes()) for side in self.joins]
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[Note]:
         findings.check_ambiguity(summary, schema, self, {piece.delimiter for piece in pieces})
         return summary.carried(block.NOTE) + findings.notes(summary, schema, self) + joins.notes(self.joins, summary)
 

@@ -9,6 +9,7 @@ import numpy as np
 import simplejpeg
 
 from shardsmith.features import jpeg
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.sources.base import Rejected
 from shardsmith.sources.frames import folders
@@ -42,7 +43,7 @@ def ordered(folder: str, own: Sequence[str], frames: int, counts: Counter[str]) 
     return [axis[min(frame, len(x) - 1)][1] for frame in range(frames) for axis in (x, y)]
 
 
-def separate_folder_notes(videos: Sequence[str]) -> list[str]:
+def separate_folder_notes(videos: Sequence[str]) -> list[Note]:
     """Warns if some videos lie in a pair of folders such as `flow_x/` and `flow_y/`, or `u/` and `v/`."""
     axes: dict[str, dict[str, str]] = {}  # for each parent folder, its subfolder for each axis
     above = {path.rsplit("/", levels)[0] for path in videos for levels in range(3)}  # as in u/CLASS/VIDEO

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardsmith import filesystems
 from shardsmith.options import wording
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import normal, shown
 from shardsmith.sources import lists
 from shardsmith.sources.base import Scan, SchemaPolicy
@@ -43,7 +44,7 @@ class FramesKind(SampleKind):
         self._has_label_lists = False
         self._repeating: set[str] = set()  # the lists that name a video several times with different numbers
 
-    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[str]) -> bool:
+    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[Note]) -> bool:
         return ListInterpreter(spec, notes, self._has_label_lists).has_counts(file, lines)
 
     def _candidates(self, match: PathMatch, finder: InputFinder, passed_over: list[str]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from shardsmith import filesystems
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.sources.base import Rejected
 from shardsmith.sources.frames import folders, video
@@ -32,7 +33,7 @@ class ListInterpreter:
     """Decides what the numbers in the lists of one source mean, and adds a note where that is in doubt."""
 
     spec: Frames
-    notes: list[str]
+    notes: list[Note]
     has_label_lists: bool  # whether the published dataset already has several labels for a video
 
     def numbers(self, entries: Mapping[str, VideoEntry], repeating: Container[str]) -> dict[str, ListedNumbers]:

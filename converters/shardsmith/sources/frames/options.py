@@ -17,7 +17,6 @@ class Frames(SampleSource):
     example = "jpegs/ -o out --list train=trainlist01.txt --list test=testlist01.txt --classes classInd.txt"
     path_options = (*SampleSource.path_options, "lists")
     shared_options = (*SampleSource.shared_options, "flow")
-    later_options = ("flow",)
 
     kind: Literal["frames"] = "frames"
 

@@ -16,6 +16,7 @@ from shardsmith.features.flow import FlowFeature
 from shardsmith.features.frames import FramesFeature
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.records.streaming import MAX_RECORD, Items
 from shardsmith.sources import files
 from shardsmith.sources.base import Rejected
@@ -86,7 +87,7 @@ class FrameRules(SampleRules):
         [contents] = values
         return contents.items[feature.name]
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         counts = summary.counts
         own = [note.format(wording.count(counts[name], noun)) for name, (noun, note) in _NOTES.items() if counts[name]]
         return checking.notes(counts, "frame") + own

@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardsmith.features.image import ImageFeature
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.records import arrays
 from shardsmith.sources import files, split_folders
@@ -56,7 +57,7 @@ class ImageRules(SampleRules):
     def column(self, values: list[Any], feature: Any) -> pa.Array:
         return arrays.from_bytes(values, pa.binary())
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         return checking.notes(summary.counts, "image")
 
 

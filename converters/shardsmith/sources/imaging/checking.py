@@ -16,6 +16,7 @@ import xxhash
 from shardsmith.features import jpeg
 from shardsmith.features.jpeg import Pixels
 from shardsmith.options import wording
+from shardsmith.options.notes import Note
 from shardsmith.sources import files
 from shardsmith.sources.base import Rejected
 from shardsmith.sources.imaging import channels, png
@@ -52,7 +53,7 @@ FOR_FRAMES = ImageFormats(("JPEG", "PNG", "BMP", "WebP", "TIFF"))
 FOR_IMAGES = ImageFormats((*FOR_FRAMES.names, "GIF", "PPM", "AVIF"), keeps_lossless=True, is_tiled=True)
 
 
-def notes(counts: Mapping[str, int], noun: str) -> list[str]:
+def notes(counts: Mapping[str, int], noun: str) -> list[Note]:
     """Returns the sentences that say what `stored` has changed."""
     return [note.format(wording.count(counts[name], noun)) for name, note in _NOTES.items() if counts.get(name)]
 

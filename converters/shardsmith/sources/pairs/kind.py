@@ -9,6 +9,7 @@ import numpy as np
 from shardsmith import filesystems
 from shardsmith.options import tokenizer_names
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.ids import holds_ids
@@ -35,7 +36,7 @@ _building = threading.Lock()
 class _StoredTexts:
     """One collection, whose table is built when it is first needed."""
 
-    def __init__(self, collection: TextCollection, table: TextStore, notes: list[str]) -> None:
+    def __init__(self, collection: TextCollection, table: TextStore, notes: list[Note]) -> None:
         self.table, self._collection, self._notes = table, collection, notes
         self._is_built = False
         self._before = self._state()

@@ -38,7 +38,6 @@ class Pairs(Source):
     may_be_compressed = True
     path_options = ("paths", "queries", "documents")
     shared_options = ("label", "tokenizer", "vocab_size", "min_count")
-    later_options = ("quotes",)
 
     kind: Literal["pairs"] = "pairs"
 

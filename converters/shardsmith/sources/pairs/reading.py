@@ -14,6 +14,7 @@ from shardsmith.features.text import Text
 from shardsmith.features.tokens import TokensFeature
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.parsing import columns as table_columns
 from shardsmith.parsing import ids, words
 from shardsmith.parsing.ids import explain
@@ -182,6 +183,6 @@ class PairRules(SchemaRules):
             features=features, unlabelled=self.labels.unlabelled(summary), words=SIDES * (self.tokenizer == "words")
         )
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         sizing = self.size_notes(summary, "Ids", "--vocab-size") if self.tokenizer == "ids" else []
         return self.labels.notes(summary, schema) + sizing

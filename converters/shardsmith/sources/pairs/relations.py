@@ -10,6 +10,7 @@ import numpy as np
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text, words
 from shardsmith.parsing.rows import Syntax, TextRows, of_head
@@ -172,7 +173,7 @@ def _roles(
     table: list[list[bytes]],
     spec: Pairs,
     tables: Callable[[], tuple[TextLookup, TextLookup]],
-    notes: list[str],
+    notes: list[Note],
 ) -> tuple[tuple[str, ...], bool]:
     """Returns the role of each column, and whether the first row names them."""
     place, width = shown(path), len(table[0])

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text, words
 from shardsmith.parsing.numbers import is_blank_byte
@@ -43,12 +44,12 @@ class TextCollection:
     encoding: str | None
     quotes: bool | None = None
 
-    def parts(self, notes: list[str]) -> Iterator[Part]:
+    def parts(self, notes: list[Note]) -> Iterator[Part]:
         for path in self.line_files:
             yield from _from_lines(path, self.encoding, self.quotes, notes)
         ids: list[bytes] = []
         texts: list[bytes] = []
-        encoding_notes: list[str] = []
+        encoding_notes: list[Note] = []
         size = 0
         tops = files.read_heads(self.text_files, _TOP)
         for number, (path, top) in enumerate(zip(self.text_files, tops, strict=True), 1):
@@ -61,7 +62,7 @@ class TextCollection:
         notes += encoding_notes
 
 
-def _whole(path: str, top: bytes, encoding: str | None, notes: list[str]) -> bytes:
+def _whole(path: str, top: bytes, encoding: str | None, notes: list[Note]) -> bytes:
     """Returns the text of a file. Only the first file that is not UTF-8 gets a note."""
     if len(top) < _TOP and encoding is None and top.isascii() and text.is_plain(top):
         return top
@@ -73,7 +74,7 @@ def _whole(path: str, top: bytes, encoding: str | None, notes: list[str]) -> byt
     return data
 
 
-def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: list[str]) -> Iterator[Part]:
+def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: list[Note]) -> Iterator[Part]:
     file = text.settled(path, encoding)
     head = [line for line in file.head(1 << 18).splitlines()[:200] if line.strip()]
     if not head:

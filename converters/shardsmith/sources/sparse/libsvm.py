@@ -13,6 +13,7 @@ from shardsmith.features.floating import Float64
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import cells, fitting
 from shardsmith.parsing.rows import Syntax, TextRows, of_file
@@ -164,7 +165,7 @@ def pieces(input: Input, spec: Sparse, scan: Scan) -> list[LibsvmPiece]:
     ]
 
 
-def _check_rows(file: TextFile, lead_lines: int, counted: int, notes: list[str]) -> None:
+def _check_rows(file: TextFile, lead_lines: int, counted: int, notes: list[Note]) -> None:
     """Compares a file with its line of counts. A blank line can be a row with neither labels nor entries."""
     filled = blank = 0
     for rows in of_file(file, _LINES, 1, 1 << 14, lead_lines):

@@ -20,7 +20,6 @@ class Sparse(Source):
     may_be_compressed = True
     path_options = ("paths", "labels")
     shared_options = ("label", "width")
-    later_options = ("weights",)
 
     kind: Literal["sparse"] = "sparse"
 

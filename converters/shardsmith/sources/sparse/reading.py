@@ -14,6 +14,7 @@ from shardsmith.features.integer import Int64
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
+from shardsmith.options.notes import Note
 from shardsmith.parsing import cells, fitting
 from shardsmith.records import arrays
 from shardsmith.sources.base import Batch, RowFault
@@ -126,7 +127,7 @@ class SparseRules(SchemaRules):
             features.append(Float32(name=WEIGHT, role="meta"))
         return Schema(features=tuple(features), unlabelled=self.labels.unlabelled(summary))
 
-    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[str]:
+    def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         notes = self.labels.notes(summary, schema)
         if not self.declared_width:
             notes += self.size_notes(summary, "Indices", "--width")

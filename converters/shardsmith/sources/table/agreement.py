@@ -6,13 +6,14 @@ from dataclasses import replace
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
 from shardsmith.sources.base import SchemaPolicy
 from shardsmith.sources.columnar.block import ColumnPiece
 
 
-def align(pieces: list[ColumnPiece], known: Sequence[str], notes: list[str]) -> list[ColumnPiece]:
+def align(pieces: list[ColumnPiece], known: Sequence[str], notes: list[Note]) -> list[ColumnPiece]:
     """Gives each column the spelling that it has in `known`, or else in the first file that has it."""
     spellings: dict[str, str] = {}
     respelt: dict[tuple[str, ...], tuple[str, ...]] = {}

@@ -10,6 +10,7 @@ import xxhash
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.parsing import names, typed
 from shardsmith.parsing.typed import UntypedText
 from shardsmith.records import arrays
@@ -96,7 +97,7 @@ def _is_mixed(series: Any) -> bool:
     return len(kinds) > 1 and not are_numbers and not are_lists and not all(issubclass(kind, str) for kind in kinds)
 
 
-def _with_index(frame: Any, notes: list[str]) -> Any:
+def _with_index(frame: Any, notes: list[Note]) -> Any:
     """Turns the index into columns, unless it holds only unnamed row numbers or repeats an existing column."""
     index = frame.index
     levels = [
@@ -114,7 +115,7 @@ def _with_index(frame: Any, notes: list[str]) -> Any:
     return moved
 
 
-def _prepared(given: Any, patterns: tuple[str, ...], notes: list[str]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+def _prepared(given: Any, patterns: tuple[str, ...], notes: list[Note]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
     """Returns the frame with its index among the columns, the names of the columns, and the patterns to exclude."""
     frame = _with_index(given, notes)
     labels = [
@@ -134,7 +135,7 @@ def _prepared(given: Any, patterns: tuple[str, ...], notes: list[str]) -> tuple[
 
 
 def stream_blocks(
-    given: Any, patterns: tuple[str, ...], most_bytes: int, notes: list[str]
+    given: Any, patterns: tuple[str, ...], most_bytes: int, notes: list[Note]
 ) -> Iterator[tuple[dict[str, pa.Array | UntypedText], int]]:
     """Yields the columns and the length of each part of a frame that came in a stream, as `read_csv` chunks do."""
     frame, columns, exclude = _prepared(given, patterns, notes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, text
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows
@@ -186,7 +187,7 @@ def _given_names(input: Input, spec: Table, width: int, header: tuple[str, ...] 
     return given
 
 
-def _report(syntax: Syntax, file: TextFile, spec: Table, notes: list[str]) -> None:
+def _report(syntax: Syntax, file: TextFile, spec: Table, notes: list[Note]) -> None:
     if spec.delimiter is None and (syntax.delimiter != "," or syntax.trim):
         shown_as = syntax.delimiter + " " * (syntax.trim and syntax.delimiter != " ")
         notes.append(f"Cells are separated by {'tabs' if shown_as == chr(9) else wording.quote(shown_as)}.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
 from shardsmith.parsing.rows import Syntax, of_head
@@ -56,7 +57,7 @@ class _DialectGuess:
         return (self.share if self.width > 1 else 0), self.width * _DELIMITERS.get(self.syntax.delimiter, 0)
 
 
-def sniff(file: TextFile, spec: Table, notes: list[str]) -> Dialect | None:
+def sniff(file: TextFile, spec: Table, notes: list[Note]) -> Dialect | None:
     """Returns None for a file without a row."""
     head, skipped = _head(file, spec)
     delimiter = spec.delimiter

@@ -17,6 +17,7 @@ import pyarrow as pa
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import json_documents, json_values, names, text, typed
 from shardsmith.parsing.json_values import BadLine
@@ -150,7 +151,7 @@ def _is_one_line(file: TextFile, head: bytes) -> bool:
     return all(count <= 1 for count in itertools.accumulate(filled))
 
 
-def _check_head(head: bytes, path: str, spec: Table, notes: list[str]) -> None:
+def _check_head(head: bytes, path: str, spec: Table, notes: list[Note]) -> None:
     lines = head.strip().splitlines() or [b""]
     keys: list[str] = []
     for line in lines[:2000]:

@@ -6,6 +6,7 @@ from typing import Any
 from shardsmith import filesystems
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
+from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import json_documents, names, text
 from shardsmith.parsing.rows import Syntax
@@ -46,7 +47,7 @@ class TableKind(Kind):
     extensions = tuple(_ENDINGS)
     remembered = (delimited.DelimitedPiece, json_lines.JsonPiece, parquet.ParquetPiece, text.TextFile, Syntax)
 
-    def __init__(self, options: DataOptions, scratch: Scratch, notes: list[str]) -> None:
+    def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         super().__init__(options, scratch, notes)
         self._hidden = side_tables.hidden_keys(options)
         partitioned = (source for source in options.of_kind(Table) if source.partitions)
@@ -133,7 +134,7 @@ class TableKind(Kind):
         return pieces, inference
 
 
-def _unused_partitions(pieces: Sequence[ColumnPiece], columns: Sequence[str]) -> list[str]:
+def _unused_partitions(pieces: Sequence[ColumnPiece], columns: Sequence[str]) -> list[Note]:
     forms = {piece.column_names for piece in pieces}
     stored = {names.loose(name) for each in (*forms, columns) for name in each}
     folders = table_formats.partition_folders(piece.input.path for piece in pieces if not piece.partition)

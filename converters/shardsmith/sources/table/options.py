@@ -89,7 +89,6 @@ class Table(ColumnSource):
         "function_version",
     )
     merged_options = ("types", "multi", "label_map", "vocab", "hash", "cross", "tokenize")
-    later_options = ("tokenizer", "tokenize", "backslash_escapes", "row_names", "partitions", "keep_brackets")
     needs: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("min_count", "top_k"), "vocab"),
         **dict.fromkeys(("horizon", "series", "time"), "lags"),

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
+from shardsmith.options.notes import Note
 from shardsmith.parsing import names
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
@@ -23,7 +24,7 @@ def named_ranges(schema: pa.Schema) -> tuple[tuple[str, int, int], ...]:
         return ()
 
 
-def row_numbers(columns: Sequence[tuple[str, pa.DataType]], notes: list[str]) -> list[str]:
+def row_numbers(columns: Sequence[tuple[str, pa.DataType]], notes: list[Note]) -> list[str]:
     """Returns the columns that hold an unnamed index of integers, and adds a note that they are left out."""
     found = [name for name, kind in columns if _UNNAMED_INDEX.fullmatch(name) and pa.types.is_integer(kind)]
     if found:
@@ -31,7 +32,7 @@ def row_numbers(columns: Sequence[tuple[str, pa.DataType]], notes: list[str]) ->
     return found
 
 
-def report_periods(schema: pa.Schema, exclude: Sequence[str], notes: list[str]) -> None:
+def report_periods(schema: pa.Schema, exclude: Sequence[str], notes: list[Note]) -> None:
     """Adds a note about the columns of periods, which pandas writes as integers."""
     periods = (clean(field.name) for field in schema if _extension_name(field) == "pandas.period")
     if kept := [name for name in periods if not names.is_excluded(name, exclude)]:

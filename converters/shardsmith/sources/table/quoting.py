@@ -6,6 +6,7 @@ TSV files are written both ways. In any file, two stray quotes can also pair up 
 import numpy as np
 
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.rows import TextRows
 from shardsmith.parsing.tokenizer import BAD_QUOTE, FILLED, LINE
@@ -45,7 +46,7 @@ class QuoteCounter:
             elif self._is_tsv or len(lines) > 1:
                 self._escapes += not is_plain_too or b'""' in lines[0] or quotes[row] > 2
 
-    def are_plain(self, path: str, notes: list[str]) -> bool:
+    def are_plain(self, path: str, notes: list[Note]) -> bool:
         if self._strays > self._escapes:
             if self._backslash:
                 notes.append(

@@ -15,6 +15,7 @@ from shardsmith.options import wording
 from shardsmith.options.columns import Spelling, clean, matches
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.joins import join_parts
+from shardsmith.options.notes import Note, worded
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import columns, typed
@@ -119,7 +120,7 @@ class _SideTableReader:
     keys: tuple[str, ...]
 
     def read(self, frozen: Schema | None) -> SideTable:
-        notes: list[str] = []
+        notes: list[Note] = []
         pieces = self._pieces(notes)
         found = self._infer(pieces, frozen)
         schema, declared = found.schema, tuple(key for key in self.keys if found.rules.declared(key))  # type: ignore[attr-defined]
@@ -163,11 +164,11 @@ class _SideTableReader:
         self._check_distinct(side, lambda row: self._place(final, pieces, int(rows[row])))
         place = shown(self.path)
         self.kind.notes += [
-            note if note.startswith(place) else f"In {place}: {note}" for note in map(_with_caveat, notes)
+            note if note.startswith(place) else f"In {place}: {note}" for note in map(_with_caveat, worded(notes))
         ]
         return side
 
-    def _pieces(self, notes: list[str]) -> list[ColumnPiece]:
+    def _pieces(self, notes: list[Note]) -> list[ColumnPiece]:
         """Cuts the files. Their format is detected separately, so options such as `--delimiter` do not apply."""
         spec = Table(self.path, exclude=self.kind.options.merged("exclude"), null=self.kind.options.merged("null"))
         with_header = spec.model_copy(update={"header": True})  # a key is named, so there must be a header
@@ -181,7 +182,7 @@ class _SideTableReader:
         pieces: list[Any] = []
         for input in inputs:
             pieces += self.kind.cut(input, with_header, scan := Scan(_PIECE_BYTES, report))
-            notes += [note for note in scan.notes if "--header" not in note]
+            notes += [note for note in worded(scan.notes) if "--header" not in note]
         if not pieces:
             raise DataError(f"--join: {shown(self.path)} is empty. Check the path.")
         pieces = agreement.align(pieces, self.keys, notes)

@@ -10,6 +10,7 @@ import xxhash
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, Error
+from shardsmith.options.notes import Note
 from shardsmith.parsing import names, typed
 from shardsmith.parsing.typed import UntypedText
 from shardsmith.sources.base import Scan
@@ -180,7 +181,7 @@ class _StreamReader:
 
     def _add_frame(self, frame: Any) -> Iterator[tuple[Columns, int]]:
         """Reads a pandas DataFrame by the same rules as one that is passed on its own. Its Arrow export differs."""
-        notes: list[str] = []
+        notes: list[Note] = []
         yield from dataframe.stream_blocks(frame, self.exclude, self._most_bytes, notes)
         self._count += len(frame)
         self._note(notes)
@@ -201,7 +202,7 @@ class _StreamReader:
 
     def _narrowed(self, batch: pa.RecordBatch) -> Columns:
         """Returns copies of the columns, in the few types that are stored."""
-        notes: list[str] = []
+        notes: list[Note] = []
         leaves = typed.flatten(batch, names.patterns(self.exclude, batch.schema.names))
         unique = names.unique([name for name, _ in leaves], _NAME, notes)
         if not self._count:
@@ -223,7 +224,7 @@ class _StreamReader:
         if is_rounded:
             self._note(["Times and durations are truncated to microseconds."])
 
-    def _note(self, notes: list[str]) -> None:
+    def _note(self, notes: list[Note]) -> None:
         self._scan.notes.extend(note for note in notes if note not in self._scan.notes)
 
     def _take_parts(self) -> tuple[Columns, int]:

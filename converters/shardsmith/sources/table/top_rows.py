@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import cells, codes, names
 from shardsmith.records.spans import Spans
@@ -112,7 +113,7 @@ def has_row_names(rows: list[Row], lines: list[bytes], spec: Table) -> bool:
     return is_counted and len(firsts) > 2 and not _COUNTER.fullmatch(header[0].strip())
 
 
-def has_header(rows: list[Row], width: int, spec: Table, path: str, notes: list[str]) -> bool:
+def has_header(rows: list[Row], width: int, spec: Table, path: str, notes: list[Note]) -> bool:
     """Whether the first of `rows`, which begin below the titles, is a header. Raises if that is too doubtful."""
     if not rows[0] and spec.header is not False and not spec.columns:
         raise DataError(
@@ -148,7 +149,7 @@ def has_header(rows: list[Row], width: int, spec: Table, path: str, notes: list[
     return True
 
 
-def _check_text_header(first: Row, body: list[Row], path: str, notes: list[str]) -> None:
+def _check_text_header(first: Row, body: list[Row], path: str, notes: list[Note]) -> None:
     """Stops or warns where the first row of a table without numbers resembles the rows below it."""
     # Files that were joined end to end repeat their header, perhaps after a byte-order mark.
     body = [row for row in body if [row[0].removeprefix(codecs.BOM_UTF8).strip(b'"'), *row[1:]] != first]

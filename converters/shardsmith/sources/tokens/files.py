@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
 from shardsmith.parsing import ids, text, words
 from shardsmith.parsing.ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.parsing.numbers import MARKERS
@@ -43,7 +44,7 @@ class TokenFileReader:
         self._chunker = ChunkReader(_CHUNK, b"\n, \r\t;")
         self._out = np.empty(_CHUNK // 2 + 2, np.int32)
         self._span, self._found = np.zeros((2, 1), np.int32), np.zeros(3, np.int32)
-        self._encoding_notes: list[str] = []
+        self._encoding_notes: list[Note] = []
 
     def read(self, piece: SamplePiece) -> tuple[Any, str]:
         path, (drop, header, encoding) = piece.input.path, piece.options
@@ -140,5 +141,5 @@ class TokenFileReader:
             return None
         if file.encoding == "cp1252" and not self._encoding_notes:
             report_encoding(file, self._encoding_notes)
-            self._summary.counts[ENCODING_NOTE + self._encoding_notes[0]] = 1
+            self._summary.counts[ENCODING_NOTE + str(self._encoding_notes[0])] = 1
         return file.encoding

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from shardsmith.options.columns import matches
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note, worded
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import Source
@@ -54,13 +55,13 @@ def jobs(
     `required` are the columns that a table's files must have. Without `may_drop`, a skipped file is an error.
     `whole` is the schema of all the dataset's columns, of which `schema` may have only some.
     """
-    kind = kinds.of(DataOptions(sources=[source]), scratch, notes := list[str]())
+    kind = kinds.of(DataOptions(sources=[source]), scratch, notes := list[Note]())
     scan = Scan(_JOB_BYTES, lambda _: None)
     if source.in_memory:
         pieces = list(kind.in_memory(source, scan))
     else:
         inputs = kind.list_inputs(InputFinder(notes))
-        for note in notes:  # these name the files that were skipped
+        for note in worded(notes):  # these name the files that were skipped
             logging.getLogger("shardsmith").warning("%s", note)
         with ThreadPoolExecutor(threads) as pool:
             cuts = (pool.map if len(inputs) > 1 and kind.remembered else map)(
