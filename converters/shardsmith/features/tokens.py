@@ -12,6 +12,8 @@ from shardsmith.features.base import Feature, SegmentReader
 from shardsmith.features.preview import ListPreview
 from shardsmith.records import arrays, wire
 
+DefaultPart = Literal["head", "tail", "random"]
+
 _TF_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}  # TensorFlow decodes no uint32, and no id needs the last bit
 
 
@@ -44,11 +46,11 @@ class TokensFeature(Feature):
     width: Literal[1, 2, 4]
     """The bytes of one id."""
 
-    keep: Literal["head", "random"]
+    keep: DefaultPart
     """The part that a window takes by default."""
 
     tokenizer: TokenizerInfo | None = None
-    """Only in format 2, if the ids are those of a Hugging Face tokenizer."""
+    """Only if the ids are those of a Hugging Face tokenizer."""
 
     dtype = np.dtype(np.int32)
     kind = wire.BYTES
@@ -57,7 +59,7 @@ class TokensFeature(Feature):
     length_unit, range_prefix = "token", "ids "
 
     @classmethod
-    def of(cls, name: str, vocab_size: int, keep: Literal["head", "random"]) -> Self:
+    def of(cls, name: str, vocab_size: int, keep: DefaultPart) -> Self:
         width = 1 if vocab_size <= 1 << 8 else 2 if vocab_size <= 1 << 16 else 4
         return cls(name=name, vocab_size=max(vocab_size, 1), width=width, keep=keep)
 

@@ -23,6 +23,14 @@ from shardsmith.store.manifest import File
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|padding|>", "<PAD>", "[pad]")
 
 
+@dataclass(frozen=True)
+class TokenizerConfig:
+    """What a tokenizer_config.json adds to the tokenizer.json beside it. Where they disagree, it applies."""
+
+    pad_token: str | None = None
+    truncation_side: str | None = None
+
+
 def library() -> Any:
     try:
         import tokenizers
@@ -42,7 +50,9 @@ class TextEncoder:
         tokenizers = library()
         try:
             settings = json.loads(data)
-            self.truncation: int | None = (settings.get("truncation") or {}).get("max_length")
+            truncation = settings.get("truncation") or {}
+            self.truncation: int | None = truncation.get("max_length")
+            self._truncation_side = truncation.get("direction", "right").lower()
             self._pad_token = (settings.get("padding") or {}).get("pad_token")
             settings |= {"truncation": None, "padding": None}
             if settings["model"].get("dropout"):  # which would give other ids each time
@@ -68,10 +78,15 @@ class TextEncoder:
         by_id = {number: token for token, number in sorted(self._tokenizer.get_vocab().items())}
         return [by_id.get(number, "") for number in range(max([0, *by_id, *self._around]) + 1)]
 
-    def info(self, digest: str) -> TokenizerInfo:
-        pads = (self._tokenizer.token_to_id(token) for token in (self._pad_token, *_PAD_TOKENS) if token)
-        pad_id, opening = next((each for each in pads if each is not None), None), self._opening()
-        return TokenizerInfo(hash=digest, pad_id=pad_id, opening=self._around[:opening], closing=self._around[opening:])
+    def feature(self, digest: str, config: TokenizerConfig) -> TokensFeature:
+        """Returns the feature that holds its ids, without a name. `digest` is that of its file."""
+        pad_tokens = filter(None, (config.pad_token, self._pad_token, *_PAD_TOKENS))
+        pad_id = next((each for each in map(self._tokenizer.token_to_id, pad_tokens) if each is not None), None)
+        opening = self._opening()
+        info = TokenizerInfo(hash=digest, pad_id=pad_id, opening=self._around[:opening], closing=self._around[opening:])
+        cuts_left = (config.truncation_side or self._truncation_side) == "left"
+        feature = TokensFeature.of("", len(self.tokens), "tail" if cuts_left else "head")
+        return feature.model_copy(update={"tokenizer": info})
 
     def _opening(self) -> int:
         """Returns how many of the special tokens around a text come before it. A sample text shows that."""
@@ -92,8 +107,7 @@ class PretrainedTokenizer:
     """A dataset's tokenizer. It is small enough to send with each task, and a worker loads its file once."""
 
     file: File
-    size: int
-    info: TokenizerInfo
+    template: TokensFeature  # the feature of its ids, with any name
     path: str  # where workers find it
     encoder: TextEncoder | None = field(default=None, compare=False)  # if its owner keeps it, and `path` is not read
     notes: tuple[str, ...] = ()
@@ -101,12 +115,12 @@ class PretrainedTokenizer:
     @classmethod
     def in_memory(cls, file: File, data: bytes) -> "PretrainedTokenizer":
         encoder = TextEncoder(data, file.path)
-        return cls(file, len(encoder.tokens), encoder.info(file.hash), "", encoder)
+        return cls(file, encoder.feature(file.hash, TokenizerConfig()), "", encoder)
 
-    @classmethod
-    def at(cls, file: File, path: str, notes: tuple[str, ...] = ()) -> "PretrainedTokenizer":
-        encoder = loaded_encoder(path, file.hash)
-        return cls(file, len(encoder.tokens), encoder.info(file.hash), path, None, notes)
+    @property
+    def info(self) -> TokenizerInfo:
+        assert self.template.tokenizer
+        return self.template.tokenizer
 
     @property
     def tokens(self) -> list[str]:
@@ -116,7 +130,7 @@ class PretrainedTokenizer:
         return self.encoder or loaded_encoder(self.path, self.file.hash)
 
     def feature(self, name: str) -> TokensFeature:
-        return TokensFeature.of(name, self.size, "head").model_copy(update={"tokenizer": self.info})
+        return self.template.model_copy(update={"name": name})
 
     def store(self, feature: Feature, texts: pa.Array) -> pa.Array:
         """Returns the stored values of a column of texts. A missing text counts as an empty one."""
@@ -133,7 +147,7 @@ class PretrainedTokenizer:
         rows = [found[text] for text in cells]
         bounds = arrays.bounds_of(np.fromiter(map(len, rows), np.int32, len(rows)))
         ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32, int(bounds[-1]))
-        return self.feature(feature.name).pack(bounds, ids)
+        return self.template.pack(bounds, ids)
 
 
 @functools.lru_cache(1)

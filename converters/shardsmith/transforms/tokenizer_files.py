@@ -1,18 +1,22 @@
 """Finds the tokenizer of a run. A dataset keeps the one that it was converted with, so that its ids never change."""
 
+import json
+import os
 from typing import Protocol
 
 import xxhash
 
 from shardsmith import filesystems
+from shardsmith.features.tokens import TokensFeature
 from shardsmith.options import paths, tokenizer_names, wording
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest
 from shardsmith.store.staging import Staging
-from shardsmith.transforms.pretrained import PretrainedTokenizer, TextEncoder, library
+from shardsmith.transforms.pretrained import PretrainedTokenizer, TextEncoder, TokenizerConfig, library, loaded_encoder
 
 _MAX_BYTES = 256 << 20
+_CONFIG_NAME = "tokenizer_config.json"
 
 
 class DatasetVersion(Protocol):
@@ -39,14 +43,16 @@ def choose(
         return None
     library()
     if donor and donor.manifest.tokenizer and (rebuild or not published):
-        return _staged(donor.folder.read(donor.manifest.tokenizer), name, staging)
-    if not published or not (file := published.manifest.tokenizer):
-        return _staged(_fetch(name), name, staging)
+        file = staging.add("vocab", donor.folder.read(donor.manifest.tokenizer), "json")
+        return _as_stored(donor.manifest, file, staging.staged(file))
+    if not published or not published.manifest.tokenizer:
+        return _new(name, staging)
+    file = published.manifest.tokenizer
     now, before = (tokenizer_names.with_path(each, paths.absolute) for each in (name, _name_in(published.manifest)))
     path = tokenizer_names.path_of(now)
     is_there = bool(path and filesystems.exists(path))
     if rebuild and (now != before or is_there):
-        return _staged(_fetch(name), name, staging)
+        return _new(name, staging)
     notes = []
     if path and is_there and not donor and filesystems.hash_of(path) != file.hash:
         differs = f"{paths.shown(path)} differs from the tokenizer that is stored with the dataset"
@@ -58,53 +64,92 @@ def choose(
     except DatasetError:
         if not may_restore:
             raise
-        return _restored(published.folder, file, name, staging)
-    return PretrainedTokenizer.at(file, published.folder.locate(file), tuple(notes))
+        restored = staging.add("vocab", _fetch_again(published.folder, file, name), "json")
+        return _as_stored(published.manifest, restored, staging.staged(restored))
+    return _as_stored(published.manifest, file, published.folder.locate(file), tuple(notes))
 
 
 def _name_in(manifest: Manifest) -> str:
     return str(next(source["tokenizer"] for source in manifest.recipe["sources"] if "tokenizer" in source))
 
 
-def _restored(folder: DatasetFolder, file: File, name: str, staging: Staging) -> PretrainedTokenizer:
+def _fetch_again(folder: DatasetFolder, file: File, name: str) -> bytes:
     if xxhash.xxh3_128_hexdigest(data := _fetch(name)) != file.hash:
         raise DatasetError(
             f"{folder.locate(file)}, the tokenizer, is missing or damaged, and {wording.quote(name, 200)} has changed "
             "since it was stored. Restore the file from a copy, or convert into a new folder and train again."
         )
-    return _staged(data, name, staging)
+    return data
 
 
-def _staged(data: bytes, name: str, staging: Staging) -> PretrainedTokenizer:
-    notes = []
-    if limit := TextEncoder(data, wording.quote(name, 200)).truncation:
+def _as_stored(manifest: Manifest, file: File, path: str, notes: tuple[str, ...] = ()) -> PretrainedTokenizer:
+    """Returns a dataset's tokenizer, which pads and crops as it has since the first version."""
+    own = (each for each in manifest.features if isinstance(each, TokensFeature) and each.tokenizer)
+    template = next(own, None) or loaded_encoder(path, file.hash).feature(file.hash, TokenizerConfig())
+    return PretrainedTokenizer(file, template, path, notes=notes)
+
+
+def _new(name: str, staging: Staging) -> PretrainedTokenizer:
+    encoder, notes = TextEncoder(data := _fetch(name), wording.quote(name, 200)), []
+    if limit := encoder.truncation:
         notes.append(
             f"The tokenizer is set to cut texts to {limit:,} tokens, but whole texts are stored. To cut them when "
             f"reading, use the view reader.Window({limit})."
         )
     file = staging.add("vocab", data, "json")
-    return PretrainedTokenizer.at(file, staging.staged(file), tuple(notes))
+    template = encoder.feature(file.hash, _fetch_config(name))
+    return PretrainedTokenizer(file, template, staging.staged(file), notes=tuple(notes))
 
 
 def _fetch(name: str) -> bytes:
-    path = paths.absolute(given) if (given := tokenizer_names.path_of(name)) else _download(name)
+    given = tokenizer_names.path_of(name)
+    path = paths.absolute(given) if given else _download(name, tokenizer_names.FILE_NAME)
     if not filesystems.exists(path):
         raise UsageError(f"--tokenizer: {paths.shown(path)} does not exist. Check the path.")
+    return _read(path)
+
+
+def _fetch_config(name: str) -> TokenizerConfig:
+    if given := tokenizer_names.path_of(name):
+        folder, file_name = os.path.split(paths.absolute(given))
+        # Under another name, a tokenizer may share its folder with the files of another model.
+        path = os.path.join(folder, _CONFIG_NAME) if file_name == tokenizer_names.FILE_NAME else None
+    else:
+        path = _download(name, _CONFIG_NAME, is_optional=True)
+    if not path or not filesystems.exists(path):
+        return TokenizerConfig()
+    try:
+        settings = json.loads(_read(path))
+        token, side = settings.get("pad_token"), settings.get("truncation_side")
+        token = token["content"] if isinstance(token, dict) else token
+        if not isinstance(token, str | None) or side not in (None, "left", "right"):
+            raise ValueError('pad_token must be a token, and truncation_side "left" or "right"')
+    except (ValueError, KeyError, AttributeError, RecursionError) as error:
+        problem = wording.printable(wording.shorten(str(error), 200))
+        raise UsageError(f"--tokenizer: {paths.shown(path)} is not valid ({problem}). Fix it or remove it.") from None
+    return TokenizerConfig(token, side)
+
+
+def _read(path: str) -> bytes:
     if filesystems.size(path) > _MAX_BYTES:
         raise UsageError(f"--tokenizer: {paths.shown(path)} is past the limit of {_MAX_BYTES >> 20} MiB.")
     return filesystems.read(path)
 
 
-def _download(name: str) -> str:
-    """Returns the path of the file in Hugging Face's cache."""
+def _download(name: str, file_name: str, *, is_optional: bool = False) -> str:
+    """Returns the path of a model's file in Hugging Face's cache, or "" if the model lacks an optional one."""
     import huggingface_hub
+    from huggingface_hub.utils import EntryNotFoundError, LocalEntryNotFoundError
 
     model, _, revision = name.removeprefix(tokenizer_names.PREFIX).partition("@")
     try:
-        return str(huggingface_hub.hf_hub_download(model, tokenizer_names.FILE_NAME, revision=revision or None))
+        return str(huggingface_hub.hf_hub_download(model, file_name, revision=revision or None))
     except Exception as error:  # its HTTP client, and with it the type of these errors, differs between versions
+        is_unreachable = isinstance(error, LocalEntryNotFoundError) and not huggingface_hub.constants.HF_HUB_OFFLINE
+        if is_optional and isinstance(error, EntryNotFoundError) and not is_unreachable:
+            return ""
         problem = wording.shorten(" ".join(str(error).split()), 200)
         raise UsageError(
-            f"--tokenizer: the {tokenizer_names.FILE_NAME} of {wording.quote(model, 200)} could not be downloaded from "
-            f"the Hugging Face Hub ({problem}). Check the name, the network and HF_TOKEN, or give the path of the file."
+            f"--tokenizer: the {file_name} of {wording.quote(model, 200)} could not be downloaded from the Hugging "
+            f"Face Hub ({problem}). Check the name, the network and HF_TOKEN, or give the path of the file."
         ) from error
