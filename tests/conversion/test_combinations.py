@@ -162,7 +162,7 @@ def test_the_scaling_of_schema_from_survives_maintenance():
     write_files(Path(), {"a.csv": "n\n1.5\n3.5\n", "new/1.csv": "n\n50.5\n"})
     shardsmith.convert(Table("a.csv"), "original")
     shardsmith.convert(Table("new"), "out", schema_from="original")
-    scaling = {key: manifest()["recipe"][key] for key in ("scaling", "scaling_from")}
+    scaling = manifest()["frozen_scaling"]
     write_files(Path(), {"new/2.csv": "n\n70.5\n"})
     assert shardsmith.convert(Table("new"), "out", schema_from="original", dry_run=True).tasks_run == 1
     shardsmith.convert(Table("new"), "out", schema_from="original")
@@ -173,8 +173,8 @@ def test_the_scaling_of_schema_from_survives_maintenance():
     assert shardsmith.verify("out", repair=True).ok
     shardsmith.rollback("out")
     shardsmith.gc("out", keep_days=0)
-    assert {key: manifest()["recipe"][key] for key in scaling} == scaling
-    assert scaling["scaling"]["n"][0] == 2.5
+    assert manifest()["frozen_scaling"] == scaling
+    assert scaling[0]["moments"]["n"][0] == 2.5
 
 
 @pytest.mark.parametrize(

@@ -132,5 +132,5 @@ def test_standardize_uses_the_statistics_of_the_original(tmp_path, split):
     write_files(tmp_path, {"old.csv": "x\n5\n25\n", "new/2.csv": "x\n5\n"})
     shardsmith.convert(source, second)
     assert standardized(second) == [2, 4, 0]
-    shardsmith.convert(Table(tmp_path / "old.csv"), first)
+    shardsmith.convert(Table(tmp_path / "old.csv"), first, refit=True)
     assert (shardsmith.convert(source, second, schema_from=first).tasks_run, standardized(second)) == (0, [0, 1, -1])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import shardsmith
 from shardsmith import DataError, DatasetError, Preprocessor, Table, UsageError, reader
 from shardsmith.reader import Log, Quantiles
-from shardsmith.reader.quantiles import QuantileSketch
+from shardsmith.store.distributions import QuantileSketch
 
 
 def parquet(path, **columns):
@@ -87,7 +87,9 @@ def test_ties_missing_values_and_lists(convert, tmp_path):
 def test_each_value_is_in_the_bucket_of_its_middle_rank(values, n):
     (sketch := QuantileSketch()).add(x := np.array(values, np.float64))
     twice_the_ranks = (x[:, None] > x).sum(1) + (x[:, None] >= x).sum(1)
-    assert np.digitize(x, sketch.boundaries(n)).tolist() == (twice_the_ranks * n // (2 * len(x))).tolist()
+    assert (
+        np.digitize(x, sketch.distribution().boundaries(n)).tolist() == (twice_the_ranks * n // (2 * len(x))).tolist()
+    )
 
 
 @pytest.mark.parametrize("order", ["random", "rising", "falling"])
@@ -98,13 +100,13 @@ def test_the_sketch_is_accurate_and_small_however_the_values_arrive(order):
     whole.add(x)
     for part in np.array_split(x, 97):
         parts.add(part)
-    assert whole.boundaries(100) == parts.boundaries(100)
-    ranks = np.sort(x).searchsorted(whole.boundaries(100)) / len(x)
+    assert whole.distribution().boundaries(100) == parts.distribution().boundaries(100)
+    ranks = np.sort(x).searchsorted(whole.distribution().boundaries(100)) / len(x)
     assert np.abs(ranks - np.arange(1, 100) / 100).max() < 0.003
     assert sum(map(len, whole._levels.values())) <= 8 * 1024
 
 
-def test_a_night_moves_the_boundaries_but_not_those_of_a_saved_preprocessor(tmp_path):
+def test_a_refit_moves_the_boundaries_but_not_those_of_a_saved_preprocessor(tmp_path):
     (raw := tmp_path / "raw").mkdir()
     parquet(raw / "1.parquet", x=(first := skewed(1000)), y=first)
     views = {"x": Quantiles(10), "y": Log()}
@@ -113,7 +115,7 @@ def test_a_night_moves_the_boundaries_but_not_those_of_a_saved_preprocessor(tmp_
     before = read(out, views)
 
     parquet(raw / "2.parquet", x=(second := 1000 * skewed(1000, 1)), y=second)
-    shardsmith.convert(Table(raw, types={"*": "float64"}), out)
+    shardsmith.convert(Table(raw, types={"*": "float64"}), out, refit=True)
     both = np.r_[first, second]
     assert read(out, views)["x"].tolist() == by_numpy(both, both, 10).tolist()
     pinned = Quantiles(10, boundaries=reader.open(out, version=1).quantiles("x", 10))

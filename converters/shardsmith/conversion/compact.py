@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardsmith.conversion.commit import assemble
+from shardsmith.conversion.commit import assemble, scaling
 from shardsmith.conversion.commit.version import publish_version
 from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution import reuse
@@ -105,6 +105,7 @@ def compact(
         classes = len(old.overall(old.label.name).classes or ()) if old.label else 0
         splits = assemble.splits(list(old.splits), [task.result for task in tasks if task.result], old.label, classes)
         fields = dict(old) | {"origin": f"compaction of version {old.version}", "splits": splits}
+        fields["frozen_scaling"] = scaling.frozen(published, old.features, splits, staging)
         fields["recipe"] = with_layout(old.recipe, packing.layout)
         return old, publish_version(staging, published, tasks, **fields).manifest
 

@@ -15,7 +15,7 @@ from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import SCALING, SCALING_FROM, File, Manifest, Shard
+from shardsmith.store.manifest import File, Manifest, Shard
 from shardsmith.store.schema import Schema
 
 
@@ -111,7 +111,7 @@ class PublishedVersion:
     def changes(self, options: DataOptions) -> dict[str, str]:
         """Returns a phrase for each data option that differs."""
         now = with_layout(stored_options(options), options.layout or self.manifest.layout)
-        old, new = _settings(options_of(self.manifest)), _settings(now)
+        old, new = _settings(self.manifest.recipe), _settings(now)
         return {
             name: f"{name} was {old.get(name, 'not set')} and is now {new.get(name, 'not set')}"
             for name in sorted(old.keys() | new.keys())
@@ -158,11 +158,6 @@ class PublishedVersion:
                 f"{self.folder.root} was converted with other options: {wording.printable('; '.join(changes))}. "
                 "Use --rebuild to convert all of it again with the new ones, or choose another folder."
             )
-
-
-def options_of(manifest: Manifest) -> dict[str, Any]:
-    """Returns the sources and data options that made a version."""
-    return {name: value for name, value in manifest.recipe.items() if name not in (SCALING, SCALING_FROM)}
 
 
 def stored_options(options: DataOptions) -> dict[str, Any]:

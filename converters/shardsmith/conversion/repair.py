@@ -16,7 +16,7 @@ from shardsmith.conversion.planning.changes import Changes, positions
 from shardsmith.conversion.planning.grouping import by_name, piece_name
 from shardsmith.conversion.planning.listing import list_inputs
 from shardsmith.conversion.provenance import InputRow, to_rows, to_table
-from shardsmith.conversion.published import PublishedVersion, options_of
+from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.options import paths, wording
 from shardsmith.options.adoption import ADOPTED
@@ -136,7 +136,7 @@ def _recipe(published: PublishedVersion, old: str, new: str) -> Recipe:
             path = (glob.escape(new) if glob.has_magic(path) else new) + path[len(old) :]
         return path if split is None else f"{split}={path}"
 
-    options = options_of(published.manifest)
+    options = dict(published.manifest.recipe)
     options["sources"] = [KINDS[each["kind"]].change_paths(each, moved) for each in options["sources"]]
     try:
         return Recipe(**options, output=published.folder.root, on_missing="drop")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from shardsmith.conversion import dry_run as previews
-from shardsmith.conversion.commit import assemble, version
+from shardsmith.conversion.commit import assemble, scaling, version
 from shardsmith.conversion.commit.drift import Drift
 from shardsmith.conversion.context import RunContext, explaining
 from shardsmith.conversion.execution import rounds, widening
@@ -17,7 +17,7 @@ from shardsmith.conversion.groups import NeedsAllInputs
 from shardsmith.conversion.planning import changes, planner, schema_from
 from shardsmith.conversion.planning.listing import Listing, list_inputs
 from shardsmith.conversion.provenance import Provenance
-from shardsmith.conversion.published import PublishedVersion, options_of, stored_options
+from shardsmith.conversion.published import PublishedVersion, stored_options
 from shardsmith.conversion.results import TaskResult
 from shardsmith.conversion.summary import Summary, layout_notes, summarize
 from shardsmith.conversion.workers.cluster import DaskCluster
@@ -101,9 +101,10 @@ def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bo
     reusable = None if context.rebuild or (published and published.is_outdated) else published
     with contextlib.closing(ResultStore(staging, provenance.results if reusable else {})) as store:
         if published and reusable:
-            if schema_from.keeps_scaling(context.donor, published) and published.stands(listing.stamp, recipe):
+            keeps_scaling = scaling.is_current(published, context.donor, refit=recipe.refit)
+            if keeps_scaling and published.stands(listing.stamp, recipe):
                 return _unchanged(context, published, (), dry_run)
-            is_same_recipe = options_of(published.manifest) == stored_options(recipe.data_options())
+            is_same_recipe = published.manifest.recipe == stored_options(recipe.data_options())
             if is_same_recipe and listing.is_self_contained and not recipe.grow_vocab and not context.kind.is_one_task:
                 with contextlib.suppress(NeedsAllInputs):
                     found = changes.compare(listing.table, provenance, is_ordered=context.kind.is_ordered)

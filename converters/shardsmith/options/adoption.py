@@ -24,3 +24,6 @@ class Adoption(Source):
 
     allow: Annotated[Names, Flag("CHECK", repeats=True, commas=True)] = ()
     """Accept what a named check has stopped the run for. The error gives the name."""
+
+    refit: Annotated[bool, Flag()] = False
+    """Compute the means, standard deviations and quantiles that views use again. They are otherwise frozen."""

@@ -21,8 +21,6 @@ from shardsmith.options.notes import Doubt
 
 FORMAT_VERSION = 3
 PACKED_INDEX = "columns"  # the file extension of a packed shard's index
-# The keys of `recipe` that are not options. After --schema-from, they hold the original's means and stds and its place.
-SCALING, SCALING_FROM = "scaling", "scaling_from"
 FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.(part\.)?[a-z]+(\.gz)?"
 
 
@@ -119,6 +117,29 @@ class Split(Stored):
         return sum(shard.bytes for shard in self.shards)
 
 
+class VersionReference(Stored):
+    """A version of another dataset."""
+
+    path: str
+    version: PositiveInt
+
+
+class FrozenScaling(Stored):
+    """The figures of `Standardize` for some features, and where `Quantiles` finds their values."""
+
+    moments: dict[str, tuple[float, ...]]
+    """By feature, the mean and the standard deviation. It is empty where they overflow."""
+
+    shards: tuple[str, ...] = ()
+    """The hashes of the shards of train that hold the values, while the dataset has them all."""
+
+    distributions: File | None = None
+    """Afterwards, a Parquet file that summarizes the values."""
+
+    original: VersionReference | None = None
+    """After --schema-from, the dataset that has the values."""
+
+
 class Manifest(Stored):
     """One version of a dataset."""
 
@@ -135,7 +156,7 @@ class Manifest(Stored):
     """What made this version, unless that was a conversion."""
 
     recipe: dict[str, Any]
-    """The sources and data options that made it. After --schema-from, "scaling" has the original's means and stds."""
+    """The sources and data options that made it."""
 
     features: tuple[AnyFeature, ...]
 
@@ -155,6 +176,9 @@ class Manifest(Stored):
 
     optional_columns: tuple[str, ...] | None = None
     """The columns that only some of a table's files have, because they were added with --add-columns."""
+
+    frozen_scaling: tuple[FrozenScaling, ...] = ()
+    """The figures that come from an earlier version or another dataset. Other features take theirs from train."""
 
     spelling: Spelling
 
@@ -182,6 +206,17 @@ class Manifest(Stored):
 
     stamp: str | None = None
     """A digest of the options, and of the paths, sizes and times of the inputs. A run with the same one has no work."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, fields: Any) -> Any:
+        """Formats 1 and 2 have the figures of --schema-from among the options."""
+        recipe = fields.get("recipe") if isinstance(fields, dict) else None
+        if not isinstance(recipe, dict) or "scaling" not in recipe:
+            return fields
+        options = {name: value for name, value in recipe.items() if name not in ("scaling", "scaling_from")}
+        scaling = {"moments": recipe["scaling"], "original": recipe.get("scaling_from")}
+        return fields | {"recipe": options, "frozen_scaling": [scaling]}
 
     @property
     def label(self) -> Feature | None:
@@ -212,15 +247,27 @@ class Manifest(Stored):
         """Returns the statistics of all splits together."""
         return functools.reduce(Statistics.merge, (split.statistics[feature] for split in self.splits.values()))
 
-    def scaling(self) -> dict[str, list[float]]:
-        """Returns the mean and std of each feature in train. After --schema-from, they are the original's."""
-        train = self.splits["train"].statistics if "train" in self.splits else {}
-        own = {
-            name: [each.mean, each.std]
-            for name, each in train.items()
-            if each.mean is not None and each.std is not None
-        }
-        return own | dict(self.recipe.get(SCALING, {}))
+    def moments(self, feature: str) -> tuple[float, ...]:
+        """Returns the mean and the standard deviation that `Standardize` uses, or nothing if the feature has none."""
+        for scaling in self.frozen_scaling:
+            if feature in scaling.moments:
+                return scaling.moments[feature]
+        own = self.splits["train"].statistics[feature] if "train" in self.splits else Statistics()
+        return () if own.mean is None or own.std is None else (own.mean, own.std)
+
+    def scalings(self) -> list[FrozenScaling]:
+        """Returns the frozen figures, and then those of the features that first have values in this version's train."""
+        found = list(self.frozen_scaling)
+        if train := self.splits.get("train"):
+            frozen = {name for scaling in found for name in scaling.moments}
+            names = (each.name for each in self.features if "Standardize" in each.element.views)
+            if own := {n: self.moments(n) for n in names if n not in frozen and train.statistics[n].finite}:
+                found.append(FrozenScaling(moments=own, shards=tuple(shard.hash for shard in train.shards)))
+        return found
+
+    def shards_of(self, scaling: FrozenScaling) -> list[Shard]:
+        by_hash = {shard.hash: shard for shard in self.shards}
+        return [by_hash[name] for name in scaling.shards]
 
     @property
     def join_files(self) -> list[File]:
@@ -229,7 +276,8 @@ class Manifest(Stored):
     def files(self) -> list[File]:
         shards = self.shards
         indexes = [shard.index for shard in shards]
-        names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer]))
+        summaries = [scaling.distributions for scaling in self.frozen_scaling]
+        names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer, *summaries]))
         return [*shards, *indexes, *names, *self.join_files, *self.rejects, self.inputs, self.tasks]
 
     def to_json(self) -> bytes:

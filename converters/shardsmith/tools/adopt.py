@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from shardsmith import filesystems
-from shardsmith.conversion.commit import assemble
+from shardsmith.conversion.commit import assemble, scaling
 from shardsmith.conversion.commit.version import publish_version
 from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
@@ -71,6 +71,7 @@ def adopt(
     exclude: Sequence[str] = (),
     on_missing: str = "fail",
     allow: Sequence[str] = (),
+    refit: bool = False,
 ) -> Summary:
     """Publishes TFRecord files that another tool wrote as a dataset, and never changes those files.
 
@@ -83,12 +84,13 @@ def adopt(
         exclude: The keys to leave out, as names or globs.
         on_missing: What to do if a file of the previous version is not among `paths`: "fail" or "drop".
         allow: The named checks to accept. The error of a failed check gives its name.
+        refit: Compute the figures of `Standardize` and `Quantiles` again. They are otherwise frozen.
 
     Returns:
         The same summary as `convert`.
     """
     options, output = (
-        Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow),
+        Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow, refit=refit),
         validation.path("output", output),
     )
     return described(*_publish(options, DatasetFolder(output)), output)
@@ -114,11 +116,9 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                 _check_none_is_gone(published.manifest.version, earlier, rows)
             splits = _splits(done, next((feature for feature in features if feature.role == "label"), None))
             _link(folder, staging, done)
-            if published and (published.manifest.features, published.manifest.splits, earlier) == (
-                tuple(features),
-                splits,
-                rows,
-            ):
+            before = published and (published.manifest.features, published.manifest.splits, earlier)
+            is_same = before == (tuple(features), splits, rows)
+            if published and is_same and scaling.is_current(published, None, refit=options.refit):
                 publish.refresh(folder, staging, (new := published).manifest)
             else:
                 new = publish_version(
@@ -131,6 +131,7 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                     vocabularies={},
                     spelling=Spelling(),
                     splits=splits,
+                    frozen_scaling=scaling.frozen(None if options.refit else published, features, splits, staging),
                     skipped=0,
                     notes=notes + _storage_notes(done),
                 )

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardsmith.conversion.commit import assemble, drift
+from shardsmith.conversion.commit import assemble, drift, scaling
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution.rounds import Results, renumbers
 from shardsmith.conversion.groups import REVISION
-from shardsmith.conversion.planning import schema_from
 from shardsmith.conversion.planning.listing import Listing
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import Provenance, TaskRecord
@@ -71,7 +70,14 @@ def commit(
         published,
         tasks,
         **contents,
-        recipe=stored_options(recipe.data_options()) | schema_from.scaling(context.donor, published),
+        recipe=stored_options(recipe.data_options()),
+        frozen_scaling=scaling.frozen(
+            None if recipe.refit else published,
+            transforms.features,
+            splits,
+            staging,
+            scaling.inherited(context.donor, published),
+        ),
         source_features=None if transforms.features == schema.features else schema.features,
         counted=tuple(transforms.counted),
         tokenizer=transforms.tokenizer and transforms.tokenizer.file,
@@ -97,6 +103,6 @@ def _is_same(
         # A rejects file that was written again has another name if the wording of a reason has changed.
         and old.rejects == tuple(file for task in tasks if task.result for file in task.result.rejects)
         and not published.changes(context.recipe.data_options())
-        and schema_from.keeps_scaling(context.donor, published)
+        and scaling.is_current(published, context.donor, refit=context.recipe.refit)
         and all(folder.filesystem.map(context.workers.staging.find, old.files()))
     )

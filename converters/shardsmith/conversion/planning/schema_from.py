@@ -9,7 +9,6 @@ from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import SCALING, SCALING_FROM
 
 
 def donor(recipe: Recipe) -> PublishedVersion | None:
@@ -21,20 +20,6 @@ def donor(recipe: Recipe) -> PublishedVersion | None:
             f"--schema-from: {folder.root} is of kind {found.kind}, and the sources are {recipe.sources[0].kind}."
         )
     return found
-
-
-def scaling(other: PublishedVersion | None, published: PublishedVersion | None) -> dict[str, Any]:
-    """Returns what a manifest's recipe must hold so that `Standardize` and `Quantiles` use the donor's statistics."""
-    if other and not (published and other.folder.root == published.folder.root):
-        place = {"path": wording.printable(other.folder.root), "version": other.manifest.version}
-        place = other.manifest.recipe.get(SCALING_FROM, place)
-        return {SCALING: found, SCALING_FROM: place} if (found := other.manifest.scaling()) else {}
-    recipe = published.manifest.recipe if published else {}
-    return {key: recipe[key] for key in (SCALING, SCALING_FROM) if key in recipe}
-
-
-def keeps_scaling(other: PublishedVersion | None, published: PublishedVersion) -> bool:
-    return scaling(other, published) == scaling(None, published)
 
 
 def with_options(recipe: Recipe, other: PublishedVersion, notes: list[Note]) -> Recipe:

@@ -71,7 +71,7 @@ class NumberView(View):
 class Standardize(NumberView):
     """Gives float32 `(value - mean) / std`, with the mean and the standard deviation of `train`.
 
-    A dataset that was converted with `schema_from` uses those of the original dataset.
+    They are frozen at the dataset's first version. One that was converted with `schema_from` uses the original's.
 
     A value that is missing or not finite becomes 0, which stands for the mean. With `mask`, the batch also has
     `NAME_mask`, which is True for all other values. `length` pads or crops a list, as in `Fill`.
@@ -82,7 +82,7 @@ class Standardize(NumberView):
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Standardize", "numbers")
-        if not (scaling := context.manifest.scaling().get(context.name)):
+        if not (scaling := context.manifest.moments(context.name)):
             raise UsageError(
                 f"views: Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
             )
@@ -110,9 +110,8 @@ class Log(NumberView):
 class Quantiles(NumberView):
     """Gives int64 buckets from 0 to `n - 1`, each of which holds about the same share of the values in `train`.
 
-    Equal values always share a bucket, so some buckets stay empty where many values are equal. The loader reads the
-    feature's column of `train` once to find the boundaries. A dataset that was converted with `schema_from` uses
-    those of the original dataset.
+    Equal values always share a bucket, so some buckets stay empty where many values are equal. The boundaries are
+    frozen at the dataset's first version. One that was converted with `schema_from` uses the original's.
 
     Args:
         n: The number of buckets.

@@ -15,7 +15,7 @@ from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
 from shardsmith.reader.batch_spec import BatchSpec, default_view
 from shardsmith.reader.views.numbers import NumberView
 from shardsmith.records import arrays
-from shardsmith.store.manifest import SCALING, Manifest, Split
+from shardsmith.store.manifest import FrozenScaling, Manifest, Split
 from shardsmith.tools.prediction.records import NewRecords, bad_value
 from shardsmith.tools.prediction.samples import MemorySamples, lengths_of
 from shardsmith.tools.prediction.snapshot import Snapshot
@@ -100,8 +100,8 @@ def _manifest(snapshot: Snapshot) -> Manifest:
         name: Split.model_construct(records=1, labelled=False, shards=(), statistics=statistics)
         for name, statistics in (("seen", snapshot.statistics), ("new", unknown))
     }
-    fields: dict[str, Any] = {"features": snapshot.features, "recipe": {SCALING: snapshot.scaling}, "splits": splits}
-    return Manifest.model_construct(**fields)
+    fields: dict[str, Any] = {"features": snapshot.features, "recipe": {}, "splits": splits}
+    return Manifest.model_construct(**fields, frozen_scaling=(FrozenScaling(moments=snapshot.scaling),))
 
 
 def _check_range(records: NewRecords, feature: Feature, depth: int) -> None:
