@@ -11,6 +11,8 @@ from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import classes, populations
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.populations import MixedPopulation, Population
+from shardsmith.reader.selection.rowset import RowSet
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import MAX_SAMPLES, By, Folds, Selection, SourcePlaces
 from shardsmith.records import hashing
 
@@ -52,6 +54,9 @@ class BalancedSelection(Selection):
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).balance(self._weights, by=self._by)
+
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        return self._base._row_sets()
 
     def _population(self, places: SourcePlaces) -> Population:
         found = self._classes

@@ -11,6 +11,8 @@ from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import keys, populations
 from shardsmith.reader.selection.populations import Population
+from shardsmith.reader.selection.rowset import RowSet
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import By, Folds, Selection, SourcePlaces
 from shardsmith.reader.views.base import integer
 
@@ -57,6 +59,9 @@ class GroupSelection(Selection):
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).groups(self._by, self._width)
+
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        return self._base._row_sets()
 
     def _population(self, places: SourcePlaces) -> Population:
         if places.times:

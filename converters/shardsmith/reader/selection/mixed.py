@@ -10,6 +10,8 @@ from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import agreement, classes, populations
 from shardsmith.reader.selection.populations import MixedPopulation, Population
+from shardsmith.reader.selection.rowset import RowSet
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import MAX_SAMPLES, By, Folds, Selection, SourcePlaces
 from shardsmith.reader.views.base import integer
 
@@ -49,6 +51,9 @@ class MixedSelection(Selection):
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return MixedSelection([step(part) for part in self._parts], self._weights, self._samples)
+
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        return [pair for part in self._parts for pair in part._row_sets()]
 
     def _population(self, places: SourcePlaces) -> Population:
         parts = [part._population(places) for part in self._parts]

@@ -77,6 +77,9 @@ class RowSelection(Selection):
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self)
 
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        return [(self._source, self._rows)]
+
     def _population(self, places: SourcePlaces) -> Population:
         table = places.tables[self._source.key]
         if not places.times:

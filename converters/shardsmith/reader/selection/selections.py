@@ -19,6 +19,7 @@ from shardsmith.options.errors import UsageError
 from shardsmith.reader.batch_spec import RECORD_NUMBER
 from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.populations import BlockTable, EpochKey, Population
+from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.records import arrays
 
@@ -132,6 +133,10 @@ class Selection(abc.ABC):
     @abc.abstractmethod
     def _map(self, step: Callable[["Selection"], "Selection"]) -> "Selection":
         """Applies `step` to the selections that this one is built from, and builds it again from the results."""
+
+    @abc.abstractmethod
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        """Returns the stored rows that its samples are drawn from."""
 
     @abc.abstractmethod
     def _population(self, places: SourcePlaces) -> Population: ...
