@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,9 @@ from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.tally import number_type
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
+from shardsmith.sources import class_order
 from shardsmith.sources.base import Piece, RowFault, SchemaPolicy
+from shardsmith.sources.class_order import ClassOrder
 from shardsmith.sources.summary import InputSummary
 from shardsmith.store.schema import Schema
 
@@ -96,9 +98,13 @@ class LabelRules:
         frozen, bound = self.policy.frozen, {piece.input.split or "" for piece in pieces}
         return InputSummary(rows=Counter(split for split in bound if frozen and self.is_unlabelled(split, frozen)))
 
-    def classes(self, known: tuple[str, ...], seen: set[str]) -> tuple[str, ...]:
-        """Known classes keep their ids. New ones follow in text order, if the dataset may grow."""
-        return known + tuple(sorted(seen.difference(known)) if self.policy.may_grow else ())
+    def classes(self, known: tuple[str, ...], seen: set[str], orders: Iterable[ClassOrder] = ()) -> tuple[str, ...]:
+        """Known classes keep their ids. New ones follow, if the dataset may grow. `orders` are those of the input."""
+        if not known:
+            return tuple(class_order.arranged(seen, orders)) if self.policy.may_grow else ()
+        if not self.policy.may_grow or not (new := seen.difference(known)):
+            return known
+        return known + tuple(name for name in class_order.arranged(seen, orders) if name in new)
 
     def features(self, summary: InputSummary) -> list[Feature]:
         """Returns the feature of `RawLabels`, if any record has one."""
