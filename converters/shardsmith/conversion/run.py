@@ -62,6 +62,7 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         with uncollected():
             kind = kinds.of(recipe, staging.scratch, [])
             listing = list_inputs(recipe, kind, is_update=folder.is_published())
+        enforce(listing.notes, recipe.allow)
         cluster = stack.enter_context(DaskCluster.connect(scheduler, staging)) if scheduler else None
         if dry_run:
             os.mkdir(staging.path)

@@ -1,27 +1,24 @@
 """Options that hold a user's function: a callable, or its name as `module:name` in a recipe or a flag.
 
-Declare such a field with `Field(default=None, exclude=True)`, so that only the function's version reaches a dataset.
+Declare such a field with `Field(default=None, exclude=True)`, so that only the function's version reaches a dataset,
+and give it one of the names in `_FUNCTION_OPTIONS`, so that a dataset cannot bring a function either.
 """
 
 import contextlib
 import functools
-import hashlib
-import importlib
-import importlib.machinery
-import importlib.util
 import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from shardsmith.options import wording
+from shardsmith.options import user_modules, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import Flag
+
+_FUNCTION_OPTIONS = ("function", "read")
 
 _recipe_folders: ContextVar[tuple[str, ...]] = ContextVar("recipe_folders", default=())
 
@@ -54,7 +51,7 @@ class NamedFunction:
         """The function itself. Raises `UsageError` if it cannot be imported."""
         module_name, _, name = self.reference.partition(":")
         try:
-            found: Any = _import(module_name, self.folders)
+            found: Any = user_modules.load(module_name, self.folders)
         except (Exception, SystemExit) as error:  # importing a user's module can raise anything
             raise UsageError(self._explain(module_name, error)) from error
         for part in name.split("."):
@@ -87,28 +84,6 @@ def _received(reference: str, folders: tuple[str, ...]) -> NamedFunction:
     return function
 
 
-def _import(name: str, folders: tuple[str, ...]) -> ModuleType:
-    """Imports a module from the first folder that has it, or else from sys.path.
-
-    A module from a folder is loaded inside a private package that is named after its path and its text. So it cannot
-    replace an installed module, and a worker that outlives a run never uses another folder's module or an older text.
-    """
-    for folder in folders:
-        stem = os.path.join(folder, *name.split("."))
-        if path := next(filter(os.path.isfile, (os.path.join(stem, "__init__.py"), f"{stem}.py")), None):
-            with open(path, "rb") as file:
-                package = f"_shardsmith_user_{hashlib.sha256(os.fsencode(path) + file.read()).hexdigest()[:16]}"
-            if package not in sys.modules:
-                spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
-                spec.submodule_search_locations = [folder]
-                sys.modules[package] = importlib.util.module_from_spec(spec)
-                importlib.invalidate_caches()
-            if folder not in sys.path:  # the module may import its neighbours
-                sys.path.append(folder)
-            return importlib.import_module(f"{package}.{name}")
-    return importlib.import_module(name)
-
-
 def _as_function(value: object) -> object:
     if value is None or callable(value):
         return value
@@ -118,7 +93,16 @@ def _as_function(value: object) -> object:
             "expected a function, or its name as MODULE:NAME, such as cleaning:add_ratio for the function add_ratio "
             f"in cleaning.py. Got {wording.quote(value)}."
         )
+    user_modules.forget_edited()
     return _received(str(value), tuple(dict.fromkeys([*_recipe_folders.get(), os.getcwd()])))
+
+
+def without_functions(source: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the stored options of a source without any that names a function.
+
+    Shardsmith stores no such name. Stored options pass through here as they are parsed, so no other code sees one.
+    """
+    return {name: value for name, value in source.items() if not (name in _FUNCTION_OPTIONS and ":" in str(value))}
 
 
 def _as_version(value: object) -> object:

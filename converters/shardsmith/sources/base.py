@@ -96,6 +96,7 @@ class Scan:
     estimated_bytes: int  # the most bytes of shards that a piece should make
     report: Callable[[int], None]  # is called with each count of scanned bytes, and raises if the scan should stop
     notes: list[Note] = field(default_factory=list)
+    text_limit: int | None = None  # the bytes of a text file to read, if its last row is still being written
 
 
 @dataclass(frozen=True, slots=True)

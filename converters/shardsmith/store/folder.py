@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shardsmith import filesystems
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DatasetError
-from shardsmith.store import fetching, manifest, parquet
+from shardsmith.store import fetching, manifest, parquet, readers
 from shardsmith.store.cache import PageCache
 from shardsmith.store.fetching import Ints, WrongSize
 from shardsmith.store.index import Index
@@ -40,6 +40,20 @@ class DatasetFolder:
         self._cache = None
         if cache_dir is not None:
             self._cache = PageCache(paths.local(os.fspath(cache_dir), "cache_dir must be a local folder."), cache_bytes)
+        self._hold: readers.VersionHold | None = None
+
+    def with_cache(self, cache_dir: str | os.PathLike[str] | None, cache_bytes: int) -> "DatasetFolder":
+        """Returns a folder that reads through this cache, and keeps the same version open."""
+        cached = DatasetFolder(self.root, cache_dir=cache_dir, cache_bytes=cache_bytes)
+        cached._hold = self._hold
+        return cached
+
+    def open_version(self, version: int | None = None) -> Manifest:
+        """Does what `manifest` does. On a disk, `gc` then spares that version for as long as this object lives."""
+        opened = self.manifest(version)
+        if self.filesystem.is_local:
+            self._hold = readers.hold(self.version_path(opened.version))
+        return opened
 
     def version_path(self, version: int) -> str:
         return f"{self.root}/versions/{version}.json"

@@ -17,7 +17,7 @@ from shardsmith.tools import phrases
 def open_version(dataset: validation.StrPath, version: int | None) -> tuple[DatasetFolder, Manifest]:
     """Checks both arguments, and returns the dataset's folder and the manifest of that version."""
     folder = DatasetFolder(validation.path("dataset", dataset))
-    return folder, folder.manifest(validation.optional_number("version", version))
+    return folder, folder.open_version(validation.optional_number("version", version))
 
 
 def versions(folder: DatasetFolder) -> list[dict[str, Any]]:

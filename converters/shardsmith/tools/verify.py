@@ -75,7 +75,7 @@ def verify(
         raise UsageError("version: only the current version can be repaired. Leave out the version or the repair.")
     folder = DatasetFolder(validation.path("dataset", dataset))
     repaired = repairing.restore_manifests(folder) if repair else []
-    manifest = folder.manifest(version)
+    manifest = folder.open_version(version)
     found = problems(folder, manifest)
     faults = {file.path: problem for file, problem in found.items()}
     if problem := copy_problem(folder, manifest):

@@ -30,6 +30,7 @@ class TaskPlan:
     known: Mapping[str, Sequence[InputRow]]  # the published rows of the inputs that were looked at, by path
     has_gone_inputs: bool
     remarks: Sequence[Note]  # about this run alone, so they do not go into the manifest
+    must_publish: bool = False  # whether later runs need a new version, even one with the same records
 
 
 def plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
