@@ -114,8 +114,8 @@ def test_a_dressed_number_stays_text_and_is_pointed_out(convert, value):
 
 def test_lost_digits_are_named_and_can_be_kept(convert):
     text = "short,long\n0.1,0.123456789012\n"
-    assert 'Lost digits when storing "long" as float32.' in convert(text).notes
-    kept = convert(text, types={"l*": "float64"})
+    assert 'Lost digits when storing "long" as float32.' in convert(text, types={"*": "float32"}).notes
+    kept = convert(text)
     assert (kept.columns["long"], kept.notes) == ([0.123456789012], "")
 
 

@@ -10,6 +10,8 @@ from shardsmith.options.columns import Spelling
 from shardsmith.parsing import dates, numbers
 from shardsmith.parsing.codes import BOOL, DATE, DECIMAL, INT, KIND, LONG_DECIMAL, UINT, WHOLE, WORD
 from shardsmith.records import arrays
+from shardsmith.records.jit import Doubles, OutBytes, OutInts, kernel
+from shardsmith.records.machine import bits_of
 from shardsmith.records.spans import Spans
 
 
@@ -46,15 +48,9 @@ def _finish_decimals(spans: Spans, mark: int, cells: Cells) -> None:
 def of_array(array: pa.Array) -> Cells:
     """Classifies int64, uint64, float32, float64, bool or timestamp values."""
     kind = array.type
-    codes: NDArray[np.uint8]
     if pa.types.is_floating(kind):
-        decimals = arrays.values(array.cast(pa.float64()), np.float64)
-        with np.errstate(invalid="ignore"):
-            integers = decimals.astype(np.int64)
-        is_whole = integers.astype(np.float64).view(np.int64) == decimals.view(np.int64)
-        is_whole &= np.abs(decimals) < 2.0**63
-        values = np.where(is_whole, integers, decimals.view(np.int64))
-        codes = np.where(is_whole, np.uint8(WHOLE), np.uint8(DECIMAL))
+        codes, values = np.empty(len(array), np.uint8), np.empty(len(array), np.int64)
+        _classify_decimals(arrays.values(array.cast(pa.float64()), np.float64), codes, values)
     else:
         values = arrays.values(array, np.int64).astype(np.int64, copy=False)
         code = BOOL if pa.types.is_boolean(kind) else DATE if pa.types.is_timestamp(kind) else INT
@@ -62,3 +58,14 @@ def of_array(array: pa.Array) -> Cells:
         if pa.types.is_uint64(kind):
             codes[values < 0] = UINT
     return Cells(codes * arrays.present(array), values)
+
+
+@kernel
+def _classify_decimals(decimals: Doubles, codes: OutBytes, values: OutInts) -> None:
+    """Comparing bits keeps -0.0 a decimal."""
+    for row in range(len(decimals)):
+        bits = bits_of(decimals[row])
+        integer = int(decimals[row] if abs(decimals[row]) < 2.0**63 else 0.0)
+        is_whole = bits_of(float(integer)) == bits
+        codes[row] = WHOLE if is_whole else DECIMAL
+        values[row] = integer if is_whole else bits

@@ -13,6 +13,7 @@ from shardsmith.features.base import Feature
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, fitting, typed
 from shardsmith.parsing.fitting import FittedColumn
+from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.records import arrays
@@ -97,10 +98,12 @@ def _scalars(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Call
             if target.nulls:
                 array = _without(array, _is_among(array.cast(pa.string()), target.nulls))
             found, is_float32 = cells.of_array(array), array.type == pa.float32()
-            tally.add(found, lambda row: (place(row), typed.cell_text(array, row)), is_float32=is_float32)
-            if not is_text:
-                return fitting.fit(found, element, spelling, declared=target.declared)
-            return FittedColumn(array.cast(pa.string()).view(element.arrow_type))
+            spread = tally.add(found, lambda row: (place(row), typed.cell_text(array, row)), is_float32=is_float32)
+            if is_text:
+                return FittedColumn(array.cast(pa.string()).view(element.arrow_type))
+            fitted = fitting.fit(found, element, spelling, declared=target.declared)
+            fitted.spread = spread
+            return fitted
         if isinstance(raw, UntypedText):  # JSON and Python write a point, wherever they run
             spelling = Spelling(decimal=".", date_order=spelling.date_order)
         spans, present = Spans.of(array), arrays.present(array)
@@ -113,14 +116,15 @@ def _scalars(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Call
         tally.counts[_TYPE_NAMES[array.type]] += int(np.count_nonzero(present))
     if is_text and (is_typed or target.is_plain_text):
         return as_text(spans, present, element)
-    found = cells.classify(spans, spelling)
+    found, spread = cells.classify(spans, spelling), Spread()
     if not is_typed:
-        tally.add(
+        spread = tally.add(
             found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")), target.delimiter
         )
     if is_text:
         return as_text(spans, present, element)
     fitted = fitting.fit(found, element, spelling, declared=target.declared)
+    fitted.spread = spread
     tally.counts["rounded"] += element.dtype == np.float64 and _outruns_float64(spans, fitted)
     return fitted
 

@@ -1,7 +1,7 @@
 """Turns classified cells into values of the type that the schema has, and says which of them do not fit."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from shardsmith.options.columns import Spelling
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
+from shardsmith.parsing.spread import Spread
 from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Ints, OutBytes, OutDoubles, inline, kernel
 from shardsmith.records.machine import bits_of, double_of
@@ -29,11 +30,12 @@ _FITTING = {
 _TENS = np.array([10.0**power for power in range(-80, 81)])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FittedColumn:
     array: pa.Array  # null where a cell is missing or does not fit
     misfits: arrays.Mask | None = None
     rounded: bool = False
+    spread: Spread = field(default_factory=Spread)  # of a column of single numbers
 
 
 def fit(cells: Cells, feature: Feature, spelling: Spelling, *, declared: bool) -> FittedColumn:
@@ -84,7 +86,7 @@ def _look_up(cell_codes: Bytes, table: Bytes, states: OutBytes) -> None:
 def _to_decimals(
     cell_codes: Bytes, values: Ints, narrow: bool, declared: bool, states: OutBytes, out: OutDoubles
 ) -> bool:
-    """Returns whether any value loses digits, as a float32 where `narrow` and else as a float64."""
+    """Returns whether any value loses digits: as a float64, or as a float32 where that is `narrow` and `declared`."""
     rounded = False
     for row in range(len(out)):
         out[row] = 0
@@ -105,7 +107,7 @@ def _to_decimals(
             if abs(single) == np.inf or not (declared or 2.0**-126 <= abs(decimal) <= 2.0**24):
                 states[row] = _MISFIT
                 continue
-            rounded = rounded or not _prints_as(single, decimal)
+            rounded = rounded or (declared and not _prints_as(single, decimal))
         out[row] = decimal
     return rounded
 

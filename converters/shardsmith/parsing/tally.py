@@ -10,6 +10,7 @@ from shardsmith.options import wording
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
+from shardsmith.parsing.spread import Spread
 from shardsmith.records.jit import Bytes, Ints, OutInts, kernel
 from shardsmith.records.machine import double_of
 
@@ -31,6 +32,7 @@ _KINDS = {
 _FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
 _WITH_EXAMPLE = {"word", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
 _THOUSANDS = codes.EITHER_MARK | codes.GROUPED
+_HAS_NUMBER = np.flatnonzero(np.isin(np.arange(256) & KIND, [INT, WHOLE, DECIMAL]))
 _RANGES = ("negative", "wide", "huge")
 
 # Returns the place and the text of a cell, by its number.
@@ -49,14 +51,15 @@ class CellTally(pydantic.BaseModel):
     literal, separated      cells that --multi read as a list literal, and cells that it cut at the separator
     bracketed               those of the latter that stand in brackets
     mapped VALUE            batches in which --label-map changed this
-    rounded                 batches that lost digits on their way to the schema's type
+    rounded                 batches that lost digits, other than to a float32 that inference chose
     """
 
     counts: Counter[str] = pydantic.Field(default_factory=Counter)
     examples: dict[str, tuple[str, str]] = pydantic.Field(default_factory=dict)
+    spread: Spread = Spread()
 
-    def add(self, cells: Cells, locate: Locate, delimiter: str = "", *, is_float32: bool = False) -> None:
-        """A value that is a float32 already does not count as wide, however large it is."""
+    def add(self, cells: Cells, locate: Locate, delimiter: str = "", *, is_float32: bool = False) -> Spread:
+        """Returns the spread of these cells. A value that is a float32 already does not count as wide."""
         histogram = np.zeros(256, np.int64)
         for name, found in zip(_RANGES, _count(cells.codes, cells.values, histogram), strict=True):
             self.counts[name] += 0 if is_float32 and name == "wide" else found
@@ -69,6 +72,15 @@ class CellTally(pydantic.BaseModel):
                 if name in _WITH_EXAMPLE and name not in self.examples:
                     place, value = locate(int(np.argmax(cells.codes == code)))
                     self.examples[name] = place, wording.shorten(value, 80)
+        spread = Spread.of(cells) if histogram[_HAS_NUMBER].any() else Spread()
+        self.spread = self.spread.merge(spread)
+        return spread
+
+    def update(self, other: "CellTally") -> None:
+        """Adds the tally of later cells."""
+        self.counts.update(other.counts)
+        self.examples = other.examples | self.examples
+        self.spread = self.spread.merge(other.spread)
 
     def total(self, *names: str) -> int:
         return sum(self.counts[name] for name in names)
@@ -85,6 +97,11 @@ class CellTally(pydantic.BaseModel):
     def values(self) -> int:
         return self.numbers + self.dates + self.total("bool", "other_mark", "word", "text", "bytes")
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 lacks the range for its numbers, or is too coarse for the differences between them."""
+        return bool(self.counts["wide"]) or not self.spread.fits_float32
+
     def is_mostly(self, count: int) -> bool:
         return count > 0 and 100 * count >= 99 * self.values
 
@@ -92,26 +109,26 @@ class CellTally(pydantic.BaseModel):
 @kernel
 def _count(cell_codes: Bytes, values: Ints, histogram: OutInts) -> tuple[int, int, int]:
     """Counts every code but EMPTY, and returns the counts of `_RANGES`."""
-    negative = wide = huge = plain = empty = 0
+    negative = wide = huge = plain = others = 0
     for row in range(len(values)):
+        kind = cell_codes[row] & KIND
         plain += int(cell_codes[row] == INT)
-        empty += int(cell_codes[row] == codes.EMPTY)
-        kind, value = cell_codes[row] & KIND, values[row]
-        is_integer = (kind == INT) | (kind == WHOLE)
-        size = abs(double_of(value))
-        is_extreme = ((size > 2.0**24) & (size < np.inf)) | ((size > 0) & (size < 2.0**-126))
-        negative += int(is_integer & (value < 0))
-        wide += int((kind == UINT) | (is_integer & ((value > 1 << 24) | (value < -(1 << 24)))))
-        wide += int((kind == DECIMAL) & is_extreme)
-        huge += int((kind == UINT) | (is_integer & ((value > 1 << 53) | (value < -(1 << 53)))))
-    if plain + empty == len(values):  # the usual case is spared a loop that cannot use vectors
+        others += int((cell_codes[row] != INT) & (cell_codes[row] != codes.EMPTY))
+        integer = values[row] if (kind == INT) | (kind == WHOLE) else 0
+        negative += int(integer < 0)
+        wide += int((integer > 1 << 24) | (integer < -(1 << 24)))
+        huge += int((integer > 1 << 53) | (integer < -(1 << 53)))
+    if not others:  # the usual case is spared a loop that cannot use vectors
         histogram[INT] = plain
-    else:
-        for code in cell_codes:
-            histogram[code] += 1
+        return negative, wide, huge
+    for row in range(len(values)):
+        histogram[cell_codes[row]] += 1
+        kind, size = cell_codes[row] & KIND, abs(double_of(values[row]))
+        is_extreme = ((size > 2.0**24) & (size < np.inf)) | ((size > 0) & (size < 2.0**-126))
+        wide += int((kind == UINT) | ((kind == DECIMAL) & is_extreme))
+        huge += int(kind == UINT)
     return negative, wide, huge
 
 
-def number_type(has_fractions: object, is_wide: object) -> str:
-    """Returns the type for some numbers. Wide ones lie outside the range in which float32 is exact."""
-    return "int64" if not has_fractions else "float64" if is_wide else "float32"
+def number_type(has_fractions: object, needs_float64: object) -> str:
+    return "int64" if not has_fractions else "float64" if needs_float64 else "float32"

@@ -133,7 +133,9 @@ def unsupported(path: str, name: str, kind: object) -> DataError:
     )
 
 
-def cell_text(column: pa.Array | UntypedText, row: int) -> str:
+def cell_text(column: RawColumn, row: int) -> str:
+    if isinstance(column, Spans):
+        return column.item(row).decode("utf-8", "backslashreplace")
     array = (column.array if isinstance(column, UntypedText) else column).slice(row, 1)
     if _t.is_string(array.type) and not array.null_count:
         return str(array.view(pa.binary())[0].as_py().decode("utf-8", "backslashreplace"))

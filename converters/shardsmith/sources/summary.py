@@ -5,7 +5,28 @@ from collections.abc import Iterable
 
 from pydantic import BaseModel, Field, field_serializer
 
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.parsing.tally import CellTally
+
+_MOST_NOTES = 10  # of each check, and of those that are facts
+MOST_EXAMPLES = 5
+
+
+class JoinTally(BaseModel):
+    """How the rows fared with one side table."""
+
+    rows: int = 0
+    unmatched: int = 0
+    keyless: int = 0
+    examples: dict[str, str] = Field(default_factory=dict)  # the first keys without a match, and the place of each
+
+    def update(self, other: "JoinTally") -> None:
+        self.rows += other.rows
+        self.unmatched += other.unmatched
+        self.keyless += other.keyless
+        for key, place in other.examples.items():
+            if len(self.examples) < MOST_EXAMPLES:
+                self.examples.setdefault(key, place)
 
 
 class InputSummary(BaseModel):
@@ -22,6 +43,8 @@ class InputSummary(BaseModel):
     # By the split that the input is bound to, or "" where the hash decides.
     rows: Counter[str] = Field(default_factory=Counter)
     labelled: Counter[str] = Field(default_factory=Counter)
+    joins: dict[str, JoinTally] = Field(default_factory=dict)  # by the number of the side table
+    notes: list[Note] = Field(default_factory=list)  # that need no other task's input
 
     @field_serializer("classes", "excluded", "plain_text")
     def _in_order(self, names: set[str]) -> list[str]:
@@ -31,6 +54,15 @@ class InputSummary(BaseModel):
         if name not in self.columns:
             self.columns[name] = CellTally()
         return self.columns[name]
+
+    def join(self, number: int | str) -> JoinTally:
+        return self.joins.setdefault(str(number), JoinTally())
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        """Keeps the first few distinct notes of each check, so that a million inputs cannot swell the summary."""
+        for note in notes:
+            if note not in self.notes and sum(_check(each) == _check(note) for each in self.notes) < _MOST_NOTES:
+                self.notes.append(note)
 
     def carried(self, prefix: str) -> list[str]:
         """Returns the notes that readers have sent as the names of counts, each after this prefix."""
@@ -48,9 +80,14 @@ class InputSummary(BaseModel):
             whole.high = max(whole.high, part.high)
             for field in ("counts", "excluded", "classes", "rows", "labelled"):
                 getattr(whole, field).update(getattr(part, field))
-            whole.label.counts.update(part.label.counts)
+            whole.label.update(part.label)
+            whole.add_notes(part.notes)
             for name, tally in part.columns.items():
-                total = whole.column(name)
-                total.counts.update(tally.counts)
-                total.examples = tally.examples | total.examples
+                whole.column(name).update(tally)
+            for number, joined in part.joins.items():
+                whole.join(number).update(joined)
         return whole
+
+
+def _check(note: Note) -> str | None:
+    return note.check if isinstance(note, Doubt) else None

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, Error
-from shardsmith.options.notes import Note, worded
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, typed
 from shardsmith.sources import tensors
 from shardsmith.sources.columnar import block
-from shardsmith.sources.columnar.block import NOTE, ColumnBlock, ColumnPiece
+from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
 from shardsmith.sources.inference import InputReader
 
 Read = Callable[[Any, InputReader], Iterable[Any]]
@@ -69,7 +69,7 @@ def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> di
         except ValueError as error:
             raise DataError(f"{shown(path)}: column {wording.quote(name)} {error}. Fix it, or exclude it.") from None
     typed.check_types({n: columns[n].type for n in kept if not tensors.is_raw(columns[n])}, (), path, notes)
-    reader.summary.counts.update(NOTE + note for note in worded(notes))
+    reader.summary.add_notes(notes)
     if piece.keeps_float64 and not reader.rules.policy.is_predicting:
         for name in kept:  # all of them, since the summary keeps the order in which it meets columns
             kind = getattr(columns[name].type, "value_type", columns[name].type)

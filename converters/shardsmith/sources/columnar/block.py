@@ -12,7 +12,6 @@ BLOCK_BYTES = 8 << 20
 BLOCK_CELLS = 2 << 20
 BLOCK_ROWS = 1 << 16
 SAMPLE_BYTES = 256 << 10
-NOTE = "note: "  # begins the name of a count that carries a note from a task to the summary
 
 Partition = tuple[tuple[str, str | None], ...]  # the names and values of the columns that a file's folders give
 

@@ -17,7 +17,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import columns, typed
 from shardsmith.parsing.columns import ColumnTarget
@@ -27,13 +27,12 @@ from shardsmith.records import arrays
 from shardsmith.records.lexicon import Lexicon
 from shardsmith.records.spans import Spans
 from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
-from shardsmith.sources.summary import InputSummary
+from shardsmith.sources.summary import MOST_EXAMPLES, InputSummary, JoinTally
 from shardsmith.store import parquet
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.scratch import Scratch
 
-_EXAMPLES = 5  # of keys without a match, from each task
-_CANDIDATES = 50  # the rows of a block among which they are looked for
+_CANDIDATES = 50  # the rows of a block among which keys without a match are looked for
 _KEY_TYPES = {make(name="").arrow_type: make for make in SCALARS.values()}
 
 
@@ -143,9 +142,17 @@ def needed_for(sides: Sequence[SideTable], features: Sequence[str]) -> tuple[tup
 
 
 def joined_columns(
-    sides: Sequence[SideTable], piece: ColumnPiece, block: ColumnBlock, spelling: Spelling, summary: InputSummary
+    sides: Sequence[SideTable],
+    piece: ColumnPiece,
+    block: ColumnBlock,
+    spelling: Spelling,
+    summary: InputSummary,
+    hidden: frozenset[str],
 ) -> dict[str, pa.Array]:
-    """Returns the columns of all side tables for a block's rows, and counts the rows without a match."""
+    """Returns the columns of all side tables for a block's rows, and counts the rows without a match.
+
+    The values of `hidden` keys are excluded from the dataset, so they cannot be examples.
+    """
     found: dict[str, pa.Array] = {}
     for number, side in enumerate(sides):
         given = found | block.columns
@@ -153,27 +160,14 @@ def joined_columns(
         values, is_keyed, is_match = side.look_up(keys, spelling, piece)
         found |= values
         summary.excluded.update(side.excluded)
-        unmatched, counts = np.flatnonzero(is_keyed & ~is_match), summary.counts
-        examples = _examples(summary, number) if len(unmatched) else {}
-        for row in unmatched[: _CANDIDATES * (len(examples) < _EXAMPLES)].tolist():
-            text = wording.quote(", ".join(_cell(raw, row) for raw in keys))
-            if text not in examples and len(examples) < _EXAMPLES:
-                examples[text] = f"{shown(piece.input.path)}:{block.line(row)}"
-                counts[f"join {number} example {text}\n{examples[text]}"] = 1
-        counts[f"join {number} rows"] += block.length
-        counts[f"join {number} unmatched"] += len(unmatched)
-        counts[f"join {number} keyless"] += int(np.count_nonzero(~is_keyed))
+        unmatched, tally = np.flatnonzero(is_keyed & ~is_match), summary.join(number)
+        own = JoinTally(rows=block.length, unmatched=len(unmatched), keyless=int(np.count_nonzero(~is_keyed)))
+        if len(tally.examples) < MOST_EXAMPLES and hidden.isdisjoint(side.stored.keys):
+            for row in unmatched[:_CANDIDATES].tolist():
+                text = wording.quote(", ".join(typed.cell_text(raw, row) for raw in keys))
+                own.examples.setdefault(text, f"{shown(piece.input.path)}:{block.line(row)}")
+        tally.update(own)
     return found
-
-
-def _examples(summary: InputSummary, number: int) -> dict[str, str]:
-    """Returns some keys that a side table lacks, each with the place of a row that has it."""
-    pairs = (each.partition("\n") for each in reversed(summary.carried(f"join {number} example ")))
-    return dict(sorted({key: place for key, _, place in pairs}.items())[:_EXAMPLES])
-
-
-def _cell(raw: RawColumn, row: int) -> str:
-    return raw.item(row).decode("utf-8", "backslashreplace") if isinstance(raw, Spans) else typed.cell_text(raw, row)
 
 
 def clash(side: SideTable, name: str, path: str) -> DataError:
@@ -196,22 +190,26 @@ def check_keys(sides: Sequence[SideTable], known: Mapping[str, object]) -> None:
 
 
 def notes(sides: Sequence[SideTable], summary: InputSummary) -> list[Note]:
-    """Reports the rows for which a side table had nothing."""
+    """Reports the rows for which a side table had nothing. If that is all of them, the key is probably wrong."""
     found: list[Note] = []
     for number, side in enumerate(sides):
-        rows, unmatched, keyless = (
-            summary.counts[f"join {number} {name}"] for name in ("rows", "unmatched", "keyless")
-        )
-        key, place = wording.listing(side.stored.keys), shown(side.place)
-        if unmatched:
-            examples = ", ".join(f"{text} ({where})" for text, where in _examples(summary, number).items())
+        tally, key, place = summary.join(number), wording.listing(side.stored.keys), shown(side.place)
+        rows = wording.count(tally.rows, "row")
+        examples = ", ".join(f"{text} ({where})" for text, where in tally.examples.items())
+        such_as = f", such as {examples}" if examples else ""
+        if tally.rows and tally.unmatched + tally.keyless == tally.rows:
+            cause = f"--join: {place} has no match for the key {key} in any of {rows}{such_as}."
+            fix = "Check that both tables write the key in the same way. To match 007 with 7, use --type KEY=int64."
+            found.append(Doubt("join-no-match", cause, fix))
+            continue
+        if tally.unmatched:
             found.append(
-                f"{place} has no match for the key {key} in {unmatched:,} of {wording.count(rows, 'row')}, such as "
-                f"{examples}. Its columns are missing in those rows."
+                f"{place} has no match for the key {key} in {tally.unmatched:,} of {rows}{such_as}. Its columns are "
+                "missing in those rows."
             )
-        if keyless:
+        if tally.keyless:
             found.append(
-                f"The key {key} is missing in {keyless:,} of {wording.count(rows, 'row')}, so the columns of {place} "
-                "are missing there too."
+                f"The key {key} is missing in {tally.keyless:,} of {rows}, so the columns of {place} are missing there "
+                "too."
             )
     return found

@@ -18,7 +18,6 @@ from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
 from shardsmith.sources import tensors
 from shardsmith.sources.base import Batch, Reject, RowFault
 from shardsmith.sources.columnar import joins
@@ -140,7 +139,9 @@ class ColumnReader(InputReader):
         """Adds the side tables' columns. A row to predict on may bring such a value itself, and that one wins."""
         import pyarrow.compute as pc
 
-        joined = joins.joined_columns(self.rules.joins, piece, found, self.schema.spelling, self.summary)
+        joined = joins.joined_columns(
+            self.rules.joins, piece, found, self.schema.spelling, self.summary, self.rules.hidden
+        )
         for name, column in joined.items():
             is_given = name in values and values[name].null_count < found.length
             values[name] = pc.coalesce(values[name], column) if is_given else column
@@ -203,10 +204,7 @@ class _CellFault(RowFault):
 
     def reject(self, path: str, found: ColumnBlock, row: int) -> Reject:
         raw = found.columns.get(self.feature)
-        if isinstance(raw, Spans):
-            value = raw.item(row).decode("utf-8", "backslashreplace")
-        else:
-            value = "" if raw is None else tensors.cell_text(raw, row)
+        value = "" if raw is None else tensors.cell_text(raw, row)
         reason, remedy = self.explain(value)
         return Reject(path, found.line(row), reason, self.feature, value, found.record(row), remedy)
 

@@ -139,7 +139,7 @@ class ColumnRules(SchemaRules):
 
     def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[Note]:
         findings.check_ambiguity(summary, schema, self, {piece.delimiter for piece in pieces})
-        return summary.carried(block.NOTE) + findings.notes(summary, schema, self) + joins.notes(self.joins, summary)
+        return [*summary.notes, *findings.notes(summary, schema, self), *joins.notes(self.joins, summary)]
 
 
 def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any) -> ColumnRules:
@@ -231,7 +231,7 @@ def scalar_type(tally: CellTally) -> str:
         has_fractions = counts["decimal"] or counts["typed float64"] or (counts["whole"] and not counts["huge"])
         if not has_fractions and (counts["uint"] or (counts["typed uint64"] and not counts["negative"])):
             return "text" if counts["negative"] else "uint64"
-        return number_type(has_fractions, counts["wide"])
+        return number_type(has_fractions, tally.needs_float64)
     if tally.is_mostly(counts["bool"]):
         return "bool"
     return "timestamp" if tally.is_mostly(tally.dates) else "text"

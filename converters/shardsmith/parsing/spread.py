@@ -1,0 +1,93 @@
+"""How far the numbers of a column lie apart, which decides whether float32 is fine enough for them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.parsing.cells import Cells
+from shardsmith.parsing.codes import DECIMAL, INT, KIND, WHOLE
+from shardsmith.records.jit import Bytes, Ints, inline, summing_kernel
+from shardsmith.records.machine import bits_of, double_of
+
+_TOLERANCE = 1e-3  # of the standard deviation
+_FLOAT32_DIGITS = 6  # that float32 gives back of any decimal
+_LARGEST = 3.4e38  # float32 has no larger numbers, and the squares of smaller ones cannot overflow
+
+
+class Spread(NamedTuple):
+    """The finite numbers among some cells. The spreads of any parts merge into the whole's."""
+
+    size: int = 0
+    nonzero: int = 0
+    mean: float = 0.0
+    squares: float = 0.0  # of the distances from the mean
+    float32_error: float = 0.0  # the most by which float32 changes one of them
+
+    @classmethod
+    def of(cls, cells: Cells) -> "Spread":
+        return cls(*_measure(cells.codes, cells.values))
+
+    def merge(self, other: "Spread") -> "Spread":
+        if not self.size or not other.size:
+            return self if self.size else other
+        size, gap = self.size + other.size, other.mean - self.mean
+        share = other.size / size
+        squares = self.squares + other.squares + gap * gap * self.size * share
+        error = max(self.float32_error, other.float32_error)
+        return Spread(size, self.nonzero + other.nonzero, self.mean + gap * share, squares, error)
+
+    @property
+    def total(self) -> float:
+        return self.mean * self.size
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squares / max(self.size, 1))
+
+    def hides(self, error: float) -> bool:
+        """Whether a rounding error of this size is too small to matter among these numbers."""
+        return error < _TOLERANCE * self.std
+
+    @property
+    def fits_float32(self) -> bool:
+        """Numbers that are all the same have no spread to compare with, so there float32 must keep their digits."""
+        if not self.float32_error:
+            return True
+        if not self.squares:
+            return float(f"{self.mean:.{_FLOAT32_DIGITS}g}") == self.mean
+        return self.hides(self.float32_error)
+
+
+@inline
+def _number(code: int, value: int) -> float:
+    """Returns infinity for a cell that is no number."""
+    kind = code & KIND
+    whole = float(value) if (kind == INT) | (kind == WHOLE) else np.inf
+    return double_of(value) if kind == DECIMAL else whole
+
+
+@summing_kernel
+def _measure(cell_codes: Bytes, values: Ints) -> tuple[int, int, float, float, float]:
+    """Returns the fields of a `Spread`. It adds up distances from the first number, so that no digits cancel."""
+    first = 0.0
+    for row in range(len(values)):
+        value = _number(cell_codes[row], values[row])
+        if abs(value) < _LARGEST:
+            first = value
+            break
+    size = nonzero = error_bits = 0
+    total = squares = 0.0
+    for row in range(len(values)):
+        value = _number(cell_codes[row], values[row])
+        is_finite = abs(value) < _LARGEST
+        size += int(is_finite)
+        nonzero += int(is_finite & (value != 0))
+        value = value if is_finite else first
+        gap = value - first
+        total += gap
+        squares += gap * gap
+        # The bits of positive doubles have the same order, and only a maximum of integers can use vectors.
+        error_bits = max(error_bits, bits_of(abs(value - np.float64(np.float32(value)))))
+    offset = total / size if squares else 0.0
+    return size, nonzero, first + offset, max(squares - total * offset, 0.0), double_of(error_bits)
