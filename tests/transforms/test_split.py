@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import MASK, splitmix
-from shardsmith import DataError
+from shardsmith import DataError, Error
 from shardsmith.transforms import split
 
 SHARES = {"train": 0.5, "val": 0.25, "test": 0.25}
@@ -82,22 +82,75 @@ def test_an_empty_split_fails(convert):
         convert("a\n1\n2\n", split="train=0.9999,val=0.0001")
 
 
-def test_digits_in_text_reach_a_start_as_numbers(convert):
-    days = ["1", "8", "009", "10", "100", "0-x", "a"]
-    result = convert(pd.DataFrame({"day": days}), split_by="day", split_from={"val": 8, "test": 100})
-    found = {name: result.data.read(name)["day"].to_pylist() for name in result.data.splits}
-    assert found == {"train": ["1", "0-x"], "val": ["8", "009", "10"], "test": ["100", "a"]}
+def by_split(result, column):
+    return {name: result.data.read(name)[column].to_pylist() for name in result.data.splits}
 
 
 @pytest.mark.parametrize(
-    ("options", "warning"),
+    ("starts", "train", "val", "test"),
     [
-        ({"split_from": {"train": "9", "val": "15"}}, "--split-from train=9 does not keep"),
-        ({"split_values": {"train": [1], "val": [2]}}, "--split-values train=... does not keep"),
-        ({"split_from": {"val": "9", "train": "15"}}, None),
-        ({"split_from": {"train": "9", "val": "15"}, "split": "earlier=1"}, None),
+        ((8, 100), ["1", "007"], ["8", "009", "10"], ["100", "9" * 19]),
+        (("W9", "W10"), ["W1", "W08"], ["W9", "W09"], ["W10", "W52"]),
+        (("2024-9", "2024-10"), ["2023-12", "2024-2"], ["2024-9", "2024-09"], ["2024-10", "2025-1"]),
+        (("FY2024 Q3", "FY2025 Q1"), ["FY2023 Q4"], ["FY2024 Q3", "FY2024 Q4"], ["FY2025 Q1"]),
+        (("2024/3/9", "2024/11"), ["2024/3/8 23:00"], ["2024/3/9 00:00", "2024/10/31"], ["2024/11/1"]),
     ],
 )
-def test_a_rule_that_cannot_limit_its_split_gets_a_warning(convert, options, warning):
-    notes = convert("day\n" + "".join(f"{day}\n" for day in range(20)), split_by="day", **options).notes
-    assert warning in notes if warning else "does not keep" not in notes
+def test_text_reaches_a_start_by_its_numbers(convert, starts, train, val, test):
+    options = {"types": {"t": "text"}, "split_by": "t", "split_from": {"test": starts[1], "val": starts[0]}}
+    result = convert(pd.DataFrame({"t": train + val + test}), **options)
+    assert by_split(result, "t") == {"train": train, "val": val, "test": test}
+
+
+@pytest.mark.parametrize(
+    ("start", "values", "message"),
+    [
+        ("March", ["April", "January"], 'the start "March" does not show its order'),
+        ("10/2024", ["9/2025", "11/2023"], "does not show its order"),
+        ("2024.5", ["2024.25", "2024.75"], "does not show its order"),
+        ("-3", ["-5", "-1"], "does not show its order"),
+        ("Mar 2024", ["Mar 2024", "Apr 2024"], 'value "Apr 2024" is not written like the start'),
+        ("8", ["1", "9", "a"], 'value "a" is not written like the start'),
+        ("2024-03-15", ["2024-03-16", "2024-03"], 'value "2024-03" is not written like the start'),
+        ("2024-03-15", ["2024-03-16", "01-04-2024"], 'value "01-04-2024" is not written like the start'),
+    ],
+)
+def test_text_whose_order_is_unknown_is_refused(convert, start, values, message):
+    with pytest.raises(Error, match=message):
+        convert(pd.DataFrame({"t": values}), types={"t": "text"}, split_by="t", split_from={"val": start})
+
+
+def test_a_listed_value_needs_no_order(convert):
+    options = {"split_by": "t", "split_from": {"val": "W9"}, "split_values": {"test": ["pilot"]}}
+    result = convert("t\nW2\npilot\nW10\n", **options)
+    assert by_split(result, "t") == {"train": ["W2"], "test": ["pilot"], "val": ["W10"]}
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+def test_a_time_that_a_function_removes_does_not_land_in_train(convert, missing):
+    def without_time(batch):
+        return batch.set_column(0, "t", pa.array([missing if t == 3 else t for t in batch[0].to_pylist()], "double"))
+
+    options = {"function": without_time, "function_version": "1", "split_by": "t", "split_from": {"val": 2}}
+    with pytest.raises(DataError, match='a record has no value in "t"'):
+        convert("t,x\n1,5\n2,6\n3,7\n", workers=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "stops"),
+    [
+        ({"split_from": {"train": "9", "val": "15"}}, True),
+        ({"split_values": {"train": [1], "val": [2]}}, True),
+        ({"split_from": {"train": "0", "val": "15"}}, False),
+        ({"split_values": {"train": range(19), "val": [19]}}, False),
+        ({"split_from": {"val": "9", "train": "15"}}, False),
+        ({"split_from": {"train": "9", "val": "15"}, "split": "earlier=1"}, False),
+    ],
+)
+def test_a_rule_that_fails_to_limit_its_split_stops_the_run(convert, options, stops):
+    text = "day\n" + "".join(f"{day}\n" for day in range(20))
+    if stops:
+        with pytest.raises(DataError, match="--allow unmatched-split"):
+            convert(text, split_by="day", **options)
+        options = options | {"allow": "unmatched-split"}
+    assert ("unmatched-split" in convert(text, split_by="day", **options).notes) == stops

@@ -85,6 +85,7 @@ class PublishedVersion:
             words=words,
             optional=manifest.optional_columns or (),
             joins=manifest.joins or (),
+            has_old_rules=manifest.has_old_rules,
         )
 
     @cached_property

@@ -64,7 +64,7 @@ class TaskResult(Stored):
         return [shard for output in self.outputs.values() for shard in output.shards]
 
     def small_files(self) -> list[File]:
-        return [*(shard.index for shard in self.shards()), *self.rejects]
+        return [*(file for shard in self.shards() for file in shard.index_files), *self.rejects]
 
     def could_gain(self, feature: str) -> bool:
         """Whether more entries in the feature's vocabulary or classes could change this result."""

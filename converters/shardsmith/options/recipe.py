@@ -80,7 +80,7 @@ class DataOptions(Options):
     """Divide the records among splits, such as train=0.9,val=0.1. By default all records go to train."""
 
     split_by: Annotated[str | None, Flag("FEATURE")] = None
-    """Keep records with the same value of this feature in the same split."""
+    """Keep records with the same value of this feature in the same split, and in the same fold."""
 
     split_values: Annotated[
         dict[SplitName, tuple[str, ...]],
@@ -144,27 +144,6 @@ class DataOptions(Options):
     def adds_columns(self) -> bool:
         """Whether an input may bring a new column. Only a whole recipe can allow that."""
         return False
-
-    def split_notes(self) -> list[str]:
-        """Warns of rules that seem to limit a split, although all records that match no rule can go there too."""
-        notes = [
-            f"--split-from {name}={wording.printable(start)} does not keep earlier records out of {name}, because "
-            "records before the first start follow --split. To set them aside, add --split earlier=1."
-            for name, start in self.split_from.items()
-            if name in self.split and self._is_first_start(start)
-        ]
-        return notes + [
-            f"--split-values {name}=... does not keep other values out of {name}, because values that are not listed "
-            "follow --split. To set them aside, add --split others=1."
-            for name in self.split_values
-            if name in self.split and len(self.split) == 1
-        ]
-
-    def _is_first_start(self, start: str) -> bool:
-        try:
-            return float(start) == min(map(float, self.split_from.values()))
-        except ValueError:  # times are written from the year down, so their text sorts as they do
-            return start == min(self.split_from.values())
 
     def merged(self, option: str) -> list[Any]:
         """Returns the names, or the pairs of a dict, that all sources give an option together."""

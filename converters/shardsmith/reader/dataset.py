@@ -38,7 +38,7 @@ class Dataset:
 
     def __init__(self, path: str | os.PathLike[str], version: int | None = None) -> None:
         self._folder = DatasetFolder(path)
-        self._manifest = self._folder.manifest(None if version is None else integer("version", version, 0))
+        self._manifest = self._folder.open_version(None if version is None else integer("version", version, 0))
 
     def __repr__(self) -> str:
         return f"<Dataset {str(self._folder.root)!r}, version {self.version}, {self.splits}>"

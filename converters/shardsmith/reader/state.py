@@ -20,6 +20,7 @@ from shardsmith.records import hashing
 History = list[tuple[int, int]]
 
 _OPTIONAL = ("selection", "label", "weight")  # a state has these only where they are used, unlike the others
+_FOLDS = 2  # the revision of the rules for folds. A state from the first does not name it.
 _NOT_AS_MADE = "cannot resume: the state has missing or unknown keys. Pass the unchanged result of Loader.state."
 
 
@@ -36,6 +37,7 @@ def identity(
     shards = [shard for source in selection._sources for shard in source.shards]
     return {
         "order": ALGORITHM,
+        **({"folds": _FOLDS} if selection._outer_folds else {}),
         "version": stream.spec.manifest.version,
         "shards": hashing.digest([(shard.hash, shard.index.hash) for shard in shards]),
         "options": {
@@ -109,7 +111,7 @@ def _step_of(state: object, own: Mapping[str, Any]) -> int:
             f"release uses {own['order']}. Use the release that saved it, or start training again."
         )
     options = state.get("options")
-    if {*state, "resumed"} != {*own, "step", "resumed"} or not isinstance(options, Mapping):
+    if {*state, "resumed", "folds"} != {*own, "step", "resumed", "folds"} or not isinstance(options, Mapping):
         raise UsageError(_NOT_AS_MADE)
     if {*options, *_OPTIONAL} != {*own["options"], *_OPTIONAL}:
         raise UsageError(_NOT_AS_MADE)
@@ -118,6 +120,13 @@ def _step_of(state: object, own: Mapping[str, Any]) -> int:
     global_batch = math.prod(integer(f"the state's {name}", options[name], 1) for name in sharing)
     if global_batch == ours["batch_size"] * ours["world_size"]:
         changed = [name for name in changed if name not in sharing]
+    is_same_data = (state["version"], state["shards"]) == (own["version"], own["shards"])
+    if "selection" in changed and is_same_data and "folds" in own and state.get("folds") != own["folds"]:
+        raise UsageError(
+            "cannot resume: the state was saved on other rows than this fold has. If it is from this fold, the fold "
+            "has changed: folds now keep the dataset's split key together, and nested folds are drawn anew. "
+            "Start training again, or finish with the release that saved the state."
+        )
     if changed:
         then, now = (", ".join(f"{name}={each.get(name)!r}" for name in changed) for each in (options, ours))
         hint = f" To change world_size, keep batch_size * world_size at {global_batch:,}." * ("world_size" in changed)

@@ -13,7 +13,7 @@ from shardsmith.features.catalog import AnyFeature
 from shardsmith.features.statistics import Statistics
 from shardsmith.layouts.base import Layout
 from shardsmith.layouts.catalog import layout_for
-from shardsmith.options import wording
+from shardsmith.options import functions, wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.model import LayoutName, SplitName
@@ -21,6 +21,8 @@ from shardsmith.options.notes import Doubt
 
 FORMAT_VERSION = 3
 PACKED_INDEX = "columns"  # the file extension of a packed shard's index
+SOURCE = "source"  # the meta feature that names the file of a sample
+CONTENTS = "/contents"  # the split key that is a hash of a sample's contents. No feature's name has a slash.
 FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.(part\.)?[a-z]+(\.gz)?"
 
 
@@ -54,11 +56,18 @@ class Shard(File):
     records: PositiveInt
     index: File
 
+    key_hashes: File | None = None
+    """The hash of each row's split key, in 8 bytes. A shard has it only if the stored features do not give the key."""
+
     unpacked_bytes: PositiveInt | None = None
     """Only a shard that is compressed with gzip has this. Its name ends in .gz."""
 
     absent: tuple[str, ...] | None = None
     """The features that were added after it was written. It has no keys for them, and they are missing in its rows."""
+
+    @property
+    def index_files(self) -> list[File]:
+        return [self.index, self.key_hashes] if self.key_hashes else [self.index]
 
     @property
     def plain_bytes(self) -> int:
@@ -115,6 +124,22 @@ class Split(Stored):
     @property
     def bytes(self) -> int:
         return sum(shard.bytes for shard in self.shards)
+
+
+class SplitKey(Stored):
+    """What keeps rows together, in a split and in a fold."""
+
+    feature: str | None = None
+    """The feature whose value does, or "/contents" for the contents of a sample. Without one, the key is `row`."""
+
+    row: tuple[str, ...]
+    """The features that identify a row. Columns that are added later are not among them."""
+
+    id_limits: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    """For features of `row`, the first id that samples and folds take for unknown. With 0, they ignore the feature."""
+
+    is_alphabetical: bool = False
+    """Whether --split-from compares text letter by letter, because the dataset began in format 1 or 2."""
 
 
 class VersionReference(Stored):
@@ -180,6 +205,12 @@ class Manifest(Stored):
     frozen_scaling: tuple[FrozenScaling, ...] = ()
     """The figures that come from an earlier version or another dataset. Other features take theirs from train."""
 
+    split_key: SplitKey | None = None
+    """Adopted datasets and formats 1 and 2 do not record it."""
+
+    has_old_rules: bool = True
+    """Whether its columns and types were chosen before format 3. They are kept, although today's rules differ."""
+
     spelling: Spelling
 
     splits: dict[SplitName, Split]
@@ -206,6 +237,19 @@ class Manifest(Stored):
 
     stamp: str | None = None
     """A digest of the options, and of the paths, sizes and times of the inputs. A run with the same one has no work."""
+
+    function_digests: tuple[str, ...] = ()
+    """Digests of the syntax trees of the sources' functions, by which a run notices an edit under the same version."""
+
+    @pydantic.field_validator("recipe")
+    @classmethod
+    def _names_no_function(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        sources = recipe.get("sources")
+        if not (sources and isinstance(sources, list) and all(isinstance(each, dict) for each in sources)):
+            raise ValueError("it must have a list of sources")
+        if any(each.get("kind") != sources[0].get("kind") for each in sources):
+            raise ValueError("its sources must be of one kind")
+        return recipe | {"sources": [functions.without_functions(each) for each in sources]}
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -275,7 +319,7 @@ class Manifest(Stored):
 
     def files(self) -> list[File]:
         shards = self.shards
-        indexes = [shard.index for shard in shards]
+        indexes = [file for shard in shards for file in shard.index_files]
         summaries = [scaling.distributions for scaling in self.frozen_scaling]
         names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer, *summaries]))
         return [*shards, *indexes, *names, *self.join_files, *self.rejects, self.inputs, self.tasks]

@@ -19,6 +19,7 @@ class Schema(Stored):
     words: tuple[str, ...] = ()  # the token features that come as lists of words, and share one vocabulary
     optional: tuple[str, ...] = ()  # the columns that an input may lack
     joins: tuple[StoredJoin, ...] = ()
+    has_old_rules: bool = False  # whether its columns and types were chosen before format 3
 
     @property
     def label(self) -> Feature | None:

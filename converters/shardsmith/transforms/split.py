@@ -4,6 +4,7 @@ docs/format.md defines the hash. It does not depend on the order of rows or colu
 or on whether a whole number is stored as an integer or as a decimal.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,15 +13,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features import tensor
-from shardsmith.options import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import DataError, UsageError
 from shardsmith.records import arrays, lexicon
 from shardsmith.records.hashing import mix
 from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutInts, kernel
 from shardsmith.records.machine import bits_of, shift_right, wrapping_add
 from shardsmith.records.spans import Spans
+from shardsmith.store.manifest import SplitKey
+from shardsmith.transforms import split_rules
 
-_DIGITS = 32
+# The names under which a task counts doubtful records.
+UNMATCHED = "split unmatched"  # they match no rule, and so go to a split that a rule seems to keep them out of
+MISORDERED = "split misordered"  # comparing text letter by letter may have put them in the wrong split
 
 
 @dataclass(frozen=True)
@@ -28,71 +32,70 @@ class Splitter:
     """Assigns the rows of a batch to splits, by the split options of a recipe."""
 
     shares: dict[str, float]
-    by: str | None  # None stands for the whole row
+    key: SplitKey
     seed: int
     listed: dict[str, tuple[str, ...]]
     starts: dict[str, str]
 
-    def rows(self, columns: Mapping[str, pa.Array], bound_to: str | None) -> dict[str, arrays.Mask]:
-        """Returns the rows of each split that has any."""
+    def form(self) -> list[object]:
+        """Returns, as JSON, what decides the split of a record."""
+        by = self.key.feature or sorted(self.key.row)
+        return [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, self.starts]
+
+    def key_columns(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        names = self.key.row if self.key.feature is None else [self.key.feature]
+        return {name: columns[name] for name in names if name in columns}
+
+    def rows(
+        self, columns: Mapping[str, pa.Array], bound_to: str | None, counts: Counter[str]
+    ) -> dict[str, arrays.Mask]:
+        """Returns the rows of each split that has any, and adds to `counts` what is doubtful about them."""
         length = next(len(column) for column in columns.values() if isinstance(column, pa.Array))
+        by = self.key.feature
         # In JSON Lines a column may show only later. The survey refuses one that never does.
-        if bound_to or (self.by is not None and self.by not in columns):
+        if bound_to or (by is not None and by not in columns):
             return {bound_to or min(self.shares): np.ones(length, np.bool_)} if length else {}
         names = [*sorted(self.shares), *sorted({*self.starts, *self.listed} - set(self.shares))]
-        key = columns if self.by is None else {self.by: columns[self.by]}
-        places = assign(key, length, self.shares, self.seed) if len(self.shares) > 1 else np.zeros(length, np.intp)
-        if self.by and self.starts:
-            for name, rows in _from_starts(self.by, columns[self.by], self.starts):
-                places[rows] = names.index(name)
-        for name, values in self.listed.items():
-            places[_among(str(self.by), columns[str(self.by)], values)] = names.index(name)
+        places = np.zeros(length, np.intp)
+        if len(self.shares) > 1:
+            places = assign(self.key_columns(columns), length, self.shares, self.seed)
+        if by is not None and (self.starts or self.listed):
+            ruled = self._by_rules(by, columns[by], names, counts)
+            places = np.where(ruled < 0, places, ruled)
         parts = {name: places == place for place, name in enumerate(names)}
         return {name: rows for name, rows in parts.items() if rows.any()}
 
+    def _by_rules(self, by: str, column: pa.Array, names: list[str], counts: Counter[str]) -> NDArray[np.intp]:
+        """Returns for each row the place among `names` of the split that a rule gives it, or -1."""
+        listed = [(name, split_rules.among(by, column, values)) for name, values in self.listed.items()]
+        places, limited = _last_match(listed, names, len(column)), set(self.listed)
+        if self.starts:
+            is_free = places < 0  # a listed value need not have an order
+            free = column if is_free.all() else column.filter(arrays.from_values(pa.bool_(), is_free))
+            reached = self._reached(by, free, counts)
+            places[is_free] = _last_match(reached, names, len(free))
+            limited.add(reached[0][0])
+        if len(self.shares) == 1 and limited.issuperset(self.shares):
+            counts[UNMATCHED] += int(np.count_nonzero(places < 0))
+        return places
 
-def _like(name: str, column: pa.Array, values: Sequence[str], flag: str) -> pa.Array:
-    kinds = [column.type, *([pa.timestamp("us", "UTC")] if pa.types.is_timestamp(column.type) else [])]
-    for kind in kinds:
+    def _reached(self, by: str, column: pa.Array, counts: Counter[str]) -> split_rules.Reached:
+        if not self.key.is_alphabetical:
+            return split_rules.from_starts(by, column, self.starts)
+        reached, names = split_rules.alphabetically(column, self.starts), list(self.starts)
         try:
-            return arrays.from_strings(values).cast(kind).view(column.type)
-        except pa.ArrowException:
-            continue
-    raise UsageError(
-        f"{flag}: {wording.quote(name)} holds {column.type}, and {wording.listing(values, 4)} is not of that type. "
-        "Write a time as 2024-03-31 or 2024-03-31T08:00:00."
-    )
+            right = _last_match(split_rules.from_starts(by, column, self.starts), names, len(column))
+            counts[MISORDERED] += int(np.count_nonzero(_last_match(reached, names, len(column)) != right))
+        except (DataError, UsageError):  # it has no known order
+            counts[MISORDERED] += len(column)
+        return reached
 
 
-def _among(name: str, column: pa.Array, values: Sequence[str]) -> arrays.Mask:
-    """A listed number also stands for text that pads it with zeros, as P003 does."""
-    import pyarrow.compute as pc
-
-    wanted = _like(name, column, values, "--split-values")
-    found = arrays.values(pc.is_in(column, value_set=wanted), np.bool_)
-    if pa.types.is_string(column.type):
-        unpadded = pc.replace_substring_regex(column, r"^0+([0-9]+)$", r"\1")
-        found = found | arrays.values(pc.is_in(unpadded, value_set=wanted), np.bool_)
-    return found
-
-
-def _from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> list[tuple[str, arrays.Mask]]:
-    """Returns the rows from each start on, the earliest start first."""
-    import pyarrow.compute as pc
-
-    if pa.types.is_nested(column.type):
-        raise UsageError(f"--split-from: {wording.quote(name)} holds lists, which have no order.")
-    values, splits = _like(name, column, list(starts.values()), "--split-from"), list(starts)
-    keys, reached = values, [pc.greater_equal(column, value) for value in values]
-    if pa.types.is_string(column.type) and pc.all(pc.ascii_is_decimal(values)).as_py():
-        # Digits in text, as --extract gives them, are numbers here: day 10 comes after day 8.
-        keys, padded = (pc.ascii_lpad(each, _DIGITS, "0") for each in (values, column))
-        are_digits = pc.ascii_is_decimal(column)
-        reached = [pc.if_else(are_digits, pc.greater_equal(padded, k), r) for k, r in zip(keys, reached, strict=True)]
-    return [
-        (splits[i], arrays.values(reached[i], np.bool_) & arrays.present(column))
-        for i in pc.sort_indices(keys).to_pylist()
-    ]
+def _last_match(matches: Sequence[tuple[str, arrays.Mask]], names: list[str], length: int) -> NDArray[np.intp]:
+    places = np.full(length, -1, np.intp)
+    for name, rows in matches:
+        places[rows] = names.index(name)
+    return places
 
 
 def row_hashes(key: Mapping[str, pa.Array], length: int) -> NDArray[np.int64]:

@@ -23,7 +23,7 @@ from shardsmith.options.recipe import Recipe
 from shardsmith.records import arrays, hashing
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.store import parquet
-from shardsmith.store.manifest import File, Split, StoredJoin
+from shardsmith.store.manifest import CONTENTS, File, Split, StoredJoin
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan
 
@@ -47,7 +47,8 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
         cause = cause if skipped and why else ". Check the paths, the header and the encoding."
         raise DataError(f"the input has no records, so nothing was published{cause}")
     if empty := [name for name in names if name not in found]:
-        by = f"values of {wording.quote(recipe.split_by)}" if recipe.split_by else "distinct records"
+        key = done.settings.splitter.key.feature
+        by = "distinct records" if key in (None, CONTENTS) else f"values of {wording.quote(key)}"
         why = f"There are too few {by} for its share. Raise the share, or try another --seed."
         if None not in bound or empty[0] not in (free := recipe.destinations(None)) or len(free) == 1:
             why = "Its files hold no records."
@@ -100,20 +101,23 @@ def _variant(*parts: object) -> str:
     return hashing.digest(parts)[:16]
 
 
-def split_notes(plan: TransformPlan, parts: dict[str, Split]) -> Sequence[Note]:
+def feature_notes(plan: TransformPlan, parts: dict[str, Split]) -> list[Note]:
     """Points out features that have no values, or many unknown ones."""
-    unused = [f.name for f in plan.features if not any(s.statistics[f.name].present for s in parts.values())]
-    notes = plan.notes() + [f"No record has a value in {wording.listing(unused)}."] * bool(unused)
+    notes: list[Note] = [*plan.notes()]
+    if unused := [f.name for f in plan.features if not any(s.statistics[f.name].present for s in parts.values())]:
+        notes.append(f"No record has a value in {wording.listing(unused)}.")
     shares = {(name, key): unknown_rate(part.statistics[name]) for name in plan.counted for key, part in parts.items()}
     high = [
         f"{share:.0%} of {wording.quote(name)} in {split}" for (name, split), share in shares.items() if share > 0.2
     ]
-    more = f", and {len(high) - 4:,} more" * (len(high) > 4)
-    return notes + [
-        f"Many values are not in the vocabulary and are stored as unknown: {', '.join(high[:4])}{more}. A vocabulary "
-        "is built from the train split and then frozen. To keep more values, use --grow-vocab, or relax --min-count or "
-        "the limit on its size."
-    ] * bool(high)
+    if high:
+        more = f", and {len(high) - 4:,} more" if len(high) > 4 else ""
+        notes.append(
+            f"Many values are not in the vocabulary and are stored as unknown: {', '.join(high[:4])}{more}. A "
+            "vocabulary is built from the train split and then frozen. To keep more values, use --grow-vocab, or relax "
+            "--min-count or the limit on its size."
+        )
+    return notes
 
 
 def vocabularies(plan: TransformPlan, staging: Staging) -> dict[str, File]:

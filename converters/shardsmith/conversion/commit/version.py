@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardsmith.conversion.commit import assemble, drift, scaling
+from shardsmith.conversion.commit import assemble, drift, scaling, split_checks
 from shardsmith.conversion.context import RunContext
+from shardsmith.conversion.execution import key_choice
 from shardsmith.conversion.execution.rounds import Results, renumbers
 from shardsmith.conversion.groups import REVISION
 from shardsmith.conversion.planning.listing import Listing
@@ -12,6 +13,7 @@ from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import Provenance, TaskRecord
 from shardsmith.conversion.published import PublishedVersion, stored_options
 from shardsmith.options.notes import enforce, worded
+from shardsmith.sources.class_checks import class_notes
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import FORMAT_VERSION, Manifest
@@ -57,12 +59,15 @@ def commit(
     tasks = [assemble.task_record(plan, done.settings, *pair) for pair in zip(plan.groups, done.results, strict=True)]
     results = [task.result for task in tasks if task.result]
     compared = drift.compare(published, transforms.features, schema.classes, splits, results)
-    notes = [*context.kind.notes, *done.notes, *assemble.split_notes(transforms, splits), *recipe.split_notes()]
+    notes = [*context.kind.notes, *done.notes, *assemble.feature_notes(transforms, splits)]
+    key = key_choice.with_id_limits(done.settings.splitter.key, transforms, has_new_ids=renumbers(context))
+    notes += split_checks.doubts(context, key, done.settings.inference.rules.split_key, splits, tasks)
+    notes += class_notes(recipe, schema, splits)
     enforce(notes, recipe.allow)
     drift.check(compared, recipe.checks)
     contents: dict[str, Any] = {"features": transforms.features, "vocabularies": vocabularies, "splits": splits}
     contents["joins"] = assemble.joins(done.settings.inference, staging)
-    if published and _is_same(context, published, tasks, contents):
+    if published and not plan.must_publish and _is_same(context, published, tasks, contents):
         publish.refresh(published.folder, staging, published.manifest)
         return published, None
     new = publish_version(
@@ -82,6 +87,9 @@ def commit(
         counted=tuple(transforms.counted),
         tokenizer=transforms.tokenizer and transforms.tokenizer.file,
         optional_columns=schema.optional or None,
+        split_key=key,
+        function_digests=context.function_digests,
+        has_old_rules=bool(plan.policy.frozen and plan.policy.frozen.has_old_rules),
         spelling=schema.spelling,
         skipped=context.kind.skipped + sum(sum(result.skipped) for result in results),
         notes=notes,

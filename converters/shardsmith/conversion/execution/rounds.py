@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
-from shardsmith.conversion.execution import vocabularies
+from shardsmith.conversion.execution import key_choice, vocabularies
 from shardsmith.conversion.execution.receipts import ResultStore
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.task import Task, TaskSettings
@@ -15,10 +15,10 @@ from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.results import TaskResult
 from shardsmith.layouts.catalog import check_features
 from shardsmith.options import wording
-from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
 from shardsmith.sources.inference import SchemaInference
+from shardsmith.store.manifest import CONTENTS
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
@@ -88,11 +88,12 @@ def tasks(plan: TaskPlan, settings: TaskSettings) -> list[Task]:
 def _settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> TaskSettings:
     """Returns settings that have no vocabularies yet."""
     recipe = context.recipe
-    by = inference.rules.split_key if recipe.split_by is None else clean(recipe.split_by)
+    transforms = TransformPlan.of(recipe, inference.schema, plan.policy.frozen)
+    key = key_choice.choose(context, transforms, inference.rules.split_key)
     return TaskSettings(
         inference,
-        TransformPlan.of(recipe, inference.schema, plan.policy.frozen),
-        Splitter(recipe.split, by, recipe.seed, recipe.split_values, recipe.split_from),
+        transforms,
+        Splitter(recipe.split, key, recipe.seed, recipe.split_values, recipe.split_from),
         recipe.destinations,
         ShardOptions(recipe.shard_size, recipe.compression, recipe.layout or "rows"),
     )
@@ -102,7 +103,7 @@ def _check_options(settings: TaskSettings) -> None:
     """Refuses options that do not fit the schema."""
     check_features(settings.packing.layout, settings.plan.steps.features)
     known = [feature.name for feature in settings.plan.steps.features if not feature.can_be_long]
-    if (by := settings.splitter.by) is not None and by not in known:
+    if (by := settings.splitter.key.feature) is not None and by not in (CONTENTS, *known):
         raise UsageError(f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(by, known)}")
     if settings.plan.steps.problem:
         raise UsageError(settings.plan.steps.problem)

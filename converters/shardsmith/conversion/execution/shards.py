@@ -82,12 +82,20 @@ class ShardWriter:
         self._long: dict[int, tuple[bytes, dict[str, NDArray[np.int64]]]] = {}  # by block, its stub and segments
         self._packed: list[tuple[int, NDArray[np.int64]]] = []  # by packed block, its variable bytes and its columns
         self._lengths = {name: [np.zeros(0, np.int32)] for name in sequences}
+        self._key_hashes: list[NDArray[np.int64]] | None = []  # None once a record has come without one
         self._shards: list[Shard] = []
 
     def expect(self, lengths: Mapping[str, NDArray[np.int32]]) -> None:
         """Takes the lengths of the sequences in the next records."""
         for name, found in lengths.items():
             self._lengths[name].append(found)
+
+    def expect_keys(self, hashes: NDArray[np.int64] | None) -> None:
+        """Takes the hashes of the next records' split keys, if they have any."""
+        if hashes is None:
+            self._key_hashes = None
+        elif self._key_hashes is not None:
+            self._key_hashes.append(hashes)
 
     def put(self, part: Encoded) -> None:
         """Writes whatever a layout has encoded."""
@@ -160,7 +168,15 @@ class ShardWriter:
             index = self._take_index(self._file.compressor.finish() if self._file.compressor else None)
             counts = {"records": int(index.records.sum()), "unpacked_bytes": self._file.size if index.members else None}
             file, self._file = self._file.staged.finish(), None
-            self._shards.append(Shard(**file.model_dump(), **counts, index=self._stage(index)))
+            files = {"index": self._stage(index), "key_hashes": self._stage_key_hashes(int(index.records.sum()))}
+            self._shards.append(Shard(**file.model_dump(), **counts, **files))
+
+    def _stage_key_hashes(self, count: int) -> File | None:
+        if not self._key_hashes:
+            return None
+        own, rest = np.split(np.concatenate(self._key_hashes), [count])
+        self._key_hashes = [rest]
+        return self._staging.add("index", own.astype("<i8", copy=False).tobytes(), "keys")
 
     def _stage(self, index: Index) -> File:
         if not self._packed:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.conversion.execution import reuse
 from shardsmith.conversion.execution.shards import ShardOptions
@@ -21,11 +22,12 @@ from shardsmith.options import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import SplitDestinations
-from shardsmith.records import arrays, hashing
+from shardsmith.records import hashing
 from shardsmith.sources.inference import InputReader, SchemaInference
+from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan, keep_only
-from shardsmith.transforms.split import Splitter
+from shardsmith.transforms.split import Splitter, row_hashes
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,19 @@ class TaskSettings:
     def widening(self) -> SchemaWidening | None:
         return SchemaWidening.of(self.plan, self.inference.rules.policy)
 
-    def split(self, columns: Mapping[str, pa.Array], bound_to: str | None) -> dict[str, arrays.Mask]:
-        """Returns the rows of each split. Joined columns are not hashed, so a new side table moves no row."""
-        joined = {name for join in self.inference.schema.joins for name in join.columns} - {self.splitter.by}
-        own = {name: column for name, column in columns.items() if name not in joined}
-        return self.splitter.rows(own or columns, bound_to)
+    def key_hashes(self, columns: Mapping[str, pa.Array], length: int) -> NDArray[np.int64] | None:
+        """Returns the hash of each row's split key, if the stored features will not give that key."""
+        steps, by = self.plan.steps, self.splitter.key.feature
+        if by == CONTENTS or by in steps.counted or by in steps.hashed or by in steps.tokenized:
+            return row_hashes(self.splitter.key_columns(columns), length)
+        return None
 
     def basis_before(self, earlier: Sequence[Feature]) -> str:
         """Returns the basis as it was when the features were stored as `earlier`, if they have only grown wider.
 
         The layout is no part of it, so that a task keeps its key when `compact` rewrites it in another layout.
         """
-        inference, splitter = self.inference, self.splitter
+        inference = self.inference
         narrower = [
             (new.form(), old.form())
             for new, old in zip(self.plan.features, earlier, strict=False)
@@ -67,15 +70,8 @@ class TaskSettings:
         forms = inference.schema.form(), self.plan.form()
         for features, *_ in forms:
             features[:] = [next((old for new, old in narrower if new == form), form) for form in features]
-        splitting = {
-            "shares": splitter.shares,
-            "by": splitter.by,
-            "seed": splitter.seed,
-            "listed": splitter.listed,
-            "starts": splitter.starts,
-        }
         packing = {"shard_size": self.packing.shard_size, "compression": self.packing.compression}
-        parts = [REVISION, forms[0], inference.rules.basis(), forms[1], splitting, packing]
+        parts = [REVISION, forms[0], inference.rules.basis(), forms[1], self.splitter.form(), packing]
         return hashing.digest(json.dumps(parts, sort_keys=True))
 
     def fits(self, piece: KeptPiece) -> bool:
@@ -161,15 +157,14 @@ class Task:
             if batch.length:
                 input, plan = pieces[batch.piece].input, self.settings.plan
                 columns = plan.prepare(batch.columns, shown(input.path))
-                splits = self.settings.split(columns, input.split)
+                splits = self.settings.splitter.rows(columns, input.split, reading.summary.counts)
                 length = len(next(iter(splits.values()), ()))
                 writer.leave_out(places[batch.piece], (), batch.length - length)
                 owners = np.full(length, batch.piece) if batch.pieces is None else batch.pieces
                 try:
                     stored = zip(plan.features, plan.apply(columns), strict=True)
-                    writer.add(
-                        [column for f, column in stored if f.name not in self.absent], splits, places[0] + owners
-                    )
+                    kept = [column for f, column in stored if f.name not in self.absent]
+                    writer.add(kept, splits, places[0] + owners, self.settings.key_hashes(columns, length))
                 except RecordTooLong as error:
                     where = shown(input.path) if batch.pieces is None else self.group.name
                     raise DataError(f"{where}: {error}") from None

@@ -1,5 +1,6 @@
 """Gives a plan its vocabularies: the published ones, or ones that workers count on the training split."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -43,7 +44,8 @@ class CountJob:
         for batch in reading.batches(self.group.pieces):
             input = self.group.pieces[batch.piece].input
             columns = plan.prepare(batch.columns, shown(input.path)) if batch.length else {}
-            if columns and (rows := self.settings.split(columns, input.split).get(TRAIN)) is not None:
+            splits = self.settings.splitter.rows(columns, input.split, Counter()) if columns else {}
+            if (rows := splits.get(TRAIN)) is not None:
                 for name, words in plan.words(columns, rows):
                     for start in range(0, len(words) if name in tables else 0, 1 << 19):
                         tables[name].add(words[start : start + (1 << 19)])

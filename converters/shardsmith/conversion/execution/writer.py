@@ -45,8 +45,14 @@ class TaskWriter:
         self._rejected[piece] += self._rejects.count - before
         self._skipped[piece] += skipped
 
-    def add(self, columns: Sequence[pa.Array], splits: Mapping[str, arrays.Mask], pieces: NDArray[np.int64]) -> None:
-        """Takes a column for each feature, the rows of each split, and the piece of each row.
+    def add(
+        self,
+        columns: Sequence[pa.Array],
+        splits: Mapping[str, arrays.Mask],
+        pieces: NDArray[np.int64],
+        key_hashes: NDArray[np.int64] | None = None,
+    ) -> None:
+        """Takes a column for each feature, the rows of each split, and each row's piece and perhaps its key's hash.
 
         A record that is too long to hold comes alone, with `Items` for a column.
         """
@@ -64,6 +70,7 @@ class TaskWriter:
             for gatherer, column, mask in zip(gatherers, columns, present, strict=True):
                 gatherer.add(column, mask & chosen, len(rows))
             shards.expect({feature: each[rows] for feature, each in lengths.items()})
+            shards.expect_keys(None if key_hashes is None else key_hashes[rows])
             for part in self._layout.encode(rows, name):
                 shards.put(part)
 

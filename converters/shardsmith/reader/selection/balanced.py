@@ -10,10 +10,11 @@ from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import classes, populations
 from shardsmith.reader.selection.classes import RowClasses
+from shardsmith.reader.selection.folding import Fold
 from shardsmith.reader.selection.populations import MixedPopulation, Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import MAX_SAMPLES, By, Folds, Selection, SourcePlaces
+from shardsmith.reader.selection.selections import MAX_SAMPLES, Selection, SourcePlaces
 from shardsmith.records import hashing
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class BalancedSelection(Selection):
 
     def __init__(self, base: "RowSelection", weights: Mapping[Any, float] | None, by: str | None) -> None:
         source, self._base, self._sources, self._training = base._source, base, base._sources, base._training
+        self._outer_folds = base._outer_folds
         feature = classes.class_feature(source, by, "balance")
         base._require_rows("balance")
         self._classes = found = RowClasses(source, base._rows, feature, "balance")
@@ -48,9 +50,8 @@ class BalancedSelection(Selection):
             'Use weight="balanced" in the loader instead of balance.'
         )
 
-    def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
-        pairs = self._base.folds(k, by=by, stratify=stratify, seed=seed)
-        return [(train.balance(self._weights, by=self._by), val) for train, val in pairs]
+    def _held_out(self, fold: Fold) -> Selection | None:
+        return self._base._held_out(fold)
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).balance(self._weights, by=self._by)

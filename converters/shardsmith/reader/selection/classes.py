@@ -121,23 +121,3 @@ def factor(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise UsageError(f"{name} must be a number of 0 or more, got {value!r}.")
     return float(value)
-
-
-def stratified(classes: RowClasses, count: int, groups: NDArray[np.int64] | None, seed: int) -> list[RowSet]:
-    """Returns the rows that each fold holds out, with equal shares of each class as far as `groups` allow."""
-    rows = classes.rows.members(np.arange(len(classes.rows)))
-    codes, places = classes.of(rows), np.empty(len(rows), np.int64)
-    if groups is None:
-        places[np.lexsort((keys.draws(rows, "folds", seed), codes))] = np.arange(len(rows)) % count
-    else:
-        sizes = np.bincount(groups)
-        keys.require_groups(len(sizes), count)
-        members = np.split(np.argsort(groups, kind="stable"), np.cumsum(sizes)[:-1])
-        held = np.zeros((count, len(classes.counts)))
-        # The largest group goes first, to the fold that has least of its classes, so small ones can even things out.
-        for turn, group in enumerate(np.lexsort((keys.draws(np.arange(len(sizes)), "folds", seed), -sizes))):
-            own = np.bincount(codes[members[group]], minlength=len(classes.counts))
-            place = turn if turn < count else np.lexsort((held.sum(1), (held * own / classes.counts**2.0).sum(1)))[0]
-            held[place] += own
-            places[members[group]] = place
-    return [rowset.some_rows(classes.source.size, rows[places == place]) for place in range(count)]

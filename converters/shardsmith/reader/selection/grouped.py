@@ -10,10 +10,12 @@ from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import keys, populations
+from shardsmith.reader.selection.folding import Fold
+from shardsmith.reader.selection.keys import By
 from shardsmith.reader.selection.populations import Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import By, Folds, Selection, SourcePlaces
+from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.views.base import integer
 
 if TYPE_CHECKING:
@@ -27,10 +29,14 @@ class GroupSelection(Selection):
 
     def __init__(self, base: "RowSelection", by: str | Sequence[str], size: int | None) -> None:
         self._base, self._sources, self._training = base, base._sources, base._training
-        key = base._source.features(by, "by")
-        self._by, self._size = [f.name for f in key], None if size is None else integer("size", size, 1, 1 << 24)
+        self._by = tuple(feature.name for feature in base._source.features(by, "by"))
+        self._groupings, self._outer_folds = (self._by,), base._outer_folds
+        self._size = None if size is None else integer("size", size, 1, 1 << 24)
         base._require_rows("groups")
-        groups = keys.group_numbers(base._source, base._rows, key, "groups")
+        key = keys.named(self._sources, self._by)
+        key.require_unhashed(base._source, "groups")
+        key.require_known(base._source, base._rows, "groups")
+        groups = keys.group_numbers(key.all_hashes(base._source, base._rows, "groups"))
         sizes = np.bincount(groups)
         self._rows = base._rows.members(np.argsort(groups, kind="stable"))
         self._bounds, self._width = np.concatenate([[0], np.cumsum(sizes)]), self._size or int(sizes.max())
@@ -53,9 +59,9 @@ class GroupSelection(Selection):
     def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
         return self._base.groups(by, size)
 
-    def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
-        pairs = self._base.folds(k, by=self._by if by is None else by, stratify=stratify, seed=seed)
-        return [(train.groups(self._by, self._width), val.groups(self._by, self._width)) for train, val in pairs]
+    def _held_out(self, fold: Fold) -> Selection | None:
+        rows = self._base._held_out(fold)
+        return None if rows is None else rows.groups(self._by, self._width)
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).groups(self._by, self._width)

@@ -1,12 +1,14 @@
-"""Samples, folds, duplicates and groups, all of which follow from a 64-bit hash of each row's key."""
+"""The key of a row, as a 64-bit hash. Samples, folds, duplicates and groups all follow from it."""
 
 import contextlib
-import logging
-import math
+import functools
+import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
@@ -15,62 +17,159 @@ from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.records import hashing
+from shardsmith.records import arrays, hashing
 from shardsmith.records.hashing import mix
 from shardsmith.records.jit import Ints, OutInts, kernel
 from shardsmith.records.machine import shift_right
-from shardsmith.store.manifest import Manifest
+from shardsmith.store import split_key
+from shardsmith.store.manifest import CONTENTS
+from shardsmith.transforms.counting import UNKNOWN
 from shardsmith.transforms.split import row_hashes
 
+DRAW_BITS = 53
 _PARTITION_ROWS = 1 << 21  # whose hashes are compared in memory at once
 _MOST_PARTITIONS = 200  # each is an open file
-_DRAW_BITS = 53
+
+By = str | Sequence[str] | None
+Hashes = Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]  # the numbers of rows in order, with their hashes
 
 
-def stable_key(source: SelectedSplits, by: str | Sequence[str] | None) -> list[Feature]:
-    """Returns the features whose hash assigns a row to a sample or a fold.
+@dataclass(frozen=True)
+class RowKey:
+    """Says how to hash rows. It gives equal keys the same hash in all the datasets that it was made for."""
 
-    By default, it leaves out the features whose stored values can change while the input row stays the same, unless
-    nothing else is left.
-    """
-    manifest = source.manifest
-    if by is not None:
-        key = source.features(by, "by")
-    elif not (key := [f for f in manifest.features if f.name == "source" and f.role == "meta"]):
-        changeable = _changeable(manifest)
-        key = [feature for feature in manifest.features if feature.name not in changeable]
-        key = key if any(feature.role != "label" for feature in key) else list(manifest.features)
-    if unsure := [f.name for f in key if any(manifest.splits[s].statistics[f.name].unknown for s in source.names)]:
-        logging.getLogger("shardsmith").warning(
-            "All values of %s that are not in the vocabulary count as one value, so after --grow-vocab their rows can "
-            "move into or out of a sample or fold. Use by= with a feature that has no vocabulary.",
-            wording.listing(unsure),
+    features: tuple[Feature, ...]  # those that are read from the records
+    stored: str | None = None  # the split key, if it is part of this key and its hashes are stored beside the shards
+    id_limits: Mapping[str, int] = field(default_factory=dict)  # by feature, the first id that counts as unknown
+    is_coarse: bool = False  # whether it stands for a whole row, but may not tell all different rows apart
+
+    @property
+    def names(self) -> set[str]:
+        return {*(feature.name for feature in self.features), *filter(None, [self.stored])}
+
+    def hashes(self, source: SelectedSplits, rows: RowSet, title: str) -> Hashes:
+        if not self.features:
+            yield from _stored_hashes(source, rows)
+            return
+        lookup = _StoredHashLookup(source) if self.stored else None
+        for numbers, values in source.scan(rows, self.features, title):
+            columns = {f.name: self._limited(f, column) for f, column in zip(self.features, values, strict=True)}
+            found = row_hashes(columns, len(numbers))  # which is a sum over the features
+            yield numbers, found + lookup.at(numbers) if lookup else found
+
+    def all_hashes(self, source: SelectedSplits, rows: RowSet, title: str) -> NDArray[np.int64]:
+        return np.concatenate([each for _, each in self.hashes(source, rows, title)])
+
+    def _limited(self, feature: Feature, column: pa.Array) -> pa.Array:
+        limit = self.id_limits.get(feature.name)
+        if limit is None or limit >= (feature.element.id_count or 0):
+            return column
+        ids = column.values if isinstance(column, pa.ListArray) else column
+        numbers = arrays.values(ids, f"u{ids.type.byte_width}")
+        known = arrays.from_values(ids.type, np.where(numbers < limit, numbers, UNKNOWN), arrays.present(ids))
+        return known if ids is column else arrays.from_items(arrays.offsets(column), known, arrays.present(column))
+
+    def require_known(self, source: SelectedSplits, rows: RowSet, option: str) -> None:
+        """Refuses rows that have an unknown value, because all such values of a feature are stored alike."""
+        import pyarrow.compute as pc
+
+        unsure = _with_unknown(source, self.features)
+        if not unsure:
+            return
+        unknown = arrays.from_ints([UNKNOWN])[0]
+        for _, values in source.scan(rows, unsure, option):
+            for feature, column in zip(unsure, values, strict=True):
+                if pc.any(pc.equal(feature.items(column), unknown)).as_py():
+                    without = f' To leave such rows out, use where(pc.field({feature.name!r}) != "[UNK]").'
+                    hint = "" if pa.types.is_nested(column.type) else without
+                    raise _cannot_tell(source, feature, option, "that are not in its vocabulary", hint)
+
+    def require_unhashed(self, source: SelectedSplits, option: str) -> None:
+        for feature in self.features:
+            if feature.element.is_hashed:
+                raise _cannot_tell(source, feature, option, "that share a hash bucket")
+
+
+def named(sources: Sequence[SelectedSplits], by: By) -> RowKey:
+    """Returns the key that consists of some features."""
+    features, stored = sources[0].features(by, "by"), {_stored_key(source) for source in sources}
+    if len(stored) > 1 or stored.isdisjoint(feature.name for feature in features):
+        return RowKey(tuple(features))
+    return RowKey(tuple(feature for feature in features if feature.name not in stored), next(iter(stored)))
+
+
+def whole_row(sources: Sequence[SelectedSplits], *, is_stable: bool = True) -> RowKey:
+    """Returns the key that tells rows apart. One that `is_stable` keeps its values when vocabularies grow."""
+    recorded = [split_key.of(source.manifest) for source in sources]
+    names = set.intersection(*(set(key.row) for key in recorded))
+    features, limits = [each for each in sources[0].manifest.features if each.name in names], dict[str, int]()
+    if is_stable:
+        for name, limit in (pair for key in recorded for pair in key.id_limits.items()):
+            limits[name] = min(limit, limits.get(name, limit))
+    is_limited = any(limits[each.name] < (each.element.id_count or 1) for each in features if each.name in limits)
+    is_coarse = is_limited or any(_with_unknown(source, features) for source in sources)
+    if not (kept := tuple(each for each in features if limits.get(each.name) != 0)):
+        raise UsageError("the datasets have no feature that identifies a row in all of them. Name one with by=.")
+    return RowKey(kept, None, limits, is_coarse)
+
+
+def of_splits(sources: Sequence[SelectedSplits]) -> RowKey | None:
+    """Returns the key that keeps together what any of the datasets does in its splits, or None for the whole row."""
+    recorded = [split_key.of(source.manifest) for source in sources]
+    if not (name := next((key.feature for key in recorded if key.feature), None)):
+        return None
+    if not all(name == key.feature or (key.feature is None and name in key.row) for key in recorded):
+        described = dict.fromkeys(map(split_key.describe, recorded))
+        raise UsageError(
+            f"folds: the mixed datasets have different split keys: {' and '.join(described)}. Choose one with by=."
         )
-    return key
+    return RowKey((), CONTENTS) if name == CONTENTS else named(sources, name)
 
 
-def _changeable(manifest: Manifest) -> set[str]:
-    """Returns the features whose value in an existing row can differ in a later version.
-
-    A vocabulary that grows gives unknown values new ids, and a side table can be updated. When a hashed or tokenized
-    column is added, the earlier rows get the ids of an empty text, and not a missing value.
-    """
-    joined = {name for join in manifest.joins or () for name in join.columns}
-    added = {f.name for f in manifest.features if f.name in (manifest.optional_columns or ())}
-    names = {*manifest.counted, *joined}
-    for feature in manifest.features:
-        is_cross_of_such = feature.is_hashed and (joined | added) & {*feature.name.split("_x_")}
-        if is_cross_of_such or (feature.name in added and (feature.element.is_hashed or feature.is_sequence)):
-            names.add(feature.name)
-    return names
+def _stored_key(source: SelectedSplits) -> str | None:
+    """Returns the split key if every shard has its hashes. All splits count, so that they are hashed alike."""
+    manifest = source.manifest
+    return split_key.of(manifest).feature if all(shard.key_hashes for shard in manifest.shards) else None
 
 
-def hashes(
-    source: SelectedSplits, rows: RowSet, key: Sequence[Feature], title: str
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """Yields the numbers of the rows in order, with the hashes of their keys."""
-    for numbers, values in source.scan(rows, key, title):
-        yield numbers, row_hashes(dict(zip(values.schema.names, values.columns, strict=True)), len(numbers))
+def _with_unknown(source: SelectedSplits, features: Sequence[Feature]) -> list[Feature]:
+    splits = [source.manifest.splits[name] for name in source.names]
+    return [feature for feature in features if any(split.statistics[feature.name].unknown for split in splits)]
+
+
+def _cannot_tell(source: SelectedSplits, feature: Feature, option: str, which: str, hint: str = "") -> UsageError:
+    name = wording.quote(feature.name)
+    if split_key.of(source.manifest).feature == feature.name and not _stored_key(source):
+        way_out = "Run the conversion again with all its inputs, which stores the exact split key"
+    else:
+        way_out = f"Convert with {name} as --split-by, which is always exact"
+    return UsageError(
+        f"{option}: cannot tell apart the values of {name} {which}, because they are stored as one id. "
+        f"{way_out}, or name other features in by=.{hint}"
+    )
+
+
+def _stored_hashes(source: SelectedSplits, rows: RowSet) -> Hashes:
+    lookup = _StoredHashLookup(source)
+    ranks = rows.ranks(lookup.first).tolist()
+    for start, stop in itertools.pairwise(ranks):
+        if start < stop:
+            numbers = rows.members(np.arange(start, stop))
+            yield numbers, lookup.at(numbers)
+
+
+class _StoredHashLookup:
+    """Finds the stored hashes of rows in ascending order, and holds those of one shard at a time."""
+
+    def __init__(self, source: SelectedSplits) -> None:
+        self.first = np.cumsum([0, *(shard.records for shard in source.shards)])
+        self._of_shard = functools.lru_cache(1)(lambda place: split_key.hashes(source.folder, source.shards[place]))
+
+    def at(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        places = self.first.searchsorted(numbers, "right") - 1
+        cuts = np.flatnonzero(np.diff(places)) + 1
+        parts = zip(places[[0, *cuts]].tolist(), np.split(numbers, cuts), strict=True)
+        return np.concatenate([self._of_shard(place)[own - self.first[place]] for place, own in parts])
 
 
 def draws(values: NDArray[np.int64], purpose: str, seed: int) -> NDArray[np.int64]:
@@ -82,68 +181,22 @@ def draws(values: NDArray[np.int64], purpose: str, seed: int) -> NDArray[np.int6
 @kernel
 def _draw(values: Ints, salt: int, out: OutInts) -> None:
     for i in range(len(values)):
-        out[i] = shift_right(mix(mix(values[i]) ^ salt), 64 - _DRAW_BITS)
+        out[i] = shift_right(mix(mix(values[i]) ^ salt), 64 - DRAW_BITS)
 
 
-def sample(source: SelectedSplits, rows: RowSet, share: float, by: str | Sequence[str] | None, seed: int) -> RowSet:
-    words, limit = rowset.no_rows(source.size), int(share * (1 << _DRAW_BITS))
-    for numbers, found in hashes(source, rows, stable_key(source, by), "sample"):
-        rowset.add_rows(words, numbers[draws(found, "sample", seed) < limit])
-    kept = RowSet(words)
-    if by is None and _is_far(len(kept), share * len(rows)):
-        logging.getLogger("shardsmith").warning(
-            "sample(%s) kept %s of %s, because rows with the same key stay together. Use by= with features that "
-            "tell the rows apart.",
-            *(share, f"{len(kept):,}", wording.count(len(rows), "row")),
-        )
-    return kept
+def group_numbers(hashes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns the group of each row. Groups are numbered in the order of their first rows."""
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[places]
 
 
-def _is_far(count: int, expected: float) -> bool:
-    """Whether chance does not explain a number of rows, if each row had a key of its own."""
-    return abs(count - expected) > max(6 * math.sqrt(expected) + 6, expected / 10)
-
-
-def folds(source: SelectedSplits, rows: RowSet, count: int, by: str | Sequence[str] | None, seed: int) -> list[RowSet]:
-    """Returns the rows that each fold holds out."""
-    parts, seen = [rowset.no_rows(source.size) for _ in range(count)], np.zeros(0, np.int64)
-    for numbers, found in hashes(source, rows, stable_key(source, by), "folds"):
-        seen = seen if len(seen) >= count else np.union1d(seen, found)
-        places = draws(found, "folds", seed) % count
-        for place, words in enumerate(parts):
-            rowset.add_rows(words, numbers[places == place])
-    require_groups(len(seen), count)
-    if not all(words.any() for words in parts):
-        raise UsageError(
-            f"folds: one of the {count:,} folds is empty, because there are too few groups to assign by hash. "
-            "Use stratify=True, fewer folds or another seed."
-        )
-    held_out = [RowSet(words) for words in parts]
-    sizes = sorted(map(len, held_out))
-    if by is None and any(_is_far(size, len(rows) / count) for size in sizes):
-        logging.getLogger("shardsmith").warning(
-            "The folds have from %s to %s, because rows with the same key stay together. Use by= with features that "
-            "tell the rows apart, or stratify=True.",
-            *(f"{sizes[0]:,}", wording.count(sizes[-1], "row")),
-        )
-    return held_out
-
-
-def require_groups(groups: int, count: int, noun: str = "group") -> None:
-    if groups < count:
-        raise UsageError(
-            f"folds: {count:,} folds need at least as many {noun}s, but the selection has "
-            f"{wording.count(groups, noun)}. Use fewer folds."
-        )
-
-
-def distinct(source: SelectedSplits, rows: RowSet, key: Sequence[Feature]) -> RowSet:
+def first_of_each(source: SelectedSplits, rows: RowSet, key: RowKey) -> RowSet:
     """Returns the first row of each key. Many rows are partitioned by their hash into temporary files."""
     words, count = rowset.no_rows(source.size), min(len(rows) // _PARTITION_ROWS + 1, _MOST_PARTITIONS)
     with contextlib.ExitStack() as stack:
         in_memory = 16 * _PARTITION_ROWS // count
         files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]
-        for numbers, found in hashes(source, rows, key, "distinct"):
+        for numbers, found in key.hashes(source, rows, "distinct"):
             places = (found % count).astype(np.uint16)
             pairs = np.column_stack([found, numbers])[np.argsort(places, kind="stable")]
             for file, own in zip(files, np.split(pairs, np.bincount(places).cumsum()), strict=False):
@@ -157,10 +210,3 @@ def distinct(source: SelectedSplits, rows: RowSet, key: Sequence[Feature]) -> Ro
                 rowset.add_rows(words, numbers[firsts[firsts >= before] - before])
             file.close()
     return RowSet(words)
-
-
-def group_numbers(source: SelectedSplits, rows: RowSet, key: Sequence[Feature], title: str) -> NDArray[np.int64]:
-    """Returns the group of each row. Groups are numbered in the order of their first rows."""
-    found = np.concatenate([each for _, each in hashes(source, rows, key, title)])
-    _, firsts, places = np.unique(found, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[places]

@@ -9,10 +9,11 @@ from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import agreement, classes, populations
+from shardsmith.reader.selection.folding import Fold
 from shardsmith.reader.selection.populations import MixedPopulation, Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import MAX_SAMPLES, By, Folds, Selection, SourcePlaces
+from shardsmith.reader.selection.selections import MAX_SAMPLES, Selection, SourcePlaces
 from shardsmith.reader.views.base import integer
 
 
@@ -23,6 +24,8 @@ class MixedSelection(Selection):
         self._parts, self._weights, self._samples = parts, weights, samples
         self._sources = list({source.key: source for part in parts for source in part._sources}.values())
         self._training, self._width = any(part._training for part in parts), parts[0]._width
+        self._groupings = tuple(dict.fromkeys(names for part in parts for names in part._groupings))
+        self._outer_folds = tuple(dict.fromkeys(draw for part in parts for draw in part._outer_folds))
         for source in self._sources[1:]:
             agreement.require_agreement(self._sources[0], source)
         for number, part in enumerate(parts):
@@ -42,12 +45,9 @@ class MixedSelection(Selection):
     def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
         return super().groups(by, size or max(part.groups(by)._width or 1 for part in self._parts))
 
-    def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
-        by_part = [part.folds(k, by=by, stratify=stratify, seed=seed) for part in self._parts]
-        return [
-            (mix([train for train, _ in pairs], self._weights, self._samples), mix([val for _, val in pairs]))
-            for pairs in zip(*by_part, strict=True)
-        ]
+    def _held_out(self, fold: Fold) -> Selection | None:
+        parts = [rows for part in self._parts if (rows := part._held_out(fold)) is not None]
+        return MixedSelection(parts, None, None) if parts else None
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return MixedSelection([step(part) for part in self._parts], self._weights, self._samples)

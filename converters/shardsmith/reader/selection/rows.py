@@ -7,27 +7,30 @@ from typing import TYPE_CHECKING, Any
 from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.selection import classes, keys, populations, rowset
+from shardsmith.reader.selection import classes, populations, rowset, subsets
 from shardsmith.reader.selection.balanced import BalancedSelection
 from shardsmith.reader.selection.classes import RowClasses
+from shardsmith.reader.selection.folding import Fold, FoldDraw
 from shardsmith.reader.selection.grouped import GroupSelection
+from shardsmith.reader.selection.keys import By
 from shardsmith.reader.selection.populations import Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import By, Folds, Selection, SourcePlaces
+from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.views.base import integer
 
 if TYPE_CHECKING:
     import pyarrow.compute
 
-_MAX_FOLDS = 1 << 14
-
 
 class RowSelection(Selection):
     """Some rows of some splits, each of them once. If `rows` is None, it has all rows and takes no memory."""
 
-    def __init__(self, source: SelectedSplits, rows: RowSet | None, training: bool) -> None:
+    def __init__(
+        self, source: SelectedSplits, rows: RowSet | None, training: bool, outer_folds: tuple[FoldDraw, ...] = ()
+    ) -> None:
         self._source, self._sources, self._chosen, self._training = source, [source], rows, training
+        self._outer_folds = outer_folds
 
     def __len__(self) -> int:
         return self._source.size if self._chosen is None else len(self._chosen)
@@ -44,12 +47,10 @@ class RowSelection(Selection):
     def sample(self, share: float, *, seed: int = 0, by: By = None) -> Selection:
         if not 0 < classes.factor("sample: the share", share) <= 1:
             raise UsageError(f"sample: the share must be above 0 and at most 1, got {share!r}.")
-        return self._only(keys.sample(self._source, self._rows, float(share), by, integer("seed", seed, 0)))
+        return self._only(subsets.sample(self._source, self._rows, float(share), by, integer("seed", seed, 0)))
 
     def distinct(self, by: By = None) -> Selection:
-        inputs = [feature.name for feature in self._source.manifest.features if feature.role == "input"]
-        key = self._source.features(inputs if by is None else by, "by")
-        return self._only(keys.distinct(self._source, self._rows, key))
+        return self._only(subsets.distinct(self._source, self._rows, by))
 
     def balance(self, weights: Mapping[Any, float] | None = None, *, by: str | None = None) -> Selection:
         return BalancedSelection(self, weights, by)
@@ -57,22 +58,16 @@ class RowSelection(Selection):
     def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
         return GroupSelection(self, by, size)
 
-    def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
-        source, rows, k, seed = self._source, self._rows, integer("k", k, 2, _MAX_FOLDS), integer("seed", seed, 0)
-        self._require_rows("folds")
-        if by is None:
-            keys.require_groups(len(rows), k, "row")
-        if stratify:
-            feature = classes.class_feature(source, stratify if isinstance(stratify, str) else None, "stratify")
-            found = RowClasses(source, rows, feature, "stratify")
-            groups = None if by is None else keys.group_numbers(source, rows, source.features(by, "by"), "folds")
-            held_out = classes.stratified(found, k, groups, seed)
-        else:
-            held_out = keys.folds(source, rows, k, by, seed)
-        return [(RowSelection(source, rows.without(own), True), RowSelection(source, own, False)) for own in held_out]
+    def _trained_on(self, fold: Fold) -> Selection:
+        rows = self._rows.without(fold.held_out[self._source.key])
+        return RowSelection(self._source, rows, True, (*self._outer_folds, fold.draw))
+
+    def _held_out(self, fold: Fold) -> Selection | None:
+        rows = self._rows.intersection(fold.held_out[self._source.key])
+        return RowSelection(self._source, rows, False, (*self._outer_folds, fold.draw)) if len(rows) else None
 
     def _only(self, rows: RowSet) -> "RowSelection":
-        return RowSelection(self._source, rows, self._training)
+        return RowSelection(self._source, rows, self._training, self._outer_folds)
 
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self)

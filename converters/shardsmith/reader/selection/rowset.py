@@ -25,6 +25,12 @@ class RowSet:
     def without(self, other: "RowSet") -> "RowSet":
         return RowSet(self.words & ~other.words)
 
+    def union(self, other: "RowSet") -> "RowSet":
+        return RowSet(self.words | other.words)
+
+    def intersection(self, other: "RowSet") -> "RowSet":
+        return RowSet(self.words & other.words)
+
     def ranks(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns how many members are below each of these numbers."""
         _rank(self.words, self._before, rows, found := np.empty(len(rows), np.int64))

@@ -19,6 +19,8 @@ from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 
+SourceKey = tuple[str, int, tuple[str, ...], tuple[str, ...]]  # the folder, the version, the splits and their shards
+
 _RUN_BYTES = 8 << 20
 _PROGRESS_DELAY = 2.0  # seconds
 
@@ -41,7 +43,7 @@ class SelectedSplits:
             self._blocks = Blocks(self.folder, self.shards)
         return self._blocks
 
-    def features(self, names: str | Sequence[str], option: str) -> list[Feature]:
+    def features(self, names: str | Sequence[str] | None, option: str) -> list[Feature]:
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, Sequence) or not names or not all(isinstance(name, str) for name in names):
             raise UsageError(f"{option} must be the name of a feature or a list of names, got {names!r}.")

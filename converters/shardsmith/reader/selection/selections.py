@@ -17,16 +17,18 @@ from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.batch_spec import RECORD_NUMBER
-from shardsmith.reader.selection import rowset
+from shardsmith.reader.selection import folding, rowset
+from shardsmith.reader.selection.folding import Fold, FoldDraw, FoldRequest
+from shardsmith.reader.selection.keys import By
 from shardsmith.reader.selection.populations import BlockTable, EpochKey, Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
+from shardsmith.reader.views.base import integer
 from shardsmith.records import arrays
 
 if TYPE_CHECKING:
     import pyarrow.compute
 
-By = str | Sequence[str] | None
 Folds = list[tuple["Selection", "Selection"]]
 
 MAX_SAMPLES = 1 << 44
@@ -54,6 +56,8 @@ class Selection(abc.ABC):
     _sources: list[SelectedSplits]
     _training: bool
     _width: int | None = None  # the rows of a sample, if samples are groups
+    _groupings: tuple[tuple[str, ...], ...] = ()  # the features that it, or each of its parts, is grouped by
+    _outer_folds: tuple[FoldDraw, ...] = ()  # those that it is a part of
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -73,7 +77,7 @@ class Selection(abc.ABC):
         """Keeps about this fraction of the rows. A row that is kept is still kept after data has been added.
 
         Rows with the same values of the features in `by` are kept or dropped together. The default is the meta
-        feature `source` if the dataset has it, and otherwise the row's values.
+        feature `source` where each record comes from a file of its own, and otherwise the row's values.
         """
         return self._map(lambda rows: rows.sample(share, seed=seed, by=by))
 
@@ -97,14 +101,23 @@ class Selection(abc.ABC):
         """
         return self._map(lambda rows: rows.groups(by, size))
 
-    @abc.abstractmethod
     def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
         """Returns `k` pairs `(train, val)` of selections for cross-validation. Each row is in exactly one `val`.
 
-        Rows with the same values of `by` go to the same fold, and a row stays in its fold when data is added.
+        Rows with the same values of `by` go to the same fold, and a row stays in its fold when data is added. The
+        default is the dataset's split key, so rows that stay together in a split stay together in a fold.
         `stratify=True` gives each fold an equal share of each class. It is meant for small datasets, and its folds
         can change when data is added. The classes are the values of the label, or of the feature that `stratify` names.
         """
+        k, seed = integer("k", k, 2, folding.MAX_FOLDS), integer("seed", seed, 0)
+        self._require_rows("folds")
+        request = FoldRequest(k, by, stratify, seed, self._groupings, self._outer_folds)
+        pairs = []
+        for fold in folding.assign(self._row_sets(), request):
+            held_out = self._held_out(fold)
+            assert held_out is not None  # no fold is empty
+            pairs.append((self._trained_on(fold), held_out))
+        return pairs
 
     def read(self, *, features: Sequence[str] | None = None, record_number: bool = False) -> pa.Table:
         """Returns the stored values of the rows that a loader with `training=False` delivers, in its order.
@@ -133,6 +146,14 @@ class Selection(abc.ABC):
     @abc.abstractmethod
     def _map(self, step: Callable[["Selection"], "Selection"]) -> "Selection":
         """Applies `step` to the selections that this one is built from, and builds it again from the results."""
+
+    def _trained_on(self, fold: Fold) -> "Selection":
+        """Returns the first part of a fold."""
+        return self._map(lambda rows: rows._trained_on(fold))
+
+    @abc.abstractmethod
+    def _held_out(self, fold: Fold) -> "Selection | None":
+        """Returns the second part of a fold, which is neither balanced nor weighted, or None if it has no rows."""
 
     @abc.abstractmethod
     def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
