@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from shardsmith.features.tokens import TokensFeature
 from shardsmith.options.columns import Spelling
@@ -41,6 +42,14 @@ class SequenceRules(SampleRules):
         if self.form == "words":
             return arrays.from_items(bounds, pa.concat_arrays(values))
         return feature.pack(bounds, values[0] if len(values) == 1 else np.concatenate(values))
+
+    def content_hash(self, value: Any, digest: str) -> int:
+        """Hashes the tokens, so that a copy with other separators, line ends or compression is still a copy."""
+        if self.form != "words":
+            return xxhash.xxh3_64_intdigest(value)  # whose dtype follows from its largest id
+        bounds = arrays.offsets(value)
+        sizes = xxhash.xxh3_64_intdigest(np.diff(bounds).data)
+        return xxhash.xxh3_64_intdigest(arrays.heap(value)[bounds[0] : bounds[-1]].data, sizes)
 
     def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         if self.form == "ids":
