@@ -70,7 +70,7 @@ class Selection(abc.ABC):
         return wording.printable(f"<Selection of {samples} from {' and '.join(datasets)}: {steps}>")
 
     def where(self, expression: "pyarrow.compute.Expression") -> "Selection":
-        """Keeps the rows for which a pyarrow expression is true. A class can be compared by its name or its id."""
+        """Keeps the rows for which a pyarrow expression is true. A comparison never matches a missing value."""
         return self._map(lambda rows: rows.where(expression))
 
     def sample(self, share: float, *, seed: int = 0, by: By = None) -> "Selection":
