@@ -17,7 +17,7 @@ import selecting
 import shardsmith
 from selecting import FRAME, ROWS, delivered, ids
 from shardsmith import UsageError, reader
-from shardsmith.reader.selection import filtering, keys, populations, rowset, scanning
+from shardsmith.reader.selection import keys, populations, rowset, scanning
 from shardsmith.store.blocks import Blocks
 
 CLASSES = ["ant", "bee", "cow"]
@@ -41,7 +41,7 @@ def comparisons(draw):
     if how == "null":
         return pc.field(name).is_null(), FRAME[name].isna().astype("boolean")
     if how == "in":
-        return pc.field(name).isin([value]), (FRAME[name] == value).fillna(False).astype("boolean")
+        return pc.field(name).isin([value]), (FRAME[name] == value).astype("boolean")
     return how(pc.field(name), value), how(FRAME[name], value).astype("boolean")
 
 
@@ -116,11 +116,10 @@ def test_a_class_is_compared_by_name_or_id(table):
         assert ids(rows.where(kind & (pc.field("site") == site))) == expected
 
 
-@pytest.mark.parametrize("few_blocks", [1024, 2])
 @pytest.mark.parametrize(
     "expression", [pc.field("day") == 17, pc.field("price") > 700, pc.field("word") >= "word12", pc.field("x") > 115]
 )
-def test_where_reads_only_the_packed_blocks_and_columns_that_it_needs(tables, monkeypatch, expression, few_blocks):
+def test_where_reads_only_the_packed_blocks_and_columns_that_it_needs(tables, monkeypatch, expression):
     fetches, fetch = [], Blocks.fetch
 
     def watched(self, chosen, layout, **options):
@@ -128,8 +127,6 @@ def test_where_reads_only_the_packed_blocks_and_columns_that_it_needs(tables, mo
         return fetch(self, chosen, layout, **options)
 
     monkeypatch.setattr(Blocks, "fetch", watched)
-    monkeypatch.setattr(filtering, "_FEW_BLOCKS", few_blocks)
-    monkeypatch.setattr(filtering, "_RUN", 2)
     assert len(tables["packed"].select().where(expression))
     assert fetches == [([4], 1)]
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Protocol
+from typing import Protocol, cast
 
 import xxhash
 
@@ -84,7 +84,7 @@ def _fetch_again(folder: DatasetFolder, file: File, name: str) -> bytes:
 
 def _as_stored(manifest: Manifest, file: File, path: str, notes: tuple[str, ...] = ()) -> PretrainedTokenizer:
     """Returns a dataset's tokenizer, which pads and crops as it has since the first version."""
-    own = (each for each in manifest.features if isinstance(each, TokensFeature) and each.tokenizer)
+    own = (cast(TokensFeature, each) for each in manifest.features if getattr(each, "tokenizer", None))
     template = next(own, None) or loaded_encoder(path, file.hash).feature(file.hash, TokenizerConfig())
     return PretrainedTokenizer(file, template, path, notes=notes)
 
