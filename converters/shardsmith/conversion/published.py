@@ -15,7 +15,7 @@ from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import File, Manifest, Shard
+from shardsmith.store.manifest import File, LargeFile, Manifest
 from shardsmith.store.schema import Schema
 
 
@@ -45,7 +45,7 @@ class PublishedVersion:
             return False
         try:
             self.folder.check_sizes(files := self.folder.files(manifest))
-            small = [file for file in files if not isinstance(file, Shard)]
+            small = [file for file in files if not isinstance(file, LargeFile)]
             return all(self.folder.filesystem.map(lambda file: bool(self.folder.read(file)), small))
         except DatasetError:
             return False

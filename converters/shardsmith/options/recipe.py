@@ -125,11 +125,8 @@ class DataOptions(Options):
 
     @pydantic.model_validator(mode="after")
     def _splits_make_sense(self) -> Self:
-        is_ruled = self.split_values or self.split_from
-        if self.split_by is None and is_ruled:
+        if self.split_by is None and (self.split_values or self.split_from):
             raise ValueError("--split-values and --split-from need --split-by, which names the feature to look at.")
-        if self.split_by and len(self.split) == 1 and not is_ruled:
-            raise ValueError("--split-by needs the shares of the splits, such as --split train=0.9,val=0.1.")
         listed = [value for values in self.split_values.values() for value in set(values)]
         if twice := [value for value, count in Counter(listed).items() if count > 1]:
             raise ValueError(f"split_values: {wording.quote(twice[0])} is listed for two splits.")

@@ -50,13 +50,17 @@ class File(Stored):
         return self
 
 
-class Shard(File):
+class LargeFile(File):
+    """A file that grows with the records. Readers and `verify` check its contents, but a run checks only its size."""
+
+
+class Shard(LargeFile):
     """A TFRecord file."""
 
     records: PositiveInt
     index: File
 
-    key_hashes: File | None = None
+    key_hashes: LargeFile | None = None
     """The hash of each row's split key, in 8 bytes. A shard has it only if the stored features do not give the key."""
 
     unpacked_bytes: PositiveInt | None = None
@@ -208,6 +212,9 @@ class Manifest(Stored):
     split_key: SplitKey | None = None
     """Adopted datasets and formats 1 and 2 do not record it."""
 
+    is_derived: bool = False
+    """Whether its schema came from another dataset, with --schema-from."""
+
     has_old_rules: bool = True
     """Whether its columns and types were chosen before format 3. They are kept, although today's rules differ."""
 
@@ -260,7 +267,7 @@ class Manifest(Stored):
             return fields
         options = {name: value for name, value in recipe.items() if name not in ("scaling", "scaling_from")}
         scaling = {"moments": recipe["scaling"], "original": recipe.get("scaling_from")}
-        return fields | {"recipe": options, "frozen_scaling": [scaling]}
+        return fields | {"recipe": options, "frozen_scaling": [scaling], "is_derived": True}
 
     @property
     def label(self) -> Feature | None:

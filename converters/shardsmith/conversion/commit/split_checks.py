@@ -38,11 +38,11 @@ def doubts(
             "That is not the order of the times or numbers in it, so later records can be in an earlier split.",
             "Convert into a new folder, and train again.",
         )
-    if len(recipe.split) == 1 or recipe.split_by is not None:
+    if len(recipe.split) == 1 or key.feature not in (None, CONTENTS) or default is None:
         return
-    if default == CONTENTS or (key.feature is None and key.row == (SOURCE,)):
+    if default == CONTENTS and key.row == (SOURCE,):
         yield from _parted_copies(key, tasks, context.published.provenance if context.published else Provenance())
-    elif key.feature is None and default:
+    elif key.feature is None:
         yield from _parted_key(default, [split for name, split in splits.items() if name in recipe.split])
 
 
@@ -54,7 +54,7 @@ def _parted_key(name: str, splits: Sequence[Split]) -> Iterator[Doubt]:
         yield Doubt(
             "split-leak",
             f"This dataset is split row by row, so rows with the same {wording.quote(name)} can be in several splits.",
-            f"Use --split-by {name} with --rebuild, and train again.",
+            f"Use --split-by {name} with --rebuild --refit, or convert into a new folder, and train again.",
         )
 
 

@@ -88,6 +88,7 @@ def commit(
         tokenizer=transforms.tokenizer and transforms.tokenizer.file,
         optional_columns=schema.optional or None,
         split_key=key,
+        is_derived=_is_derived(context),
         function_digests=context.function_digests,
         has_old_rules=bool(plan.policy.frozen and plan.policy.frozen.has_old_rules),
         spelling=schema.spelling,
@@ -98,6 +99,13 @@ def commit(
         stamp=None if plan.has_gone_inputs else listing.stamp,
     )
     return new, compared if published else None
+
+
+def _is_derived(context: RunContext) -> bool:
+    published, donor = context.published, context.donor
+    if published and published.manifest.is_derived:
+        return True
+    return donor is not None and (published is None or donor.folder.root != published.folder.root)
 
 
 def _is_same(

@@ -12,7 +12,7 @@ from shardsmith.transforms.plan import TransformPlan
 
 def choose(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
     """`default` is the key that the kind of input asks for, if the schema has that feature."""
-    new, published = _first(context.recipe, transforms, default), context.published
+    new, published = _first(context, transforms, default), context.published
     if not published:
         return new
     old = published.manifest.split_key or split_key.earlier(published.manifest, default)
@@ -24,12 +24,12 @@ def choose(context: RunContext, transforms: TransformPlan, default: str | None) 
     return old if names.issuperset(old.row) else old.model_copy(update={"row": new.row, "id_limits": {}})
 
 
-def _first(recipe: Recipe, transforms: TransformPlan, default: str | None) -> SplitKey:
-    features = transforms.steps.features
+def _first(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
+    recipe, features = context.recipe, transforms.steps.features
+    possible = {CONTENTS, *(each.name for each in features)}
+    feature = next((name for name in (_inherited(context.donor), default) if name in possible), None)
     if recipe.split_by is not None:
-        feature: str | None = clean(recipe.split_by)
-    else:
-        feature = default if default in {CONTENTS, *(each.name for each in features)} else None
+        feature = clean(recipe.split_by)
     if default == CONTENTS or recipe.of_kind(SampleSource):
         return SplitKey(feature=feature, row=(SOURCE,))
     # A column that is joined or that some files lack can get its values later, and a meta feature tells copies apart.
@@ -39,6 +39,12 @@ def _first(recipe: Recipe, transforms: TransformPlan, default: str | None) -> Sp
     if all(each.role == "label" for each in row):
         row = [each for each in features if each.role != "meta"] or list(features)
     return SplitKey(feature=feature, row=tuple(sorted(each.name for each in row)))
+
+
+def _inherited(donor: PublishedVersion | None) -> str | None:
+    """Returns the --split-by feature of the dataset in --schema-from, unless that is only a time to cut at."""
+    options = donor.manifest.recipe if donor else {}
+    return clean(options["split_by"]) if options.get("split_by") and not options.get("split_from") else None
 
 
 def _is_asked_anew(recipe: Recipe, published: PublishedVersion) -> bool:

@@ -8,7 +8,7 @@ from shardsmith import filesystems
 from shardsmith.conversion.execution.task import Task
 from shardsmith.conversion.groups import NeedsAllInputs
 from shardsmith.conversion.results import TaskResult, from_json, to_json
-from shardsmith.store.manifest import File
+from shardsmith.store.manifest import File, LargeFile
 from shardsmith.store.staging import Staging
 
 
@@ -47,8 +47,10 @@ class ResultStore:
         return all(map(self._staging.find, result.shards())) and all(map(self._is_sound, result.small_files()))
 
     def _is_sound(self, file: File) -> bool:
-        path = self._staging.find(file)
-        return path is not None and filesystems.hash_of(path) == file.hash
+        if (path := self._staging.find(file)) is None:
+            return False
+        is_published = path != self._staging.staged(file)
+        return (is_published and isinstance(file, LargeFile)) or filesystems.hash_of(path) == file.hash
 
     def keep(self, result: TaskResult) -> None:
         """Writes a receipt, the result in staging, once the result's shards are durable.

@@ -15,7 +15,7 @@ from shardsmith.records import arrays, framing
 from shardsmith.records.streaming import LongRecord
 from shardsmith.store import column_index
 from shardsmith.store.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
-from shardsmith.store.manifest import PACKED_INDEX, File, Shard
+from shardsmith.store.manifest import PACKED_INDEX, File, LargeFile, Shard
 from shardsmith.store.members import MemberCompressor, Members
 from shardsmith.store.staging import StagedFile, Staging
 
@@ -171,12 +171,13 @@ class ShardWriter:
             files = {"index": self._stage(index), "key_hashes": self._stage_key_hashes(int(index.records.sum()))}
             self._shards.append(Shard(**file.model_dump(), **counts, **files))
 
-    def _stage_key_hashes(self, count: int) -> File | None:
+    def _stage_key_hashes(self, count: int) -> LargeFile | None:
         if not self._key_hashes:
             return None
         own, rest = np.split(np.concatenate(self._key_hashes), [count])
         self._key_hashes = [rest]
-        return self._staging.add("index", own.astype("<i8", copy=False).tobytes(), "keys")
+        file = self._staging.add("index", own.astype("<i8", copy=False).tobytes(), "keys")
+        return LargeFile(**file.model_dump())
 
     def _stage(self, index: Index) -> File:
         if not self._packed:

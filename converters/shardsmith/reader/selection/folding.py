@@ -26,11 +26,11 @@ SourceRows = Sequence[tuple[SelectedSplits, RowSet]]
 
 @dataclass(frozen=True)
 class FoldDraw:
-    """How a hash has divided rows into folds. Each `level` has a hash of its own."""
+    """How rows were divided into folds. Each `level` has a hash of its own, and stratified folds have none."""
 
     count: int
     seed: int
-    level: int
+    level: int | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class FoldRequest:
 
     def draw(self) -> FoldDraw:
         """The rows of an outer fold have only some remainders of its hash, so a related count needs another hash."""
+        if self.stratify:
+            return FoldDraw(self.count, self.seed, None)
         taken = {each.level for each in self.outer if each.seed == self.seed and math.gcd(each.count, self.count) > 1}
         return FoldDraw(self.count, self.seed, next(level for level in itertools.count() if level not in taken))
 
