@@ -15,8 +15,10 @@ from shardsmith import reader
 
 
 def make(folder):
-    source = shardsmith.Sparse(made_up.chess(folder / "raw"), width=24_576)
-    return shardsmith.convert(source, folder / "out", split={"train": 0.9, "val": 0.1}).path
+    """Holds out a whole chunk. Neighbouring rows come from one game, so a split by row would flatter the model."""
+    *chunks, last = sorted(made_up.chess(folder / "raw", chunks=5).iterdir())
+    train, val = (shardsmith.Sparse(own, split=name, width=24_576) for name, own in (("train", chunks), ("val", last)))
+    return shardsmith.convert([train, val], folder / "out").path
 
 
 def first_layer(inputs, feature):

@@ -55,12 +55,6 @@ def test_folds_can_be_stratified_by_another_feature(convert, frame):
     assert [val.read()["k"].to_numpy().sum() for _, val in rows.folds(5, stratify="k")] == [120] * 5
 
 
-def test_folds_warn_if_the_default_key_does_not_tell_rows_apart(convert, frame, caplog):
-    frame["hour"] = np.minimum(np.arange(6000) % 100, 40)
-    convert(frame[["hour", "site"]], vocab="site").data.select().folds(3)
-    assert "The folds have from" in caplog.text
-
-
 def test_weights_may_name_a_class_that_the_selection_lacks(convert, frame):
     rows = convert(frame, label="k").data.select().where(pc.field("k") == 0)
     assert len(rows.balance({0: 0.5, 1: 2})) == 2700

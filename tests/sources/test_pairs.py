@@ -191,11 +191,40 @@ def test_the_first_quoted_text_can_come_late(pairs):
     assert documents_of(pairs, len(texts), written_by_csv(texts)).columns["document"] == texts
 
 
-def test_quotes_that_may_be_plain_characters_stay_with_a_warning(pairs):
+def test_quotes_that_only_a_csv_writer_would_write_are_removed(pairs):
     documents = written_by_csv(['a 12" pipe', "plain"])
-    for quotes, first in ((None, '"a 12"" pipe"'), (False, '"a 12"" pipe"'), (True, 'a 12" pipe')):
-        result = documents_of(pairs, 2, documents, quotes=quotes)
-        assert (result.columns["document"], "--quotes" in result.notes) == ([first, "plain"], quotes is None)
+    for quotes, first in ((None, 'a 12" pipe'), (False, '"a 12"" pipe"'), (True, 'a 12" pipe')):
+        assert documents_of(pairs, 2, documents, quotes=quotes).columns["document"] == [first, "plain"]
+
+
+@pytest.mark.parametrize("texts", [['"Hello"', "plain"], ['"a ""b"""', 'a 12" pipe']])
+def test_quotes_that_a_csv_writer_would_not_write_are_kept(pairs, texts):
+    assert documents_of(pairs, 2, "d0\t{}\nd1\t{}\n".format(*texts)).columns["document"] == texts
+
+
+def test_quotes_around_every_text_need_a_decision(pairs):
+    documents = 'd0\t"Yes"\r\nd1\t"No"\r\n'
+    with pytest.raises(DataError, match=r"every text is in quotes.* --allow quoted-texts"):
+        documents_of(pairs, 2, documents)
+    assert documents_of(pairs, 2, documents, quotes=True).columns["document"] == ["Yes", "No"]
+    assert documents_of(pairs, 2, documents, quotes=False).columns["document"] == ['"Yes"', '"No"']
+
+
+@pytest.mark.parametrize(
+    ("relations", "count"),
+    [
+        ("q 0 d 1\nq 0 e 0\n", 2),
+        ("q\td\t1\nr\te\t0\n", 2),
+        ("1 q d\n", 1),
+        ("q,d\nq,e\n", 2),
+        ("q,d\nr,e\n", 1),  # the same as the headers of the texts
+        ("q,d,label\nr,e,1\n", 1),
+        ("qid,did\nq,d\n", 1),
+    ],
+)
+def test_ids_that_are_also_names_of_columns(pairs, relations, count):
+    result = pairs(relations, queries="q\tone\nr\ttwo\n", documents="d\tthree\ne\tfour\n")
+    assert len(result.columns["query"]) == count
 
 
 def test_quotes_that_do_not_pair_up_are_plain_characters(pairs):
@@ -228,6 +257,6 @@ def test_windows_1252_and_unfinished_lines_are_noted(pairs, is_folder):
     assert ("texts.txt:2: when the file was read" in notes) != is_folder
 
 
-def test_a_file_of_ids_without_texts_is_pointed_out(pairs):
-    assert "an id and no text" in pairs("7 x 1\n", documents="x\ny\n").notes
-    assert "an id and no text" not in pairs("7 x 1\n").notes
+def test_a_file_of_ids_without_texts_stops_the_run(pairs):
+    with pytest.raises(DataError, match=r"an id and no text.* --allow empty-texts"):
+        pairs("7 x 1\n", documents="x\ny\n")

@@ -264,6 +264,9 @@ def test_values_without_their_indices_are_named(build, tmp_path):
     (folder := tmp_path / "chunk").mkdir()
     for name, array in {"indices1": [[0, 1]], "values": [0.5], "outputs": [1]}.items():
         np.save(folder / name, array)
+    with pytest.raises(DataError, match=r"values\.npy looks like sparse rows.* --allow skipped-input"):
+        build(Sparse(folder))
+    (folder / "values.npy").rename(folder / "games.npy")
     assert "Skipped files" in build(Sparse(folder)).notes
 
 

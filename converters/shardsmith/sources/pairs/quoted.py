@@ -1,5 +1,6 @@
 """Tab-separated texts whose cells are quoted as in CSV, which is how pandas and spreadsheets write them."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -9,6 +10,8 @@ from shardsmith.parsing.rows import Syntax, TextRows, of_file
 from shardsmith.parsing.text import TextFile
 
 MAX_CELLS = 16
+
+_QUOTED_CELL = re.compile(rb'\t"((?:[^"]++|"")*+)"(?=\t|\r?$)')
 
 
 def opens_a_cell(rows: TextRows) -> bool:
@@ -26,16 +29,22 @@ def rows_of(file: TextFile, first_line: int = 1) -> Iterator[TextRows]:
         yield rows[~is_blank]
 
 
-def use_in(file: TextFile) -> Literal["plain", "possible", "needed"]:
+def use_in(file: TextFile) -> Literal["plain", "quoting", "unclear"]:
     """Returns what a whole file shows about its quotes.
 
-    They are plain if they do not pair up as those of cells would. They are needed if, without quoting, there is a line
-    that is not an id, a tab and a text. Otherwise the file can be read either way.
+    They are plain unless a CSV writer could have put them there. It did if a text has several lines, so that the file
+    has no other reading, or if quotes occur only around cells and one of those cells needs them.
     """
-    is_needed = False
+    has_lines = has_escapes = has_stray = has_unquoted = False
     for rows in rows_of(file):
         if (rows.cells < 2).any():
             return "plain"
-        lines = (line for row in range(len(rows)) for line in rows.raw(row).splitlines())
-        is_needed = is_needed or any(b"\t" not in line and line.strip() for line in lines)
-    return "needed" if is_needed else "possible"
+        for raw in map(rows.raw, range(len(rows))):
+            cells = _QUOTED_CELL.findall(raw)
+            has_lines = has_lines or any(b"\t" not in line and line.strip() for line in raw.splitlines())
+            has_escapes = has_escapes or any(b'"' in cell or b"\t" in cell for cell in cells)
+            has_stray = has_stray or b'"' in _QUOTED_CELL.sub(b"", raw)
+            has_unquoted = has_unquoted or not cells
+    if has_lines or (has_escapes and not has_stray):
+        return "quoting"
+    return "plain" if has_stray or has_unquoted else "unclear"

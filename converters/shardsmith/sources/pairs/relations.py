@@ -186,6 +186,7 @@ def _roles(
     named = tuple(next((role for role, at in places.items() if at == i), "_") for i in range(width))
     used = sorted(role for role in named if role != "_")
     is_named = used in (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
+    is_named = is_named and not _is_relation(table, named, tables)
     if spec.columns and len(spec.columns) != width:
         raise DataError(
             f"{place}: its rows have {width} cells, and --columns has {len(spec.columns)}. Write _ to ignore a column."
@@ -234,6 +235,24 @@ def _roles(
     if not spec.columns:
         notes.append(f"The columns are read as {','.join(roles)}. To change that, use --columns.")
     return roles, bool(has_header)
+
+
+def _is_relation(
+    table: list[list[bytes]], roles: tuple[str, ...], tables: Callable[[], tuple[TextLookup, TextLookup]]
+) -> bool:
+    """Whether a first row that could name these roles is data after all, as `q 0 d 1` is.
+
+    The header of a file of texts is also its first id, so being that id proves nothing unless a later row has it too.
+    """
+    first = table[0]
+    if "label" in roles:  # which would be a number in a row of data
+        return False
+    if any(map(_NUMBER.fullmatch, first)):
+        return True
+    places = [at for at, role in enumerate(roles) if role != "_"]
+    numbers = [int(tables()[roles[at] != "query"].find(Spans.of_bytes([first[at]]))[0][0]) for at in places]
+    is_repeated = any(row[at] == first[at] for row in table[1:] if row != first for at in places)
+    return min(numbers) >= 0 and (max(numbers) > 0 or is_repeated)
 
 
 def _is_header(table: list[list[bytes]], scored: dict[tuple[str, ...], Any]) -> bool:

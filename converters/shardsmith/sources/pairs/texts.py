@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text, words
 from shardsmith.parsing.numbers import is_blank_byte
@@ -86,7 +86,8 @@ def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: lis
     if head[0].lstrip().startswith(b"[") or b"\0" in head[0]:
         raise DataError(f"{shown(path)} is not a list of texts. Each line needs an id and a text, or an object.")
     if len(head) > 1 and not any(re.search(rb"\S[\s,;]+[^\s,;]|[{]", line) for line in head):
-        notes.append(f"{shown(path)} begins with lines that have an id and no text. Check that it has the texts.")
+        cause = f"{shown(path)} begins with lines that have an id and no text, so those texts would be empty."
+        notes.append(Doubt("empty-texts", cause, "Give the file that has the texts."))
     is_json = head[0].lstrip().startswith(b"{") or text.ending(path) in (".jsonl", ".ndjson")
     # Between tabs, quotes are plain characters unless even the ids have them, or the file cannot be read so.
     are_ids_quoted = quotes is not False and all(line.startswith(b'"') for line in head)
@@ -104,15 +105,13 @@ def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: lis
         # Up to the first quote both readings agree, so a file without one is read only once.
         if may_be_quoted and quoted.opens_a_cell(rows):
             may_be_quoted, use = False, quoted.use_in(file)
-            if use == "needed":
-                notes.append(f"{shown(path)} has quoted texts of several lines. If it does not, use --no-quotes.")
+            if use == "quoting":
+                notes.append(f"{shown(path)} has texts that are quoted as in CSV. To keep the quotes, use --no-quotes.")
                 yield from _from_quoted(file, rows.first_line)
                 return
-            if use == "possible":
-                notes.append(
-                    f"{shown(path)} has texts in quotes, which are kept as plain characters. If a program such as "
-                    "pandas added them, use --quotes to remove them. --no-quotes turns this warning off."
-                )
+            if use == "unclear":
+                cause = f"{shown(path)}: every text is in quotes, which would be kept as part of it."
+                notes.append(Doubt("quoted-texts", cause, "Use --quotes to remove them, or --no-quotes to keep them."))
         if is_json:
             yield _from_json(path, rows)
         elif is_csv:

@@ -29,6 +29,7 @@ class SparseBlock(RawBlock):
     qid: pa.Array | None = None
     problems: list[RowFault] = field(default_factory=list)
     weights: NDArray[np.float32] | None = None  # of the rows; None where all are 1
+    leading: NDArray[np.int64] | None = None  # each row's first index if that can be a label with a weight, or else -1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ from shardsmith.sources.sparse.block import SparseBlock, SparsePiece
 from shardsmith.sources.sparse.entries import STEP, SparseEntries
 
 _OUTPUTS, _META = "outputs.npy", "meta.txt"
-_MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
+MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
 
 
 def is_chunk(inside: list[str]) -> bool:
@@ -31,7 +31,7 @@ def is_chunk(inside: list[str]) -> bool:
 def members(inside: list[str]) -> list[str]:
     """Returns the files that belong to a chunk. A values file belongs only if its indices file is there too."""
     paths = {os.path.basename(path): path for path in inside}
-    own = (name for name in paths if _MEMBER.fullmatch(name) and re.sub("^values", "indices", name) in paths)
+    own = (name for name in paths if MEMBER.fullmatch(name) and re.sub("^values", "indices", name) in paths)
     return natural_sorted(paths[name] for name in own)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.rows import Syntax
@@ -23,7 +24,8 @@ from shardsmith.sources.sparse.options import Sparse
 from shardsmith.sources.sparse.reading import SparseRules
 
 _MATRICES = (".npz", ".npy")
-_ENDINGS = (*_MATRICES, ".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm", ".txt", ".dat")
+_LIBSVM = (".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm")
+_ENDINGS = (*_MATRICES, *_LIBSVM, ".txt", ".dat")
 
 
 class SparseKind(Kind):
@@ -78,6 +80,10 @@ class SparseKind(Kind):
         elif loose:
             names = wording.listing(map(shown, natural_sorted(loose)), 3)
             self.notes.append(f"Skipped files that are not part of a chunk: {names}.")
+            if rows := natural_sorted(filter(_holds_rows, loose)):
+                cause = f"{shown(rows[0])} looks like sparse rows, but would be skipped because it is in no chunk."
+                fix = "Complete its chunk, name it as a source, or move it out of the folder."
+                self.notes.append(Doubt("skipped-input", cause, fix))
 
     def _input(self, path: str, split: str | None, finder: InputFinder) -> Input:
         if path in self._chunks:
@@ -145,6 +151,11 @@ def _check_pairing(matrix_paths: list[str], labels: list[str]) -> None:
             f"--labels would pair {shown(matrix_paths[at])} with {shown(labels[at])}. "
             "Give the labels as a glob, or list the sources and the labels in the same order."
         )
+
+
+def _holds_rows(path: str) -> bool:
+    """Other arrays and text files beside chunks are usually notes or further facts about the same rows."""
+    return text.ending(path) in _LIBSVM or bool(folders.MEMBER.fullmatch(os.path.basename(path)))
 
 
 def _is_data(path: str) -> bool:

@@ -85,10 +85,12 @@ class LibsvmPiece(TextPiece, SparsePiece):
         if self.has_weights:
             block.weights = _weights(rows.data, notes)
             problems.append(RowFault(~np.isfinite(block.weights), "the weight must be a number that fits in float32"))
-        elif (notes[LABELS] == 0).any() and FIELDS not in self.names:
+        elif FIELDS not in self.names and self.label_count is None and (notes[LABELS] == 0).any():
             # scikit-learn writes a space where a row has no label, and a weighted label begins with a digit.
-            firsts = rows.data[rows.whole.starts[notes[LABELS] == 0]]
-            summary.counts["perhaps weighted"] += bool(((firsts >= ord("0")) & (firsts <= ord("9"))).any())
+            firsts = rows.data[rows.whole.starts]
+            is_unclear = (notes[LABELS] == 0) & (firsts >= ord("0")) & (firsts <= ord("9"))
+            block.leading = np.full(len(rows), -1)
+            block.leading[is_unclear] = parsed.indices[bounds[:-1][is_unclear]]
         return block
 
     def _reject(self, rows: TextRows, row: int, fault: int) -> Reject:

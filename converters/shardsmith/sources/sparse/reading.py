@@ -12,13 +12,13 @@ from shardsmith.features.floating import Float32
 from shardsmith.features.gathering import sorted_extremes
 from shardsmith.features.integer import Int64
 from shardsmith.features.sparse import SparseFeature
-from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
 from shardsmith.parsing import cells, fitting
 from shardsmith.records import arrays
 from shardsmith.sources.base import Batch, RowFault
 from shardsmith.sources.inference import InputReader, SchemaRules
+from shardsmith.sources.sparse import rounding, weights
 from shardsmith.sources.sparse.block import FIELDS, QID, WEIGHT, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.rows import CsrRows
 from shardsmith.sources.summary import InputSummary
@@ -30,8 +30,6 @@ _NOTES = {  # by the name of a count
     "repeats": "Some rows repeat an index. The values of such an index were added up.{}",
     "rounded": "Some values were rounded to fit in float32.",
     "nan": "Some values are NaN, and are stored as NaN. Replace them before they reach a model.",
-    "perhaps weighted": "Some libsvm lines begin with number:number, which is read as an entry of a row without a "
-    "label. If it is label:weight, as in XGBoost's format, use --weights.",
 }
 
 
@@ -48,6 +46,8 @@ class SparseReader(InputReader):
         if not self.holds():
             return Batch({}, 0)
         columns, problems = self.rules.labels.fit(block.labels, split, self.schema, summary)
+        if block.leading is not None:
+            problems[:0] = [RowFault(each.rows & (block.leading >= 0), each.reason, "--weights") for each in problems]
         faults += [*block.problems, *problems]
         for feature in self.schema.features:
             if feature.name in features:
@@ -55,18 +55,22 @@ class SparseReader(InputReader):
             elif feature.name == QID:
                 columns[QID] = pa.nulls(len(lengths), pa.int64()) if block.qid is None else block.qid
         if self.rules.has_weights:
-            weights = np.ones(len(lengths), np.float32) if block.weights is None else block.weights
-            columns[WEIGHT] = arrays.from_values(pa.float32(), weights)
+            given = np.ones(len(lengths), np.float32) if block.weights is None else block.weights
+            columns[WEIGHT] = arrays.from_values(pa.float32(), given)
         if block.qid is not None and QID not in columns and not self.rules.policy.is_predicting:
             has_qid = arrays.present(block.qid)
             faults.append(RowFault(has_qid, "it has a qid, and the dataset has none", "--rebuild", QID))
-        return Batch.of(columns, block.sift(piece.input.path, len(lengths), faults), block.rejects, block.skipped)
+        kept = block.sift(piece.input.path, len(lengths), faults)
+        weights.tally(piece.input, block, kept, summary)
+        return Batch.of(columns, kept, block.rejects, block.skipped)
 
     def _note(self, name: str, rows: CsrRows) -> list[RowFault]:
         """Adds to the summary, and returns the rows with an index out of range."""
         summary = self.summary
         indices, top = rows.indices, min((summary.limit or _MAX_INDEX + 1) - 1, _MAX_INDEX)
         summary.counts[f"valued {name}"] += rows.values is not None and bool((rows.values != 1).any())
+        if name != FIELDS:
+            rounding.tally(name, rows, summary)
         if not len(indices):
             return []
         low, high = sorted_extremes(rows.bounds, indices, np.ones(len(rows), np.uint8))
@@ -109,6 +113,7 @@ class SparseRules(SchemaRules):
     declared_width: int
     has_weights: bool
     scratch: Scratch
+    split_key: str | None = QID
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
         frozen, width = self.policy.frozen, self.limit or max(self.size_for(summary), self.declared_width)
@@ -131,11 +136,9 @@ class SparseRules(SchemaRules):
         notes = self.labels.notes(summary, schema)
         if not self.declared_width:
             notes += self.size_notes(summary, "Indices", "--width")
-        lowest = " The index keeps its lowest field." * (FIELDS in self.names)
+        lowest = " The index keeps its lowest field." if FIELDS in self.names else ""
         notes += [note.format(lowest) for name, note in _NOTES.items() if summary.counts[name]]
-        if schema.feature(QID) and len(self.labels.destinations(None)) > 1:
-            notes.append(f"Rows have a {wording.quote(QID)}. Use --split-by qid to keep each query in one split.")
-        return notes
+        return [*notes, *weights.doubts(summary), *rounding.doubts(summary)]
 
 
 def _fault(
