@@ -79,6 +79,10 @@ class TokensFeature(Feature):
     def padding(self) -> int:
         return (self.tokenizer and self.tokenizer.pad_id) or 0
 
+    def takes_fill(self, *, has_vocabulary: bool) -> bool:
+        """The vocabularies of words and of opcodes set 0 aside. That of a tokenizer may have no padding token."""
+        return self.tokenizer.pad_id is None if self.tokenizer else not has_vocabulary
+
     def preview_long(self, sizes: NDArray[Any], read: SegmentReader, names: pa.Array | None, limit: int | None) -> Any:
         ids = arrays.from_ints(read(1 if limit else len(sizes)).view(self._item)[:limit])
         return ListPreview(self.preview(ids, names), int(sizes.sum()) // self.width)
@@ -114,14 +118,14 @@ class TokensFeature(Feature):
             raise ValueError(f"a value of {self.name!r} is not a whole number of ids")
         return self.pack(bounds // np.int32(self.width), arrays.heap(array)[: bounds[-1]].view(self._item))
 
-    def tf_specs(self, tf: Any) -> list[Any]:
+    def tf_specs(self, tf: Any, fill: float = 0) -> list[Any]:
         return [tf.io.FixedLenFeature([], tf.string)]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float | None = None) -> Any:
         ids = tf.io.decode_raw(tf.strings.reduce_join(parsed[0]), _TF_TYPES[self.width])
         lengths = tf.strings.length(parsed[0]) // self.width
         ragged = tf.RaggedTensor.from_row_lengths(tf.cast(ids, tf.int32), lengths, validate=False)
-        return ragged.to_tensor(self.padding)
+        return ragged.to_tensor(self.padding if fill is None else int(fill))
 
     def tfds_form(self) -> tfds.Json:
         return tfds.tensor(_TF_TYPES[self.width], "-1", encoding="bytes")
