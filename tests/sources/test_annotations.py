@@ -14,20 +14,26 @@ VIDEOS = ["aB3-x_000417_000427", "-Zq9k"]
 KINETICS = 'label,youtube_id,time_start,time_end,split\nyoga,aB3-x,417,427,train\n"air drumming",-Zq9k,59,69,validate\n'
 
 
-def convert(folder, name, text, option):
+def convert(folder, name, text, option, **options):
     write_files(folder, {f"raw/{video}/{i}.jpg": painted(i) for video in VIDEOS for i in range(8)} | {name: text})
-    return reader.open(shardsmith.convert(Frames(folder / "raw", **{option: folder / name}), folder / "out").path)
+    return reader.open(
+        shardsmith.convert(Frames(folder / "raw", **{option: folder / name}), folder / "out", **options).path
+    )
 
 
 def test_a_kinetics_list_gives_labels_and_splits(tmp_path):
-    data = convert(tmp_path, "k.csv", KINETICS, "lists")
+    data = convert(tmp_path, "k.csv", KINETICS, "lists", allow=["no-shared-class"])
     found = [data.read(split, features=["source", "label"]).to_pylist() for split in ("train", "val")]
     assert found == [[{"source": VIDEOS[0], "label": 1}], [{"source": VIDEOS[1], "label": 0}]]
     assert list(data.vocabulary("label")) == ["air drumming", "yoga"]
 
 
 def test_a_kinetics_file_serves_as_labels(tmp_path):
-    rows = convert(tmp_path, "k.csv", KINETICS, "labels").read(features=["source", "label"]).to_pylist()
+    rows = (
+        convert(tmp_path, "k.csv", KINETICS.replace("validate", "train"), "labels")
+        .read(features=["source", "label"])
+        .to_pylist()
+    )
     assert {row["source"]: row["label"] for row in rows} == {VIDEOS[0]: 1, VIDEOS[1]: 0}
 
 
@@ -68,7 +74,7 @@ SAVED_AGAIN = {
 
 @pytest.mark.parametrize("form", SAVED_AGAIN)
 def test_a_kinetics_list_that_a_spreadsheet_saved(tmp_path, form):
-    data = convert(tmp_path, "k.csv", SAVED_AGAIN[form], "lists")
+    data = convert(tmp_path, "k.csv", SAVED_AGAIN[form], "lists", allow=["no-shared-class"])
     assert (dict(data.splits), list(data.vocabulary("label"))) == ({"train": 1, "val": 1}, ["air drumming", "yoga"])
 
 
@@ -78,8 +84,11 @@ def test_labels_need_no_times_where_the_id_names_the_video(tmp_path):
 
 
 @pytest.mark.parametrize("option", ["lists", "labels"])
-def test_three_unsorted_labels_are_not_taken_for_a_part_of_a_video(tmp_path, option):
-    data = convert(tmp_path, "l.txt", f"{VIDEOS[0]} 0 4 1\n{VIDEOS[1]} 1 2 5\n", option)
+def test_three_unsorted_labels_could_be_a_part_of_a_video(tmp_path, option):
+    text = f"{VIDEOS[0]} 0 4 1\n{VIDEOS[1]} 1 2 5\n"
+    with pytest.raises(DataError, match="--allow ambiguous-list"):
+        convert(tmp_path, "l.txt", text, option)
+    data = convert(tmp_path, "l.txt", text, option, allow=["ambiguous-list"])
     assert sorted(data.read()["label"].to_pylist()) == [[0, 4, 1], [1, 2, 5]]
     # Once a dataset has such labels, not even a list that looks like parts stops its nightly run.
     data = convert(tmp_path, "l.txt", f"{VIDEOS[0]} 0 4 1\n{VIDEOS[1]} 1 5 2\n", option)

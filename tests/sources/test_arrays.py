@@ -312,15 +312,6 @@ def test_a_later_chunk_can_add_an_array_with_a_fixed_shape(layout, tmp_path):
         converted(source, out, add_columns=True)
 
 
-def test_files_that_look_like_splits_are_pointed_out(tmp_path):
-    (tmp_path / "raw").mkdir()
-    for name in ("train", "test"):
-        np.savez(tmp_path / "raw" / name, x=X)
-    assert any(
-        "look like splits" in note for note in shardsmith.convert(Arrays(tmp_path / "raw"), tmp_path / "out").notes
-    )
-
-
 def test_nested_lists_never_round_an_integer(tmp_path):
     with pytest.raises(DataError, match='the array "x"'):
         shardsmith.convert(Arrays({"x": [[2**53 + 1, 0.5], [1, 2]]}), tmp_path / "out")
@@ -331,4 +322,5 @@ def test_nested_lists_never_round_an_integer(tmp_path):
 
 def test_test_arrays_that_become_inputs_are_pointed_out(tmp_path):
     source = Arrays({"x_train": X, "y_train": Y, "x_test": X, "y_test": Y}, label="y_train")
-    assert any("If they are splits" in note for note in shardsmith.convert(source, tmp_path / "out").notes)
+    with pytest.raises(DataError, match=r"named like splits.*--allow mixed-splits"):
+        shardsmith.convert(source, tmp_path / "out")

@@ -1,5 +1,7 @@
 """Optical flow beside the frames of a video."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,6 @@ def test_flow_in_a_folder_of_its_own_gets_its_cause_named(tmp_path, place):
 
 
 @pytest.mark.parametrize(("names", "expected"), [("uv", True), (["flow_x", "flow_y"], True), ("uvwxy", False)])
-def test_flow_folders_that_are_read_as_videos_get_a_warning(tmp_path, names, expected):
-    summary = convert(tmp_path, {f"{name}/v1/1.jpg": flow("x", 0) for name in names}, flow=False)
-    assert any("look like optical flow" in note for note in summary.notes) == expected
+def test_flow_folders_that_are_read_as_videos_stop_the_run(tmp_path, names, expected):
+    with pytest.raises(DataError, match="--allow separate-flow") if expected else contextlib.nullcontext():
+        convert(tmp_path, {f"{name}/v1/1.jpg": flow("x", 0) for name in names}, flow=False)

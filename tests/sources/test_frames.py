@@ -160,7 +160,9 @@ def test_the_ucf101_lists(build, samples, tmp_path, is_flat):
     result = build(Frames(raw, lists=lists, classes=folder / "classInd.txt"))
     assert (labels(result), result.data.vocabulary("label"), result.summary.skipped) == (wanted, classes, 1)
     assert len({label for _, _, label in wanted if classes[label] != sorted(classes)[label]}) == 4
-    assert "differs from the numbers" in build(Frames(raw, lists=lists)).notes
+    numbered = build(Frames(raw, lists=lists)).data.vocabulary("label")
+    trained = {classes[label] for split, _, label in wanted if split == "train"}
+    assert [name for name in numbered if name in trained] == [name for name in classes if name in trained]
 
 
 def test_ucf101_groups_are_not_split_apart(build, tmp_path):

@@ -65,13 +65,6 @@ def test_split_divides_the_train_folder(tmp_path):
     assert counts["val"] > 5
 
 
-def test_splits_among_other_folders_are_not_guessed(tmp_path):
-    with pytest.raises(DataError, match=r'look like splits, and also "extra".* test=\S+ train='):
-        convert(tmp_path, {f"{top}/1.jpg": painted(0) for top in ("train", "test", "extra")})
-    path = shardsmith.convert(Images(f"{tmp_path}/raw/*"), tmp_path / "out", workers=1).path
-    assert list(reader.open(path).vocabulary("label")) == ["extra", "test", "train"]
-
-
 def test_the_hint_for_labels_in_names_works(tmp_path):
     files = {f"{name}.{i}.jpg": painted(i) for name in ("cat", "great_dane") for i in range(12)}
     [hint] = (note for note in convert(tmp_path / "1", files).notes if "from the names" in note)
@@ -95,7 +88,7 @@ def test_labels_come_from_a_list(tmp_path, text, labels):
 
 
 def test_a_list_can_name_the_split_folder(tmp_path):
-    write_files(tmp_path, {"labels.csv": "train/1.jpg,cat\nval/1.jpg,dog\n"})
+    write_files(tmp_path, {"labels.csv": "train/1.jpg,0\nval/1.jpg,1\n"})
     path = convert(tmp_path, {"train/1.jpg": painted(1), "val/1.jpg": painted(2)}, labels=tmp_path / "labels.csv").path
     assert [records(path, split)["1.jpg"]["label"] for split in ("train", "val")] == [0, 1]
 
@@ -259,10 +252,10 @@ def test_the_names_in_a_list_may_follow_a_column_of_ids(tmp_path):
 
 def test_labels_with_spaces_between_them_need_a_class_file(tmp_path):
     text = "image_name,tags\n1a,haze road\n2b,road\n"
-    assert '"haze road" is read as one class' in labelled(tmp_path / "a", text)[1]
+    assert labelled(tmp_path / "a", text)[0] == [0, 1]  # as with "not spam" and "spam"
     assert labelled(tmp_path / "b", text, classes=tmp_path / "b/classes.txt")[0] == [[0, 1], [1]]
 
 
 def test_a_source_that_is_one_level_too_high_is_pointed_out(tmp_path):
-    summary = convert(tmp_path, {"Pets/cat/1.jpg": painted(1), "Pets/dog/1.jpg": painted(2)})
-    assert any('All images have the class "Pets"' in note for note in summary.notes)
+    with pytest.raises(DataError, match=r'class "Pets".*--allow one-class'):
+        convert(tmp_path, {"Pets/cat/1.jpg": painted(1), "Pets/dog/1.jpg": painted(2)})

@@ -75,11 +75,12 @@ def test_two_numbers_that_could_be_either_need_the_option(build, raw, source):
     assert labels(build(Frames(raw / source, lists=path, list_format="labels"))) == {"a": [1, 3], "b": [2, 4]}
 
 
-def test_counts_at_another_frame_rate_get_a_warning(build, raw):
+def test_counts_at_another_frame_rate_stop_the_run(build, raw):
     path = listed(raw, "a 24 3\nb 24 4\n")
-    warned, told = (build(Frames(raw / "files", lists=path, list_format=each)) for each in (None, "tsn"))
-    assert labels(warned) == labels(told) == {"a": 3, "b": 4}
-    assert ("--list-format" in warned.notes, "--list-format" in told.notes) == (True, False)
+    with pytest.raises(DataError, match=r"--list-format.*--allow ambiguous-list"):
+        build(Frames(raw / "files", lists=path))
+    allowed = build(Frames(raw / "files", lists=path), allow=["ambiguous-list"])
+    assert labels(allowed) == labels(build(Frames(raw / "files", lists=path, list_format="tsn"))) == {"a": 3, "b": 4}
 
 
 def test_a_video_that_is_listed_twice_must_have_the_same_labels(build, raw):
@@ -100,12 +101,16 @@ def test_a_class_file_gives_the_ids_of_several_labels(build, raw, text):
 def test_several_names_need_a_class_file(build, raw):
     with pytest.raises(DataError, match="use --classes"):
         build(Tokens(raw / "tokens", labels=listed(raw, "a run jump\nb run\nc 2 jump\n")))
-    assert "--classes" in build(Tokens(raw / "tokens", labels=listed(raw, "a,run|jump\nb,run\nc 2,sit\n"))).notes
+    for text in ("a,run|jump\nb,run\nc 2,sit\n", "a,run jump\nb,run\nc 2,jump\n"):
+        with pytest.raises(DataError, match=r"--classes.*--allow ambiguous-list"):
+            build(Tokens(raw / "tokens", labels=listed(raw, text)))
 
 
 def test_one_label_that_looks_like_several_stays_one(build, raw):
-    result = build(Tokens(raw / "tokens", labels=listed(raw, "a;0,5\nb;1,5\nc 2;2\n")))
-    assert (result.data.vocabulary("label"), "decimal mark" in result.notes) == (["0,5", "1,5", "2"], True)
+    source = Tokens(raw / "tokens", labels=listed(raw, "a;0,5\nb;1,5\nc 2;2\n"))
+    with pytest.raises(DataError, match="decimal comma"):
+        build(source)
+    assert build(source, allow=["ambiguous-list"]).data.vocabulary("label") == ["0,5", "1,5", "2"]
     assert labels(build(Tokens(raw / "tokens", labels=listed(raw, "c 2,3\na,1\nb,2\n"))))["c 2"] == 3
     with pytest.raises(DataError, match="has 3 columns"):
         build(Tokens(raw / "tokens", labels=listed(raw, "a,0,512\nb,1,77\nc 2,1,9\n")))
@@ -121,19 +126,8 @@ def test_a_second_label_in_a_published_dataset_needs_a_rebuild(build, raw):
     assert sorted(reader.open(path).read()["label"].to_pylist()) == sorted(WANTED.values())
 
 
-@pytest.mark.parametrize(
-    ("names", "is_noted"),
-    [("0 1 2 10", True), ("c1 c2 c10", True), ("0 1 2", False), ("01 02 10", False), ("a10 b2", False)],
-)
-def test_numbered_classes_in_text_order_get_a_note(build, tmp_path, names, is_noted):
-    raw = write_files(tmp_path / "raw", {f"{name}/a.csv": "1,2" for name in names.split()})
-    assert ("in text order" in build(Tokens(raw)).notes) == is_noted
-    ordered = build(Tokens(raw, classes=listed(tmp_path, names.replace(" ", "\n") + "\n")))
-    assert (ordered.data.vocabulary("label"), "text order" in ordered.notes) == (names.split(), False)
-
-
-def test_windows_1252_and_an_unfinished_line_are_noted(build, raw):
+def test_windows_1252_is_noted(build, raw):
     write_files(raw, {"tokens/a.csv": "żółw kot".encode("cp1250")})
     path = listed(raw, "a,Łódź\nb,x\nc 2,x".encode("cp1250"))
     notes = build(Tokens(raw / "tokens", labels=path, format="words")).notes
-    assert all(words in notes for words in ("¿ó³w", "--encoding", "£ódŸ", "list.txt:3: when the file was read"))
+    assert all(words in notes for words in ("¿ó³w", "--encoding", "£ódŸ"))

@@ -166,7 +166,8 @@ def test_a_broken_link_in_place_of_a_sample_is_named(build, tmp_path):
     raw = write_files(tmp_path / "raw", {"c/app/smali/A.smali": one_class("A", "nop")})
     for name in ("other", ".#lock"):
         (raw / "c" / name).symlink_to("gone")
-    assert re.search(r"Skipped 1 link to a file or folder that does not exist: .*c/other", build(Smali(raw)).notes)
+    with pytest.raises(DataError, match=r"c/other leads to nothing.*--allow broken-link"):
+        build(Smali(raw))
     with pytest.raises(DataError, match="other is a link to gone, which does not exist"):
         build(Smali(raw / "c/other"))
 

@@ -155,8 +155,8 @@ def test_class_folders_however_they_are_named(build, tmp_path):
 def test_splits_in_folders_and_a_test_split_without_labels(build, tmp_path):
     raw = write_files(tmp_path / "raw", {"train/a/1": "1", "train/b/2": "2", "test/3": "3"})
     with pytest.raises(DataError, match="looks like a split"):
-        build(Tokens(raw))
-    result = build(Tokens({"train": raw / "train", "test": raw / "test"}))
+        build(Tokens({"train": raw}))
+    result = build(Tokens(raw))
     assert (by_source(result, "label"), by_source(result, "label", "test")) == ({"a/1": 0, "b/2": 1}, {"3": None})
 
 
@@ -237,7 +237,8 @@ def test_a_lists_numbers_are_those_of_the_class_file(build, tmp_path, classes, w
 
 def test_classes_that_look_alike_and_no_classes_are_pointed_out(build, tmp_path):
     raw = write_files(tmp_path / "raw", {"Caf\u00e9/1": "1", "cafe\u0301/2": "2"})
-    assert "differ only in" in build(Tokens(raw)).notes
+    with pytest.raises(DataError, match="differ only in"):
+        build(Tokens(raw))
     assert "No sample has a label" in build(Tokens(raw / "Caf\u00e9")).notes
 
 

@@ -45,5 +45,7 @@ def _sorted(names: Collection[str]) -> list[str]:
     if 2 * max(prefixes.values(), default=0) <= len(names):
         return sorted(names)
     numbers = sorted(filter(_NUMBER.fullmatch, names), key=lambda name: (float(name), name))
+    if all(map(str.isdigit, numbers)):  # only signs and fractions need the numbers apart from the other names
+        numbers = []
     others = set(names).difference(numbers)
     return numbers + sorted(others, key=lambda name: (_DIGITS.sub(lambda digits: digits[0].zfill(20), name), name))

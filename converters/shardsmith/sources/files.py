@@ -15,16 +15,22 @@ from shardsmith import filesystems
 from shardsmith.filesystems.local import broken_link, is_broken_link
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
+from shardsmith.parsing import text
 from shardsmith.sources.ordering import natural_sorted
+from shardsmith.sources.split_folders import SplitAssignment, SplitContext, SplitRule
+from shardsmith.sources.split_names import TRAIN
 from shardsmith.sources.table_formats import check_table_formats
 from shardsmith.sources.walking import FolderWalker
 
 S = TypeVar("S", bound=Source)
 
 ABSENT = -1  # the size of an input that a list names and that is not there
+
+_DATA_ENDINGS = (".txt", ".dat", ".data", ".json", ".xls", ".xlsx", ".arrow", ".feather", ".orc", ".avro")
+_DIGITS = re.compile(r"[0-9]+(?=[^/]*$)")
 
 
 class Input(NamedTuple):
@@ -72,17 +78,30 @@ class PathMatch(NamedTuple):
 
     is_folder: bool
 
+    @property
+    def root(self) -> str:
+        """The folder that was named, the folder above a glob's first wildcard, or a named file's own folder."""
+        return self.base or (self.path if self.is_folder else os.path.dirname(self.path))
+
 
 class InputFinder(FolderWalker):
     """Turns the paths, folders and globs of sources into inputs, and makes sure that each is read once."""
 
     def __init__(
-        self, notes: list[Note], *, may_be_gone: bool = False, spread: Callable[..., Iterable[Any]] = map
+        self,
+        notes: list[Note],
+        *,
+        may_be_gone: bool = False,
+        spread: Callable[..., Iterable[Any]] = map,
+        splits: SplitContext | None = None,
     ) -> None:
         """With `may_be_gone`, an entry that leads to nothing is no error. `spread` is a parallel `map`."""
         super().__init__()
         self.notes, self.spread, self._may_be_gone = notes, spread, may_be_gone
         self._made_of_links: dict[str, str] = {}  # what each folder of linked files stands for
+        self.split_context = splits or SplitContext()
+        self._roots: set[str] = set()  # of the sources that name no split, or train
+        self._repeated: list[tuple[str, str]] = []
 
     def nothing_in(self, place: str, problem: str) -> None:
         if not self._may_be_gone:
@@ -90,7 +109,13 @@ class InputFinder(FolderWalker):
 
     def matches(self, source: Source, entries: Iterable[str] | None = None) -> Iterator[PathMatch]:
         """Yields what each entry names, by default each of the source's paths. A glob's matches are in order."""
-        for entry in source.paths if entries is None else entries:
+        for match in self._matches(source, source.paths if entries is None else entries):
+            if entries is None and match.split in (None, TRAIN):
+                self._roots.add(match.root)
+            yield match
+
+    def _matches(self, source: Source, entries: Iterable[str]) -> Iterator[PathMatch]:
+        for entry in entries:
             split, pattern = paths.split_prefix(entry)
             pattern = paths.expanded(pattern)
             if split and source.split and split != source.split:
@@ -119,8 +144,32 @@ class InputFinder(FolderWalker):
     def files(self, source: Source, is_data: Callable[[str], bool]) -> Iterator[Input]:
         """Yields a source's files. Inside a folder, only those whose names `is_data` accepts."""
         for match in self.matches(source):
-            paths = self.choose(match, self.walk(match.path), is_data) if match.is_folder else [match.path]
-            yield from Input.of_each(paths, match.split)
+            yield from self.files_of(match, is_data)
+
+    def files_of(self, match: PathMatch, is_data: Callable[[str], bool]) -> list[Input]:
+        paths = self.choose(match, self.walk(match.path), is_data) if match.is_folder else [match.path]
+        return Input.of_each(paths, match.split)
+
+    def named_splits(
+        self, found: Sequence[tuple[Input, S]], *, are_samples: bool, skips_loose_files: bool
+    ) -> SplitAssignment:
+        """Returns the files and folders that are splits by their names, among the inputs that have no split."""
+        context = self.split_context
+        has_train = context.has_train_in_memory or any(input.split == TRAIN for input, _ in found)
+        rule = SplitRule(self._roots, context, self.notes, has_train, are_samples, skips_loose_files)
+        return rule.assign([input.path for input, _ in found if not input.split])
+
+    def with_named_splits(self, found: list[tuple[Input, S]], *, are_samples: bool = False) -> list[tuple[Input, S]]:
+        """Gives the inputs the splits that their names say, and leaves out a competition's example of predictions."""
+        assigned = self.named_splits(found, are_samples=are_samples, skips_loose_files=False)
+        if assigned.skipped:
+            names = wording.listing(map(shown, assigned.skipped), 3)
+            self.notes.append(f"Skipped {names} beside the splits, as an example of predictions.")
+        for link, kept in self._repeated:
+            one, other = assigned.at(link), assigned.at(kept)
+            if one and other and one.split != other.split:
+                raise named_twice(Input(kept, other.split, 0), Input(link, one.split, 0))
+        return with_splits(found, assigned)
 
     def choose(self, folder: PathMatch, files: list[str], is_data: Callable[[str], bool]) -> list[str]:
         """Returns the data files among those of a folder, in natural order, and adds a note about the others."""
@@ -135,7 +184,7 @@ class InputFinder(FolderWalker):
                 f"Skipped {wording.count(len(others), 'file')} in {shown(folder.path)} because of the file extension: "
                 f"{names}. To convert such a file, give its path or a glob."
             )
-            self.notes.append(hint)
+            self.notes += [hint, *_of_same_series(wanted, others)]
         if not wanted and folder.base is None:
             self.nothing_in(shown(folder.path), f"there are no input files in it. {hint}")
         return natural_sorted(wanted)
@@ -164,10 +213,7 @@ class InputFinder(FolderWalker):
                 return link not in inputs and not (folder in inputs and "." in name)
 
             if broken := self.broken_links(is_unchecked):
-                self.notes.append(
-                    f"Skipped {wording.count(len(broken), 'link')} to a file or folder that does not exist: "
-                    f"{wording.listing(map(shown, broken), 3)}. If that is input data, restore it and run again."
-                )
+                self.notes.append(_about_broken_links(broken, inputs))
         return real
 
     def repeats(self, found: Sequence[str]) -> list[list[int]]:
@@ -192,6 +238,7 @@ class InputFinder(FolderWalker):
 
     def note_repeats(self, repeated: Sequence[tuple[str, str]]) -> None:
         """Takes the paths that were left out, each with the path that is read in its place."""
+        self._repeated += repeated
         if repeated:
             link, kept = map(shown, min(repeated))
             others = f" The same goes for {wording.count(len(repeated) - 1, 'other path')}." * (len(repeated) > 1)
@@ -210,6 +257,48 @@ class InputFinder(FolderWalker):
                 dropped[place] = input.path, kept.path
         self.note_repeats(list({(path, kept) for path, kept in dropped.values() if path != kept}))
         return natural_sorted((pair for i, pair in enumerate(pairs) if i not in dropped), lambda pair: pair[0].path)
+
+
+def _about_broken_links(links: Sequence[str], inputs: set[str]) -> Note:
+    def may_hold_inputs(link: str) -> bool:
+        has_extension, leads_to_itself = (
+            os.path.splitext(link)[1][1:2].isalpha(),
+            os.path.islink(os.path.realpath(link)),
+        )
+        return not has_extension and not leads_to_itself and inputs.isdisjoint(paths.ancestors(link))
+
+    if folders := list(filter(may_hold_inputs, links)):
+        cause = f"The link {shown(folders[0])} leads to nothing, and may stand for a folder of inputs."
+        return Doubt("broken-link", cause, "Restore what it leads to, or remove the link.")
+    return f"Skipped broken links that do not stand for inputs: {wording.listing(map(shown, links), 3)}."
+
+
+def _of_same_series(wanted: Sequence[str], others: Sequence[str]) -> list[Note]:
+    """Finds a file such as day3.xlsx that would be skipped beside day1.csv and day2.csv."""
+
+    def stem(path: str) -> str:
+        return path[: path.rfind("/") + 1] + os.path.basename(path).partition(".")[0]
+
+    if not (suspects := [path for path in others if text.ending(path) in _DATA_ENDINGS]):
+        return []
+    stems = set(map(stem, wanted))
+    series = {_DIGITS.sub("0", each) for each in stems}
+    for path in suspects:
+        if stem(path) not in stems and _DIGITS.sub("0", stem(path)) in series:
+            cause = f"{shown(path)} is named like the inputs beside it, but would be skipped for its file extension."
+            return [Doubt("skipped-input", cause, "Save it in the format of the others, or name it as a source.")]
+    return []
+
+
+def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list[tuple[Input, S]]:
+    held_out, skipped = assigned.held_out(), set(assigned.skipped)
+    if not held_out and not skipped:
+        return found
+    return [
+        (input._replace(split=held_out[input.path]) if input.path in held_out else input, source)
+        for input, source in found
+        if input.path not in skipped
+    ]
 
 
 def named_twice(first: Input, second: Input) -> UsageError:

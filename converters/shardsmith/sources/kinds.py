@@ -27,6 +27,7 @@ class Kind:
 
     extensions: ClassVar[tuple[str, ...]] = ()  # in lower case, of the files to take from a folder; by default all
     is_ordered: ClassVar[bool] = True  # whether records must keep the order of their sources
+    are_inputs_samples: ClassVar[bool] = False  # whether an input is one sample, and not a collection of records
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         """`scratch` gives new names for files that workers can read, and that go when the run ends."""
@@ -37,6 +38,12 @@ class Kind:
         """Returns the inputs in order, each with the source that named it. An override may leave some out."""
         sources = self.options.sources
         return finder.in_order((input, source) for source in sources for input in finder.files(source, self.is_data))
+
+    def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        """Puts inputs such as `test.csv` into their splits. It takes what `list_inputs` has returned."""
+        kept = finder.with_named_splits(found, are_samples=self.are_inputs_samples)
+        self.skipped += len(found) - len(kept)
+        return kept
 
     def cut(self, input: Input, source: Any, scan: Scan) -> Sequence[Piece]:
         """Returns the pieces of an input: one, unless an override calls `divide` on it. Threads may call it at once."""

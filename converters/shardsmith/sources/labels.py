@@ -117,7 +117,7 @@ class LabelRules:
         was = old.element.dtype if old else np.dtype(np.int64)
         has_fractions = counts["decimal"] or counts["whole"] or was.kind == "f"
         is_bool = counts["bool"] and not summary.label.numbers and not has_fractions
-        kind = "bool" if is_bool else number_type(has_fractions, counts["wide"] or was == np.float64)
+        kind = "bool" if is_bool else number_type(has_fractions, summary.label.needs_float64 or was == np.float64)
         if counts["list"] or (old and old.is_list):
             return [List(name=self.name, role="label", item=kind)]
         return [SCALARS[kind](name=self.name, role="label")]

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from shardsmith import filesystems
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, text
 from shardsmith.parsing.rows import Syntax
-from shardsmith.sources import annotations, cutting
+from shardsmith.sources import annotations, cutting, split_names
 from shardsmith.sources.base import Scan
 from shardsmith.sources.files import Input
 
@@ -30,6 +30,8 @@ _SPLIT_COLUMNS = {"split", "set", "subset", "dataset", "partition", "usage", "is
 _SEPARATOR = re.compile(r"[,;|]")
 _COMMENT = re.compile(r'#|"?sep=."?$')
 _MAX_NAME_WORDS = 64
+
+AMBIGUOUS_LIST = "ambiguous-list"
 
 
 class LabelEntry(NamedTuple):
@@ -104,7 +106,7 @@ def report_unfinished(file: text.TextFile, notes: list[Note]) -> None:
 
 def report(path: str, notes: list[Note]) -> None:
     """Adds the notes about how a list was read. No option names the encoding of a list."""
-    report_unfinished(file := text.settled(path, None), notes)
+    file = text.settled(path, None)
     if file.encoding == "cp1252":
         example = next((line for _, line in text.lines(path) if not line.isascii()), "")
         notes.append(
@@ -165,10 +167,16 @@ def labels(path: str, is_sample: Callable[[str], bool]) -> list[LabelEntry]:
 
 
 def split_column(path: str) -> str | None:
-    """Returns the column in a list's header that seems to give each sample's split, if there is one."""
-    first = next((line for _, line in text.lines(path) if not _COMMENT.match(line)), "")
-    cells = [cell.strip('" ') for cell in re.split(r"[\t,;]", first)]
-    return next((cell for cell in cells if len(cells) > 2 and names.loose(cell) in _SPLIT_COLUMNS), None)
+    """Returns the column of a list that says which samples are held out, if there is one."""
+    lines = (line for _, line in text.lines(path) if not _COMMENT.match(line))
+    rows = ([cell.strip('" ') for cell in re.split(r"[\t,;]", line)] for line in lines)
+    header = next(rows, [])
+    column = next((cell for cell in header if len(header) > 2 and names.loose(cell) in _SPLIT_COLUMNS), None)
+    if column is None:
+        return None
+    values = {row[header.index(column)] for row in rows if len(row) == len(header)}
+    may_be_origins = names.loose(column) in ("set", "subset", "dataset")  # as in a list that merges several datasets
+    return column if len(values) > 1 and (not may_be_origins or any(map(split_names.read, values))) else None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -199,13 +207,14 @@ def labels_of(
     packed = {i: e.cells[0] for i, e in enumerate(entries) if len(e.cells) == 1 and isinstance(labels[i], tuple)}
     if not packed:
         return labels
+    reading = f"{shown(file)}: {wording.quote(next(iter(packed.values())))} is read as one class"
     if has_classes:
-        way_out = "as in the published dataset. If such cells hold several labels, use --rebuild."
+        notes.append(f"{reading}, as in the published dataset. If such cells hold several labels, use --rebuild.")
     elif entries[0].delimiter == ";" and all(re.fullmatch(r"[0-9]+,[0-9]+", cell) for cell in packed.values()):
-        way_out = "since its comma could be a decimal mark. Put spaces between several labels, and a point in a number."
+        cause = f"{reading}, but it could be a number with a decimal comma, or two labels."
+        notes.append(Doubt(AMBIGUOUS_LIST, cause, "Put spaces between several labels, and a point in a number."))
     else:
         return labels
-    notes.append(f"{shown(file)}: {wording.quote(next(iter(packed.values())))} is read as one class, {way_out}")
     return [packed.get(i, label) for i, label in enumerate(labels)]
 
 
@@ -230,14 +239,15 @@ def id_of(item: str, classes: ClassFile | None, is_id: bool) -> int | None:
     return int(item) if re.fullmatch(r"[0-9]{1,18}", item) else None
 
 
-def joined_classes(classes: tuple[str, ...]) -> list[str]:
-    """Warns if a class such as `run,jump` contains another, or if the classes are combinations of a few words."""
+def joined_classes(classes: tuple[str, ...]) -> list[Note]:
+    """Finds a class such as `run,jump` or `run jump` that is made of other classes, or of a few shared words."""
     known = set(classes)
-    has_few_words = len({word for name in classes for word in name.split()}) <= len(classes)
+    has_few_words = 2 * len({word for name in classes for word in name.split()}) < len(classes)
+    has_few_words = has_few_words and len({len(name.split()) for name in classes}) > 1  # unlike `ace of spades`
     for name in classes:
-        if (len(items := split_labels(name)) > 1 and known.intersection(items)) or (has_few_words and " " in name):
-            return [
-                f"{wording.quote(name)} is read as one class. If it holds several labels, list the single classes in "
-                "a file and give it with --classes."
-            ]
+        items, words = split_labels(name), name.split()
+        is_of_words = len(words) > 1 and (has_few_words or known.issuperset(words))
+        if is_of_words or (len(items) > 1 and known.intersection(items)):
+            cause = f"{wording.quote(name)} is read as one class, but seems to hold several labels."
+            return [Doubt(AMBIGUOUS_LIST, cause, "List the single classes in a file, and give it with --classes.")]
     return []

@@ -1,7 +1,6 @@
 """Gives samples their labels: from class folders, from a list, or from a pattern in their paths."""
 
 import contextlib
-import itertools
 import math
 import os
 import re
@@ -18,24 +17,27 @@ from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.samples import SampleSource
+from shardsmith.parsing import cells
+from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import number_type
 from shardsmith.records import arrays
 from shardsmith.sources import lists
-from shardsmith.sources.labels import LabelRules, alike_classes
+from shardsmith.sources.class_order import ClassOrder
+from shardsmith.sources.labels import LabelRules
 from shardsmith.sources.lists import Label
 from shardsmith.sources.sample_names import SampleNames
-from shardsmith.sources.split_folders import SPLIT_NAMES
+from shardsmith.sources.split_folders import MIXED_SPLITS
+from shardsmith.sources.split_names import SPLIT_WORDS
 from shardsmith.sources.summary import InputSummary
 
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
 _NO_LABELS = "No sample has a label. To add labels, use class folders, --labels or --extract."
 
-# Why a sample is rejected, with the value and an option that would accept it. These texts are part of the task keys,
-# so rewording one makes existing datasets convert those tasks again.
+# Why a sample is rejected, with the value and an option that would accept it.
 Problem = tuple[str, str | None, str | None]
 
 
@@ -61,9 +63,10 @@ class LabelResolver:
         rules: LabelRules,
         notes: list[Note],
         has_counts: Callable[..., bool],
+        order: ClassOrder = (),
     ) -> None:
-        """`has_counts` is the kind's method of that name."""
-        self._has_counts = has_counts
+        """`has_counts` is the kind's method of that name, and `order` the result of its `class_order`."""
+        self._has_counts, self._order = has_counts, order
         self.name, self._rules = rules.name, rules
         self.unused_entries = 0
         self._origins, self._patterns, self._policy, self._notes = origins, patterns, rules.policy, notes
@@ -126,7 +129,8 @@ class LabelResolver:
             for path, at in self._origins.items():
                 self._sources[path] = os.path.join(os.path.basename(at.root), self._sources[path])
         labels = {path: name.partition(os.sep)[0] if os.sep in name else None for path, name in self._sources.items()}
-        if (names := {label.lower() for label in set(labels.values()) if label}) and names <= SPLIT_NAMES:
+        names = {label for label in set(labels.values()) if label}
+        if names and names.isdisjoint(known) and SPLIT_WORDS.issuperset(map(str.lower, names)):
             folder = next(path[: -len(self._sources[path])] + label for path, label in labels.items() if label)
             raise DataError(
                 f"{shown(folder)} looks like a split, not like a class. Give each such folder as a source of its "
@@ -153,7 +157,7 @@ class LabelResolver:
         frozen = None if self._policy.rebuild else self._policy.frozen
         has_classes = bool(frozen and frozen.label and frozen.label.has_classes)
         labels = lists.labels_of(file, entries, self._class_file, has_classes, self._notes)
-        found, unused, cells = [], [], []
+        found, unused, lines = [], [], []
         for i, (entry, label) in enumerate(zip(entries, labels, strict=True)):
             paths = known.find(entry.name, folder)
             if len(paths) > 1:
@@ -163,18 +167,17 @@ class LabelResolver:
                 )
             if paths:
                 found.append((paths[0], entry.line, label))
-                cells.append((paths[0], entry.cells))
+                lines.append((paths[0], entry.cells))
             elif i or label in labels[1:] or _NUMBER.fullmatch("".join(entry.cells)):  # otherwise it is a header
                 unused.append(entry.name)
         if (column := lists.split_column(file)) and any(self._origins[path].split is None for path, _, _ in found):
-            self._notes.append(
-                f"{shown(file)}: the column {wording.quote(column)} is ignored, because --labels gives only labels. "
-                "To keep those splits apart, give each as a source of its own, as in train=PATH test=PATH."
-            )
+            cause = f"{shown(file)}: the column {wording.quote(column)} gives splits, but --labels reads only labels."
+            fix = "To keep those splits apart, give each as a source of its own, as in train=PATH test=PATH."
+            self._notes.append(Doubt(MIXED_SPLITS, cause, fix))
         if unused:
             self.unused_entries += len(unused)
             self._notes.append(f"{shown(file)}: no sample is called {wording.listing(unused, 3)}.")
-        if self._has_counts(file, cells, spec, self._notes):
+        if self._has_counts(file, lines, spec, self._notes):
             return [(path, line, _without_count(label)) for path, line, label in found]
         return found
 
@@ -198,13 +201,14 @@ class LabelResolver:
         if class_file:
             self._by_class_file(class_file, is_listed)
         else:
-            self.classes = self._rules.classes(frozen.classes if frozen else (), texts)
-            self._notes += _order_notes(self.classes) + lists.joined_classes(self.classes)
+            order = tuple(name for name in self._order if name in texts)
+            self.classes = self._rules.classes(frozen.classes if frozen else (), texts, [order])
+            if is_listed:
+                self._notes += lists.joined_classes(self.classes)
         known, (where, remedy) = set(self.classes), ("class file", None) if class_file else ("dataset", "--grow-vocab")
         for path, label in self._labels.items():
             if label is not None and label not in known:
                 self._problems[path] = f"its class is not in the {where}", label, remedy
-        self._notes += alike_classes(self.classes, "If they are the same class, give them the same name.")
         return ClassId(name=self.name, role="label")
 
     def _by_class_file(self, listed: lists.ClassFile, is_listed: bool) -> None:
@@ -237,15 +241,16 @@ class LabelResolver:
             with contextlib.suppress(ValueError):
                 values[text] = int(text)
         has_fractions = any(isinstance(value, float) for value in values.values())
-        kind = number_type(has_fractions, any(abs(value) > 1 << 24 for value in values.values()))
+        spread = _spread([values[text] for text in self._labels.values() if text in values] if has_fractions else [])
+        is_wide = any(abs(value) > 1 << 24 for value in values.values())
+        is_coarse = old.dtype == np.float64 if old and old.dtype.kind == "f" else not spread.fits_float32
+        kind = number_type(has_fractions, is_wide or is_coarse)
         feature = old if old and not self._policy.rebuild else SCALARS[kind](name=self.name, role="label")
         most = {"int64": 2**63 - 1, "float32": 1 << 24, "float64": math.inf}[feature.type]
         for path, text in self._labels.items():
             value = self._labels[path] = values.get(text)
             if text is not None and (value is None or abs(value) > most or (feature.dtype == np.int64 and value % 1)):
                 self._problems[path] = f"its label must be a number that {feature.type} holds", text, None
-        if feature.dtype == np.float32 and any(float(str(np.float32(value))) != value for value in values.values()):
-            self._notes.append("Some labels were rounded, because they are stored as float32.")
         return feature
 
     def describe(self, path: str, problem: Problem | None) -> dict[str, Any]:
@@ -283,25 +288,14 @@ def column(labels: list[Any], feature: Feature) -> pa.Array:
     return arrays.from_items(bounds, arrays.from_ints([item for each in labels for item in each or ()]), present)
 
 
+def _spread(numbers: list[float]) -> Spread:
+    return Spread.of(cells.of_array(arrays.from_values(pa.float64(), np.array(numbers, np.float64))))
+
+
 def _without_count(label: Label) -> Label:
     if not isinstance(label, tuple) or len(label) < 2:
         return label
     return label[1:] if len(label) > 2 else label[1]
-
-
-def _order_notes(classes: tuple[str, ...]) -> list[Note]:
-    """Points out numbered classes, such as 0, 1, 10 and 2, whose ids do not follow their numbers."""
-    matches = [match for name in classes if (match := re.match(r"(\D*)([0-9]{1,18})", name))]
-    if len(matches) < len(classes) or len({match[1] for match in matches}) > 1 or list(classes) != sorted(classes):
-        return []
-    for before, after in itertools.pairwise(matches):
-        if int(before[2]) > int(after[2]):
-            return [
-                f"Classes get their ids in text order, so {wording.quote(before.string)} has the id "
-                f"{classes.index(before.string)} and comes before {wording.quote(after.string)}. To choose the order, "
-                "list the names in a file, one per line, and give it with --classes."
-            ]
-    return []
 
 
 def _extract(pattern: re.Pattern[str], source: str) -> str | None:

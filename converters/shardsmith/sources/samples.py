@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +17,19 @@ from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.samples import SampleSource
 from shardsmith.records import arrays
 from shardsmith.sources import files, lists, sample_labels, split_folders, table_formats
 from shardsmith.sources.base import Batch, Piece, Rejected, SchemaPolicy
+from shardsmith.sources.class_order import ClassOrder
 from shardsmith.sources.files import Input, InputFinder, PathMatch
 from shardsmith.sources.inference import InputReader, SchemaInference, SchemaRules
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.labels import LabelRules
 from shardsmith.sources.sample_labels import LabelResolver, Problem, SampleOrigin
+from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
 _NOT_UTF8 = re.compile("[\\udc80-\\udcff]")  # how Python holds such bytes of a file name
@@ -90,6 +92,9 @@ class SampleReader(InputReader):
             else:
                 texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
                 columns[feature.name] = arrays.from_strings(texts)
+        digests = (self.digests[piece.input.path] for piece in pieces)
+        hashes = np.fromiter(map(self.rules.content_hash, values.values(), digests), np.uint64, len(pieces))
+        columns[CONTENTS] = arrays.from_values(pa.uint64(), hashes)
         return Batch(columns, len(pieces), input_bytes=input_bytes, piece=places[0], pieces=np.array(places))
 
 
@@ -100,7 +105,11 @@ class SampleRules(SchemaRules):
     reader = SampleReader
 
     common: Schema  # the label and the meta features
-    split_key: str | None = "source"
+    split_key: str | None = CONTENTS
+
+    def content_hash(self, value: Any, digest: str) -> int:
+        """Returns 64 bits that are equal for copies of a sample. `digest` is that of its files."""
+        return int(digest[:16], 16)
 
     def with_contents(self, *features: Feature, **more: Any) -> Schema:
         return self.common.model_copy(update={"features": (*features, *self.common.features), **more})
@@ -119,6 +128,7 @@ class SampleKind(Kind, abc.ABC):
 
     is_ordered = False
     remembered = ()
+    names_omit_split: ClassVar[bool] = False  # whether a sample's name starts below its split folder in any case
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -136,8 +146,26 @@ class SampleKind(Kind, abc.ABC):
         found: list[tuple[Input, Any]] = []
         for spec in self.options.of_kind(SampleSource):
             self.find_in(spec, finder, found)
-        self.notes += split_folders.mixing_notes(each.path.rpartition("/")[0] for each, _ in found if not each.split)
-        return self._without_links(found, finder)
+        return self._without_links(self._in_named_splits(found, finder), finder)
+
+    def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        """`list_inputs` has done this, because the split folders decide which folders are the classes."""
+        return found
+
+    def _in_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        assigned = finder.named_splits(found, are_samples=True, skips_loose_files=True)
+        for folder, split, paths in assigned.named:
+            old = new = None
+            for path in paths:
+                if (origin := self.origins[path]) is not old:
+                    has_classes_below = self.names_omit_split or self._has_class_folders(origin)
+                    root = max(origin.root, folder, key=len) if has_classes_below and path != folder else origin.root
+                    old, new = origin, origin._replace(root=root, split=split)
+                self.origins[path] = new or origin
+        for path in assigned.skipped:
+            del self.origins[path]
+        self._note_skipped(assigned.skipped)
+        return files.with_splits(found, assigned)
 
     def find_in(self, spec: Any, finder: InputFinder, found: list[tuple[Input, Any]]) -> None:
         """Adds the samples of one source to `found`. The source's own label lists and class file are no samples."""
@@ -242,6 +270,10 @@ class SampleKind(Kind, abc.ABC):
         """Whether the first number after each name in a list of labels is the sample's length, and not a label."""
         return False
 
+    def class_order(self) -> ClassOrder:
+        """Returns the order that the source's own lists give the classes, if they give one."""
+        return ()
+
     def _note_skipped(self, paths: Sequence[str]) -> None:
         if paths:
             self.skipped += len(paths)
@@ -264,7 +296,9 @@ class SampleKind(Kind, abc.ABC):
             described = (sample_labels.without_label(path, origins[path], map(patterns.get, metas)) for path in paths)
             named = [piece.but(**fields) for piece, fields in zip(pieces, described, strict=True)]
             return named, self.first_guess(named, labels, common)
-        resolver = LabelResolver(self.options, origins, patterns, labels, self.notes, self.has_counts)
+        resolver = LabelResolver(
+            self.options, origins, patterns, labels, self.notes, self.has_counts, self.class_order()
+        )
         self.skipped += resolver.unused_entries
         self._note_partitions(origins, patterns)
         if odd := [path for path in paths if not path.isascii() and _NOT_UTF8.search(path, len(origins[path].root))]:
@@ -285,8 +319,20 @@ class SampleKind(Kind, abc.ABC):
         named.sort(
             key=lambda p: (splits.index(p.input.split), xxhash.xxh3_64_intdigest(os.fsencode(p.source)), p.input.path)
         )
+        if not policy.frozen:
+            self.notes += _single_class(named, resolver.classes)
         common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
         return named, self.first_guess(named, labels, common)
+
+
+def _single_class(pieces: Sequence[SamplePiece], classes: Sequence[str]) -> list[Note]:
+    """Finds a source that is one level too high, as when an archive unpacks into a folder of its own."""
+    if len(classes) != 1 or not all(piece.source.startswith(f"{classes[0]}/") for piece in pieces):
+        return []
+    if len({split_folders.top_folder(piece.source, classes[0]) for piece in pieces} - {""}) < 2:
+        return []
+    cause = f"All samples would have the class {wording.quote(classes[0])}, which is a folder with several subfolders."
+    return [Doubt("one-class", cause, "If those are the classes, give that folder as the source.")]
 
 
 def _from_path(schema: Schema) -> tuple[Feature, ...]:

@@ -1,20 +1,195 @@
-"""Recognises folders such as `train/` and `test/`, so that test data never goes into training unnoticed."""
+"""The one rule by which files and folders such as `train.csv` and `test/` are splits, for every kind of input.
 
-import itertools
+Only the top level of the sources gives splits. Whatever else looks held out and would reach training raises a doubt.
+"""
+
+import functools
 import os
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from shardsmith.options import wording
-from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
-from shardsmith.options.paths import shown
-from shardsmith.options.source import Source
-from shardsmith.sources.files import Input, InputFinder, PathMatch
+from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.paths import ancestors, shown
+from shardsmith.sources import split_names
+from shardsmith.sources.split_names import SPLIT_WORDS, TRAIN, NamedSplits
 
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+MIXED_SPLITS = "mixed-splits"
 
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(sorted(SPLIT_NAMES))})(?:set|data)?(?![a-z])")
+Entries = dict[str, list[str]]  # the inputs at or below each of some files and folders
+Splits = dict[str, str | None]  # by entry; None is train, which --split may divide
+
+
+class EarlierSplits(Protocol):
+    """The splits of the published version, if there is one."""
+
+    def splits_of(self, paths: Sequence[str], top: str) -> Mapping[str, Collection[str | None]]:
+        """Returns the splits of those inputs that the dataset has. None stands for those of `--split`."""
+
+    def is_mixed(self) -> bool:
+        """Whether the dataset was allowed to mix its splits."""
+
+    def feature_names(self) -> Collection[str]:
+        """Returns the names of the features, which show whether names such as `x_eval` were taken for splits."""
+
+
+@dataclass(frozen=True)
+class SplitContext:
+    """What the rule needs to know beside the paths."""
+
+    earlier: EarlierSplits | None = None
+    listed: Collection[str] = ()  # the values of --split-values, which places the records that have them
+    has_train_in_memory: bool = False
+    divides_into_train: bool = True  # whether train is among the splits of --split
+
+
+class NamedSplit(NamedTuple):
+    """A file or folder that is a split."""
+
+    path: str
+    split: str | None  # None for train, so that --split can divide it
+    inputs: list[str]
+
+
+@dataclass
+class SplitAssignment:
+    """The splits among some inputs, and the files beside them that are not converted."""
+
+    named: list[NamedSplit] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def at(self, path: str) -> NamedSplit | None:
+        """Returns the split that a path is in, whether or not it is one of the inputs."""
+        return next(filter(None, map(self._by_path.get, ancestors(path))), None)
+
+    @functools.cached_property
+    def _by_path(self) -> dict[str, NamedSplit]:
+        return {each.path: each for each in self.named}
+
+    def held_out(self) -> dict[str, str]:
+        """Returns the split of each input that is not for training."""
+        return {path: each.split for each in self.named if each.split for path in each.inputs}
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    """Finds the splits among the inputs whose sources name none."""
+
+    roots: Collection[str]  # of those sources, and of the ones that are given as train
+    context: SplitContext
+    notes: list[Note]
+    has_train: bool  # whether a source is given as train
+    are_samples: bool  # whether an input is one sample, which may be called anything
+    skips_loose_files: bool  # whether samples beside split folders are left out
+
+    def assign(self, paths: Sequence[str]) -> SplitAssignment:
+        top = common_folder(self.roots)
+        if self.has_train and not self.context.divides_into_train:  # none of them is trained on
+            return SplitAssignment()
+        if not split_names.may_name_splits(paths, len(top), with_train=True):
+            return SplitAssignment()
+        entries, found = self._top_level(paths, top)
+        before, unexplained = self._published(entries, top), self._unexplained(found, entries)
+        splits = self._chosen(found, before, may_be_classes=self.are_samples and bool(unexplained))
+        skipped = sorted(set(found.others).difference(unexplained, splits)) if splits else []
+        result = SplitAssignment([NamedSplit(path, split, entries[path]) for path, split in splits.items()], skipped)
+        if any(splits.values()):
+            self.notes.append(_taken_note(result.named))
+        if mixed := [path for path in found.held_out if not splits.get(path)]:
+            self.notes.append(_mixed_doubt(mixed, is_published=mixed[0] in before))
+        elif unexplained := [path for path in unexplained if path not in splits]:
+            self.notes.append(_beside_doubt(unexplained, result.named))
+        self._check_below(top, {path: inputs for path, inputs in entries.items() if not splits.get(path)})
+        return result
+
+    def _chosen(self, found: NamedSplits, before: Splits, *, may_be_classes: bool) -> Splits:
+        """An entry that the dataset has keeps its split. A dataset that has mixed its splits goes on mixing them."""
+        earlier, kept = self.context.earlier, {path: split for path, split in before.items() if split}
+        if found.held_out and not kept:
+            is_mixed = any(path in before for path in found.held_out) or bool(earlier and earlier.is_mixed())
+            if is_mixed or may_be_classes:
+                return {}
+        named = {path: None if split == TRAIN or path in before else split for path, split in found.splits.items()}
+        return named | kept
+
+    def _top_level(self, paths: Sequence[str], top: str) -> tuple[Entries, NamedSplits]:
+        """Returns the files and folders at the top of the sources, and what their names say.
+
+        With several sources, the splits may be folders above them, as with `a/train/cat` and `a/test/cat`, the sources
+        themselves, as with `a/train` and `b/test`, or what they hold, as with `a/train.csv` and `b/test.csv`.
+        """
+        entries = _entries(paths, lambda _: top)
+        found = self._read(entries)
+        if len(self.roots) == 1 or found.held_out:
+            return entries, found
+        roots = {folder: self._root_of(folder) for folder in {path.rpartition("/")[0] for path in paths}}
+        sources = _entries(paths, lambda path: roots[path.rpartition("/")[0]].rpartition("/")[0])
+        if (found := self._read(sources)).splits and found.held_out:
+            return sources, found
+        entries = _entries(paths, lambda path: roots[path.rpartition("/")[0]])
+        found = self._read(entries)
+        are_samples = self.are_samples and any(_is_input(path, entries) for path in found.splits)
+        return entries, NamedSplits() if are_samples and found.others else found  # as in the sources benign and malware
+
+    def _root_of(self, folder: str) -> str:
+        return next((each for each in reversed([*ancestors(folder)]) if each in self.roots), folder)
+
+    def _read(self, entries: Entries) -> NamedSplits:
+        paths = self._unlisted(entries)
+        found = split_names.read_all(paths, has_train=self.has_train, may_be_classes=self.are_samples)
+        if self.are_samples:
+            found.doubtful = [path for path in found.doubtful if not _is_input(path, entries)]
+        folders = [path for path in paths if not _is_input(path, entries)]
+        if not found.splits and len(folders) == 1 and (name := os.path.basename(folders[0]).lower()) in SPLIT_WORDS:
+            split, others = name.replace("training", TRAIN), [path for path in entries if path != folders[0]]
+            if not others or (split == TRAIN and self.skips_loose_files and len(paths) == len(entries)):
+                return NamedSplits({folders[0]: split}, others=others)  # a folder is a split even on its own
+        return found
+
+    def _unlisted(self, paths: Iterable[str]) -> list[str]:
+        if not (listed := self.context.listed):
+            return list(paths)
+        return [path for path in paths if os.path.basename(path).rpartition("=")[2] not in listed]
+
+    def _unexplained(self, found: NamedSplits, entries: Entries) -> list[str]:
+        """Returns what lies beside the splits, apart from the files that are known to be no part of the data."""
+        skips_all_files = self.skips_loose_files and not any(_is_input(path, entries) for path in found.splits)
+        return [
+            path
+            for path in found.others
+            if not (_is_input(path, entries) and (skips_all_files or split_names.is_submission(path)))
+        ]
+
+    def _published(self, entries: Entries, top: str) -> Splits:
+        """Returns the split of each entry that has a held-out name and is in the dataset."""
+        named = [path for path in entries if (name := split_names.read(path.rpartition("/")[2])) and name.is_held_out]
+        if not named or not self.context.earlier:
+            return {}
+        known = self.context.earlier.splits_of([input for path in named for input in entries[path]], top)
+        result: Splits = {}
+        for path in named:
+            if splits := {split for input in entries[path] for split in known.get(input, ())}:
+                result[path] = splits.pop() if len(splits) == 1 and TRAIN not in splits else None
+        return result
+
+    def _check_below(self, top: str, trained: Entries) -> None:
+        """Raises a doubt about a train beside a test further down. Samples may have any names there."""
+        places = [path for inputs in trained.values() for path in inputs]
+        if not split_names.may_name_splits(places, len(top), with_train=False):
+            return
+        folders: dict[str, list[str]] = {}
+        seen = set(trained)
+        for place in {path.rpartition("/")[0] for path in places} if self.are_samples else places:
+            while len(place) > len(top) and place not in seen:
+                seen.add(place)
+                folders.setdefault(parent := place.rpartition("/")[0], []).append(place)
+                place = parent
+        for folder in sorted(folders):
+            found = split_names.read_all(self._unlisted(folders[folder]))
+            if TRAIN in found.splits.values():
+                self.notes.append(_mixed_doubt(sorted(found.held_out), is_published=False))
+                return
 
 
 def top_folder(path: str, root: str) -> str:
@@ -22,74 +197,61 @@ def top_folder(path: str, root: str) -> str:
     return path[len(root.rstrip("/")) + 1 :].rpartition("/")[0].partition("/")[0]
 
 
-def _root_of(match: PathMatch) -> str:
-    """Returns the folder that was named, the folder above a glob's first wildcard, or a named file's own folder."""
-    return match.base or (match.path if match.is_folder else os.path.dirname(match.path))
+def common_folder(folders: Iterable[str]) -> str:
+    """Returns the deepest folder that holds all of these, without a slash at its end. It also works for URLs."""
+    return os.path.commonprefix([os.path.join(each, "") for each in folders]).rpartition("/")[0]  # noqa: RUF071
 
 
-def of_top_folders(root: str, folders: Iterable[str], way_out: str, notes: list[Note]) -> dict[str, str | None]:
-    """Returns the split of each folder in `root` if all of them are named like splits, and otherwise nothing.
-
-    The train folder gets None, so that `--split` can divide it. A single such name among others is no split: CIFAR-100
-    has a class "train". `way_out` tells the user how to have none of the folders taken for a split.
-    """
-    names = sorted(filter(None, folders))
-    splits = [name for name in names if name.lower() in SPLIT_NAMES]
-    if others := [name for name in names if name not in splits]:
-        if len(splits) < 2:
-            return {}
-        sources = " ".join(f"{name.lower()}={shown(os.path.join(root, name))}" for name in splits)
-        raise DataError(
-            f"{shown(root)} has folders that look like splits, and also {wording.listing(others, 3)}. "
-            f"Give each split as a source of its own, as in {sources}. {way_out}"
-        )
-    found = {name: None if name.lower() in ("train", "training") else name.lower() for name in splits}
-    if any(found.values()):
-        notes.append(f"{shown(root)}: each of its folders is a split: {wording.listing(splits)}.")
-    return found
+def _entries(paths: Sequence[str], folder_of: Callable[[str], str]) -> Entries:
+    """Groups paths by the first file or folder on their way down from another folder."""
+    entries: Entries = {}
+    for path in paths:
+        end = path.find("/", len(folder_of(path)) + 1)
+        entries.setdefault(path if end < 0 else path[:end], []).append(path)
+    return entries
 
 
-def inputs(source: Source, finder: InputFinder, is_data: Callable[[str], bool]) -> list[tuple[Input, str]]:
-    """Returns the files that `finder.files` would, each with the folder that its name is relative to.
+def _is_input(entry: str, entries: Entries) -> bool:
+    """Whether an entry is an input itself, and not a folder of inputs."""
+    return entries[entry][0] == entry
 
-    A file gets the split that its source names, or else that of its top folder.
-    """
-    found = [
-        (match, finder.choose(match, finder.walk(match.path), is_data) if match.is_folder else [match.path])
-        for match in finder.matches(source)
-    ]
-    folders: dict[str, set[str]] = {}
-    for match, paths in found:
-        if match.split is None:
-            folders.setdefault(root := _root_of(match), set()).update(top_folder(path, root) for path in paths)
-    way_out = "If none of them is a split, give each folder as a source of its own, without a split name."
-    splits = {root: of_top_folders(root, names, way_out, finder.notes) for root, names in folders.items()}
-    result = []
-    for match, paths in found:
-        root = _root_of(match)
-        own = {} if match.split else splits[root]
-        for input in Input.of_each(paths, match.split):
-            result.append((input._replace(split=own.get(top_folder(input.path, root))) if own else input, root))
-    return result
+
+def _as_source(path: str) -> str:
+    name = split_names.read(os.path.basename(path))
+    return f"{name.split if name else 'test'}={shown(path)}"
+
+
+def _taken_note(named: Sequence[NamedSplit]) -> str:
+    firsts = {each.split or TRAIN: each.path for each in reversed(named)}
+    parts = (f"{split} from {shown(path)}" for split, path in sorted(firsts.items()))
+    return f"Took the splits from the names: {', '.join(parts)}{', and the like' if len(named) > len(firsts) else ''}."
+
+
+def _mixed_doubt(paths: Sequence[str], *, is_published: bool) -> Doubt:
+    state, fix = (
+        "it would be mixed with the",
+        f"Give the inputs as separate sources, and this as {_as_source(paths[0])}.",
+    )
+    if is_published:
+        state = "the dataset has it among its"
+        fix = "Convert into a new folder, so that the vocabularies and the scaling are free of it too."
+    more = f" The same goes for {wording.count(len(paths) - 1, 'other path')}." if len(paths) > 1 else ""
+    return Doubt(MIXED_SPLITS, f"{shown(paths[0])} looks like a held-out split, but {state} training data.{more}", fix)
+
+
+def _beside_doubt(paths: Sequence[str], named: Sequence[NamedSplit]) -> Doubt:
+    example = next(each.path for each in sorted(named, key=lambda each: not each.split))
+    return Doubt(
+        "beside-splits",
+        f"The split {shown(example)} lies beside {wording.listing(map(shown, paths), 3)}, which would be trained on "
+        "and may hold the same records.",
+        "Give only the inputs that you want as sources, each with its split, as in train=PATH test=PATH.",
+    )
+
+
+def inputs(source: Any, finder: Any, is_data: Callable[[str], bool]) -> list[tuple[Any, str]]:
+    return [(input, match.root) for match in finder.matches(source) for input in finder.files_of(match, is_data)]
 
 
 def mixing_notes(unbound: Iterable[str]) -> list[Note]:
-    """Takes the paths of the inputs that have no split, and warns about names such as `train_set` and `test_set`."""
-    paths = sorted(set(unbound))
-    if len(paths) < 2:
-        return []
-    shared = sum(
-        1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(paths[0], paths[-1], strict=False))
-    )
-    start = paths[0].rfind("/", 0, shared) + 1  # folders above all the inputs say nothing
-    examples: dict[str, str] = {}
-    for path in paths:
-        if word := _SPLIT_WORD.search(path.lower(), start):
-            examples.setdefault(word[1].removesuffix("ing"), path.split("/")[word.string.count("/", 0, word.start())])
-    is_whole_name = any(os.path.splitext(name.lower())[0] in SPLIT_NAMES for name in examples.values())
-    if len(examples) < 2 and ("train" in examples or not is_whole_name):
-        return []
-    return [
-        f"Paths with {wording.listing(examples.values())} look like splits, but they are mixed with the other inputs. "
-        "To keep them apart, give each as a source of its own, as in train=PATH test=PATH."
-    ]
+    return []

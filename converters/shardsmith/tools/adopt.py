@@ -21,6 +21,7 @@ from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
 from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path, to_rows
 from shardsmith.conversion.published import PublishedVersion
+from shardsmith.conversion.published_splits import PublishedSplits
 from shardsmith.conversion.results import SplitOutput
 from shardsmith.conversion.summary import Summary, described, summarize
 from shardsmith.conversion.workers import progress
@@ -30,12 +31,13 @@ from shardsmith.options import resources, validation, wording
 from shardsmith.options.adoption import ADOPTED, Adoption
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note, enforce
+from shardsmith.options.notes import Doubt, Note, enforce
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.validation import StrPath
 from shardsmith.records import arrays
 from shardsmith.sources.files import Input, InputFinder
+from shardsmith.sources.split_folders import SplitContext
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Split
@@ -47,7 +49,6 @@ T = TypeVar("T")
 Chunks = Iterator[foreign.RecordChunk]
 
 _NAME = re.compile(r"(?is).*\.(tfrec|tfr|(tf[-_]?)?records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz|\.gzip)?")
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|val|eval|dev)(?:ing|id|idation|uation)?(?![a-z])")
 _NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})([^/]*)", re.DOTALL)
 _MOST_THREADS = 16
 
@@ -134,6 +135,7 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                     frozen_scaling=scaling.frozen(None if options.refit else published, features, splits, staging),
                     skipped=0,
                     notes=notes + _storage_notes(done),
+                    doubts=assemble.limited_doubts(notes),
                 )
     return summarize(
         folder, (published, new), started, new.manifest.notes, tasks=len(found), tasks_run=len(found)
@@ -151,37 +153,22 @@ def _link(folder: DatasetFolder, staging: Staging, done: Sequence[_Indexed]) -> 
 
 
 def _find(options: Adoption, folder: DatasetFolder, notes: list[Note]) -> list[Input]:
-    finder = InputFinder(notes)
-    listed = list(finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path)))))
-    _check_splits_stay_apart([input.path for input in listed if not input.split])
-    found = [
-        input
-        for input, _ in finder.in_order((input._replace(split=input.split or "train"), options) for input in listed)
-    ]
+    finder = InputFinder(notes, splits=SplitContext(PublishedSplits(folder)))
+    listed = finder.files(options, lambda path: bool(_NAME.fullmatch(os.path.basename(path))))
+    named = finder.with_named_splits(finder.in_order((input, options) for input in listed))
+    found = [input._replace(split=input.split or "train") for input, _ in named]
     numbers: dict[tuple[str, str, str], set[int]] = {}
     for input in found:
         if os.path.realpath(input.path).startswith(os.path.join(os.path.realpath(folder.root), "")):
             raise UsageError(f"{shown(input.path)} is inside the output folder. Choose another output.")
-        if named := _NUMBERED.fullmatch(input.path):
-            numbers.setdefault((named[1], named[3], named[4]), set()).add(int(named[2]))
+        if shard := _NUMBERED.fullmatch(input.path):
+            numbers.setdefault((shard[1], shard[3], shard[4]), set()).add(int(shard[2]))
     for (start, count, end), there in numbers.items():
         if len(there) < int(count):
-            notes.append(
-                f"Only {len(there):,} of the files {shown(start)}-?????-of-{count}{wording.printable(end)} are adopted."
-            )
+            pattern = f"{shown(start)}-?????-of-{count}{wording.printable(end)}"
+            cause = f"Only {len(there):,} of the files {pattern} would be adopted."
+            notes.append(Doubt("missing-shards", cause, "Add the others."))
     return found
-
-
-def _check_splits_stay_apart(paths: Sequence[str]) -> None:
-    """Other tools keep all splits in one folder, and records that were held out must not slip into training."""
-    shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071, since `commonpath` mangles URLs
-    named = {words[-1]: path for path in reversed(paths) if (words := _SPLIT_WORD.findall(path[shared:].lower()))}
-    if len(named) > 1:
-        one, other = (shown(named[word]) for word in sorted(named, key=lambda word: word != "train")[:2])
-        raise UsageError(
-            f"{one} and {other} look like different splits, and both would go into train. Name the split of each, "
-            "as in 'train=FOLDER/*train*' 'test=FOLDER/*test*', or put train= before all of them."
-        )
 
 
 def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T]) -> Iterator[T]:

@@ -12,6 +12,7 @@ from shardsmith.conversion.groups import REVISION
 from shardsmith.conversion.planning import fates
 from shardsmith.conversion.provenance import integers, stored_path, to_rows, to_table
 from shardsmith.conversion.published import stored_options, with_layout
+from shardsmith.conversion.published_splits import PublishedSplits
 from shardsmith.conversion.workers.pool import spread
 from shardsmith.filesystems import object_store
 from shardsmith.options.errors import DataError, UsageError
@@ -21,6 +22,9 @@ from shardsmith.options.source import Source
 from shardsmith.records import arrays, hashing
 from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.kinds import Kind
+from shardsmith.sources.split_folders import SplitContext
+from shardsmith.sources.split_names import TRAIN
+from shardsmith.store.folder import DatasetFolder
 
 
 @dataclass(frozen=True)
@@ -44,17 +48,23 @@ class Listing:
 def list_inputs(recipe: Recipe, kind: Kind, *, is_update: bool) -> Listing:
     """This comes before any write, so that a wrong path leaves nothing behind."""
     local = functools.partial(spread, None if recipe.scheduler else recipe.workers)
-    finder = InputFinder(kind.notes, may_be_gone=is_update and recipe.on_missing != "fail", spread=local)
+    splits = SplitContext(
+        earlier=PublishedSplits(DatasetFolder(recipe.output)) if is_update else None,
+        listed={value for values in recipe.split_values.values() for value in values},
+        has_train_in_memory=any(source.in_memory and source.split == TRAIN for source in recipe.sources),
+        divides_into_train=TRAIN in recipe.destinations(None),
+    )
+    finder = InputFinder(kind.notes, may_be_gone=is_update and recipe.on_missing != "fail", spread=local, splits=splits)
     with object_store.cached_listings():
         sides = _side_files(recipe)
-        found = kind.list_inputs(finder)
+        found = kind.with_named_splits(kind.list_inputs(finder), finder)
     inputs, places = [input for input, _ in found], {id(source): i for i, source in enumerate(recipe.sources)}
     sources = [places[id(source)] for _, source in found]
     bound = {input.split for input in inputs} | {source.split for source in recipe.sources if source.in_memory}
     if len(recipe.destinations(None)) > 1 and bound and all(bound):
         raise UsageError(
-            "--split has no records to divide, because every source names its split. Remove --split, or give a source "
-            "without a split."
+            "--split has no records to divide, because every source names its split or is named like one. Remove "
+            "--split, or give a source without a split."
         )
     paths, stamp = [input.path for input in inputs], None
     if sides is not None:

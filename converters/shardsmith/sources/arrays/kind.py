@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
-from shardsmith.sources import split_folders
+from shardsmith.sources import split_names
 from shardsmith.sources.arrays import naming, pieces
 from shardsmith.sources.arrays.options import Arrays
 from shardsmith.sources.arrays.pieces import ArraysPiece, MemoryArraysPiece
@@ -26,8 +27,10 @@ from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.inference import InputReader, SchemaInference
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.numpy_values import rounds_integers
+from shardsmith.sources.split_folders import MIXED_SPLITS
 
 _IN_MEMORY = "arrays"  # stands for the path of a dict of arrays
+_CHUNK_NAME = re.compile(r"(?i)(part|chunk|batch|shard|block|data|day|sample)[-_.]?\d|(?<!\d)0\d\d|^\d+$")
 
 
 class ArraysKind(Kind):
@@ -35,16 +38,19 @@ class ArraysKind(Kind):
 
     extensions = (".npy", ".npz")
     remembered = (ArraysPiece,)
+    _stored: Collection[str] = ()  # the names of the published features
 
     def is_data(self, path: str) -> bool:
         return path.lower().endswith(self.extensions)
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         self._members: dict[str, tuple[str, ...]] = {}
+        if earlier := finder.split_context.earlier:
+            self._stored = earlier.feature_names()
         found = []
         for source in self.options.sources:
             together = defaultdict[tuple[str, str | None], dict[str, None]](dict)
-            for input, _ in split_folders.inputs(source, finder, self.is_data):
+            for input in finder.files(source, self.is_data):
                 if input.path.lower().endswith(".npy"):
                     together[os.path.dirname(input.path), input.split][input.path] = None
                 else:
@@ -52,8 +58,6 @@ class ArraysKind(Kind):
             for (_, split), own in together.items():
                 members = self._members[min(own)] = tuple(sorted(own))  # the first file stands for all
                 found.append((Input.of_all(members[0], split, members), source))
-        unbound = (input.path for input, _ in found if not input.split)
-        self.notes += split_folders.mixing_notes(os.path.dirname(p) if p in self._members else p for p in unbound)
         return finder.in_order(found)
 
     def cut(self, input: Input, source: Arrays, scan: Scan) -> Sequence[ArraysPiece]:
@@ -88,13 +92,13 @@ class ArraysKind(Kind):
         left_out = naming.excluded(openers, whole.exclude)
         if not (kept := [name for name in openers if name not in left_out]):
             raise DataError(f"{place} has no array to convert. Check the input and --exclude.")
-        groups = naming.groups(kept, label, place)
+        groups = naming.groups(kept, label, place, self._stored)
         if (bound := whole.input.split) and len(groups) > 1:
             raise UsageError(
                 f"{place} is given for the split {bound}, but its arrays are named for "
                 f"{wording.listing(group.split for group in groups)}. Give no split, or --exclude the other arrays."
             )
-        scan.notes.extend(_notes(groups, bound, label))
+        scan.notes.extend(_notes(groups, bound, label, place))
         for group in groups:
             arrays = {array: openers[array]() for array in group.features}
             count = naming.count_rows({name: array.shape for name, array in arrays.items()}, place)
@@ -157,27 +161,27 @@ def _as_array(name: str, values: Any) -> NDArray[Any]:
     return np.fromiter(values, object, len(values))
 
 
-def _notes(groups: Sequence[naming.ArrayGroup], bound: str | None, label: str | None) -> Iterator[str]:
+def _notes(groups: Sequence[naming.ArrayGroup], bound: str | None, label: str | None, place: str) -> Iterator[Note]:
     """Says how the names of the arrays were understood, where a user could have meant something else."""
     first = groups[0]
     if first.split:
         array, name = next(iter(first.features.items()))
         splits = f" in the split{'s' * (len(groups) > 1)} {wording.listing(g.split for g in groups)}" * (not bound)
         yield f"Arrays such as {wording.quote(array)} are read as the feature {wording.quote(name)}{splits}."
-    elif len(naming.mentioned_splits(first.features)) > 1:
-        yield (
-            f"The arrays {wording.listing(first.features, 4)} are separate features of the same records. If they are "
-            "splits, name them like x_train and x_test, and give --label without the split, as in --label y."
-        )
-    elif (
-        label not in first.features
-        and len(first.features) > 1
-        and len({re.sub(r"\d+", "", name) for name in first.features}) == 1
-    ):
-        yield (
-            f"The arrays {wording.listing(first.features, 4)} are separate features of the same records. If they are "
-            "chunks of one array, give each a folder or an .npz file of its own."
-        )
+        return
+    cause = f"{place}: the arrays {wording.listing(first.features, 4)} would be separate features of the same records"
+    if split_names.read_all(first.features).splits:
+        fix = "Name all of them like x_train and x_test, and give --label without the split, as in --label y."
+        yield Doubt(MIXED_SPLITS, f"{cause}, but they are named like splits.", fix)
+    elif label not in first.features and _look_like_chunks(first.features):
+        fix = "If they are chunks of one array, give each a folder or an .npz file of its own."
+        yield Doubt("array-chunks", f"{cause}, but they are numbered like chunks.", fix)
+
+
+def _look_like_chunks(arrays: Collection[str]) -> bool:
+    """`part1` and `part2` do, and so do `x_000` and `x_001`. `x1` and `x2` are features."""
+    is_series = len(arrays) > 1 and len({re.sub(r"\d+", "0", name) for name in arrays}) == 1
+    return is_series and any(map(_CHUNK_NAME.search, arrays))
 
 
 def _optional_arrays(found: Sequence[ArraysPiece], label: str, policy: SchemaPolicy, may_add: bool) -> tuple[str, ...]:

@@ -8,9 +8,10 @@ from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.parsing import names
-from shardsmith.sources.split_folders import SPLIT_NAMES
+from shardsmith.sources.split_names import SPLIT_WORDS
 
-_SPLIT = f"(?P<split>{'|'.join(sorted(SPLIT_NAMES))})"
+_SPLIT = f"(?P<split>{'|'.join(sorted(SPLIT_WORDS))})"
+_BARE = "x"  # the feature of arrays that are called just train and test
 _PATTERNS = [re.compile(each, re.IGNORECASE) for each in (rf"(?P<name>.+)[-_.]{_SPLIT}", rf"{_SPLIT}[-_.](?P<name>.+)")]
 
 
@@ -27,20 +28,23 @@ def _parts(name: str) -> tuple[str, str] | None:
     return (match["split"].lower().removesuffix("ing"), match["name"]) if match else None
 
 
-def mentioned_splits(arrays: Collection[str]) -> set[str]:
-    """Returns the splits in names such as `x_test` and `test`."""
-    return {parts[0] if (parts := _parts(array)) else array.lower() for array in arrays} & SPLIT_NAMES
-
-
 def excluded(arrays: Collection[str], exclude: Sequence[str]) -> dict[str, str]:
     """Returns the arrays to leave out, each with the name that fits a pattern: its own, or that without its split."""
     spellings = ((array, clean(name)) for array in arrays for name in (*(_parts(array) or ())[1:], array))
     return {array: name for array, name in spellings if names.is_excluded(name, exclude)}
 
 
-def groups(arrays: Sequence[str], label: str | None, place: str) -> list[ArrayGroup]:
-    """Names give splits only if all of them do, and if the label is not one of them in full. Train comes first."""
+def groups(arrays: Sequence[str], label: str | None, place: str, stored: Collection[str]) -> list[ArrayGroup]:
+    """Names give splits only if all of them do, and if the label is not one of them in full. Train comes first.
+
+    `stored` has the features of the published dataset, which keep their names.
+    """
+    if label in (None, *arrays) and any(array in stored for array in arrays):
+        return [ArrayGroup(None, {array: array for array in arrays})]
     parts = {array: found for array in arrays if (found := _parts(array))}
+    bare = {array: (array.lower().removesuffix("ing"), _BARE) for array in arrays if array.lower() in SPLIT_WORDS}
+    if len(bare) + len(parts) == len(arrays) and (len(bare) > 1 or _BARE in stored):
+        parts |= bare
     if label in arrays or len(parts) < len(arrays):
         if label not in arrays and len({split for split, _ in parts.values()}) > 1:
             others = [array for array in arrays if array not in parts]

@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from shardsmith.features import jpeg
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.sources.base import Rejected
 from shardsmith.sources.frames import folders
@@ -44,7 +44,7 @@ def ordered(folder: str, own: Sequence[str], frames: int, counts: Counter[str]) 
 
 
 def separate_folder_notes(videos: Sequence[str]) -> list[Note]:
-    """Warns if some videos lie in a pair of folders such as `flow_x/` and `flow_y/`, or `u/` and `v/`."""
+    """Raises a doubt if some videos lie in a pair of folders such as `flow_x/` and `flow_y/`, or `u/` and `v/`."""
     axes: dict[str, dict[str, str]] = {}  # for each parent folder, its subfolder for each axis
     above = {path.rsplit("/", levels)[0] for path in videos for levels in range(3)}  # as in u/CLASS/VIDEO
     for folder in sorted(above):
@@ -52,14 +52,22 @@ def separate_folder_notes(videos: Sequence[str]) -> list[Note]:
         if match := _FLOW_FOLDER.fullmatch(name):
             axes.setdefault(parent, {})[(match["flow"] or match["bare"] or "").lower()] = folder
     for found in axes.values():
-        if set(found) - {""} in ({"x", "y"}, {"u", "v"}):  # and not the classes a to z
-            first, second = (shown(found[axis]) for axis in sorted(found) if axis)
-            return [
-                f"{first} and {second} look like optical flow, but are read as separate videos, because "
-                f"{folders.FLOW_PLACE}. Move them there with names like flow_x_1.jpg and flow_y_1.jpg and use --flow, "
-                "or leave them out of the source."
-            ]
+        pair = [found[axis] for axis in sorted(found) if axis]
+        if set(found) - {""} in ({"x", "y"}, {"u", "v"}) and _are_twins(pair, videos):  # and not the classes a to z
+            first, second = map(shown, pair)
+            cause = (
+                f"{first} and {second} look like optical flow, but would be read as separate videos, because "
+                f"{folders.FLOW_PLACE}."
+            )
+            fix = "Move them there with names like flow_x_1.jpg and use --flow, or leave them out of the source."
+            return [Doubt("separate-flow", cause, fix)]
     return []
+
+
+def _are_twins(pair: Sequence[str], videos: Sequence[str]) -> bool:
+    """Folders that are called just x and y may be classes, unless they hold the same videos."""
+    first, second = ({path[len(folder) :] for path in videos if path.startswith(f"{folder}/")} for folder in pair)
+    return len(os.path.basename(pair[0])) > 1 or bool(first and first == second)
 
 
 def stored(path: str, data: bytes, short_side: int | None, counts: Counter[str]) -> tuple[bytes, tuple[int, int]]:

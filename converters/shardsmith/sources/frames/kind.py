@@ -7,10 +7,11 @@ from typing import Any
 
 from shardsmith import filesystems
 from shardsmith.options import wording
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import normal, shown
-from shardsmith.sources import lists
+from shardsmith.sources import lists, split_names
 from shardsmith.sources.base import Scan, SchemaPolicy
+from shardsmith.sources.class_order import ClassOrder
 from shardsmith.sources.files import ABSENT, Input, InputFinder, PathMatch
 from shardsmith.sources.frames import flow, folders, reading, splits, video
 from shardsmith.sources.frames.list_format import ListedNumbers, ListInterpreter
@@ -21,6 +22,8 @@ from shardsmith.sources.inference import InputReader, SchemaInference
 from shardsmith.sources.labels import LabelRules
 from shardsmith.sources.sample_labels import SampleOrigin
 from shardsmith.sources.samples import SampleKind, SamplePiece
+from shardsmith.sources.split_folders import MIXED_SPLITS
+from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
 _NTU = re.compile(r"S\d{3}C\d{3}P\d{3}R\d{3}A(\d{3})[^/]*$")
@@ -46,6 +49,10 @@ class FramesKind(SampleKind):
 
     def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[Note]) -> bool:
         return ListInterpreter(spec, notes, self._has_label_lists).has_counts(file, lines)
+
+    def class_order(self) -> ClassOrder:
+        numbered = {e.class_name: int(e.number) for e in self._entries.values() if e.class_name and e.number}
+        return tuple(sorted(numbered, key=numbered.__getitem__))
 
     def _candidates(self, match: PathMatch, finder: InputFinder, passed_over: list[str]) -> Iterator[str]:
         """Yields the videos at or below a match. An empty folder is included, so that it is rejected and not missed."""
@@ -88,8 +95,9 @@ class FramesKind(SampleKind):
         roots = {path: self.root(match, path) for match in matches for path in self._candidates(match, finder, [])}
         names, class_file = splits.VideoFinder(roots), self.options.shared("classes")
         classes = lists.classes(lists.locate(class_file[0])) if class_file else None
-        listed = InputFinder(self.notes).matches(spec, spec.lists)
+        listed = list(InputFinder(self.notes).matches(spec, spec.lists))
         entries = [entry for each in listed for entry in splits.entries(lists.locate(each.path), each.split)]
+        self.notes += _mixed_lists(listed, entries)
         are_classes = splits.folders_are_classes(entries)
         for entry in (entry for entry in entries if entry.is_used):
             if path := names.find(entry):
@@ -161,9 +169,11 @@ class FramesKind(SampleKind):
                 applies = all(map(policy.frozen.feature, known)) and (is_new_data or any(map(names.search, paths)))
             if not applies:
                 continue
-            if names is _UCF and not self.options.split_by and any(self.origins[p].split is None for p in paths):
-                self._group = "group" if len(self.options.split) > 1 else None
-                self.notes += [_GROUPS_NOTE] * bool(self._group)
+            if names is _UCF:
+                self._group = "group"
+                is_divided = len(self.options.split) > 1 and any(self.origins[p].split is None for p in paths)
+                if is_divided and not self.options.split_by:
+                    self.notes.append(_GROUPS_NOTE)
             patterns |= {name: pattern for name, pattern in known.items() if name not in patterns}
             for path in paths if names is _NTU else ():
                 at = self.origins[path]
@@ -176,13 +186,6 @@ class FramesKind(SampleKind):
         yield reading.read(piece, reader.rules.scratch.folder, reader.summary.counts)
 
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
-        if not self.options.shared("classes") and common.classes:
-            numbered = {e.class_name: int(e.number) for e in self._entries.values() if e.class_name and e.number}
-            if sorted(numbered, key=numbered.__getitem__) != [name for name in common.classes if name in numbered]:
-                self.notes.append(
-                    "Classes get their ids in sorted order, which differs from the numbers in the lists. "
-                    "Use --classes to set the order."
-                )
         if not common.label and not labels.policy.frozen:
             self._note_separate_images([piece.input.path for piece in pieces])
         rules = FrameRules(
@@ -190,7 +193,7 @@ class FramesKind(SampleKind):
             labels=labels,
             common=common,
             scratch=self.scratch,
-            split_key=self._group or "source",
+            split_key=self._group or CONTENTS,
             has_flow=self._has_flow,
         )
         return SchemaInference.sample([], rules)
@@ -202,6 +205,18 @@ class FramesKind(SampleKind):
                 f"Each folder became one video without a label: {wording.listing(names, 3)}. "
                 "If they hold separate images, use shardsmith convert images, which makes a record of each."
             )
+
+
+def _mixed_lists(listed: Sequence[PathMatch], entries: Sequence[VideoEntry]) -> list[Note]:
+    """Raises a doubt about lists such as trainlist01.txt and testlist01.txt that are given without their splits."""
+    unbound = {entry.file for entry in entries if entry.split is None}
+    has_train = any(entry.split == split_names.TRAIN for entry in entries)
+    found = split_names.read_all((each.path for each in listed if shown(each.path) in unbound), has_train=has_train)
+    if not found.held_out:
+        return []
+    path = shown(found.held_out[0])
+    cause = f"{path} looks like the list of a held-out split, but its videos would be mixed with the training data."
+    return [Doubt(MIXED_SPLITS, cause, f"Give each list its split, as in --list test={path}.")]
 
 
 def _has_numbers(at: SampleOrigin) -> bool:

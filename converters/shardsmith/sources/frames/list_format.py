@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 
 from shardsmith import filesystems
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.sources.base import Rejected
 from shardsmith.sources.frames import folders, video
 from shardsmith.sources.frames.options import Frames
 from shardsmith.sources.frames.splits import VideoEntry
+from shardsmith.sources.lists import AMBIGUOUS_LIST
 from shardsmith.sources.walking import FolderWalker
 
 _SAMPLE = 8
@@ -30,7 +31,7 @@ class ListedNumbers(NamedTuple):
 
 @dataclass(frozen=True)
 class ListInterpreter:
-    """Decides what the numbers in the lists of one source mean, and adds a note where that is in doubt."""
+    """Decides what the numbers in the lists of one source mean, and raises a doubt where that is unclear."""
 
     spec: Frames
     notes: list[Note]
@@ -81,7 +82,8 @@ class ListInterpreter:
         is_plausible = finding == "near" and all(video.is_video(path) and len(numbers) <= 2 for path, numbers in lines)
         if not is_plausible:
             raise DataError(f"{doubt} {_WAY_OUT}")
-        self.notes.append(f"{doubt} It is close, so it is read as a count at another frame rate. {_WAY_OUT}")
+        cause = f"{doubt} It is close, so it would be read as a count at another frame rate."
+        self.notes.append(Doubt(AMBIGUOUS_LIST, cause, _WAY_OUT))
         return "tsn"
 
     def _of_entries(self, file: str, entries: Mapping[str, VideoEntry], has_repeats: bool) -> Finding:
@@ -111,7 +113,9 @@ class ListInterpreter:
         way_out = "Put each part in a folder of its own, or use --list-format labels if all three numbers are labels."
         if is_likely and not self.has_label_lists:
             raise DataError(f"{file}: its lines look like {form}. {way_out}")
-        self.notes.append(f"{file}: its lines are read as three labels each. They could also be {form}. {way_out}")
+        if not self.has_label_lists:
+            cause = f"{file}: its lines would be read as three labels each. They could also be {form}."
+            self.notes.append(Doubt(AMBIGUOUS_LIST, cause, way_out))
 
 
 def _lines(entries: Mapping[str, VideoEntry]) -> list[Line]:

@@ -1,7 +1,6 @@
 """Finds image files, and makes a record of each."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,9 +12,8 @@ from shardsmith.features.image import ImageFeature
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
-from shardsmith.options.paths import shown
 from shardsmith.records import arrays
-from shardsmith.sources import files, split_folders
+from shardsmith.sources import files
 from shardsmith.sources.base import Rejected, Scan
 from shardsmith.sources.files import Input, InputFinder, PathMatch
 from shardsmith.sources.images.options import Images
@@ -24,7 +22,6 @@ from shardsmith.sources.inference import InputReader, SchemaInference
 from shardsmith.sources.labels import LabelRules
 from shardsmith.sources.ordering import natural_sorted
 from shardsmith.sources.samples import SampleKind, SamplePiece, SampleRules
-from shardsmith.sources.split_folders import top_folder
 from shardsmith.sources.summary import InputSummary
 from shardsmith.store.schema import Schema
 
@@ -62,11 +59,9 @@ class ImageRules(SampleRules):
 
 
 class ImagesKind(SampleKind):
-    """Finds image files, and takes top folders such as train and test for splits."""
+    """Image files, each of which is one sample."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._with_splits: set[str] = set()  # the sources whose subfolders are splits
+    names_omit_split = True
 
     def discover(self, match: PathMatch, spec: Images, finder: InputFinder, passed_over: list[str]) -> Iterator[Input]:
         if not match.is_folder:
@@ -76,24 +71,8 @@ class ImagesKind(SampleKind):
                 passed_over.append(match.path)
             return
         inside = finder.walk(match.path)
-        images = natural_sorted(filter(_is_image, inside))
         passed_over += itertools.filterfalse(_is_image, inside)
-        by_folder: dict[str, list[str]] = {}
-        for path in images if match.split is None and match.base is None else ():
-            by_folder.setdefault(top_folder(path, match.path), []).append(path)
-        way_out = f"If all of them are classes, give the source as '{shown(match.path)}/*'."
-        if not (splits := split_folders.of_top_folders(match.path, by_folder, way_out, self.notes)):
-            yield from Input.of_each(images, match.split)
-            return
-        self._with_splits.add(match.path)
-        passed_over += by_folder.pop("", [])
-        for name, own in by_folder.items():
-            yield from Input.of_each(own, splits[name])
-
-    def root(self, match: PathMatch, path: str) -> str:
-        if match.path in self._with_splits:
-            return os.path.join(match.path, top_folder(path, match.path))
-        return super().root(match, path)
+        yield from Input.of_each(natural_sorted(filter(_is_image, inside)), match.split)
 
     def cut(self, input: Input, spec: Images, scan: Scan) -> list[ImagePiece]:
         size, options = max(input.size, 0), (spec.short_side,)
@@ -115,35 +94,11 @@ class ImagesKind(SampleKind):
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
         if not common.label and not labels.policy.frozen:
             self.notes += _label_hint([piece.source for piece in pieces])
-        if not labels.policy.frozen:
-            self.notes += _untrained_classes(pieces) + _single_class(pieces, common.classes)
         return SchemaInference.sample([], ImageRules(read=self.read, labels=labels, common=common))
 
 
 def _is_image(path: str) -> bool:
     return path.lower().endswith(_EXTENSIONS)
-
-
-def _untrained_classes(pieces: Sequence[SamplePiece]) -> list[str]:
-    """Points out classes that only held-out splits have, such as `images` in Tiny ImageNet's `val/images/1.JPEG`."""
-    found = {(piece.input.split, piece.label) for piece in pieces if isinstance(piece.label, str)}
-    trained = {label for split, label in found if split in (None, "train")}
-    if not trained or not (others := sorted({label for _, label in found} - trained)):
-        return []
-    return [
-        f"No training image has the class {wording.listing(others, 3)}. If such a folder is not a class, give the "
-        "labels with --labels, or give that folder as a source of its own, as in test=PATH."
-    ]
-
-
-def _single_class(pieces: Sequence[SamplePiece], classes: Sequence[str]) -> list[str]:
-    """Points out a source that is one level too high, as when an archive unpacks into a folder of its own."""
-    if len(classes) != 1 or not all(piece.source.startswith(f"{classes[0]}/") for piece in pieces):
-        return []
-    if len({top_folder(piece.source, classes[0]) for piece in pieces} - {""}) < 2:
-        return []
-    name = wording.quote(classes[0])
-    return [f"All images have the class {name}. If its subfolders are the classes, give that folder as the source."]
 
 
 def _label_hint(names: Sequence[str]) -> list[str]:

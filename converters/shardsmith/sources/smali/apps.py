@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from shardsmith import filesystems
@@ -88,8 +89,8 @@ def _code_folders(folders: list[str]) -> list[str]:
     return [folder for folder in folders if _CODE_FOLDER.fullmatch(os.path.basename(folder))]
 
 
-def find(top: str, root: str, walker: FolderWalker, passed_over: list[str]) -> list[str]:
-    """Returns the folders and the combined files below `top`. Class folders lie directly in `root`."""
+def find(top: str, root_of: Callable[[str], str], walker: FolderWalker, passed_over: list[str]) -> list[str]:
+    """Returns the folders and the combined files below `top`. Class folders lie directly in `root_of(file)`."""
     apps: dict[str, None] = {}
     combined: list[str] = []
     others: list[str] = []
@@ -103,7 +104,7 @@ def find(top: str, root: str, walker: FolderWalker, passed_over: list[str]) -> l
         own = sorted(path for path in inside if is_smali(path) or (path.endswith(".txt") and _classes(path)))
         if _code_folders(folders) or os.path.join(folder, "apktool.yml") in inside:
             apps[folder] = None
-        elif own and not is_taken(folder) and (app := _app_around(own[0], top, root)):
+        elif own and not is_taken(folder) and (app := _app_around(own[0], top, root_of(own[0]))):
             apps[app] = None
         if is_taken(folder):
             folders.clear()

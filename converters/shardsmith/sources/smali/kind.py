@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from shardsmith import filesystems
 from shardsmith.options import paths
 from shardsmith.parsing import text
-from shardsmith.sources import chunks, files
+from shardsmith.sources import chunks, files, split_folders, split_names
 from shardsmith.sources.base import Rejected, Scan
 from shardsmith.sources.chunks import ChunkReader
 from shardsmith.sources.files import Input, InputFinder, PathMatch
 from shardsmith.sources.inference import InputReader, SchemaInference
 from shardsmith.sources.labels import LabelRules
+from shardsmith.sources.sample_labels import SampleOrigin
 from shardsmith.sources.samples import SampleKind, SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS, SequenceRules
 from shardsmith.sources.smali import apps, scanner
@@ -66,7 +67,7 @@ class SmaliKind(SampleKind):
 
     def discover(self, match: PathMatch, spec: Smali, finder: InputFinder, passed_over: list[str]) -> Iterator[Input]:
         if match.is_folder:
-            found = apps.find(match.path, match.base or match.path, finder, passed_over)
+            found = apps.find(match.path, functools.partial(self._folder_of_classes, match, spec), finder, passed_over)
             # A store's listing is already here, and a worker would have to ask for it again.
             is_local = filesystems.of(match.path).is_local
             spread = finder.spread if is_local else map
@@ -78,6 +79,13 @@ class SmaliKind(SampleKind):
                 yield input
         elif match.base is None or apps.is_smali(match.path):
             yield Input.of(match.path, match.split)
+
+    def _folder_of_classes(self, match: PathMatch, spec: Smali, path: str) -> str:
+        """Apps are found before the splits are, so this goes by the name of the top folder alone."""
+        top = split_folders.top_folder(path, match.root)
+        is_split = not match.split and (name := split_names.read(top)) and name.is_plain
+        has_classes = self._has_class_folders(SampleOrigin(match.root, None, spec))
+        return os.path.join(match.root, top) if is_split and has_classes else match.root
 
     def cut(self, input: Input, spec: Smali, scan: Scan) -> list[AppPiece]:
         # The record is about a fortieth of the text. A larger estimate keeps each task from running for too long.
