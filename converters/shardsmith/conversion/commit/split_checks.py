@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.conversion.context import RunContext
-from shardsmith.conversion.provenance import Provenance, TaskRecord, to_table
+from shardsmith.conversion.provenance import Provenance, TaskRecord, integers, to_table
 from shardsmith.options import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
@@ -66,7 +66,8 @@ def _parted_copies(key: SplitKey, tasks: Sequence[TaskRecord], published: Proven
     parts = defaultdict(list)
     for task in tasks:
         rows = published.of_task(task.key) if task.rows is None else to_table(task.rows)
-        is_free = ~arrays.present(rows["split"].combine_chunks())
+        # Empty files are no copies of each other: their records can only come from their names.
+        is_free = ~arrays.present(rows["split"].combine_chunks()) & (integers(rows["size"]) > 0)
         for split, output in task.result.outputs.items() if task.result else ():
             has_records = is_free & (np.array(output.records) > 0)
             parts[split].append(rows.select(["path", "hash"]).take(arrays.from_ints(np.flatnonzero(has_records))))

@@ -209,12 +209,12 @@ def _stratified(parts: SourceRows, labels: NDArray[np.int64], request: FoldReque
         codes.append(shared[found.of(own)])
         numbers.append(own + offset)
         offset += source.size
-    groups = keys.group_numbers(labels)
-    _require_groups(group_count := int(groups.max()) + 1, parts, request)
-    if group_count == len(groups) and request.by is None and not request.groupings:
+    group_count = 1 + int(np.count_nonzero(np.diff(np.sort(labels))))
+    _require_groups(group_count, parts, request)
+    if group_count == len(labels) and request.by is None and not request.groupings:
         places = stratifying.of_rows(np.concatenate(codes), np.concatenate(numbers), request.count, request.seed)
     else:
-        places = stratifying.of_groups(np.concatenate(codes), groups, request.count, request.seed)
+        places = stratifying.of_groups(np.concatenate(codes), keys.group_numbers(labels), request.count, request.seed)
     by_source = list(zip(parts, _with_numbers(parts, places), strict=True))
     return [
         [rowset.some_rows(source.size, rows[own == place]).words for (source, _), (rows, own) in by_source]

@@ -166,10 +166,9 @@ class _StoredHashLookup:
         self._of_shard = functools.lru_cache(1)(lambda place: split_key.hashes(source.folder, source.shards[place]))
 
     def at(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        places = self.first.searchsorted(numbers, "right") - 1
-        cuts = np.flatnonzero(np.diff(places)) + 1
-        parts = zip(places[[0, *cuts]].tolist(), np.split(numbers, cuts), strict=True)
-        return np.concatenate([self._of_shard(place)[own - self.first[place]] for place, own in parts])
+        bounds = numbers.searchsorted(self.first)
+        places = np.flatnonzero(np.diff(bounds)).tolist()
+        return np.concatenate([self._of_shard(i)[numbers[bounds[i] : bounds[i + 1]] - self.first[i]] for i in places])
 
 
 def draws(values: NDArray[np.int64], purpose: str, seed: int) -> NDArray[np.int64]:
