@@ -103,7 +103,7 @@ def attempt(name: str, data: bytes, folder: Path) -> bool:
         return False
     assert not verify.problems(DatasetFolder(out), DatasetFolder(out).manifest())
     reader.open(out).read().validate(full=True)
-    assert len(list(reader.Loader(out, batch_size=1))) == summary.records["train"]
+    assert len(list(reader.Loader(out, batch_size=1, fill=0))) == summary.records["train"]
     return True
 
 

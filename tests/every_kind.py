@@ -27,7 +27,7 @@ def check_kind(kind, format_version, folder):
         # The bytes of the input JPEGs depend on the version of Pillow.
         record |= {name: len(record[name]) for name in ("frames", "flow", "image") if name in record}
     assert found == expected, f"{kind}: {found} differs from {expected}"
-    labels = np.concatenate([label for _, label in reader.Loader(folder / "dataset", batch_size=3)])
+    labels = np.concatenate([label for _, label in reader.Loader(folder / "dataset", batch_size=3, fill=0)])
     [name] = (name for name, feature in reader.open(folder / "dataset").features.items() if feature.role == "label")
     assert sorted(labels.tolist()) == sorted(record[name] for record in expected["records"])
 
@@ -62,7 +62,11 @@ def check_keras(dataset, folder):
         return [weight.tolist() for weight in model.get_weights()]
 
     assert fit("resumed", 1) != fit("resumed", 2) == fit("whole", 2)
-    cities = [city.decode() for features, _ in reader.load(dataset, shuffle=False) for city in features["city"].numpy()]
+    cities = [
+        city.decode()
+        for features, _ in reader.load(dataset, shuffle=False, features=["city"])
+        for city in features["city"].numpy()
+    ]
     assert cities == reader.open(dataset).read()["city"].to_pylist()
 
 

@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 MORE_FILES = {
     "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
-    "sparse.md": lambda folder: made_up.chess(folder / "chunks", 1, 100),
+    "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
     "pairs.md": lambda folder: made_up.matching(folder, 40),
     "images.md": lambda folder: photos.make_photos(folder / "photos", 30),
     "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),

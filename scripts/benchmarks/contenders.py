@@ -70,12 +70,12 @@ def through_tf(
 
 
 def read(dataset: str, options: dict[str, Any], views: dict[str, Any], epochs: int, repeats: int) -> dict[str, Any]:
-    return through_tf(lambda: shardsmith.reader.load(dataset, views=_views(views), **options), epochs, repeats)
+    return through_tf(lambda: shardsmith.reader.load(dataset, views=_views(views), fill=0, **options), epochs, repeats)
 
 
 def read_numpy(dataset: str, batch_size: int, views: dict[str, Any], repeats: int = 1) -> dict[str, Any]:
     """Times the epochs after the first, when the kernels are loaded."""
-    loader = shardsmith.reader.Loader(dataset, batch_size=batch_size, views=_views(views))
+    loader = shardsmith.reader.Loader(dataset, batch_size=batch_size, views=_views(views), fill=0)
 
     def epoch() -> int:
         return sum(len(label) for _, label in loader)

@@ -45,7 +45,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     bench.convert("Pairs", relations, None, {side: bench.folder / side for side in counts}, repeats=1)
     lines = relations.read_text().splitlines()[:256]
     views = {name: reader.Window(length) for name, length in _LENGTHS.items()}
-    ours, _ = next(iter(reader.Loader(bench.folder / "out", batch_size=256, shuffle=False, views=views)))
+    ours, _ = next(iter(reader.Loader(bench.folder / "out", batch_size=256, shuffle=False, views=views, fill=0)))
     require_same(
         "The batches", *({k: v.tolist() for k, v in each.items()} for each in (ours, _batch(bench.folder, lines)))
     )

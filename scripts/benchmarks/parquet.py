@@ -57,7 +57,7 @@ def _timed(epoch: Callable[[int], Iterable[Batch]], repeats: int) -> dict[str, A
 
 
 def shardsmith_epochs(dataset: str, features: list[str] | None, batch_size: int, repeats: int) -> dict[str, Any]:
-    loader = reader.Loader(dataset, batch_size=batch_size, features=features)
+    loader = reader.Loader(dataset, batch_size=batch_size, features=features, fill=0)
     for path in reader.open(dataset).files():
         cache(path)
     figures = _timed(lambda number: (each | {click_log.LABEL: y} for each, y in loader.epoch(number)), repeats)

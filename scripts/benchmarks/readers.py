@@ -37,7 +37,7 @@ def _tuned(files: list[str], batch_size: int, spec: dict[str, Any], label: str) 
 
 def _batches(who: str, dataset: str, batch_size: int) -> tf.data.Dataset:
     if who == "shardsmith":
-        return reader.load(dataset, "train", batch_size=batch_size)
+        return reader.load(dataset, "train", batch_size=batch_size, fill=0)
     data = reader.open(dataset)
     spec = _spec(is_hashed=data.features[click_log.IDS[0]].type == "hashed")
     return _tuned(data.files("train"), batch_size, spec, click_log.LABEL)
@@ -115,7 +115,7 @@ def mixing(who: str, dataset: str, batch_size: int, window: int) -> dict[str, fl
     """Returns how far a batch's share of class 1 is from a half, on average, where the data is sorted by class."""
     data = reader.open(dataset)
     if who == "shardsmith":
-        labels = [label for _, label in reader.Loader(dataset, batch_size=batch_size, shuffle_bytes=window)]
+        labels = [label for _, label in reader.Loader(dataset, batch_size=batch_size, shuffle_bytes=window, fill=0)]
     elif who == "tf.data":  # with all shards interleaved and the same memory, which is its best
         files = data.files("train")
         buffer = window * data.splits["train"] // sum(map(os.path.getsize, files))

@@ -37,7 +37,7 @@ def epochs(dataset: str, share: float | None, repeats: int) -> dict[str, Any]:
     for path in data.files():
         cache(path)
     chosen = data.select().sample(share) if share else data.select()
-    loader = reader.Loader(chosen, batch_size=4096)
+    loader = reader.Loader(chosen, batch_size=4096, fill=0)
 
     def epoch() -> int:
         return sum(len(label) for _, label in loader)
@@ -68,6 +68,6 @@ def composed(dataset: str) -> dict[str, Any]:
     train, val = reader.open(dataset).select().where(pc.field("x") > 4).sample(0.95).distinct().folds(5)[0]
     both = reader.mix([train.balance(), val])
     chosen = time.perf_counter()
-    items = sum(len(label) for _, label in reader.Loader(both, batch_size=4096))
+    items = sum(len(label) for _, label in reader.Loader(both, batch_size=4096, fill=0))
     times = {"choosing": chosen - began, "reading": time.perf_counter() - chosen}
     return times | {"items": items, "length": len(both), "peak": peak_bytes(psutil.Process())}

@@ -22,20 +22,22 @@ def train(dataset, epochs=4, folds=3, save_to=None):
     """Returns the accuracy on whole apps, as the mean over the folds."""
     data = reader.open(dataset)
     length = min(data.statistics("tokens")["total_length"] // data.splits["train"], 4096)
+    padding = data.features["tokens"].vocab_size  # an id that no token has
     accuracies = []
     for fitting, held_out in data.select("train").folds(folds, stratify=True):
-        model = fit(fitting, length, data.features["tokens"].vocab_size, epochs)
-        accuracies.append(score(model, held_out, length))
+        model = fit(fitting, length, padding, epochs)
+        accuracies.append(score(model, held_out, length, padding))
     if save_to:  # the model of the last fold
-        shardsmith.Preprocessor(reader.Loader(dataset, views=windows(length))).save(save_to / "inputs")
+        shardsmith.Preprocessor(reader.Loader(dataset, views=windows(length), fill=padding)).save(save_to / "inputs")
         model.save(save_to / "model.keras")
     return np.mean(accuracies)
 
 
-def fit(apps, length, vocab_size, epochs):
-    training = reader.Loader(apps, batch_size=32, views={"tokens": reader.Window(length, keep="random", pad="random")})
+def fit(apps, length, padding, epochs):
+    views = {"tokens": reader.Window(length, keep="random", pad="random")}
+    training = reader.Loader(apps, batch_size=32, views=views, fill=padding)
     inputs = training.keras_inputs()
-    x = layers.Embedding(vocab_size, 50)(inputs["tokens"])
+    x = layers.Embedding(padding + 1, 50)(inputs["tokens"])
     for _ in range(2):
         x = layers.MaxPooling1D(2)(layers.Conv1D(64, 3, activation="relu")(x))
     x = layers.LSTM(32)(layers.Dropout(0.3)(x))
@@ -49,9 +51,9 @@ def windows(length):
     return {"tokens": reader.Windows(length, stride=max(length // 2, 1))}
 
 
-def score(model, apps, length):
+def score(model, apps, length, padding):
     numbers, scores = [], []
-    for features, _ in reader.Loader(apps, batch_size=64, views=windows(length), record_number=True):
+    for features, _ in reader.Loader(apps, batch_size=64, views=windows(length), fill=padding, record_number=True):
         numbers.extend(features.pop("record_number"))
         scores.extend(keras.ops.convert_to_numpy(model(features))[:, 0])
     _, owners, counts = np.unique(numbers, return_inverse=True, return_counts=True)

@@ -113,6 +113,8 @@ def test_sequences_that_the_reader_would_refuse_get_a_window(cli, kinds, monkeyp
 
 @pytest.mark.parametrize(("kind", "views", "options"), [CASES[i] for i in (0, 1, 3, 6, 9)])
 def test_the_pasted_code_runs_and_its_inputs_are_the_loaders(cli, kinds, kind, views, options):
+    import tensorflow as tf
+
     exec(cli("plan", kinds[kind], *flags(views, options)).partition("To paste:\n")[2], names := {})
     real = loader(kinds[kind], views, options)
     pasted, own = (
@@ -121,9 +123,10 @@ def test_the_pasted_code_runs_and_its_inputs_are_the_loaders(cli, kinds, kind, v
     )
     specs = names["batches"].element_spec[0]
     assert (pasted, names["batches"].cardinality()) == (own, len(real))
-    assert {name: (tuple(spec.shape[1:]), spec.dtype.name) for name, spec in specs.items()} == {
-        name: (shape[1:], dtype) for name, (_, shape, dtype, _) in pasted.items()
-    }
+    assert {
+        name: (spec.shape.is_subtype_of(tf.TensorShape(pasted[name][1])), spec.dtype.name)
+        for name, spec in specs.items()
+    } == {name: (True, dtype) for name, (_, _, dtype, _) in pasted.items()}
 
 
 @pytest.mark.parametrize("more", [0, 60])

@@ -65,7 +65,7 @@ def test_old_shards_stay_and_their_rows_have_the_new_columns_as_missing(tmp_path
     assert len(rows.where(pc.field("price").is_null())) == 3001
     assert rows.where(pc.field("n") < 0).read(features=["id"])["id"].to_pylist() == [3000]
     assert rows.where(pc.field("city") == "Rome").read(features=["id"])["id"].to_pylist() == [3001]
-    batches = [x for x, _ in reader.Loader(data.select(), batch_size=500, features=["id", "n", "tags"])]
+    batches = [x for x, _ in reader.Loader(data.select(), batch_size=500, features=["id", "n", "tags"], fill=0)]
     ids, n = (np.concatenate([batch[name] for batch in batches]) for name in ("id", "n"))
     assert dict(zip(ids.tolist(), n.tolist(), strict=True)) == {
         i: n for i, n in BOTH["id", "n"].fill_null(0).rows() if i in ids
@@ -222,7 +222,7 @@ def test_old_files_are_converted_again_if_a_missing_value_is_stored_as_another(t
 
 def test_a_preprocessor_takes_rows_and_files_without_the_added_columns(tmp_path):
     _, data, _ = _grown(tmp_path)
-    loader = reader.Loader(data.select(), batch_size=3003, training=False, features=["id", "price", "n"])
+    loader = reader.Loader(data.select(), batch_size=3003, training=False, features=["id", "price", "n"], fill=0)
     [(expected, _)], prepare = loader, shardsmith.Preprocessor(loader)
     for given in (str(tmp_path / "logs"), OLD.to_dicts() + NEW.to_dicts()):
         np.testing.assert_equal(prepare(given), expected)

@@ -32,7 +32,7 @@ def test_one_unlabelled_sample(kind, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.endswith('reader.load("../out", "train", batch_size=256, training=False)\n')
     assert reader.open("../out").splits == {"train": 1}
     [features] = reader.Loader("../out", training=False)
-    assert features.keys() == next(iter(reader.Loader("../trained")))[0].keys()
+    assert features.keys() == next(iter(reader.Loader("../trained", fill=0)))[0].keys()
 
 
 @pytest.mark.parametrize(

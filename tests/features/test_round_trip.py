@@ -54,11 +54,11 @@ def test_round_trip(convert, tmp_path, name, many, data):
         dense = [(v or []) + [zero] * (longest - len(v or ())) for v in values]
     else:
         dense = [zero if v is None else v for v in values]
-    [batch] = reader.Loader(result.path, batch_size=99, shuffle=False)
+    [batch] = reader.Loader(result.path, batch_size=99, shuffle=False, fill=0)
     assert exact(batch["x"].tolist()) == exact(dense)
     if name == "text":
         dense = np.vectorize(str.encode, [object])(np.array(dense, object)).tolist()
-    loaded = reader.load(result.path, batch_size=99, shuffle=False)
+    loaded = reader.load(result.path, batch_size=99, shuffle=False, fill=0)
     for batches in (loaded, records.batch(99).map(result.data.parse), records.map(result.data.parse).batch(99)):
         assert batches.element_spec == loaded.element_spec
         assert exact(batches.get_single_element()["x"].numpy().tolist()) == exact(dense)

@@ -54,7 +54,7 @@ def path(request, tmp_path_factory):
 
 
 def loader(path, features=None, **views):
-    return reader.Loader(path, batch_size=100, training=False, features=features, views=views)
+    return reader.Loader(path, batch_size=100, training=False, features=features, views=views, fill=0)
 
 
 def test_read_gives_nested_lists(path):
@@ -90,6 +90,7 @@ def test_statistics_are_those_of_numpy(path):
     finite = numbers[np.isfinite(numbers)]
     expected = {"present": 12, "missing": 0, "finite": len(finite), "not_finite": numbers.size - len(finite)}
     expected |= {"min": finite.min(), "max": finite.max(), "mean": finite.mean(), "std": finite.std()}
+    expected["zeros"] = np.count_nonzero(numbers == 0)
     assert found == pytest.approx(expected | {"min_length": 0, "max_length": 7000, "total_length": sum(LENGTHS)})
     assert reader.open(path).statistics("uint64")["max"] == FIXED["uint64"].max()
 
@@ -105,7 +106,7 @@ def test_windows_of_a_variable_axis(path, name):
     starts = (range(0, max(len(row) - 500, 1), 2500) for row in rows)
     assert_same(found, {name: padded([row[at:] for row, own in zip(rows, starts, strict=True) for at in own], 3000)})
 
-    shuffled = reader.Loader(path, batch_size=2, features=[name], views={name: reader.Buckets([16, 7000])})
+    shuffled = reader.Loader(path, batch_size=2, features=[name], views={name: reader.Buckets([16, 7000])}, fill=0)
     batches = [features[name] for features, _ in shuffled]
     assert sorted(batch.shape[1] for batch in batches) == [16] * 5 + [7000]
     every = np.concatenate([padded(batch, 7000) for batch in batches])
@@ -148,7 +149,7 @@ def test_selections(path):
     assert len(rows.distinct(by=["v_uint32", "flat", "v_bool"])) == 6
     assert sum(len(val) for _, val in rows.folds(2, by="float16")) == 12
     views = {"v_bool": reader.Buckets([4, 8], keep="head")}
-    grouped = reader.Loader(rows.groups("y", size=4), features=["v_bool", "int8"], views=views, training=False)
+    grouped = reader.Loader(rows.groups("y", size=4), features=["v_bool", "int8"], views=views, training=False, fill=0)
     [(features, _)] = grouped.tf()
     assert grouped.keras_inputs()["v_bool"].shape == (None, 4, None, 3)
     np.testing.assert_array_equal(features["int8"][1], FIXED["int8"][1::3])

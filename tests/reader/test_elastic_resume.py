@@ -97,8 +97,10 @@ def test_a_last_step_with_fewer_samples_than_ranks_warns(table, caplog):
 def test_a_state_refuses_another_selection_label_weight_or_global_batch(table):
     rows = table.select()
     others = [make(rows) for make in SELECTIONS.values()] + [rows.sample(0.5), rows.sample(0.5, seed=1), rows.balance()]
-    loaders = [reader.Loader(each) for each in others]
-    loaders += [reader.Loader(rows, **options) for options in ({"label": "day"}, {"weight": "w"}, {"world_size": 2})]
+    loaders = [reader.Loader(each, fill=0) for each in others]
+    loaders += [
+        reader.Loader(rows, fill=0, **options) for options in ({"label": "day"}, {"weight": "w"}, {"world_size": 2})
+    ]
     for loader in loaders:
         assert loader.resume(loader.state(3)) == 3
         for other in set(loaders) - {loader}:

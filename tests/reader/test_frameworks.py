@@ -69,7 +69,10 @@ def test_two_processes_train_under_multi_worker_mirrored_strategy(kinds):
         weights -= 1e-4 * gradient
     for rank, result in enumerate(found):
         assert result["labels"] == [label.tolist() for _, label in ranks[rank]]
-        assert f"needs rank={rank}, world_size=2" in result["refusal"]
+        without_rank, wrong_rank = result["refusals"]
+        assert "TensorFlow process group" in without_rank
+        assert f"rank={rank}, world_size=2)" in without_rank
+        assert f"needs rank={rank}, world_size=2" in wrong_rank
         np.testing.assert_allclose(result["weights"], weights, rtol=1e-3, atol=1e-5)
     assert sorted(i for result in found for batch in result["labels"][-len(loaders[0]) :] for i in batch) == [
         *range(29)

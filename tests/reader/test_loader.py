@@ -53,18 +53,16 @@ def test_sorted_data_of_ten_windows_is_mixed_as_by_a_uniform_shuffle(convert):
     assert ours < 1.35 * best  # with only 19 blocks in a window; a plain permutation of them gives 3.5 times
 
 
-def test_missing_values_are_zero_with_one_log_line_unless_filled(convert, caplog):
+def test_a_fill_view_chooses_the_value_and_adds_a_mask(convert):
     path = convert(
         pd.DataFrame({"n": pd.array([1, None]), "s": ["a", None], "x": [None, 0.5], "v": [[1, 2], [3]]})
     ).path
 
     def batch(**views):
-        caplog.clear()
-        [found] = Loader(path, shuffle=False, views=views)
+        [found] = Loader(path, shuffle=False, views=views, fill=0)
         return {name: values.tolist() for name, values in found.items()}
 
     assert batch(x=Fill(-1)) == {"n": [1, 0], "s": ["a", ""], "x": [-1, 0.5], "v": [[1, 2], [3, 0]]}
-    assert [message.split(" of ")[0] for message in caplog.messages] == ['Missing values in "n", "s"']
     assert batch(n=Fill(-1, mask=True), s=Fill("é?"), x=Fill(), v=Fill(9, mask=True)) == {
         "n": [1, -1],
         "n_mask": [True, False],
@@ -73,7 +71,6 @@ def test_missing_values_are_zero_with_one_log_line_unless_filled(convert, caplog
         "v": [[1, 2], [3, 9]],
         "v_mask": [[True, True], [True, False]],
     }
-    assert caplog.messages == []
 
 
 @pytest.mark.parametrize(

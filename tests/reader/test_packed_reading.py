@@ -55,9 +55,9 @@ def plain(batch):
 )
 def test_every_view_gives_the_batches_of_the_rows_layout(kinds, packed_kinds, kind, views):
     options = {"batch_size": 5, "views": views, "training": True, "shuffle": False}
-    found, expected = ([*map(plain, reader.Loader(each / kind, **options))] for each in (packed_kinds, kinds))
+    found, expected = ([*map(plain, reader.Loader(each / kind, fill=0, **options))] for each in (packed_kinds, kinds))
     assert found == expected != []
-    shuffled = reader.Loader(packed_kinds / kind, batch_size=5, views=views)
+    shuffled = reader.Loader(packed_kinds / kind, batch_size=5, views=views, fill=0)
     assert sorted(np.concatenate([label for _, label in shuffled]).tolist()) == [
         *range(shuffled._stream.blocks.first[-1])
     ]
@@ -175,7 +175,7 @@ def clicks(build, tmp_path):
 def test_features_fetches_and_checks_only_its_columns(clicks, monkeypatch):
     [shard], expected, fetched, read = clicks.data.files(), clicks.data.read(), [], fetching.read
     monkeypatch.setattr(fetching, "read", lambda *arguments: fetched.append(arguments[3].sum()) or read(*arguments))
-    assert sum(len(label) for _, label in reader.Loader(clicks.path, features=["I1", "C20"])) == 20_000
+    assert sum(len(label) for _, label in reader.Loader(clicks.path, features=["I1", "C20"], fill=0)) == 20_000
     assert 0 < sum(fetched) < 0.1 * os.path.getsize(shard)
 
     with open(shard, "r+b") as file:

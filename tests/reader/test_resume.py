@@ -76,8 +76,9 @@ def test_tensorflow_resumes_alike_and_keras_inputs_fit(kinds, case):
 
     inputs = loader.keras_inputs()
     assert all(isinstance(each, keras.KerasTensor) and each.name == name for name, each in inputs.items())
+    is_open = case == "padded"  # the next version can have a longer row
     assert {name: (each.shape, each.dtype, each.sparse) for name, each in inputs.items()} == {
-        name: (tuple(spec.shape), spec.dtype.name, isinstance(spec, tf.SparseTensorSpec))
+        name: ((None, None) if is_open else tuple(spec.shape), spec.dtype.name, isinstance(spec, tf.SparseTensorSpec))
         for name, spec in stream.element_spec[0].items()
     }
 

@@ -21,7 +21,7 @@ def test_an_epoch_has_each_row_once_for_each_of_its_samples(counts, repeats, win
 @pytest.mark.parametrize("kind", ["table", "tokens", "sparse", "pairs", "frames"])
 def test_the_stream_delivers_the_rows_that_the_sampler_names(kinds, kind):
     views = {"frames": reader.Clip(2, 8, clips=2)} if kind == "frames" else {}
-    loader = reader.Loader(kinds / kind, batch_size=3, views=views, seed=3, rank=1, world_size=2)
+    loader = reader.Loader(kinds / kind, batch_size=3, views=views, seed=3, rank=1, world_size=2, fill=0)
     labels = reader.open(kinds / kind).read()["label"].to_numpy()  # which differ from row to row
     named = [labels[loader._stream.sampler.rows(4, step)].tolist() for step in range(len(loader))]
     assert [label.tolist() for _, label in loader.epoch(4)] == named

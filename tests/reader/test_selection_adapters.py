@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 import tensorflow as tf
 
@@ -35,14 +36,14 @@ def test_pytorch_gets_the_same_batches(tables):
 
 
 def test_keras_takes_several_labels_and_weights_as_they_are(tables):
-    rows = tables["packed"].select().sample(0.05)
-    loader = reader.Loader(rows, batch_size=len(rows), features=["price"], label=["day", "x"], weight="w")
+    rows = tables["packed"].select().sample(0.05).where(pc.field("x").is_valid())
+    loader = reader.Loader(rows, batch_size=len(rows), features=["price"], label=["day", "x"], weight="w", fill=0)
     inputs = loader.keras_inputs()
     outputs = {
         name: keras.layers.Dense(1, kernel_initializer="zeros")(inputs["price"][:, None]) for name in ("day", "x")
     }
     model = keras.Model(inputs, outputs)
     model.compile("sgd", dict.fromkeys(outputs, "mae"))
-    frame = rows.read().to_pandas().fillna({"x": 0})
+    frame = rows.read().to_pandas()
     expected = np.mean((frame["day"].abs() + frame["x"].abs()) * frame["w"])
     assert model.fit(loader.keras(), shuffle=False, verbose=0).history["loss"] == [pytest.approx(expected, rel=1e-4)]

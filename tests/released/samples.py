@@ -165,7 +165,7 @@ def values(path, version=None):
 
 def loader(kind, path):
     views = {"tokens": {"tokens": reader.Window(4)}, "table": {"price": reader.Fill(-1)}}.get(kind)
-    return reader.Loader(path, batch_size=1, seed=5, views=views)
+    return reader.Loader(path, batch_size=1, seed=5, views=views, fill=0)
 
 
 def labels_from(loader, step):

@@ -32,7 +32,7 @@ def test_each_format_has_each_kind():
 def test_it_opens_with_the_same_values(old):
     pinned, folder = json.loads((old / "values.json").read_text()), DatasetFolder(old / "dataset")
     assert (samples.values(old / "dataset"), verify.problems(folder, folder.manifest())) == (pinned, {})
-    assert sum(len(label) for _, label in reader.Loader(old / "dataset")) == len(pinned["records"])
+    assert sum(len(label) for _, label in reader.Loader(old / "dataset", fill=0)) == len(pinned["records"])
 
 
 def test_a_saved_reader_state_resumes_in_the_same_order(old):

@@ -45,7 +45,7 @@ def test_it_loads_and_gives_the_same_values(version, kind):
 if __name__ == "__main__":
     for kind in sys.argv[2:] or CASES:
         views, path = CASES[kind]
-        prepare = Preprocessor(reader.Loader(pinned_folder(kind) / "dataset", views=views))
+        prepare = Preprocessor(reader.Loader(pinned_folder(kind) / "dataset", views=views, fill=0))
         prepare.save(Path(sys.argv[1], kind))
         values = {"classes": prepare.classes, "features": plain(prepare(pinned_folder(kind) / path))}
         Path(sys.argv[1], f"{kind}.json").write_text(json.dumps(values) + "\n")

@@ -23,5 +23,5 @@ def test_a_packed_dataset_is_written_and_read_by_column(bucket, tmp_path, compre
     if not compression:
         assert (len(whole), len(apart), len(close)) == (1, 14, 7)  # of seven blocks
         assert sum(apart) < 0.1 * sum(whole)
-    cached = reader.Loader(f"{bucket.url}/out", features=["I1"], cache_dir=tmp_path / "cache")
+    cached = reader.Loader(f"{bucket.url}/out", features=["I1"], fill=0, cache_dir=tmp_path / "cache")
     assert sum(int(label.sum()) for _, label in cached) == sum(expected[click_log.LABEL].to_pylist())

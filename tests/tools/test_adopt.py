@@ -112,7 +112,7 @@ def test_features_are_inferred_from_all_records(adopted):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_values_are_those_of_parse_example(adopted, shuffle):
     out, _, want = adopted
-    batches = reader.load(out, batch_size=500, shuffle=shuffle, shuffle_bytes=300_000).as_numpy_iterator()
+    batches = reader.load(out, batch_size=500, shuffle=shuffle, shuffle_bytes=300_000, fill=0).as_numpy_iterator()
     batches = [features | {"label": label} for features, label in batches]
     got = {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
     order = np.argsort(got["id"])

@@ -267,9 +267,9 @@ def prepared(case, folder, seed, layout="rows"):
     out = shardsmith.convert(source, folder / "out", workers=1, layout=layout, add_columns=True).path
     if inputs is None:
         inputs = paths = [folder / "raw/val" / name for name in reader.open(out).read("val")["source"].to_pylist()]
-    loaders = {size: reader.Loader(out, "val", batch_size=size, views=views) for size in (4, 1000)}
+    loaders = {size: reader.Loader(out, "val", batch_size=size, views=views, fill=1) for size in (4, 1000)}
     expected = {size: [bits(features) for features, _ in loader] for size, loader in loaders.items()}
-    return Preprocessor(reader.Loader(out, "train", views=views), **function_of(case)), inputs, paths, expected
+    return Preprocessor(reader.Loader(out, "train", views=views, fill=1), **function_of(case)), inputs, paths, expected
 
 
 def function_of(case):

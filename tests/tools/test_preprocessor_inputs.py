@@ -37,7 +37,7 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def prepare(dataset):
-    return Preprocessor(reader.Loader(dataset, views={"n": reader.OneHot(), "y": reader.OneHot()}))
+    return Preprocessor(reader.Loader(dataset, views={"n": reader.OneHot(), "y": reader.OneHot()}, fill=0))
 
 
 def test_typed_values_equal_their_text(prepare):
@@ -227,7 +227,7 @@ def test_sparse_inputs_take_a_matrix_each(build, tmp_path):
         prepare(given | {"indices2": scipy.sparse.eye(4, 40_000, 30_000)})
 
 
-def test_samples_need_no_class_or_special_name_and_may_repeat(build, tmp_path, caplog):
+def test_samples_need_no_class_or_special_name_and_may_repeat(build, tmp_path):
     write_files(tmp_path, {"raw/a/x_p1.txt": "1 2", "raw/b/y_p2.txt": "3 4", "new/z.txt": "4 1", "new/big.txt": "9"})
     path = build(shardsmith.Tokens(tmp_path / "raw", extract={"person": r"_p(\d)"})).path
     prepare = Preprocessor(reader.Loader(path))
@@ -237,8 +237,8 @@ def test_samples_need_no_class_or_special_name_and_may_repeat(build, tmp_path, c
     assert lists(origin) == {"source": [*map(str, given[:2])], "line": [0, 0]}
     with pytest.raises(DataError, match=r'big\.txt.* got "9"'):
         prepare(tmp_path / "new/big.txt")
-    prepare(write_files(tmp_path, {"long.txt": "1 2 3"}) / "long.txt")
-    assert "has 3 tokens. It is cropped to 2" in caplog.text
+    with pytest.raises(DataError, match=r"has 3 items, and the model takes at most 2.* reader.Window\(N\)"):
+        prepare(write_files(tmp_path, {"long.txt": "1 2 3"}) / "long.txt")
     with pytest.raises(UsageError, match="Save the input to a file"):
         prepare([[1, 2, 3]])
     with pytest.raises(UsageError, match="does not take rows"):
@@ -264,7 +264,7 @@ def test_a_damaged_or_newer_folder_is_refused(prepare, tmp_path):
     text, [words] = (tmp_path / "preprocessor.json").read_text(), tmp_path.glob("vocab/*")
     for changed, message in (
         (text[:-9], "not valid JSON"),
-        (text.replace('"format_version": 1', '"format_version": 2'), "Upgrade Shardsmith"),
+        (text.replace('"format_version": 2', '"format_version": 3'), "Upgrade Shardsmith"),
         (text.replace("1000", "1001"), "fails its checksum"),
     ):
         (tmp_path / "preprocessor.json").write_text(changed)
@@ -280,7 +280,7 @@ def test_a_damaged_or_newer_folder_is_refused(prepare, tmp_path):
 
 def test_a_dict_of_columns_gives_a_sample_for_each_row(convert):
     data = convert("price,site,tags,y\n1.5,a,x|y,0\n,b,,1\n2,,y,1\n", label="y", vocab="site,tags", multi={"tags": "|"})
-    prepare, frame = Preprocessor(reader.Loader(data.data)), pd.read_csv(f"{data.path}/../in.csv")
+    prepare, frame = Preprocessor(reader.Loader(data.data, fill=0)), pd.read_csv(f"{data.path}/../in.csv")
     expected = {name: values.tolist() for name, values in prepare(frame).items()}
     arrays, series = {name: frame[name].to_numpy() for name in frame}, dict(frame.items())
     arrow = {name: pa.array(frame[name]) for name in frame}

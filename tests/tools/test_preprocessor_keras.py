@@ -63,7 +63,7 @@ def test_the_model_gives_the_same_features(convert):
 
 def test_null_markers_and_lags(convert):
     path = convert(CSV, **IDS, null=["x", "a", "1"], exclude="note").path
-    assert_same_features(Preprocessor(reader.Loader(path, views={"site": reader.OneHot()})), NEW)
+    assert_same_features(Preprocessor(reader.Loader(path, views={"site": reader.OneHot()}, fill=0)), NEW)
     loader = reader.Loader(
         convert(CSV, lags={"count": 2}).path, features="count_lags", views={"count_lags": VIEWS["price"]}
     )

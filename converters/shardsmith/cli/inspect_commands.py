@@ -69,11 +69,17 @@ _EMBEDDING = (
 _OPTIMIZER = f"The optimizer whose state counts towards memory: {', '.join(SLOTS)}."
 
 
+def _number(text: str) -> float:
+    """Keeps a whole number exact."""
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
 @arguments.command("Estimate what training needs, and print the code to paste.")
 @_split
 @arguments.number("--batch-size", "The number of samples in a batch of one training process.", 32)
 @click.option("--features", multiple=True, metavar="NAMES", help=_FEATURES)
 @click.option("--view", "views", multiple=True, metavar="NAME=VIEW", help=_VIEW)
+@click.option("--fill", type=_number, metavar="NUMBER", help="The value for missing numbers and for padding.")
 @click.option("--drop-remainder", is_flag=True, help="Leave out the last samples if they do not fill a batch.")
 @arguments.number("--world-size", "The number of training processes (ranks) that share the split.", 1)
 @click.option("--embedding", multiple=True, metavar="[NAME=]WIDTH", help=_EMBEDDING)

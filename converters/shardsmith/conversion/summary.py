@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from shardsmith.conversion import snippet
 from shardsmith.conversion.commit.drift import lines as drift_lines
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.results import TaskResult
 from shardsmith.features.base import Feature
-from shardsmith.options import text_layout, validation, wording
+from shardsmith.options import wording
 from shardsmith.options.command_result import CommandResult
 from shardsmith.store import overview
 from shardsmith.store.folder import DatasetFolder
@@ -69,7 +70,6 @@ def described(summary: Summary, manifest: Manifest | None, output: str, *, in_or
 
 
 def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_order: bool = False) -> list[str]:
-    """The last line is the Python that reads the result. With `in_order`, it neither shuffles nor crops at random."""
     total = wording.count(sum(summary.records.values()), "record")
     title = f"Published version {summary.version} of {output}: {total} in {summary.seconds:.1f} s."
     if not summary.published:
@@ -79,8 +79,6 @@ def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_o
         classes = next(iter(manifest.splits.values())).statistics[label.name].classes
         kind = wording.count(len(classes), "class") if classes else label.describe()
         features += f" Label: {wording.quote(label.name)}, {kind}."
-    path, split = text_layout.literal(output), validation.chosen_split(manifest.splits)
-    options = "batch_size=256" + ", training=False" * in_order
     return [
         title,
         *overview.splits(manifest),
@@ -88,7 +86,7 @@ def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_o
         *overview.left_out(manifest, output),
         *summary.notes,
         *(drift_lines(summary.drift, manifest.features) if summary.drift else ()),
-        f'from shardsmith import reader; batches = reader.load({path}, "{split}", {options})',
+        snippet.reading(manifest, output, in_order=in_order),
     ]
 
 

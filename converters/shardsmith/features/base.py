@@ -15,6 +15,8 @@ from shardsmith.features.preview import ListPreview
 from shardsmith.records import arrays, wire
 from shardsmith.records.spans import Spans
 
+MAX_UNASKED_BYTES = 256 << 20  # of a batch of sequences for which the user has not chosen a view
+
 Role = Literal["input", "label", "meta"]
 Items = NDArray[Any] | Spans
 SegmentReader = Callable[[int], NDArray[np.uint8]]  # returns the bytes of the first so many segments of a value
@@ -114,6 +116,19 @@ class Feature(pydantic.BaseModel):
         """The default for the items that pad it."""
         return 0
 
+    def takes_fill(self, *, has_vocabulary: bool) -> bool:
+        """Whether no value is set aside for its padding and its missing values, so that a reader must be given one."""
+        return self.has_mean or self.is_time
+
+    def holds(self, value: object) -> bool:
+        """Whether an item of a batch can be this number. A floating-point type may round it."""
+        try:
+            with np.errstate(all="raise"):
+                item = np.array(value, self.dtype)
+        except (ArithmeticError, ValueError):
+            return False
+        return self.dtype.kind == "f" or (not self.is_string and bool(item == value))
+
     def gatherer(self, unknown_id: int | None = None) -> Gatherer:
         """Returns what collects its statistics. `unknown_id` stands for a value that its vocabulary lacks."""
         if self.can_be_long:
@@ -128,6 +143,10 @@ class Feature(pydantic.BaseModel):
         """Returns all items of its stored values in one flat array, without those that are missing."""
         column = self.measured(column)
         return column.flatten() if pa.types.is_list(column.type) else column.drop_null()
+
+    def flat_numbers(self, column: pa.Array) -> NDArray[Any]:
+        """Returns the `items` of a feature that holds numbers as a NumPy array."""
+        return arrays.values(self.items(column), self.item_dtype if self.is_sequence else self.element.dtype)
 
     def preview(self, column: pa.Array, names: pa.Array | None = None, limit: int | None = None) -> list[Any]:
         """Returns stored values as Python values to show. Ids become their `names`, and a list keeps `limit` items."""
@@ -183,17 +202,17 @@ class Feature(pydantic.BaseModel):
         """Turns decoded items into those of a batch. Text stays as spans until a framework takes it."""
         return items if isinstance(items, Spans) else items.view(self.dtype)
 
-    def tf_specs(self, tf: Any) -> list[Any]:
-        """Returns how TensorFlow is to parse each of `keys`."""
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
+        """Returns how TensorFlow is to parse each of `keys`. A missing value becomes `fill`."""
         # A record of a split without labels must not pass for one of class 0.
-        absent = 0 if self.role != "label" else math.nan if self.dtype.kind == "f" else -1
+        absent = fill if self.role != "label" else math.nan if self.dtype.kind == "f" else -1
         return [tf.io.FixedLenFeature([], self.tf_type(tf), default_value=self.wire_value(absent))]
 
     def tf_type(self, tf: Any) -> Any:
         return {wire.INT: tf.int64, wire.FLOAT: tf.float32, wire.BYTES: tf.string}[self.kind]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
-        """Makes a batch of what `tf_specs` gave. No value in the dataset is longer than `longest`."""
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
+        """Makes a batch of what `tf_specs` gave, padded with `fill`. No stored value is longer than `longest`."""
         return self.from_tensor(tf, parsed[0])
 
     def from_tensor(self, tf: Any, parsed: Any) -> Any:
@@ -202,7 +221,7 @@ class Feature(pydantic.BaseModel):
 
     def wire_value(self, value: float) -> float | bytes:
         """Returns the item in an Example that stands for this number."""
-        return value
+        return (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)  # an unsigned one keeps its bits
 
     def tfds_form(self) -> tfds.Json:
         """Returns the description by which TensorFlow Datasets reads its stored values."""

@@ -32,10 +32,10 @@ class FramesFeature(Feature):
     def preview_long(self, sizes: NDArray[Any], read: SegmentReader, names: pa.Array | None, limit: int | None) -> Any:
         return VideoPreview(frames=len(sizes), bytes=int(sizes.sum()))
 
-    def tf_specs(self, tf: Any) -> list[Any]:
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
         return [tf.io.RaggedFeature(tf.string)]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         return parsed[0].to_tensor()
 
     def tfds_form(self) -> tfds.Json:

@@ -69,6 +69,7 @@ class ValueGatherer:
         self._moments = np.array([0, 0, 0, np.inf, -np.inf])
         self._classes = np.zeros(0, np.int64) if has_classes else None
         self._unknown = None if unknown_id is None else 0
+        self._zeros = 0 if is_list and not dtype.hasobject else None
 
     def add(self, column: pa.Array, chosen: arrays.Mask, rows: int) -> None:
         self._rows += rows
@@ -83,9 +84,10 @@ class ValueGatherer:
             chosen = np.ones(len(column), np.bool_)
         flags = chosen.view(np.uint8)
         if self._dtype.kind == "f":
-            _add_decimals(arrays.values(column.cast(pa.float64()), np.float64), flags, self._integers, self._moments)
+            numbers = arrays.values(column.cast(pa.float64()), np.float64)
+            _add_decimals(numbers, flags, self._integers, self._moments)
         else:
-            integers = arrays.values(column, np.int64).astype(np.int64, copy=False)
+            numbers = integers = arrays.values(column, np.int64).astype(np.int64, copy=False)
             _add_integers(integers, flags, self._is_unsigned, self._integers, self._moments)
             if self._classes is not None:
                 counts = np.bincount(integers[chosen], minlength=len(self._classes))
@@ -93,10 +95,12 @@ class ValueGatherer:
                 self._classes = counts
             if self._unknown is not None:
                 self._unknown += int(np.count_nonzero((integers == self._unknown_id) & chosen))
+        if self._zeros is not None:
+            self._zeros += int(np.count_nonzero(numbers == 0))
 
     def result(self) -> Statistics:
         found: dict[str, object] = {"present": self._present, "missing": self._rows - self._present}
-        found["unknown"] = self._unknown
+        found.update(unknown=self._unknown, zeros=self._zeros)
         if self._lengths[_HIGH] >= 0 and self._present:
             found.update(zip(("min_length", "max_length", "total_length"), self._lengths[1:].tolist(), strict=True))
         if self._classes is not None:

@@ -34,6 +34,9 @@ class List(Feature):
         """Among labels, 0 would pass for a class."""
         return -1 if self.role == "label" and self.item == "int64" else 0
 
+    def takes_fill(self, *, has_vocabulary: bool) -> bool:
+        return not self.padding and self.element.takes_fill(has_vocabulary=has_vocabulary)
+
     @property
     def element(self) -> Feature:
         if self.size:
@@ -59,11 +62,11 @@ class List(Feature):
     def from_wire(self, array: pa.Array) -> pa.Array:
         return _map_items(array, self.element.from_wire)
 
-    def tf_specs(self, tf: Any) -> list[Any]:
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
         return [tf.io.RaggedFeature(self.element.tf_type(tf))]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
-        padded = parsed[0].to_tensor(self.element.wire_value(self.padding), shape=[None, longest])
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
+        padded = parsed[0].to_tensor(self.element.wire_value(fill), shape=[None, longest])
         return tf.ensure_shape(self.element.from_tensor(tf, padded), [None, longest])
 
     def tfds_form(self) -> tfds.Json:

@@ -67,11 +67,11 @@ class SparseFeature(Feature):
             columns = [columns[0], arrays.from_items(arrays.offsets(columns[0]), ones)]
         return pa.StructArray.from_arrays(columns, ["indices", "values"])
 
-    def tf_specs(self, tf: Any) -> list[Any]:
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
         kinds = (tf.int64, tf.float32)[: len(self.keys)]
         return [tf.io.RaggedFeature(kind, row_splits_dtype=tf.int64) for kind in kinds]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         columns = parsed[0]
         values = tf.ones_like(columns.values, tf.float32) if self.binary else parsed[1].values
         shape = tf.stack([columns.nrows(), tf.constant(self.width, tf.int64)])

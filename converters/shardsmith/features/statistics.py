@@ -20,6 +20,10 @@ class Statistics(pydantic.BaseModel):
     """The numbers behind min, max, mean and std."""
 
     not_finite: int | None = None
+
+    zeros: int | None = None
+    """Among the numbers of lists and of tensors with a variable axis, which are padded with 0. Since format 3."""
+
     min: int | float | None = None
     max: int | float | None = None
     mean: float | None = None
@@ -48,8 +52,23 @@ class Statistics(pydantic.BaseModel):
         """The share of its values, or of the items of a list, that the vocabulary lacks."""
         return (self.unknown or 0) / (self.total_length or self.present or 1)
 
+    @property
+    def length_varies(self) -> bool:
+        return self.min_length != self.max_length
+
+    @property
+    def holds_zero(self) -> bool | None:
+        """Whether one of the numbers is 0, or None if the statistics cannot tell."""
+        if self.min is None or self.max is None or not self.min <= 0 <= self.max:
+            return False
+        if 0 in (self.min, self.max):
+            return True
+        return None if self.zeros is None else self.zeros > 0
+
     def merge(self, other: "Statistics") -> "Statistics":
         merged = {name: _combine(how, getattr(self, name), getattr(other, name)) for name, how in _MERGES.items()}
+        if any(part.finite and part.zeros is None for part in (self, other)):
+            merged["zeros"] = None
         if not self.finite or not other.finite:
             only = self if self.finite else other
             merged.update(mean=only.mean, std=only.std)
@@ -72,7 +91,7 @@ def _combine(how: Callable[[Any], Any], first: Any, second: Any) -> Any:
 
 
 _MERGES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("present", "missing", "finite", "not_finite", "total_length", "unknown"), sum),
+    **dict.fromkeys(("present", "missing", "finite", "not_finite", "zeros", "total_length", "unknown"), sum),
     **dict.fromkeys(("min", "min_length"), min),
     **dict.fromkeys(("max", "max_length"), max),
     "classes": lambda pair: tuple(map(sum, itertools.zip_longest(*pair, fillvalue=0))),

@@ -173,18 +173,19 @@ class TensorFeature(Feature):
         values[whole] = found
         return values
 
-    def tf_specs(self, tf: Any) -> list[Any]:
-        absent = b""
-        if self.role == "label" and not self.is_sequence:  # a split without labels must not seem to have zeros
-            absent = np.full(self.fixed_shape, math.nan if self.dtype.kind == "f" else -1).astype(self.dtype).tobytes()
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
+        if self.role == "label":  # a split without labels must not seem to have zeros
+            fill = math.nan if self.dtype.kind == "f" else -1
+        absent = np.full(self.fixed_shape, fill).astype(self.dtype).tobytes() if fill and not self.is_sequence else b""
         return [tf.io.FixedLenFeature([], tf.string, default_value=absent)]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int) -> Any:
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         decoded_as, [strings] = _DECODED_AS.get(self.item, self.item), parsed
         if self.is_sequence:
             steps = tf.reshape(tf.io.decode_raw(tf.strings.reduce_join(strings), decoded_as), [-1, *self.fixed_shape])
             lengths = tf.strings.length(strings) // self.step_bytes
-            batch = tf.RaggedTensor.from_row_lengths(steps, lengths, validate=False).to_tensor()
+            padding = np.array(fill, self.dtype).view(decoded_as)
+            batch = tf.RaggedTensor.from_row_lengths(steps, lengths, validate=False).to_tensor(padding)
         else:
             flat = tf.io.decode_raw(strings, decoded_as, fixed_length=self.step_bytes)
             batch = tf.reshape(flat, [-1, *self.fixed_shape])
@@ -231,6 +232,7 @@ class _TensorGatherer(ValueGatherer):
         wide = np.float64 if feature.dtype.kind == "f" else np.uint64 if feature.dtype == np.uint64 else np.int64
         super().__init__(np.dtype(wide), is_list=False, has_classes=False, unknown_id=None)
         self._feature, self._records = feature, Statistics()
+        self._zeros = 0 if feature.is_sequence else None
 
     def add(self, column: pa.Array, chosen: arrays.Mask, rows: int) -> None:
         column = column if chosen.all() else column.filter(arrays.from_values(pa.bool_(), chosen))

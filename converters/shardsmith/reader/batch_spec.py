@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Feature
+from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
 from shardsmith.options import wording
@@ -23,12 +23,13 @@ from shardsmith.reader.views.sequences import Buckets
 from shardsmith.reader.views.sparse import AsSparseTensor
 from shardsmith.records.decode import Column
 from shardsmith.records.spans import Spans
+from shardsmith.store import gaps
+from shardsmith.store.gaps import FeatureGaps
 from shardsmith.store.manifest import Manifest
 
 RECORD_NUMBER, GROUP_MASK = "record_number", "mask"
 
 _MAX_BATCH_BYTES = 2 << 30
-MAX_UNASKED_BYTES = 256 << 20  # the limit for sequences for which the user has not chosen a view
 _DEFAULT_VIEWS: dict[str, type[View]] = {view.__name__: view for view in (Fill, Buckets, Clip, Image, AsSparseTensor)}
 
 
@@ -74,6 +75,8 @@ class BatchSpec:
     """The arrays of a batch: which features it has, the view of each, and the layout that decodes them.
 
     `fields` has the arrays of the views first, and then the record numbers, the mask of groups and the weights.
+    `views` has the given views, and those that `fill` stands for. `unfilled` has the features whose gaps neither of
+    them covers, so that they would become 0.
     """
 
     def __init__(
@@ -84,6 +87,7 @@ class BatchSpec:
         views: Mapping[str, View],
         training: bool,
         parts: BatchParts | None = None,
+        fill: float | None = None,
     ) -> None:
         self.parts = parts = parts or BatchParts(manifest.label if manifest.split(split).labelled else None)
         self.width, labels = parts.width, parts.labels
@@ -97,8 +101,6 @@ class BatchSpec:
         features = [*(feature for feature in inputs if feature.name not in taken), *labels]
         if not features:
             raise UsageError("features: a batch needs at least one feature.")
-        if not isinstance(views, Mapping):
-            raise UsageError(f"views must be a dict by feature name, such as {{{features[0].name!r}: {views!r}}}.")
         for feature in choose(manifest, list(views), "views"):
             if not isinstance(views[feature.name], View):
                 raise UsageError(
@@ -113,12 +115,14 @@ class BatchSpec:
         decoded = list(dict.fromkeys([*features, parts.weights.feature])) if parts.weights else features
         self._weight_place = decoded.index(parts.weights.feature) if parts.weights else 0
         self.manifest, self.layout = manifest, manifest.decoder(decoded)
-        self.views, self.split = dict(views), split
+        self.views, self.split, self.fill = dict(views), split, fill
+        unfilled = [self._apply_fill(feature) for feature in features]
         self._warnings: list[str] = []
         contexts = (ViewContext(feature, manifest, split, training, self._warnings) for feature in features)
         self._bound = [
-            (views.get(context.name) or default_view(context.feature))._bind(context) for context in contexts
+            (self.views.get(context.name) or default_view(context.feature))._bind(context) for context in contexts
         ]
+        self.unfilled = [(found, bound) for found, bound in zip(unfilled, self._bound, strict=True) if found]
         self.fields = [field for bound in self._bound for field in bound.fields]
         self.owners = [f for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
         self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}
@@ -133,12 +137,17 @@ class BatchSpec:
         # Where several features have buckets, the longest matters most.
         bucketed = [(f.name, bound.buckets) for f, bound in zip(features, self._bound, strict=True) if bound.buckets]
         self.buckets = dict(sorted(bucketed, key=lambda pair: -pair[1][-1]))
-        statistics, handled = manifest.splits[split].statistics, {*views, *manifest.counted}
-        if unfilled := [f.name for f in decoded if f.name not in handled and statistics[f.name].missing]:
-            self._warnings.append(
-                f'Missing values in {wording.listing(unfilled)} of split {split} are read as 0 or "". '
-                "To choose another value, use views={NAME: reader.Fill(value)}."
-            )
+
+    def _apply_fill(self, feature: Feature) -> FeatureGaps | None:
+        """Puts `fill` into the feature's view, unless that says otherwise. Returns the gaps if they remain open."""
+        given = self.views.get(feature.name)
+        if (given and not given._takes_fill) or not (found := gaps.of(self.manifest, feature, self.split)):
+            return None
+        if self.fill is None or not feature.element.holds(self.fill):
+            return found
+        value = float(self.fill) if feature.element.dtype.kind == "f" else int(self.fill)
+        self.views[feature.name] = (given or default_view(feature))._with_fill(value)
+        return None
 
     def _windows(self) -> BoundView | None:
         """Returns the view whose number of samples differs from record to record, if there is one."""

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import parse_size
-from shardsmith.reader import quantiles, targets
+from shardsmith.reader import filling, process_group, quantiles, targets
 from shardsmith.reader import state as states
 from shardsmith.reader.adapters.cursor import EpochCursor
 from shardsmith.reader.batch_spec import BatchParts, BatchSpec
@@ -23,6 +24,7 @@ from shardsmith.reader.selection.fetching import JoinedBlocks
 from shardsmith.reader.selection.populations import RepeatedPopulation
 from shardsmith.reader.selection.resuming import rest_of_epoch
 from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, stretches
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import BoundView, View, integer
@@ -36,6 +38,13 @@ if TYPE_CHECKING:
 
 _SHUFFLE_BYTES = 128 << 20
 _ORDERED_BYTES = 32 << 20  # the window size without shuffling, where it affects only memory use
+
+
+class _UnsetRank(int):
+    """The default of `rank`. It is 0, but a training loader does not accept it under a process group."""
+
+
+_UNSET_RANK = _UnsetRank(0)
 
 
 class Loader:
@@ -54,13 +63,17 @@ class Loader:
         batch_size: The number of samples in a batch of this process.
         features: The names of the features to deliver. The default is all inputs. The label need not be listed.
         views: A dict from feature names to views, which turn stored values into arrays.
-        training: Whether views make random choices. The default is true if the rows are from "train".
+        fill: The value for missing numbers and for padding, where no view says. Without it, missing numbers are an
+            error, and so is padding with a 0 that is also a real value. Ids and text have values of their own.
+        training: Whether views make random choices. The default is true if the rows are from "train", unless they are
+            new rows without labels that were converted with `schema_from`.
         shuffle: Whether to shuffle. The default is the value of `training`. Without it, records come in source order.
         shuffle_bytes: How much data is shuffled at a time, in bytes or as text such as "1GB". The reader keeps
             twice this much in memory.
         seed: The seed for shuffling and for random views.
         drop_remainder: Whether to drop the last samples of an epoch if they do not fill a batch.
-        rank: The number of this process in distributed training, from 0 to `world_size - 1`.
+        rank: The number of this process in distributed training, from 0 to `world_size - 1`. A training loader needs
+            it under a process group of PyTorch, JAX or TensorFlow.
         world_size: The number of processes. All take the same number of steps, and together see each sample once.
         version: The number of an earlier version to read. The default is the published version.
         cache_dir: A local folder in which to cache what is read from an object store. Processes can share it.
@@ -80,12 +93,13 @@ class Loader:
         batch_size: int = 32,
         features: Sequence[str] | None = None,
         views: Mapping[str, View] | None = None,
+        fill: float | None = None,
         training: bool | None = None,
         shuffle: bool | None = None,
         shuffle_bytes: int | str = _SHUFFLE_BYTES,
         seed: int = 0,
         drop_remainder: bool = False,
-        rank: int = 0,
+        rank: int = _UNSET_RANK,
         world_size: int = 1,
         version: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
@@ -96,14 +110,21 @@ class Loader:
     ) -> None:
         selection = _selected(path, split, version)
         manifest, split = joint_manifest(selection._sources)
-        training = selection._training if training is None else bool(training)
+        views, fill = views or {}, filling.checked(fill)
+        if not isinstance(views, Mapping):
+            raise UsageError(f"views must be a dict by feature name, such as {{NAME: {views!r}}}.")
+        parts = BatchParts(targets.labels(manifest, split, label), None, bool(record_number), selection._width)
+        training = _is_for_training(selection, parts) if training is None else bool(training)
         shuffle = training if shuffle is None else bool(shuffle)
-        labels = targets.labels(manifest, split, label)
-        weights = targets.weights(manifest, labels, weight, selection)
-        parts = BatchParts(labels, weights, bool(record_number), selection._width)
+        self._needs_rank = training and rank is _UNSET_RANK
+        self._check_rank()
+        for feature in parts.labels:
+            if training or feature.name not in views:
+                targets.require_present(feature, selection)
+        parts = replace(parts, weights=targets.weights(manifest, parts.label, weight, selection, views, fill))
         names = [features] if isinstance(features, str) else features
-        fitted = quantiles.fitted(views or {}, selection._sources[0].folder, selection._sources[0].manifest)
-        spec = BatchSpec(manifest, split, names, fitted, training, parts)
+        fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
+        spec = BatchSpec(manifest, split, names, fitted, training, parts, fill)
         measured = [*(spec.buckets if shuffle else ()), *([spec.windows.fields[0].name] if spec.windows else ())]
         cache: dict[str, Any] = {"cache_dir": cache_dir, "cache_bytes": parse_size(cache_bytes)}
         joined = JoinedBlocks(
@@ -128,8 +149,9 @@ class Loader:
         }
         sampler = _sampler(selection, joined, spec, training, options)
         spec.check(min(sampler.order.batch_size, len(sampler.order.run)))
+        filling.require_filled(spec, selection)
         self._stream = BatchStream(joined, sampler, spec)
-        self._identity = states.identity(self._stream, selection, split, views or {}, training)
+        self._identity = states.identity(self._stream, selection, split, views, training)
         self._history: states.History = []  # of the epoch that `resume` has divided among a new number of ranks
         self._cursor = EpochCursor(sampler.order.steps)
 
@@ -152,6 +174,7 @@ class Loader:
 
     def epoch(self, number: int, start_step: int = 0) -> Iterator[Any]:
         """Returns an iterator over one epoch from `start_step` on. It does not depend on what was read before."""
+        self._check_rank()
         return self._stream.batches(integer("number", number, 0), integer("start_step", start_step, 0, len(self)))
 
     def state(self, step: int) -> dict[str, Any]:
@@ -190,6 +213,7 @@ class Loader:
         """
         from shardsmith.reader.adapters import tf_data
 
+        self._check_rank()
         return tf_data.endless(self._stream, integer("start_step", start_step, 0))
 
     def tf_distribute(
@@ -223,9 +247,16 @@ class Loader:
         """
         from shardsmith.reader.adapters import torch_data
 
+        self._check_rank()
         return torch_data.data_loader(self._stream, integer("start_step", start_step, 0), options)
 
+    def _check_rank(self) -> None:
+        """It runs again whenever reading begins, because a process group can start after the loader was made."""
+        if self._needs_rank:
+            process_group.require_none()
+
     def _cursor_at(self, initial_epoch: int) -> EpochCursor:
+        self._check_rank()
         return EpochCursor(len(self), integer("initial_epoch", initial_epoch, 0) * len(self))
 
 
@@ -241,6 +272,19 @@ def _selected(path: str | os.PathLike[str] | Dataset | Selection, split: str, ve
         )
     path._require_rows("Loader")
     return path
+
+
+def _is_for_training(selection: Selection, parts: BatchParts) -> bool:
+    """New rows without labels land in "train" too. They are there to be scored, so they must keep their order."""
+    return selection._training and (bool(parts.labels) or not all(map(_is_new_data, selection._sources)))
+
+
+def _is_new_data(source: SelectedSplits) -> bool:
+    """An older dataset may not say where its schema came from. It then has a label that none of its rows has."""
+    manifest = source.manifest
+    if manifest.label and any(split.labelled for split in manifest.splits.values()):
+        return manifest.is_derived and not any(manifest.splits[name].labelled for name in source.names)
+    return manifest.is_derived or bool(manifest.label)
 
 
 def _sampler(
@@ -273,6 +317,7 @@ class _Options(TypedDict, total=False):
     batch_size: int
     features: Sequence[str] | None
     views: Mapping[str, View] | None
+    fill: float | None
     training: bool | None
     shuffle: bool | None
     shuffle_bytes: int | str

@@ -1,17 +1,21 @@
 """Resolves the loader's `label` and `weight` options."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.options import text_layout, wording
 from shardsmith.options.errors import UsageError
+from shardsmith.reader import filling
 from shardsmith.reader.batch_spec import SampleWeights, choose
 from shardsmith.reader.selection.classes import by_class
 from shardsmith.reader.selection.scanning import require_scalar
 from shardsmith.reader.selection.selections import Selection
+from shardsmith.reader.views.base import View
+from shardsmith.reader.views.fill import Fill
 from shardsmith.records.decode import Column
 from shardsmith.store.manifest import Manifest
 
@@ -33,8 +37,25 @@ def labels(manifest: Manifest, split: str, label: Label) -> Feature | list[Featu
     return found[0] if isinstance(label, str) else found or None
 
 
+def require_present(label: Feature, rows: Selection) -> None:
+    """Refuses rows that lack the label, because any value in its place would be learned as the truth."""
+    if filling.has_missing(rows, label, nan_too=label.is_number):
+        column = f"pc.field({text_layout.literal(label.name)})"
+        test = f"~{column}.is_nan()" if label.dtype.kind == "f" and label.is_number else f"{column}.is_valid()"
+        raise UsageError(
+            f"label: {wording.quote(label.name)} is missing in some rows, and a missing label is never filled in for "
+            f"training. Leave those rows out, as in reader.Loader(data.select().where({test}), ...), where pc is "
+            "pyarrow.compute."
+        )
+
+
 def weights(
-    manifest: Manifest, label: Feature | list[Feature] | None, weight: Weight, rows: Selection
+    manifest: Manifest,
+    label: Feature | list[Feature] | None,
+    weight: Weight,
+    rows: Selection,
+    views: Mapping[str, View],
+    fill: float | None,
 ) -> SampleWeights | None:
     if weight is None:
         return None
@@ -46,7 +67,7 @@ def weights(
         [feature] = choose(manifest, [weight], "weight")
         if require_scalar(feature, "weight").dtype.hasobject or feature.id_count or feature.is_time:
             raise UsageError(f"weight needs a numeric feature, but {wording.quote(weight)} is {feature.describe()}.")
-        return FeatureWeights(feature)
+        return FeatureWeights(feature, _missing_weight(feature, rows, views.get(weight), fill))
     [feature, *others] = label if isinstance(label, list) else [label]
     if others:
         raise UsageError(
@@ -60,14 +81,31 @@ def weights(
     return ClassWeights(feature, found, repr(dict(sorted(found.items()))))
 
 
-class FeatureWeights(SampleWeights):
-    """Takes each sample's weight from a feature. A missing value gives the weight 0."""
+def _missing_weight(feature: Feature, rows: Selection, view: View | None, fill: float | None) -> float:
+    """Returns the weight of a row that has none: the value of the feature's `Fill`, or else the loader's `fill`."""
+    value = (view.value or 0) if isinstance(view, Fill) else fill
+    if isinstance(value, numbers.Real) and 0 <= float(value) <= np.finfo(np.float32).max:
+        return float(value)
+    if filling.has_missing(rows, feature):
+        unfit = "" if value is None else f", and {value!r} cannot be a weight"
+        raise UsageError(
+            f"weight: {wording.quote(feature.name)} is missing in some rows{unfit}. Say what weight they get, as in "
+            f"reader.Loader(..., fill=0) or views={{{text_layout.literal(feature.name)}: reader.Fill(1)}}."
+        )
+    return 0
 
-    def __init__(self, feature: Feature) -> None:
-        self.feature, self.name = feature, feature.name
+
+class FeatureWeights(SampleWeights):
+    """Takes each sample's weight from a feature. A row that lacks it gets the weight `missing`."""
+
+    def __init__(self, feature: Feature, missing: float) -> None:
+        self.feature, self.name, self._missing = feature, feature.name, missing
 
     def of(self, columns: Sequence[Column]) -> Any:
-        return np.asarray(self.feature.to_batch(columns[0].items)).astype(np.float32)
+        weights = np.asarray(self.feature.to_batch(columns[0].items)).astype(np.float32)
+        if self._missing:
+            weights[~columns[0].present] = self._missing
+        return weights
 
 
 class ClassWeights(SampleWeights):

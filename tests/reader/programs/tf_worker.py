@@ -1,6 +1,7 @@
 """One of two workers, with two devices each, that fit a linear model to sparse rows: tf_worker.py DATASET RANK"""
 
 import json
+import os
 import sys
 
 import tensorflow as tf
@@ -13,10 +14,13 @@ tf.config.set_logical_device_configuration(
 )
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 rank = int(sys.argv[2])
-try:
-    reader.Loader(sys.argv[1]).tf_distribute(strategy)
-except UsageError as error:
-    refusal = str(error)
+del os.environ["TF_CONFIG"]  # so that only the running strategy shows the cluster
+refusals = []
+for options in ({}, {"rank": 0}):
+    try:
+        reader.Loader(sys.argv[1], **options).tf_distribute(strategy)
+    except UsageError as error:
+        refusals.append(str(error))
 loader = reader.Loader(sys.argv[1], batch_size=4, rank=rank, world_size=2)
 with strategy.scope():
     weights = tf.Variable(tf.zeros([50, 1]), aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
@@ -37,4 +41,4 @@ def train(batches):
 
 batches = iter(loader.tf_distribute(strategy, start_step=1))
 labels = [train(batches).numpy().tolist() for _ in range(2 * len(loader) - 1)]
-print(json.dumps({"labels": labels, "weights": weights.numpy()[:, 0].tolist(), "refusal": refusal}))
+print(json.dumps({"labels": labels, "weights": weights.numpy()[:, 0].tolist(), "refusals": refusals}))

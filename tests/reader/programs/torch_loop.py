@@ -43,14 +43,14 @@ def no_worker_decodes_what_it_does_not_deliver(kinds):
 
 
 def sparse_rows_and_text_arrive(kinds):
-    loader = reader.Loader(kinds / "sparse", batch_size=4)
+    loader = reader.Loader(kinds / "sparse", batch_size=4, fill=0)
     state = torch.get_rng_state()
     for (found, _), (expected, _) in zip(loader.torch(num_workers=2), loader, strict=True):
         rows = np.zeros(expected["features"].dense_shape)
         rows[tuple(expected["features"].indices.T)] = expected["features"].values
         assert np.array_equal(found["features"] @ torch.eye(50), rows)
     assert torch.equal(state, torch.get_rng_state())
-    features, label = next(iter(reader.Loader(kinds / "table").torch(num_workers=1)))
+    features, label = next(iter(reader.Loader(kinds / "table", fill=0).torch(num_workers=1)))
     assert features["word"].tolist() == [f"w{i % 5}" for i in label]
     assert torch.equal(features["big"], label + (1 << 40))
 

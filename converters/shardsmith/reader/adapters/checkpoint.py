@@ -15,7 +15,6 @@ from shardsmith.filesystems.local import LocalFileSystem
 from shardsmith.options import paths
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.adapters import keras_data
-from shardsmith.reader.adapters.cursor import EpochCursor
 from shardsmith.reader.loader import Loader
 from shardsmith.reader.views.base import integer
 
@@ -49,7 +48,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"{self._folder} cannot hold checkpoints: {error.strerror}.") from None
-        self._cursor = EpochCursor(len(loader), self.epoch * len(loader))
+        self._cursor = loader._cursor_at(self.epoch)
         self._step = self._saved = self._began = self._end = 0  # these count across all epochs
         self._stride = 1
         self._torch_states: list[Any] = []  # as they were after the last step

@@ -18,7 +18,7 @@ from shardsmith.reader.views.sparse import SparseBatch
 def inputs(stream: BatchStream) -> dict[str, keras.KerasTensor]:
     return {
         field.name: keras.Input(
-            field.static_shape,
+            field.input_shape,
             dtype=_dtype(field, stream.spec),
             sparse=field.entries is not None,
             name=field.name if "/" not in field.name else None,  # Keras forbids a slash, and uses the dict's keys

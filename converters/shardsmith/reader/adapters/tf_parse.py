@@ -4,16 +4,21 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardsmith.features.base import Feature
 from shardsmith.layouts.packed.layout import PackedLayout
+from shardsmith.options.errors import UsageError
+from shardsmith.reader import filling
 from shardsmith.reader.adapters import tf_packed
+from shardsmith.store import gaps
 from shardsmith.store.manifest import Manifest
 
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-def parse(manifest: Manifest, records: Any) -> Any:
+def parse(manifest: Manifest, records: Any, fill: float | None = None) -> Any:
     features = [feature for feature in manifest.features if feature.role != "meta"]
+    fills = {feature.name: _fill_of(manifest, feature, filling.checked(fill)) for feature in features}
     records = tf.convert_to_tensor(records, tf.string)
-    specs = {key.name: spec for f in features for key, spec in zip(f.keys, f.tf_specs(tf), strict=True)}
+    specs = {key.name: spec for f in features for key, spec in zip(f.keys, f.tf_specs(tf, fills[f.name]), strict=True)}
     layout, flat = manifest.decoder(features), tf.reshape(records, [-1])
     if isinstance(layout, PackedLayout):
         absent = {name for shard in manifest.shards for name in shard.absent or ()}
@@ -24,9 +29,22 @@ def parse(manifest: Manifest, records: Any) -> Any:
     values = {}
     for feature in features:
         longest = max(manifest.overall(feature.name).max_length or 0, 1)
-        batch = feature.tf_batch(tf, [parsed[key.name] for key in feature.keys], longest)
+        batch = feature.tf_batch(tf, [parsed[key.name] for key in feature.keys], longest, fills[feature.name])
         values[feature.name] = batch if manifest.layout == "packed" else _shaped_like(records, batch)
     return (values, values.pop(manifest.label.name)) if manifest.label else values
+
+
+def _fill_of(manifest: Manifest, feature: Feature, fill: float | None) -> float:
+    """Returns what the feature's gaps become. The records can be from any split."""
+    found = gaps.of(manifest, feature)
+    is_missing = found and found.has_missing and feature.role != "label"
+    if not (found and (is_missing or found.has_padding)):
+        return feature.padding
+    if fill is not None:
+        if not feature.element.holds(fill):
+            raise UsageError(f"{filling.does_not_fit(fill, feature)} Choose another value.")
+        return fill
+    return feature.padding
 
 
 def _shaped_like(records: Any, batch: Any) -> Any:

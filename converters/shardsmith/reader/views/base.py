@@ -4,7 +4,7 @@ import abc
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,23 @@ class ArraySpec:
     shape: tuple[int, ...]  # of one sample; the largest, where it varies
     varies: bool = False  # whether an axis of `shape` differs from batch to batch
     entries: int | None = None  # for a sparse array, the mean number of entries in a row
-    step_axes: int = 0  # how many axes follow the one that varies
+    can_grow: bool = False  # whether that axis fits the dataset's longest value, which new data can exceed
+    step_axes: int = 0  # how many axes follow that one
 
     @property
     def static_shape(self) -> tuple[int | None, ...]:
         """The shape of one sample, with None for an axis that differs from batch to batch."""
+        return self.input_shape if self.varies else self.shape
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        """The shape for a model's input, with None also for an axis that can differ in later versions."""
         axis = len(self.shape) - 1 - self.step_axes
-        return (*self.shape[:axis], None, *self.shape[axis + 1 :]) if self.varies else self.shape
+        return (*self.shape[:axis], None, *self.shape[axis + 1 :]) if self.varies or self.can_grow else self.shape
+
+    def mask(self) -> "ArraySpec":
+        """Returns the array of the same shape that says which of this one's values are real."""
+        return replace(self, name=f"{self.name}_mask", dtype=np.dtype(np.bool_))
 
     @property
     def type_name(self) -> str:
@@ -92,6 +102,14 @@ class BoundView(abc.ABC):
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         """Takes a column for each key of the feature, and returns the values of `fields`."""
 
+    @property
+    def has_mask(self) -> bool:
+        return len(self.fields) > 1
+
+    def pads(self, lengths: range) -> bool:
+        """Whether it can pad a value whose length is in this range."""
+        return bool(lengths) and lengths.start < self.fields[0].shape[0]
+
     def counts(self, lengths: NDArray[np.int32]) -> NDArray[np.int64]:
         """Returns how many samples it makes of records with these lengths."""
         return np.full(len(lengths), self.repeats)
@@ -102,6 +120,19 @@ class View(metaclass=BriefHelp):
 
     @abc.abstractmethod
     def _bind(self, context: ViewContext) -> BoundView: ...
+
+    @property
+    def _takes_fill(self) -> bool:
+        """Whether it leaves the value of its padding to the loader's `fill`."""
+        return False
+
+    def _with_fill(self, value: float) -> "View":
+        raise NotImplementedError
+
+    def _given_options(self) -> dict[str, Any]:
+        """Returns the arguments that are not at their defaults. The type counts: `pad_value=0` is not its default."""
+        values = ((each, getattr(self, each.name)) for each in fields(self))  # type: ignore[arg-type]
+        return {f.name: value for f, value in values if type(value) is not type(f.default) or value != f.default}
 
 
 def integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:

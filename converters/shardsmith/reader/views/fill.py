@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,8 +42,14 @@ class Fill(View):
         if self.length is not None and not feature.is_list:
             name = wording.quote(context.name)
             raise UsageError(f"views: length= is for lists, but {name} is {feature.describe()}.")
-        shape = (self._list_length(context),) if feature.is_list else ()
-        return _BoundFill(feature.element, shape, self._filler(value, feature.element), self.mask)
+        field = ArraySpec(context.name, feature.element.dtype, ())
+        if feature.is_list:
+            can_grow = self.length is None and context.overall.length_varies
+            field = replace(field, shape=(self._list_length(context),), can_grow=can_grow)
+        return _BoundFill(feature.element, field, self._filler(value, feature.element), self.mask)
+
+    def _with_fill(self, value: float) -> View:
+        return replace(self, value=value)
 
     def _list_length(self, context: ViewContext) -> int:
         if self.length is not None:
@@ -59,20 +65,16 @@ class Fill(View):
         return longest
 
     @staticmethod
-    def _filler(value: object, element: Feature) -> NDArray[Any] | None:
+    def _filler(value: Any, element: Feature) -> NDArray[Any] | None:
+        """Returns None for a value that decoding has already left in the gaps."""
         if value is None:
             return None
         if element.dtype.hasobject:
             if isinstance(value, str) or (isinstance(value, bytes) and not element.is_text):
                 return np.frombuffer(value.encode() if isinstance(value, str) else value, np.uint8)
-        elif isinstance(value, numbers.Real | np.bool_):
-            try:
-                with np.errstate(all="raise"):
-                    filler = np.array(value, element.dtype)
-                if element.dtype.kind == "f" or filler == value:
-                    return filler
-            except (ArithmeticError, ValueError):
-                pass
+        elif isinstance(value, numbers.Real | np.bool_) and element.holds(value):
+            filler = np.array(value, element.dtype)
+            return filler if any(filler.tobytes()) else None
         kind = element.describe() if element.is_tensor else element.type
         raise UsageError(f"Fill({value!r}) does not fit {wording.quote(element.name)}, which is {kind}.")
 
@@ -80,10 +82,9 @@ class Fill(View):
 class _BoundFill(BoundView):
     """Spreads lists over rows of one length, and writes the filler where there is no value."""
 
-    def __init__(self, element: Feature, shape: tuple[int, ...], filler: NDArray[Any] | None, mask: bool) -> None:
-        self.element, self.shape, self.filler, self.mask = element, shape, filler, mask
-        self.fields = [ArraySpec(element.name, element.dtype, shape)]
-        self.fields += [ArraySpec(f"{element.name}_mask", np.dtype(np.bool_), shape)] * bool(mask)
+    def __init__(self, element: Feature, field: ArraySpec, filler: NDArray[Any] | None, mask: bool) -> None:
+        self.element, self.shape, self.filler, self.mask = element, field.shape, filler, mask
+        self.fields = [field, field.mask()] if mask else [field]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         [column] = columns
@@ -94,7 +95,7 @@ class _BoundFill(BoundView):
             if lengths.max() > len(places):
                 items = items[(column.bounds[:-1, None] + places)[real]]
             items = spread(items, real)
-        if self.filler is not None:
+        if self.filler is not None and not real.all():
             items = _filled(items, real, self.filler)
         return [items, real] if self.mask else [items]
 

@@ -1,7 +1,7 @@
 """Views that encode, scale or bucket numbers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -171,7 +171,7 @@ class _BoundNumbers(BoundView):
             filler,
         )
         values, real = self._filled.fields
-        self.fields = [ArraySpec(values.name, dtype, values.shape), *[real] * bool(view.mask)]
+        self.fields = [replace(values, dtype=dtype), real] if view.mask else [replace(values, dtype=dtype)]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         values, real = self._filled.apply(columns, samples)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -25,14 +25,27 @@ Pad = Literal["right", "left", "random"]
 
 
 class _OwnPadding(int):
-    """The default of `pad_value`. It is 0, unless the feature's tokenizer has another padding token."""
+    """The default of `pad_value`. It stands for the padding token of a tokenizer, the loader's `fill`, or 0."""
 
 
 _OWN_PADDING = _OwnPadding(0)
 
 
+class _SequenceView(View):
+    """A view that pads sequences."""
+
+    pad_value: float
+
+    @property
+    def _takes_fill(self) -> bool:
+        return isinstance(self.pad_value, _OwnPadding)
+
+    def _with_fill(self, value: float) -> View:
+        return replace(self, pad_value=value)  # type: ignore[type-var]
+
+
 @dataclass(frozen=True)
-class Window(View):
+class Window(_SequenceView):
     """Crops or pads each sequence to one length, as int32 `[B, length]`.
 
     A tensor with a variable first axis keeps its dtype and its other axes, and gives `[B, length, ...]`.
@@ -40,9 +53,10 @@ class Window(View):
     Args:
         length: The length of every sequence in a batch.
         keep: Which part of a longer sequence to keep: "head", "centre", "tail" or "random". The default is "random"
-            for tokens and smali, and otherwise "head".
+            for tokens and smali, "tail" for a tokenizer that truncates on the left, and otherwise "head".
         pad: The side on which a shorter sequence is padded: "right", "left" or "random".
-        pad_value: The value to pad with. The default is 0, or the padding token of the dataset's tokenizer.
+        pad_value: The value to pad with. The default is the padding token of the dataset's tokenizer, or else the
+            loader's `fill`, or else 0. The loader refuses that 0 if it is also a real value and there is no mask.
         mask: Whether to add `NAME_mask`, which is True where a token or a step is real.
 
     Outside training, "random" keeps the centre and pads on the right. A cropped sequence keeps the special tokens that
@@ -64,7 +78,7 @@ class Window(View):
 
 
 @dataclass(frozen=True)
-class Buckets(View):
+class Buckets(_SequenceView):
     """Pads each batch to the shortest of `lengths` that holds it, and crops sequences that are longer than all.
 
     When shuffling, sequences of similar length are put into the same batch. By default there are up to four lengths,
@@ -89,7 +103,7 @@ class Buckets(View):
         longest = max(context.overall.max_length or 0, 1)
         shorter = (-(-longest // 4**power) for power in (3, 2, 1))
         lengths = self.lengths or [*(n for n in shorter if n >= max(context.overall.min_length or 0, 8)), longest]
-        bound = _BoundWindow(self, context, tuple(lengths))
+        bound = _BoundWindow(self, context, tuple(lengths), can_grow=not self.lengths and context.overall.length_varies)
         if (context.statistics.max_length or 0) > lengths[-1] and self.keep is None:
             context.warnings.append(
                 f"Sequences of {wording.quote(context.name)} are up to {context.statistics.max_length:,} long, and are "
@@ -99,7 +113,7 @@ class Buckets(View):
 
 
 @dataclass(frozen=True)
-class Windows(View):
+class Windows(_SequenceView):
     """Makes a sample of every window of a sequence, as int32 `[B, length]`. Together they cover all of it.
 
     A window starts every `stride` tokens, until one reaches the end. That last one is padded on the right. Each
@@ -151,6 +165,8 @@ def _require_sequence(context: ViewContext, view: str) -> Any:
 
 def _pad_value(value: float, feature: Feature) -> Any:
     if feature.dtype.kind == "f":
+        if not feature.holds(value):
+            raise UsageError(f"pad_value={value!r} does not fit {wording.quote(feature.name)}: {feature.describe()}.")
         return value
     low, high = (0, 1) if feature.dtype.kind == "b" else (np.iinfo(feature.dtype).min, np.iinfo(feature.dtype).max)
     return integer(f"pad_value, for {wording.quote(feature.name)},", value, low, high)
@@ -159,11 +175,12 @@ def _pad_value(value: float, feature: Feature) -> Any:
 class _BoundWindow(BoundView):
     """Crops or pads the sequences of a batch to the shortest of `lengths` that holds them all."""
 
-    def __init__(self, view: Window | Buckets, context: ViewContext, lengths: tuple[int, ...]) -> None:
+    def __init__(
+        self, view: Window | Buckets, context: ViewContext, lengths: tuple[int, ...], *, can_grow: bool = False
+    ) -> None:
         feature = self._feature = _require_sequence(context, "Window" if isinstance(view, Window) else "Buckets")
         self._name, self._width, self._lengths = context.name, feature.step_bytes, lengths
-        is_own = isinstance(view.pad_value, _OwnPadding)
-        self._pad_value = feature.padding if is_own else _pad_value(view.pad_value, feature)
+        self._pad_value = feature.padding if view._takes_fill else _pad_value(view.pad_value, feature)
         info = None if feature.is_tensor else feature.tokenizer
         self._opening, self._closing = list(info.opening if info else ()), list(info.closing if info else ())
         if lengths[-1] <= (special := len(self._opening) + len(self._closing)):
@@ -177,16 +194,12 @@ class _BoundWindow(BoundView):
             self._keep = "centre" if self._keep == "random" else self._keep
             self._pad = "right" if self._pad == "random" else self._pad
         self.buckets = lengths if len(lengths) > 1 else ()
-        shape, step, varies = (lengths[-1],), feature.fixed_shape, len(lengths) > 1
-        self.fields = [ArraySpec(context.name, feature.dtype, (*shape, *step), varies, step_axes=len(step))]
-        self.fields += [ArraySpec(f"{context.name}_mask", np.dtype(np.bool_), shape, varies)] * bool(view.mask)
-        found = context.statistics
-        is_token = found.min == self._pad_value == 0 and not (feature.is_tensor or (info and info.pad_id == 0))
-        if is_token and not view.mask and (found.min_length or 0) < lengths[-1]:
-            context.warnings.append(
-                f"0 is a token of {wording.quote(context.name)}, and is also used for padding. To tell them apart, use "
-                "mask=True or another pad_value."
-            )
+        steps = ArraySpec(context.name, feature.dtype, (lengths[-1],), varies=len(lengths) > 1, can_grow=can_grow)
+        field = replace(steps, shape=(*steps.shape, *feature.fixed_shape), step_axes=len(feature.fixed_shape))
+        self.fields = [field, steps.mask()] if view.mask else [field]
+
+    def pads(self, lengths: range) -> bool:
+        return super().pads(lengths) and not (len(lengths) == 1 and lengths.start in self._lengths)
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         short, blocks = columns[0].items, samples.store
@@ -254,6 +267,9 @@ class _BoundWindows(_BoundWindow):
     def counts(self, lengths: NDArray[np.int32]) -> NDArray[np.int64]:
         missing: NDArray[np.int64] = np.minimum(self._lengths[0] - lengths.astype(np.int64), 0)
         return 1 - missing // self._stride
+
+    def pads(self, lengths: range) -> bool:
+        return super().pads(lengths) or any(max(n - self._lengths[0], 0) % self._stride for n in lengths[-2:])
 
     def _skipped(self, room: NDArray[np.int64], draws: NDArray[np.int64], samples: ViewSamples) -> NDArray[np.int64]:
         return samples.places % self.repeats * self._stride

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,16 +123,17 @@ class Padded(View):
                 f"views: a row of {wording.quote(context.name)} in {context.split} has {most:,} "
                 f"entries, more than Padded({length}) holds. Use Padded({longest}), which fits every split."
             )
-        return _BoundPadded(feature, length)
+        return _BoundPadded(feature, length, can_grow=self.length is None and context.overall.length_varies)
 
 
 class _BoundPadded(BoundView):
     """Copies the entries of sparse rows into dense rows of equal length."""
 
-    def __init__(self, feature: SparseFeature, length: int) -> None:
-        suffix, kind = ("mask", np.dtype(np.bool_)) if feature.binary else ("values", feature.dtype)
-        indices = ArraySpec(feature.name, np.dtype(np.int32 if feature.width <= 1 << 31 else np.int64), (length,))
-        self.fields = [indices, ArraySpec(f"{feature.name}_{suffix}", kind, (length,))]
+    def __init__(self, feature: SparseFeature, length: int, *, can_grow: bool) -> None:
+        dtype = np.dtype(np.int32 if feature.width <= 1 << 31 else np.int64)
+        indices = ArraySpec(feature.name, dtype, (length,), can_grow=can_grow)
+        values = replace(indices, name=f"{feature.name}_values", dtype=feature.dtype)
+        self.fields = [indices, indices.mask() if feature.binary else values]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         bounds, items, values = _parts(columns)

@@ -1,6 +1,7 @@
 """Applies `Fill` to a tensor, which `Standardize` builds on. The windows of a tensor are in `sequences.py`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,18 @@ class BoundTensorFill(BoundView):
 
     def __init__(self, context: ViewContext, length: int | None, filler: NDArray[Any] | None, mask: bool) -> None:
         feature = self._feature = context.feature
-        self._filler, self._window, shape = filler, None, feature.fixed_shape
+        self._filler, self._window = filler, None
+        field = ArraySpec(context.name, feature.dtype, feature.fixed_shape)
         if feature.is_sequence:
+            can_grow = length is None and context.overall.length_varies
             length = max(context.overall.max_length or 0, 1) if length is None else length
             window = Window(length, "head", pad_value=0 if filler is None else filler.item(), mask=mask)
-            self._window, shape = window._bind(context), (length, *shape)
+            self._window = window._bind(context)
+            field = replace(self._window.fields[0], can_grow=can_grow)
         elif length is not None:
             name = wording.quote(context.name)
             raise UsageError(f"views: length= is for lists and variable tensors, but {name} is {feature.describe()}.")
-        self.fields = [ArraySpec(context.name, feature.dtype, shape)]
-        self.fields += [ArraySpec(f"{context.name}_mask", np.dtype(np.bool_), shape)] * bool(mask)
+        self.fields = [field, field.mask()] if mask else [field]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         if self._window:

@@ -7,6 +7,7 @@ from shardsmith.options import validation, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.optimizers import SLOTS
 from shardsmith.options.validation import StrPath
+from shardsmith.reader import filling
 from shardsmith.reader.views.base import View
 from shardsmith.tools.plan import planning, request
 from shardsmith.tools.plan.result import TrainingPlan
@@ -19,6 +20,7 @@ def plan(
     batch_size: int = 32,
     features: Sequence[str] | None = None,
     views: Mapping[str, View | str] | None = None,
+    fill: float | None = None,
     drop_remainder: bool = False,
     world_size: int = 1,
     embedding: int | Mapping[str, int] | Mapping[str | None, int] = 32,
@@ -39,6 +41,8 @@ def plan(
         batch_size: The number of samples in a batch of one training process.
         features: The input features to read. By default all are read.
         views: The view of each feature, such as `reader.Window(4096)` or the text "Window(4096)".
+        fill: The loader's value for missing numbers and for padding. Without it, the code has `fill=0` if numbers are
+            missing, and a mask where padding equals a real value.
         drop_remainder: Leave out the last samples if they do not fill a batch.
         world_size: The number of training processes (ranks) that share the split.
         embedding: The width of all embeddings, or a dict of widths by feature. The key None stands for all others.
@@ -63,6 +67,7 @@ def plan(
         batch_size=validation.whole_number("batch_size", batch_size),
         features=validation.feature_names(features or (), data.features) or None,
         views={name: request.view_source(view) for name, view in (views or {}).items()},
+        fill=filling.checked(fill),
         drop_remainder=bool(drop_remainder),
         world_size=validation.whole_number("world_size", world_size),
     )

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from shardsmith.features.base import Feature
+from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.optimizers import SLOTS
-from shardsmith.reader import Dataset
-from shardsmith.reader.batch_spec import MAX_UNASKED_BYTES, choose
+from shardsmith.reader import Dataset, filling
+from shardsmith.reader.batch_spec import choose
+from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.records import arrays
 from shardsmith.store.blocks import Blocks
@@ -32,7 +33,7 @@ def plan(
     sample = BlockSample(data, request.split, read)
     manifest, split = data._manifest, sample.split
     request, notes = _cropped(request, manifest, sample.blocks)
-    loader = request.loader(manifest.version)
+    loader = request.without_gaps(data)[0].loader(manifest.version)
     spec, order = loader._stream.spec, loader._stream.order
     rows, owned = min(request.batch_size, len(order.run)), list(zip(spec.fields, spec.owners, strict=True))
 
@@ -56,7 +57,7 @@ def plan(
     reading = memory.ReaderMemory(loader._stream, largest)
     most = min(len(order.run), *(spec.limit(field) // field.bytes for field in spec.fields))
     recommended = _recommended(paddings, request)
-    pasted = replace(request, views=request.views | recommended)
+    pasted, closed = replace(request, views=request.views | recommended).without_gaps(data)
     return TrainingPlan(
         path=request.path,
         version=manifest.version,
@@ -78,7 +79,7 @@ def plan(
         ids=counted,
         memory=memory.judge(budget, reading, rows, most, tables.values()) if budget else None,
         measured=measured,
-        notes=[*notes, *_against_xla(spec.fields)],
+        notes=[*notes, *_about_gaps(closed, request.split), *_against_xla(spec.fields)],
         code=pasted.code(pasted.spec(manifest, order.shuffle)),
     )
 
@@ -87,6 +88,13 @@ def _recommended(paddings: Mapping[str, padding.PaddingSummary], request: PlanRe
     """Returns a better view for each sequence that has none. A view that the user chose is kept."""
     best = {name: padding.recommend(found) for name, found in paddings.items() if name not in request.views}
     return {name: fit.view for name, fit in best.items() if fit}
+
+
+def _about_gaps(closed: OpenGaps, split: str) -> Iterator[str]:
+    if closed.missing:
+        yield f"{filling.missing_in(closed.missing, split)} The code makes them 0. Choose another value with --fill."
+    if closed.padded:
+        yield f"{filling.zero_in(closed.padded)} The code adds a mask. To pad with another value instead, use --fill."
 
 
 def _against_xla(fields: Sequence[ArraySpec]) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The reading that is planned: the arguments of `reader.load`, which can be run and can be printed."""
 
 import ast
-from dataclasses import MISSING, dataclass, fields
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from shardsmith import reader
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader import filling
+from shardsmith.reader.batch_spec import BatchSpec, default_view
+from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec, View
 from shardsmith.store.manifest import Manifest
 
@@ -27,6 +30,7 @@ class PlanRequest:
     batch_size: int
     features: list[str] | None
     views: dict[str, str]  # by feature, as Python writes them
+    fill: float | None
     drop_remainder: bool
     world_size: int
 
@@ -42,14 +46,26 @@ class PlanRequest:
             "world_size": self.world_size > 1 and self.world_size,
             "version": self.version,
         }
-        return {name: value for name, value in options.items() if value}
+        given = {name: value for name, value in options.items() if value}
+        return given if self.fill is None else given | {"fill": self.fill}
 
     def loader(self, version: int) -> reader.Loader:
         options: dict[str, Any] = self._options() | {"version": version, "views": self.built_views()}
-        return reader.Loader(self.path, self.split, **options)
+        return reader.Loader(self.path, self.split, rank=0, **options)
 
     def spec(self, manifest: Manifest, training: bool) -> BatchSpec:
-        return BatchSpec(manifest, self.split, self.features, self.built_views(), training)
+        return BatchSpec(manifest, self.split, self.features, self.built_views(), training, fill=self.fill)
+
+    def without_gaps(self, data: reader.Dataset) -> tuple["PlanRequest", OpenGaps]:
+        """Adds the `fill` and the masks without which the loader would refuse, and returns the gaps that they close."""
+        if self.fill is not None:
+            return self, OpenGaps([], [])
+        spec = self.spec(data._manifest, training=False)
+        found, masked = filling.open_gaps(spec, data.select(self.split)), {}
+        for feature in found.padded:
+            view: Any = spec.views.get(feature.name) or default_view(feature)
+            masked[feature.name] = view_source(replace(view, mask=True))
+        return replace(self, views=self.views | masked, fill=0 if found.missing else None), found
 
     def code(self, spec: BatchSpec) -> str:
         arguments = [_literal(self.path), _literal(self.split)]
@@ -71,12 +87,14 @@ class PlanRequest:
 
 
 def _input(field: ArraySpec) -> str:
-    name, sparse = _literal(field.name), ", sparse=True" * (field.entries is not None)
-    return f'    {name}: keras.Input({field.static_shape}, dtype="{field.type_name}"{sparse}, name={name}),'
+    name, sparse = _literal(field.name), "" if field.entries is None else ", sparse=True"
+    return f'    {name}: keras.Input({field.input_shape}, dtype="{field.type_name}"{sparse}, name={name}),'
 
 
 def _literal(value: object) -> str:
     """`repr` escapes all that a terminal must not get."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and not {'"', "'"} & set(value) else repr(value)
@@ -109,8 +127,7 @@ def view_source(view: Any) -> str:
     """Returns the call that makes a view, which is given as an object or as text. The text is parsed, and never run."""
     source = view
     if type(view) in _VIEWS.values():
-        given = [(f, np.asarray(getattr(view, f.name), object).tolist()) for f in fields(view) if f.init]
-        changed = [(f.name, value) for f, value in given if f.default is MISSING or value != f.default]
+        changed = [(name, np.asarray(value, object).tolist()) for name, value in view._given_options().items()]
         with np.printoptions(legacy="1.25"):  # which writes a NumPy number as a plain one
             source = f"{type(view).__name__}({', '.join(f'{name}={value!r}' for name, value in changed)})"
     if not isinstance(source, str) or not _names_a_view(source):

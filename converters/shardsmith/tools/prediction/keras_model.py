@@ -75,6 +75,8 @@ class _ModelBuilder:
                 option = f"the view {view!r}" if view.value else "the option null"
                 raise _Inexpressible(f"{option} for the text {wording.quote(name)}")
             values = layers.Identity()(values)
+        elif name in self._snapshot.unfilled and values.dtype == field.type_name:
+            values = layers.Identity()(values)  # so that NaN gives NaN, and does not pass for 0
         else:
             values = ops.where(present, ops.cast(values, field.type_name), np.array(view.value or 0, field.dtype))
         return {name: values} | ({f"{name}_mask": present} if view.mask else {})

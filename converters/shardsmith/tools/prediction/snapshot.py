@@ -1,6 +1,5 @@
 """Captures what a preprocessor needs from a dataset and a loader, and saves and loads it as a folder."""
 
-import dataclasses
 import json
 import logging
 import math
@@ -28,7 +27,7 @@ from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest, Stored
 from shardsmith.store.schema import Schema
 
-FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 1
+FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 2
 
 _NAME = "preprocessor.json"
 _SAVE_AGAIN = "Copy the whole folder again, or save the preprocessor again."
@@ -44,9 +43,7 @@ class SavedView(Stored):
     def of(cls, view: View) -> "SavedView":
         if getattr(reader, type(view).__name__, None) is not type(view):
             raise UsageError(f"a preprocessor takes only the views of shardsmith.reader, got {type(view).__name__}.")
-        values = ((field, getattr(view, field.name)) for field in dataclasses.fields(view))  # type: ignore[arg-type]
-        # The type counts too: pad_value=0 is equal to its default, which stands for the tokenizer's own padding.
-        given = {f.name: _to_json(v) for f, v in values if v != f.default or type(v) is not type(f.default)}
+        given = {name: _to_json(value) for name, value in view._given_options().items()}
         return cls(type=type(view).__name__, options=given)
 
     def view(self) -> View:
@@ -73,11 +70,12 @@ class Snapshot(Stored):
     """The contents of preprocessor.json. docs/prediction.md describes the fields."""
 
     format: Literal["shardsmith-preprocessor"]
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     source: dict[str, Any]
     source_schema: Schema
     features: tuple[AnyFeature, ...]
     views: dict[str, SavedView]
+    unfilled: tuple[str, ...] = ()  # the features for whose gaps the loader had no value. Format 1 makes them 0.
     statistics: dict[str, Statistics]
     scaling: dict[str, list[float]]
     vocabularies: dict[str, File]
@@ -129,6 +127,7 @@ def capture(folder: DatasetFolder, spec: BatchSpec) -> tuple[Snapshot, dict[str,
         source_schema=schema.model_copy(update=changes),
         features=tuple(features.values()),
         views={name: SavedView.of(view) for name, view in spec.views.items() if name in features},
+        unfilled=tuple(gaps.feature.name for gaps, _ in spec.unfilled if gaps.feature.name in features),
         statistics={feature.name: manifest.overall(feature.name) for feature in manifest.features},
         scaling={name: list(pair) for name in features if (pair := manifest.moments(name))},
         vocabularies=vocabularies,

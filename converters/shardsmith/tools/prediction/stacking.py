@@ -45,6 +45,7 @@ class ColumnStacker:
             return RowParser(snapshot, options, transformer, has_history=False), transformer
 
         self._required, self._order = {*parser.required}, [field.name for field in viewer.spec.fields]
+        self._unfilled = {*snapshot.unfilled}
         self._plan = FeatureTransformer(snapshot, lookups, options).plan
         alike: dict[object, list[Feature]] = {}
         for feature in sorted(snapshot.features, key=self._transform):
@@ -72,6 +73,8 @@ class ColumnStacker:
             return None
         try:
             columns, spec = self._decode(given, count), self._viewer.spec
+            if columns is None:
+                return None
             rows, features = np.arange(count), self._viewer.features
             samples = MemorySamples(rows, np.array([0, count]), map, NewRecords.of({}, IN_MEMORY, rows + 1), rows, ())
             values = spec.to_numpy(spec.apply_views([[columns[each.name]] for each in features], samples))
@@ -85,7 +88,8 @@ class ColumnStacker:
             return None
         return {name: found[name] for name in self._order}
 
-    def _decode(self, given: dict[str, Cells], count: int) -> dict[str, Column]:
+    def _decode(self, given: dict[str, Cells], count: int) -> dict[str, Column] | None:
+        """Returns None if a value is missing that nothing fills."""
         columns = {}
         for parser, runs in self._stacks:
             name, start = runs[0][0].name, 0
@@ -96,5 +100,8 @@ class ColumnStacker:
                 whole = decoded(first.keys[0], first.to_wire(self._plan.store(first, parsed.slice(start, size))))
                 for feature, at in zip(run, range(0, size, count), strict=True):
                     columns[feature.name] = Column(whole.present[at : at + count], whole.items[at : at + count])
+                unfilled = (columns[feature.name] for feature in run if feature.name in self._unfilled)
+                if not (whole.present.all() or all(column.present.all() for column in unfilled)):
+                    return None
                 start += size
         return columns

@@ -1,22 +1,19 @@
-"""Applies a loader's views to records that are in memory, and refuses values that do not fit the model's shapes."""
+"""Applies a loader's views to records that are in memory."""
 
 import itertools
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
 from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
 from shardsmith.reader.batch_spec import BatchSpec, default_view
 from shardsmith.reader.views.numbers import NumberView
-from shardsmith.records import arrays
 from shardsmith.store.manifest import FrozenScaling, Manifest, Split
-from shardsmith.tools.prediction.records import NewRecords, bad_value
+from shardsmith.tools.prediction import limits
+from shardsmith.tools.prediction.records import NewRecords
 from shardsmith.tools.prediction.samples import MemorySamples, lengths_of
 from shardsmith.tools.prediction.snapshot import Snapshot
 
@@ -29,38 +26,33 @@ class RecordViewer:
     """Turns stored values into the arrays that the loader delivers outside training. Threads may share one viewer."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.features = snapshot.features
-        chosen = {name: saved.view() for name, saved in snapshot.views.items()}
+        self.features, self._snapshot = snapshot.features, snapshot
+        self._chosen = chosen = {name: saved.view() for name, saved in snapshot.views.items()}
         self.views = {feature.name: chosen.get(feature.name) or default_view(feature) for feature in self.features}
-        self.spec = BatchSpec(_manifest(snapshot), "new", [f.name for f in self.features], chosen, training=False)
-        shapes = {field.name: field.shape for field in self.spec.fields}
-        self._limited = [
-            (feature, shapes[feature.name][0])
-            for feature in self.features
-            if shapes[feature.name] and not feature.fixed_bytes
-        ]
-        self._warned: set[str] = set()
+        self.spec = self._spec({})
+        # The models of format 1 have inputs of a fixed length, to which a sequence is cropped.
+        self._is_fixed, fields = snapshot.format_version == 1, {field.name: field for field in self.spec.fields}
+        shaped = [(f, fields[f.name]) for f in self.features if fields[f.name].shape and not f.fixed_bytes]
+        self._growing = [(f, field.shape[0]) for f, field in shaped if field.can_grow and not self._is_fixed]
+        self._limited = [(f, field.shape[0]) for f, field in shaped if self._is_fixed or not field.can_grow]
+        self._unfilled = [(gaps, bound) for gaps, bound in self.spec.unfilled if gaps.feature.name in snapshot.unfilled]
+
+    def _spec(self, longest: Mapping[str, int]) -> BatchSpec:
+        names = [feature.name for feature in self.features]
+        return BatchSpec(_manifest(self._snapshot, longest), "new", names, self._chosen, training=False)
 
     def check(self, records: NewRecords) -> None:
-        """Raises an error for a value that does not fit the shapes, which were chosen for the dataset's values."""
+        """Raises an error for a value that does not fit the model's shapes, or whose gaps nothing fills."""
         for feature, size in self._limited:
-            view, column = self.views[feature.name], records.columns[feature.name]
+            view = self.views[feature.name]
             if isinstance(view, OneHot):
-                _check_range(records, feature, size)
+                limits.require_range(records, feature, size)
             elif isinstance(view, Padded) or (isinstance(view, Fill | NumberView) and view.length is None):
-                lengths = lengths_of(lists := feature.measured(column))
-                if lengths[row := int((lengths > size).argmax())] > size:
-                    reason = f"has {lengths[row]:,} items, and the model takes at most {size:,}"
-                    way_out = f"Shorten it, or train with a view such as reader.{type(view).__name__}(length=N)."
-                    raise bad_value(records.place(row), feature.name, reason, lists[row].as_py()[:30], way_out)
-            elif isinstance(view, Buckets) and not (view.lengths or view.keep):
-                longest = lengths_of(column).max()
-                if longest > size and feature.name not in self._warned:
-                    self._warned.add(feature.name)
-                    logging.getLogger("shardsmith").warning(
-                        "A sequence of %s has %s. It is cropped to %s, the longest in the dataset.",
-                        *(wording.quote(feature.name), wording.count(int(longest), feature.length_unit), f"{size:,}"),
-                    )
+                limits.require_length(records, feature, size, f"{type(view).__name__}(length=N)")
+            elif isinstance(view, Buckets) and not (view.lengths or view.keep or self._is_fixed):
+                limits.require_length(records, feature, size, "Window(N)")
+        for gaps, bound in self._unfilled:
+            limits.require_filled(records, gaps, bound)
 
     def samples(self, records: NewRecords) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Returns the record of each sample, and its number among the samples that the views make of that record."""
@@ -85,31 +77,35 @@ class RecordViewer:
     ) -> Iterator[Features]:
         """Yields one batch for each two neighbouring `bounds`. `rows` and `parts` are a slice of `samples`."""
         records, rows = records[rows[0] : rows[-1] + 1], rows - rows[0]
-        samples = MemorySamples(rows * self.spec.repeats + parts, bounds, map, records, rows, self.features)
-        values = self.spec.to_numpy(self.spec.apply_views([samples.columns(f) for f in self.features], samples))
-        for start, stop in itertools.pairwise(bounds.tolist()):
-            yield {field.name: array[start:stop] for field, array in zip(self.spec.fields, values, strict=True)}
+        longer, spans = self._longer(records), list(itertools.pairwise(bounds.tolist()))
+        if longer and len(spans) > 1:  # only the batches that hold a longer value get another shape
+            for start, stop in spans:
+                yield from self.batches(records, rows[start:stop], parts[start:stop], np.array([0, stop - start]), map)
+            return
+        spec = self._spec(longer) if longer else self.spec
+        if longer:
+            limits.require_room(records, spec, longer, len(rows))
+        samples = MemorySamples(rows * spec.repeats + parts, bounds, map, records, rows, self.features)
+        values = spec.to_numpy(spec.apply_views([samples.columns(f) for f in self.features], samples))
+        for start, stop in spans:
+            yield {field.name: array[start:stop] for field, array in zip(spec.fields, values, strict=True)}
+
+    def _longer(self, records: NewRecords) -> dict[str, int]:
+        """Returns the longest length of each feature that has a longer value here than anywhere in the dataset."""
+        found = (
+            (f.name, int(lengths_of(f.measured(records.columns[f.name])).max()), size) for f, size in self._growing
+        )
+        return {name: longest for name, longest, size in found if longest > size}
 
 
-def _manifest(snapshot: Snapshot) -> Manifest:
-    """Returns as much of a manifest as views use. The split "new" stands for the input, of which nothing is known."""
-    unknown = {name: Statistics(present=1) for name in snapshot.statistics}
+def _manifest(snapshot: Snapshot, longest: Mapping[str, int]) -> Manifest:
+    """Returns as much of a manifest as views use. The split "new" stands for the input, with its `longest` values."""
+    unknown = {name: Statistics(present=1, max_length=longest.get(name)) for name in snapshot.statistics}
     # A new sequence can have more windows than any in the dataset.
     unknown |= {name: _ANY_LENGTH for name, view in snapshot.views.items() if view.type == Windows.__name__}
     splits = {
         name: Split.model_construct(records=1, labelled=False, shards=(), statistics=statistics)
         for name, statistics in (("seen", snapshot.statistics), ("new", unknown))
     }
-    fields: dict[str, Any] = {"features": snapshot.features, "recipe": {}, "splits": splits}
+    fields: dict[str, Any] = {"features": snapshot.features, "vocabularies": {}, "recipe": {}, "splits": splits}
     return Manifest.model_construct(**fields, frozen_scaling=(FrozenScaling(moments=snapshot.scaling),))
-
-
-def _check_range(records: NewRecords, feature: Feature, depth: int) -> None:
-    column = records.columns[feature.name]
-    items = column.flatten() if feature.is_list else column
-    values = arrays.values(items, np.uint64)  # in which a negative number is a very large one
-    if (is_outside := (values >= depth) & arrays.present(items)).any():
-        item = int(is_outside.argmax())
-        row = int(np.cumsum(lengths_of(column)).searchsorted(item, "right")) if feature.is_list else item
-        reason = f"is one-hot encoded, and expects a value from 0 to {depth - 1:,}"
-        raise bad_value(records.place(row), feature.name, reason, items[item].as_py())

@@ -1,0 +1,128 @@
+"""Refuses to invent values: a missing number, or padding that equals a real value, needs a view or `fill`."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardsmith.features.base import Feature
+from shardsmith.features.statistics import Statistics
+from shardsmith.options import text_layout, wording
+from shardsmith.options.errors import UsageError
+from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader.selection.rowset import all_rows
+from shardsmith.reader.selection.scanning import SelectedSplits
+from shardsmith.reader.selection.selections import Selection
+from shardsmith.store.gaps import FeatureGaps
+
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class OpenGaps:
+    """The features whose gaps would become a 0 that nobody has asked for."""
+
+    missing: list[Feature]
+    padded: list[Feature]  # those in which 0 is also a real value
+
+
+def checked(fill: object) -> float | None:
+    """Returns the `fill` option as a Python number."""
+    if fill is None:
+        return None
+    if not isinstance(fill, numbers.Real | np.bool_):
+        raise UsageError(
+            f"fill must be one number, got {wording.quote(fill)}. To give a feature its own value, use "
+            "views={NAME: reader.Fill(value)}."
+        )
+    value: float = np.asarray(fill).item()
+    return value
+
+
+def open_gaps(spec: BatchSpec, rows: Selection) -> OpenGaps:
+    """Finds the gaps that neither a view nor `fill` covers. It reads only what the statistics cannot answer."""
+    found = OpenGaps([], [])
+    for gaps, bound in spec.unfilled:
+        if gaps.has_missing and not bound.has_mask and has_missing(rows, gaps.feature):
+            found.missing.append(gaps.feature)
+        elif bound.pads(gaps.lengths) and (spec.fill is not None or (not bound.has_mask and holds_zero(gaps, rows))):
+            found.padded.append(gaps.feature)
+    return found
+
+
+def require_filled(spec: BatchSpec, rows: Selection) -> None:
+    found = open_gaps(spec, rows)
+    if spec.fill is not None and (unfit := [*found.missing, *found.padded]):
+        view = "Fill(VALUE)" if "Fill" in unfit[0].element.views else "Buckets(pad_value=VALUE)"
+        raise UsageError(
+            f"{does_not_fit(spec.fill, unfit[0])} Choose another value, or give this feature its own with "
+            f"views={{{text_layout.literal(unfit[0].name)}: reader.{view}}}."
+        )
+    problems = []
+    if found.missing:
+        name = text_layout.literal(found.missing[0].name)
+        problems.append(
+            f"{missing_in(found.missing, spec.split)} Say what they become, as in reader.Loader(..., fill=0), or with "
+            f"a view such as views={{{name}: reader.Fill(0, mask=True)}} or reader.Standardize()."
+        )
+    if found.padded:
+        first = found.padded[0]
+        masked = (
+            f"Add a mask with views={{{text_layout.literal(first.name)}: reader.{first.default_view[0]}(mask=True)}}"
+        )
+        masked = "Give its view mask=True" if first.name in spec.views else masked
+        problems.append(
+            f"{zero_in(found.padded)} {masked}, or say what to pad with, as in "
+            f"reader.Loader(..., fill={_unused_value(first, spec.manifest.overall(first.name))})."
+        )
+    if problems:
+        raise UsageError("\n".join(problems))
+
+
+def missing_in(features: Sequence[Feature], where: str) -> str:
+    return f"Some values of {wording.listing((each.name for each in features), _MOST_NAMED)} are missing in {where}."
+
+
+def zero_in(features: Sequence[Feature]) -> str:
+    names = wording.listing((each.name for each in features), _MOST_NAMED)
+    return f"Short values of {names} would be padded with 0, which is also a real value there."
+
+
+def does_not_fit(fill: float, feature: Feature) -> str:
+    return f"fill={fill!r} does not fit {wording.quote(feature.name)}, which is {feature.describe()}."
+
+
+def _unused_value(feature: Feature, found: Statistics) -> int:
+    """Returns a value to suggest for padding: the id after the last, or a number outside the range where one fits."""
+    if feature.id_count:
+        return feature.id_count
+    below, above = 2 * math.floor(found.min or 0) - 1, math.ceil(found.max or 0) + 1
+    return next(value for value in (below, above, 0) if feature.element.holds(value))
+
+
+def has_missing(rows: Selection, feature: Feature, *, nan_too: bool = False) -> bool:
+    """Whether a selected row lacks the feature's value."""
+    for source, chosen in rows._row_sets():
+        found = [source.manifest.splits[name].statistics[feature.name] for name in source.names]
+        if any(each.missing for each in found) and len(chosen) == source.size:
+            return True
+        if any(each.missing or (nan_too and each.not_finite) for each in found):
+            columns = (batch.column(0) for _, batch in source.scan(chosen, [feature], "Looking for missing values"))
+            if any(column.is_null(nan_is_null=nan_too).true_count for column in columns):
+                return True
+    return False
+
+
+def holds_zero(gaps: FeatureGaps, rows: Selection) -> bool:
+    """Whether 0 is a value of the feature anywhere in the dataset. Older versions have not counted their zeros."""
+    if (known := gaps.overall.holds_zero) is not None:
+        return known
+    feature = gaps.feature
+    for source in rows._sources:
+        whole = SelectedSplits(source.folder, source.manifest, list(source.manifest.splits))
+        for _, batch in whole.scan(all_rows(whole.size), [feature], "Looking for zeros"):
+            if not feature.flat_numbers(batch.column(0)).all():
+                return True
+    return False
