@@ -295,7 +295,7 @@ def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list
     if not held_out and not skipped:
         return found
     return [
-        (input._replace(split=held_out[input.path]) if input.path in held_out else input, source)
+        (Input(input.path, held_out[input.path], *input[2:]) if input.path in held_out else input, source)
         for input, source in found
         if input.path not in skipped
     ]
