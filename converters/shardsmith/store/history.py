@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shardsmith import filesystems
 from shardsmith.options.errors import DatasetError
-from shardsmith.store import lease, publish
+from shardsmith.store import lease, publish, readers
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import FILE_PATH, Manifest
 
@@ -61,13 +61,14 @@ class Collected:
     """What `collect` has deleted."""
 
     versions: list[int]
+    open_versions: list[int]  # which were old enough, and stay because a reader has them open
     files: int
     bytes: int
     strangers: list[str]  # named like ours, but with other contents
 
 
 def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool = False) -> Collected:
-    """Keeps the last `versions`, and all that were the published one within `days`, since a reader may have them."""
+    """Keeps the last `versions`, all that were the published one within `days`, and all that are open on a disk."""
     folder.manifest()
     with publish.writing(folder) as staging:
         current, horizon = folder.manifest(), time.time() - days * 86_400
@@ -81,14 +82,22 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         ]
         # A kept version that cannot be read stops everything, since nothing says which files are its own.
         needed = {folder.locate(file) for n in numbers if n not in expired for file in folder.files(folder.manifest(n))}
-        doomed, strangers, named = [], [], set()
-        for number in list(expired):
+        deleted, held, strangers, named, size = [], [], [], set[str](), 0
+        lease.check(staging)
+        for number in expired:  # the versions go first, so that none is left without its files
             try:
-                named |= {folder.locate(file) for file in folder.files(folder.manifest(number))}
-                doomed.append(folder.version_path(number))
+                own = {folder.locate(file) for file in folder.files(folder.manifest(number))}
             except DatasetError:
-                expired.remove(number)
                 strangers.append(folder.version_path(number))
+                continue
+            version_bytes = filesystems.size(folder.version_path(number))
+            if _delete_version(folder, number, dry_run=dry_run):
+                deleted.append(number)
+                named |= own
+                size += version_bytes
+            else:
+                held.append(number)
+                needed |= own
         old = {
             path: entry
             for name in ("shards", "index", "vocab", "inputs", "rejects")
@@ -107,8 +116,17 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         ours = {path: old[path] for path, yes in zip(old, folder.filesystem.map(is_ours, old), strict=True) if yes}
         strangers += [path for path in old if path not in ours]
         ours |= {path: entry for path, entry in staging.own_files().items() if entry.mtime_ns / 1e9 <= horizon}
-        size = sum(map(filesystems.size, doomed)) + sum(entry.size for entry in ours.values())
+        size += sum(entry.size for entry in ours.values())
         lease.check(staging)
-        for paths in () if dry_run else (doomed, ours):  # the versions go first, so that none is left without its files
-            list(folder.filesystem.map(folder.filesystem.delete, paths))
-    return Collected(expired, len(doomed) + len(ours), size, strangers)
+        if not dry_run:
+            list(folder.filesystem.map(folder.filesystem.delete, ours))
+    return Collected(deleted, held, len(deleted) + len(ours), size, strangers)
+
+
+def _delete_version(folder: DatasetFolder, number: int, *, dry_run: bool) -> bool:
+    """Returns False, and deletes nothing, if a reader has the version open. An object store cannot tell."""
+    if folder.filesystem.is_local:
+        return readers.delete_unless_held(folder.version_path(number), dry_run=dry_run)
+    if not dry_run:
+        folder.filesystem.delete(folder.version_path(number))
+    return True

@@ -25,6 +25,7 @@ class GcResult(CommandResult):
         left_alone: The paths that are named like Shardsmith's files but have other contents. They were kept.
         keep_days: The days for which a replaced version is kept.
         dry_run: Whether this was a dry run, in which nothing was deleted.
+        open_versions: The numbers of the old versions that were kept because a reader has them open.
     """
 
     versions: tuple[int, ...]
@@ -33,6 +34,7 @@ class GcResult(CommandResult):
     left_alone: tuple[str, ...]
     keep_days: float
     dry_run: bool
+    open_versions: tuple[int, ...]
 
     def _lines(self) -> Iterator[str]:
         yield (
@@ -40,12 +42,16 @@ class GcResult(CommandResult):
             f"{wording.count(self.files, 'file')}, {wording.size(self.bytes)}. "
             f"A version is kept for {self.keep_days:g} day{'s' * (self.keep_days != 1)} after it is replaced."
         )
+        for number in self.open_versions:
+            yield f"Kept version {number}, because a reader has it open."
         for path in self.left_alone:
             yield f"Did not delete {wording.printable(path)}, because it is damaged or Shardsmith did not write it."
 
 
 def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_run: bool = False) -> GcResult:
     """Deletes old versions and the files that only they use, and never a file that Shardsmith did not write.
+
+    On a disk, it keeps any version that a reader has open.
 
         freed = shardsmith.gc("clicks", keep_days=30).bytes
 
@@ -61,7 +67,8 @@ def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_ru
         raise UsageError(f"keep_days: expected 0 or more, got {days:g}.")
     kept = validation.whole_number("keep_versions", keep_versions)
     done = history.collect(DatasetFolder(validation.path("dataset", dataset)), days, kept, dry_run=dry_run)
-    return GcResult(tuple(done.versions), done.files, done.bytes, tuple(done.strangers), days, bool(dry_run))
+    deleted, held = tuple(done.versions), tuple(done.open_versions)
+    return GcResult(deleted, done.files, done.bytes, tuple(done.strangers), days, bool(dry_run), held)
 
 
 @dataclass(frozen=True)
