@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli_w
 
-from shardsmith.options import functions, paths
+from shardsmith.options import functions, os_errors, paths
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import Recipe
 
@@ -39,8 +39,7 @@ def save(recipe: Recipe, path: Path) -> None:
         with path.open("rb") as file:
             if file.read(len(_FIRST_LINE)) != _FIRST_LINE.encode():
                 raise UsageError(f"{path} exists and is not a saved recipe. Give --save-recipe another name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes((_FIRST_LINE + tomli_w.dumps(_rebased(recipe, ".", str(path.parent)))).encode())
+    os_errors.write_whole(path, (_FIRST_LINE + tomli_w.dumps(_rebased(recipe, ".", str(path.parent)))).encode())
 
 
 def _rebased(recipe: Recipe, old: str, new: str) -> dict[str, Any]:

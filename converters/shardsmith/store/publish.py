@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from shardsmith import filesystems
-from shardsmith.options import wording
+from shardsmith.options import os_errors, wording
 from shardsmith.options.errors import DatasetError, Error, UsageError
 from shardsmith.store import lease
 from shardsmith.store.folder import MANIFEST, DatasetFolder
@@ -47,6 +47,20 @@ def writing(folder: DatasetFolder, staging: Staging | None = None) -> Iterator[S
     """Makes this process the dataset's only writer, and restores its manifest.json if that is lost."""
     check_ownership(folder)
     staging = staging or Staging(folder.root)
+    with os_errors.explained(folder.root, "Finished work is kept."):
+        _mark(folder)
+        with (_locked if folder.filesystem.is_local else lease.holding)(staging):
+            try:
+                _restore_manifest(folder, staging)
+                yield staging
+            finally:
+                with contextlib.suppress(Error):  # what has stopped the run matters more
+                    lease.check(staging)
+                    staging.clear(".partial")
+
+
+def _mark(folder: DatasetFolder) -> None:
+    """Makes the folder, and marks it as a dataset."""
     if folder.filesystem.is_local:
         os.makedirs(folder.root, exist_ok=True)
         if link := next((path for name in _OURS if os.path.islink(path := f"{folder.root}/{name}")), None):
@@ -56,14 +70,6 @@ def writing(folder: DatasetFolder, staging: Staging | None = None) -> Iterator[S
             )
     if not (found := filesystems.entry(marker := f"{folder.root}/{MARKER}")) or not found.size:
         folder.filesystem.write(marker, b"This folder is a Shardsmith dataset. Its manifest.json says what it holds.\n")
-    with (_locked if folder.filesystem.is_local else lease.holding)(staging):
-        try:
-            _restore_manifest(folder, staging)
-            yield staging
-        finally:
-            with contextlib.suppress(Error):  # what has stopped the run matters more, and the next one clears up
-                lease.check(staging)
-                staging.clear(".partial")
 
 
 @contextlib.contextmanager

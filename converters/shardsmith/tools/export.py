@@ -16,7 +16,7 @@ import xxhash
 
 from shardsmith.conversion.workers import progress
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.options import paths, text_layout, validation, wording
+from shardsmith.options import os_errors, paths, text_layout, validation, wording
 from shardsmith.options.command_result import CommandResult
 from shardsmith.options.errors import UsageError
 from shardsmith.records import arrays
@@ -77,7 +77,8 @@ def export(
     dataset, destination = validation.path("dataset", dataset), validation.path("destination", destination)
     folder, manifest = inspection.open_version(dataset, version)
     notes: list[str] = []
-    linked = _write(folder, manifest, destination, format, notes)
+    with os_errors.explained(destination):
+        linked = _write(folder, manifest, destination, format, notes)
     copied = len(manifest.shards) - linked
     return ExportResult(dataset, destination, format, manifest.version, linked, copied, tuple(notes))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardsmith import reader
-from shardsmith.options import paths, validation, wording
+from shardsmith.options import os_errors, paths, validation, wording
 from shardsmith.options.command_result import CommandResult
 from shardsmith.options.errors import UsageError
 from shardsmith.options.validation import StrPath
@@ -51,8 +51,8 @@ def report(
     data = reader.open(validation.path("dataset", dataset), version=validation.optional_number("version", version))
     path = _checked_output(output)
     html, findings = page.render(data, budget)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return ReportResult(output, data.version, path.write_bytes(html), tuple(findings))
+    os_errors.write_whole(path, html)
+    return ReportResult(output, data.version, len(html), tuple(findings))
 
 
 def _checked_output(output: str) -> Path:
