@@ -7,7 +7,6 @@ from typing import Any
 
 from shardsmith.parsing import names
 from shardsmith.records import hashing
-from shardsmith.sources import split_folders
 from shardsmith.sources.base import Scan, SchemaPolicy
 from shardsmith.sources.columnar import arrow, rules
 from shardsmith.sources.files import Input, InputFinder
@@ -17,22 +16,24 @@ from shardsmith.sources.own_files import calling, sampling
 from shardsmith.sources.own_files.options import Files
 from shardsmith.sources.own_files.piece import BYTES_PER_FILE, FunctionPiece
 from shardsmith.sources.own_files.whole import WholeFileRules
+from shardsmith.store.manifest import CONTENTS
 
 
 class FilesKind(Kind):
     """Each file is one piece. New files go into new tasks, so that a nightly run leaves the old files alone."""
 
     is_ordered = False
+    are_inputs_samples = True
     remembered = ()
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         self._names: dict[str, str] = {}
         found = []
         for source in self.options.sources:
-            for input, root in split_folders.inputs(source, finder, self.is_data):
-                self._names.setdefault(input.path, input.path[len(root.rstrip("/")) + 1 :])
-                found.append((input, source))
-        self.notes += split_folders.mixing_notes(input.path for input, _ in found if not input.split)
+            for match in finder.matches(source):
+                for input in finder.files_of(match, self.is_data):
+                    self._names.setdefault(input.path, input.path[len(match.root.rstrip("/")) + 1 :])
+                    found.append((input, source))
         return finder.in_order(found)
 
     @functools.cached_property
@@ -72,7 +73,7 @@ class FilesKind(Kind):
         guess = rules.infer(self.options, policy, sampled, functools.partial(arrow.blocks, self.read, sources))
         guess = sampling.improved(guess, pieces) if policy.is_open else guess
         has_source = not any(names.is_excluded(calling.SOURCE, source.exclude) for source in self._sources)
-        own = {"version": self.options.shared("version"), "split_key": calling.SOURCE if has_source else None}
+        own = {"version": self.options.shared("version"), "split_key": CONTENTS if has_source else None}
         whole = WholeFileRules(**{f.name: getattr(guess.rules, f.name) for f in dataclasses.fields(guess.rules)} | own)
         schema = guess.schema if policy.is_predicting else whole.schema(guess.prior, guess.schema.spelling)
         return pieces, dataclasses.replace(guess, rules=whole, schema=schema)

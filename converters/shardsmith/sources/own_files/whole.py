@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
+from shardsmith.records import arrays, hashing
 from shardsmith.sources.base import Batch, Reject
 from shardsmith.sources.columnar.reading import ColumnReader
 from shardsmith.sources.columnar.rules import ColumnRules
@@ -18,6 +19,7 @@ from shardsmith.sources.own_files.calling import SOURCE
 from shardsmith.sources.own_files.piece import FunctionPiece
 from shardsmith.sources.own_files.spool import BatchSpool
 from shardsmith.sources.summary import InputSummary
+from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
 _JOINED_BYTES, _JOINED_FILES = 4 << 20, 1000
@@ -74,11 +76,20 @@ class WholeFileReader(ColumnReader):
                     owners.append(places[bounds.searchsorted(rows, "right") - 1])
                     spool.add(pa.RecordBatch.from_arrays(list(batch.columns.values()), list(batch.columns)))
             yield from (Batch({}, 0, [reject], piece=place) for place, reject in failures.items())
+            hashes = np.array([self._key_hash(pieces[place], count) for place, count in counts.items()], np.uint64)
             for typed, own in zip(spool, owners, strict=True):
                 kept = ~np.isin(own, list(failures))
-                batch = Batch.of(dict(zip(typed.schema.names, typed.columns, strict=True)), kept, [], 0)
+                columns = dict(zip(typed.schema.names, typed.columns, strict=True))
+                columns[CONTENTS] = arrays.from_values(pa.uint64(), hashes[places.searchsorted(own)])
+                batch = Batch.of(columns, kept, [], 0)
                 batch.piece, batch.pieces = int(places[0]), own[kept]
                 yield batch
+
+    def _key_hash(self, piece: FunctionPiece, records: int) -> int:
+        """Copies of a sample stay together. A file of several records may grow, and must then keep its split."""
+        is_sample = records == 1 and piece.input.size > 0  # an empty file only has its name
+        digest = self.digests[piece.input.path] if is_sample else hashing.digest(piece.name)
+        return int(digest[:16], 16)
 
 
 @dataclass(frozen=True, kw_only=True)
