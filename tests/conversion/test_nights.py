@@ -188,7 +188,7 @@ def test_a_dry_run_says_what_and_why_and_writes_nothing(tmp_path):
     for name in ("2.csv", "3.csv", "4.csv"):
         shardsmith.convert(Table(raw), out)
         write_files(raw, {name: f"a\n2\n3\n{name[0]}\n"})
-    write_files(raw, {"2.csv": "a\n9\n"})
+    write_files(raw, {"2.csv": "a\n9\n8\n"})
     Path(reader.open(out).files()[0]).unlink()
     before = files_in(out)
     done = run_cli("convert", "table", "raw", "-o", "out", "--dry-run", cwd=tmp_path)
@@ -256,4 +256,4 @@ def test_a_feed_that_stops_or_shrinks_fails_its_check(drifted):
         shardsmith.convert(*drifted, checks={"min_new_records": 1})
     write_files(drifted[1].parent, {"in.csv": "x,city,y\n1,c1,a\n"})
     with pytest.raises(DataError, match="fall from 1,010 to 1"):
-        shardsmith.convert(*drifted, checks={"max_shrink": "10%"})
+        shardsmith.convert(*drifted, checks={"max_shrink": "10%"}, allow=["shrunk-input"])

@@ -58,10 +58,19 @@ def test_a_file_beside_its_compressed_copy_is_refused(night):
     assert night({"a.csv": rows(0, 5), "a.csv.gz": gzip.compress(rows(5, 9).encode())}) == list(range(9))
 
 
-def test_a_kept_file_that_returns_in_another_format_gets_a_warning(night):
+def test_a_kept_file_that_returns_in_another_format_stops_the_run(night):
     night({"a.csv": rows(0, 1)})
-    night({"a.jsonl": '{"n": 0, "y": 0}\n'}, on_missing="keep")
-    assert 'a.jsonl" may hold the kept records' in night.notes
+    with pytest.raises(DataError, match=r"a.jsonl may hold the kept records of .*a.csv .*--allow kept-twice"):
+        night({"a.jsonl": '{"n": 0, "y": 0}\n'}, on_missing="keep")
+    assert night({"a.jsonl": '{"n": 0, "y": 0}\n'}, on_missing="drop") == [0]
+
+
+def test_a_date_in_place_of_an_extension_is_no_other_format(night):
+    def logs(raw):
+        return Table(raw / "log.*")
+
+    night({"log.2024-01-01": rows(0, 5)}, logs)
+    assert len(night({"log.2024-01-02": rows(5, 9)}, logs, on_missing="keep")) == 9
 
 
 def test_a_rewritten_file_is_named_and_one_that_grew_is_not(night):

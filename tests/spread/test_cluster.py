@@ -1,5 +1,6 @@
 import importlib
 import os
+import shutil
 import signal
 import sys
 import time
@@ -10,9 +11,10 @@ import distributed
 import pytest
 
 import shardsmith
-from helpers import numbered_csv
+from helpers import numbered_csv, write_files
 from outside_kinds import FASTA, fasta, install
 from shardsmith import reader
+from shardsmith.conversion.workers import cluster as cluster_module
 from spread.kinds import SOURCES, shard_names, write_inputs
 
 
@@ -161,3 +163,25 @@ def test_workers_get_a_stream_and_a_side_table_through_the_store(cluster, bucket
     sources = [shardsmith.Table(f"{bucket.url}/first.csv"), rows]
     done = shardsmith.convert(sources, f"{bucket.url}/out", scheduler=cluster.scheduler.address, shard_size=70_000)
     assert reader.open(done.path).read()["age"].to_pylist() == [40] + [None, 30, 40] * 2000
+
+
+def test_workers_run_the_edited_helper_of_a_function(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    module = "import cluster_helper\ndef read(path):\n    return {'x': cluster_helper.X}\n"
+    for folder, value in (("a", 1), ("a", 2), ("b", 3)):
+        files = {"raw/1.txt": "", "steps.py": module, "cluster_helper.py": f"X = {value}"}
+        monkeypatch.chdir(write_files(tmp_path / folder, files))
+        source = shardsmith.Files("raw", read="steps:read", version=value)
+        shardsmith.convert(source, "out", scheduler=cluster.scheduler.address)
+        assert reader.open("out").read()["x"].to_pylist() == [value]
+
+
+def test_workers_with_other_code_of_the_same_version_are_refused(cluster, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(shardsmith.__file__).parent, tmp_path / "copy", ignore=lambda *_: ["__pycache__"])
+    monkeypatch.setattr(cluster_module, "__file__", str(package / "conversion/workers/cluster.py"))
+    monkeypatch.setattr(cluster_module, "_release", cluster_module._release.__wrapped__)
+    source, options = shardsmith.Table(numbered_csv(tmp_path / "a.csv", 3)), {"scheduler": cluster.scheduler.address}
+    shardsmith.convert(source, tmp_path / "same", **options)
+    (package / "parsing/rows.py").write_text("# another commit")
+    with pytest.raises(shardsmith.Error, match=r"has Shardsmith .* restart the workers"):
+        shardsmith.convert(source, tmp_path / "other", **options)

@@ -63,7 +63,7 @@ def test_training_reads_its_epoch_through_a_new_version_and_gc(out):
     age(out, 100)
     batches = iter(reader.load(out, batch_size=100, shuffle_bytes="50kB"))
     seen = next(batches)["id"].numpy().tolist()
-    shardsmith.convert(Table(numbered_csv(out.parent / "in.csv", 10, 50_000)), out, shard_size="200kB")
+    shardsmith.convert(Table(numbered_csv(out.parent / "in.csv", 5000, 50_000)), out, shard_size="200kB")
     assert "Deleted 2 versions" in cli("gc", out).stdout
     assert sorted(seen + [i for batch in batches for i in batch["id"].numpy().tolist()]) == list(range(2, 9004))
 

@@ -1,6 +1,6 @@
 """The pieces that make up one task, and the key that stands for the task's result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -10,6 +10,7 @@ from shardsmith.features.base import Feature
 from shardsmith.options import wording
 from shardsmith.options.paths import shown
 from shardsmith.records import hashing
+from shardsmith.records.arrays import Mask
 from shardsmith.sources.base import Piece
 
 T = TypeVar("T")
@@ -32,6 +33,9 @@ class KeptPiece(Piece):
     place: int  # among that task's pieces
     known_as: str
     is_outdated: bool  # whether another revision of the converter wrote its records
+    # What an input has again, and is therefore not copied: a mask over its records in each split, and rejects' texts.
+    omitted: Mapping[str, Mask] = field(default_factory=dict, repr=False, compare=False)
+    omitted_rejects: frozenset[str] = field(default=frozenset(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from shardsmith.conversion.execution import rounds
 from shardsmith.conversion.planning import planner
 from shardsmith.conversion.planning.changes import Changes, positions
 from shardsmith.conversion.planning.grouping import by_name, piece_name
+from shardsmith.conversion.planning.growing import WAITING
 from shardsmith.conversion.planning.listing import list_inputs
 from shardsmith.conversion.provenance import InputRow, to_rows, to_table
 from shardsmith.conversion.published import PublishedVersion
@@ -21,8 +22,8 @@ from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.options import paths, wording
 from shardsmith.options.adoption import ADOPTED
 from shardsmith.options.errors import DataError, DatasetError, UsageError
-from shardsmith.options.kinds import KINDS
-from shardsmith.options.recipe import Recipe
+from shardsmith.options.kinds import BUILT_IN
+from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.records import arrays
 from shardsmith.sources import kinds
 from shardsmith.store import publish
@@ -68,18 +69,23 @@ def repair(folder: DatasetFolder, damaged: Collection[File], workers: int | None
 
 def advice(folder: DatasetFolder, manifest: Manifest, damaged: Collection[File]) -> str:
     """Returns the cheapest way to replace damaged files that `repair` could not restore."""
-    if PublishedVersion(folder, manifest).kind == ADOPTED:
+    if (published := PublishedVersion(folder, manifest)).kind == ADOPTED:
         return "To repair it, run `shardsmith adopt` on its files again."
     backup = "If their inputs are gone, restore the files from a backup."
     # An ordinary run checks these files itself. It needs all others, such as vocabularies, to find its work.
     rewritable = {
         *manifest.shards,
-        *(shard.index for shard in manifest.shards),
+        *(file for shard in manifest.shards for file in shard.index_files),
         *manifest.rejects,
         *manifest.join_files,
     }
     if not rewritable.issuperset(damaged):
         return f"Run the conversion again with --rebuild, or with rebuild=True in Python. {backup}"
+    if published.is_outdated:
+        return (
+            "Another release converted this dataset, and this one may read its inputs differently. Run the conversion "
+            f"again. It converts all inputs, and keeps every id, class and split. {backup}"
+        )
     # A run checks only the size of a shard.
     unnoticed = [file.path for file in damaged if isinstance(file, Shard) and Staging(folder.root).find(file)]
     first = f"Move {wording.listing(unnoticed, len(unnoticed))} out of the dataset, and run" if unnoticed else "Run"
@@ -91,10 +97,16 @@ def _write_again(published: PublishedVersion, damaged: set[File], staging: Stagi
     manifest, provenance = published.manifest, published.provenance
     if published.kind == ADOPTED:
         raise DatasetError(f"{published.folder.root} was adopted from files that another program wrote.")
+    if published.kind not in BUILT_IN:
+        raise DatasetError(
+            f"The kind {wording.quote(published.kind)} is another package's code, which no dataset may start."
+        )
     wanted = {key for key, each in provenance.results.items() if damaged & {*each.shards(), *each.small_files()}}
     if not wanted and damaged.isdisjoint([*manifest.vocabularies.values(), manifest.tokenizer, *manifest.join_files]):
         raise DatasetError("Only a conversion can write the list of inputs and tasks.")
     rows = to_rows(provenance.take(np.arange(len(provenance.states))))
+    # A file whose last row waits is cut in the same way again if it seems to have just grown.
+    rows = [row._replace(size=0) if row.ctime_ns == WAITING else row for row in rows]
     old, new = _move(rows, published.folder.root)
     if old != new:
         rows = [
@@ -136,8 +148,8 @@ def _recipe(published: PublishedVersion, old: str, new: str) -> Recipe:
             path = (glob.escape(new) if glob.has_magic(path) else new) + path[len(old) :]
         return path if split is None else f"{split}={path}"
 
-    options = dict(published.manifest.recipe)
-    options["sources"] = [KINDS[each["kind"]].change_paths(each, moved) for each in options["sources"]]
+    options = {name: value for name, value in published.manifest.recipe.items() if name in DataOptions.model_fields}
+    options["sources"] = [BUILT_IN[published.kind].change_paths(each, moved) for each in options["sources"]]
     try:
         return Recipe(**options, output=published.folder.root, on_missing="drop")
     except UsageError:

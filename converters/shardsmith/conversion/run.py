@@ -5,9 +5,10 @@ import os
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shardsmith.conversion import dry_run as previews
+from shardsmith.conversion import input_records, kept_records
 from shardsmith.conversion.commit import assemble, scaling, version
 from shardsmith.conversion.commit.drift import Drift
 from shardsmith.conversion.context import RunContext, explaining
@@ -15,6 +16,7 @@ from shardsmith.conversion.execution import rounds, widening
 from shardsmith.conversion.execution.receipts import ResultStore
 from shardsmith.conversion.groups import NeedsAllInputs
 from shardsmith.conversion.planning import changes, planner, schema_from
+from shardsmith.conversion.planning.function_check import SourceFunctions
 from shardsmith.conversion.planning.listing import Listing, list_inputs
 from shardsmith.conversion.provenance import Provenance
 from shardsmith.conversion.published import PublishedVersion, stored_options
@@ -24,10 +26,10 @@ from shardsmith.conversion.workers.cluster import DaskCluster
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.filesystems.object_store import MAX_BYTES
 from shardsmith.layouts.catalog import expect_encoding
-from shardsmith.options import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options import user_modules, wording
+from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.gc_pause import uncollected
-from shardsmith.options.notes import Note, enforce, worded
+from shardsmith.options.notes import Doubt, Note, enforce, worded
 from shardsmith.options.recipe import Recipe
 from shardsmith.sources import kinds
 from shardsmith.store import publish
@@ -58,7 +60,10 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
             raise UsageError(f"--shard-size: an object store takes at most {wording.size(MAX_BYTES)}. Lower it.")
         scheduler = None if dry_run else recipe.scheduler
         root = stack.enter_context(tempfile.TemporaryDirectory()) if dry_run else folder.root
-        staging = Staging(root, is_spread=scheduler is not None)
+        functions = SourceFunctions(recipe)
+        staging = Staging(root, is_spread=scheduler is not None, function_digests=functions.digests)
+        if functions.functions:
+            stack.enter_context(user_modules.tracking())  # a function may import modules as it runs
         with uncollected():
             kind = kinds.of(recipe, staging.scratch, [])
             listing = list_inputs(recipe, kind, is_update=folder.is_published())
@@ -71,12 +76,19 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         if published := PublishedVersion.find(folder):
             published.check_options(recipe.data_options(), rebuild=rebuild, adds_columns=recipe.add_columns)
             recipe = recipe.model_copy(update={"layout": recipe.layout or published.manifest.layout})
-            remarks += published.forget_damaged_inputs() if rebuild else []
+            remarks += _damaged_input_list(published, listing, recipe) if rebuild else []
+        has_old_records = not rebuild or recipe.on_missing == "keep"
+        remarks += functions.doubts([donor, published] if has_old_records else [donor])
+        enforce(remarks, recipe.allow)
         if recipe.workers != 1 and not (cluster or dry_run):
             expect_encoding(recipe.layout)
-        workers = WorkerPool(staging, recipe.workers, recipe.stall_timeout, cluster)
-        context = RunContext(recipe, kind, workers, published, donor, rebuild, may_recount=rebuild)
-        done = _update(context, listing, Staging(folder.root) if dry_run else staging, dry_run)
+        workers = WorkerPool(staging, recipe.workers, recipe.stall_timeout, cluster, functions.functions)
+        digests = functions.to_record(published)
+        context = RunContext(
+            recipe, kind, workers, published, donor, rebuild, may_recount=rebuild, function_digests=digests
+        )
+        receipts = Staging(folder.root, function_digests=functions.digests) if dry_run else staging
+        done = _update(context, listing, receipts, dry_run)
         # A version that this run has written holds the notes of its listing. An older one may lack some.
         notes = kind.notes if dry_run or not done.version else [*done.version.manifest.notes, *listing.notes[:20]]
     rejects = [f"Rejected {cause}" for cause in assemble.first_causes([] if dry_run else done.results, is_allowed=True)]
@@ -95,6 +107,21 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
     return summary, done.version.manifest if done.version else None
 
 
+def _damaged_input_list(published: PublishedVersion, listing: Listing, recipe: Recipe) -> list[Note]:
+    """Lets a rebuild go on without the list of the published inputs, which is harmless if none of them has changed."""
+    try:
+        _ = published.provenance
+    except DatasetError:
+        published.provenance = Provenance()
+    else:
+        return []
+    cause = f"The list of the inputs of {published.folder.root} is damaged"
+    if recipe.on_missing == "drop" or (listing.stamp and listing.stamp == published.manifest.stamp):
+        return [f"{cause}, and was written again."]
+    fix = "Restore it from a copy, or make sure that the sources are complete."
+    return [Doubt("damaged-input-list", f"{cause}, so this run cannot tell whether any are gone or have shrunk.", fix)]
+
+
 def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bool) -> _Outcome:
     """Looks at as few inputs as it can: at none, at those near the changes, or at all."""
     recipe, published = context.recipe, context.published
@@ -103,7 +130,8 @@ def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bo
     with contextlib.closing(ResultStore(staging, provenance.results if reusable else {})) as store:
         if published and reusable:
             keeps_scaling = scaling.is_current(published, context.donor, refit=recipe.refit)
-            if keeps_scaling and published.stands(listing.stamp, recipe):
+            keeps_functions = context.function_digests == published.manifest.function_digests
+            if keeps_scaling and keeps_functions and published.stands(listing.stamp, recipe):
                 return _unchanged(context, published, (), dry_run)
             is_same_recipe = published.manifest.recipe == stored_options(recipe.data_options())
             if is_same_recipe and listing.is_self_contained and not recipe.grow_vocab and not context.kind.is_one_task:
@@ -121,17 +149,31 @@ def _convert(
     enforce([*context.kind.notes, *plan.remarks], context.recipe.allow)  # before the work that a fix would undo
     if plan.inference is None:
         assert context.published
-        return _unchanged(context, context.published, plan.remarks, dry_run)
+        outcome = _unchanged(context, context.published, plan.remarks, dry_run)
+        if plan.fates.emptied and not dry_run:
+            return replace(outcome, version=kept_records.publish_renamed(context, context.published, plan))
+        return outcome
     if dry_run:
         lines, notes = previews.reasons(context, plan, plan.inference, store)
         return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.remarks, *notes], would_run=lines)
     done = rounds.execute(context, plan, plan.inference, store)
+    if with_kept := kept_records.replan(context, plan, done):
+        done, plan = rounds.execute(context, with_kept, plan.inference, store), with_kept
     store.wait()
+    doubts = input_records.doubts(context, plan, done.results)
+    if _allows_rejects(context.recipe, done.results):  # otherwise the commit names them, as the likelier cause
+        enforce(doubts, context.recipe.allow)
+    context.kind.skipped += plan.waiting_rows
     with uncollected():
         new, drift = version.commit(context, listing, plan, done)
     added = widening.notes(done.settings.plan, plan.policy.frozen) if plan.policy.frozen and not context.rebuild else []
     ran = sum(result.key in store.ran for result in done.results)
-    return _Outcome(new, done.results, len(plan.groups), ran, [*plan.remarks, *added], drift)
+    return _Outcome(new, done.results, len(plan.groups), ran, [*plan.remarks, *doubts, *added], drift)
+
+
+def _allows_rejects(recipe: Recipe, results: Sequence[TaskResult]) -> bool:
+    rejected = sum(sum(result.rejected) for result in results)
+    return recipe.allows(rejected, rejected + sum(shard.records for result in results for shard in result.shards()))
 
 
 def _unchanged(context: RunContext, published: PublishedVersion, remarks: Sequence[Note], dry_run: bool) -> _Outcome:

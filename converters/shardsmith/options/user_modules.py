@@ -96,14 +96,15 @@ def _is_edited(name: str, since: float) -> bool:
 def load(name: str, folders: tuple[str, ...]) -> ModuleType:
     """Imports a module from the first folder that has it, or else from sys.path.
 
-    A module from a folder is loaded inside a private package that is named after its path, so that it cannot replace
-    an installed module.
+    A module from a folder is loaded inside a private package that is named after its path and its text, so that it
+    cannot replace an installed module.
     """
     for folder in folders:
         stem = os.path.join(folder, *name.split("."))
         if path := next(filter(os.path.isfile, (os.path.join(stem, "__init__.py"), f"{stem}.py")), None):
             _search_only(folder)
-            package = f"_shardsmith_user_{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+            with open(path, "rb") as file:
+                package = f"_shardsmith_user_{hashlib.sha256(os.fsencode(path) + file.read()).hexdigest()[:16]}"
             if package not in sys.modules:
                 spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
                 spec.submodule_search_locations = [folder]

@@ -3,12 +3,14 @@
 import os
 import re
 import uuid
+from collections.abc import Sequence
 
 import xxhash
 
 from shardsmith import filesystems
 from shardsmith.filesystems.base import FolderListing
 from shardsmith.filesystems.direct_writer import DirectWriter
+from shardsmith.records import hashing
 from shardsmith.store import lease
 from shardsmith.store.manifest import File
 from shardsmith.store.scratch import Scratch
@@ -20,8 +22,9 @@ _OUR_NAME = re.compile(rf"[0-9a-f]{{32}}\.(partial|task|{'|'.join(_SUFFIXES)})")
 class Staging:
     """The `staging/` folder of a dataset, as one run sees it."""
 
-    def __init__(self, root: str, *, is_spread: bool = False) -> None:
+    def __init__(self, root: str, *, is_spread: bool = False, function_digests: Sequence[str] = ()) -> None:
         """`is_spread` says that the run's workers may be on other hosts."""
+        self._function_digests = function_digests
         self.root, self.path, self.filesystem = root, f"{root}/staging", filesystems.of(root)
         self.scratch = Scratch(self.path, uuid.uuid4().hex, is_spread)
 
@@ -29,7 +32,9 @@ class Staging:
         return f"{self.path}/{file.hash}.{file.path.partition('/')[0]}"
 
     def receipt(self, task_key: str) -> str:
-        return f"{self.path}/{task_key}.task"
+        """A run finds no receipts of a run that had other functions, even if those had the same version."""
+        name = hashing.digest([task_key, *self._function_digests]) if self._function_digests else task_key
+        return f"{self.path}/{name}.task"
 
     def find(self, file: File) -> str | None:
         """Returns where a file of the right size waits, or else where it is already published."""

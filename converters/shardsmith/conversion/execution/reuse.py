@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import KeptPiece
-from shardsmith.conversion.results import SplitOutput
+from shardsmith.conversion.results import SplitOutput, TaskResult
 from shardsmith.features.base import Feature
 from shardsmith.layouts.catalog import layout_for
+from shardsmith.records.arrays import Mask
 from shardsmith.records.streaming import Items
 from shardsmith.sources.base import Piece, Reject, Report
-from shardsmith.store import parquet
-from shardsmith.store.blocks import Blocks
+from shardsmith.store import parquet, split_key
+from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.staging import Staging
 
@@ -32,21 +33,30 @@ def copy(
     """`pieces` are `KeptPiece` from one result, by their places in the new task. Returns that result's reports."""
     first = next(iter(pieces.values()))
     folder, result = DatasetFolder(staging.root), first.result
-    places = np.full(len(result.skipped), -1)
-    places[[piece.place for piece in pieces.values()]] = list(pieces)
-    rejects = (Reject(**row) for file in result.rejects for row in parquet.from_bytes(folder.read(file)).to_pylist())
-    for place, count, skipped in zip(places.tolist(), result.rejected, result.skipped, strict=True):
-        own = list(itertools.islice(rejects, count))
-        if place >= 0:
-            writer.leave_out(place, own, skipped)
+    places, own_rejects = np.full(len(result.skipped), -1), rejects(folder, result)
+    for place, piece in pieces.items():
+        places[piece.place] = place
+        left = (reject for reject in own_rejects[piece.place] if reject.record not in piece.omitted_rejects)
+        writer.leave_out(place, left, result.skipped[piece.place])
     for split, output in result.outputs.items():
-        for columns, owners in _records(folder, output, first.features, places):
-            stored = {old.name: (old, column) for old, column in zip(first.features, columns, strict=True)}
-            columns = [_as_now(new, stored.get(new.name), len(owners)) for new in writer.features]
-            writer.add(columns, {split: np.ones(len(owners), np.bool_)}, owners)
+        owners, starts = np.repeat(places, output.records), np.cumsum([0, *output.records])
+        for piece in pieces.values():
+            if split in piece.omitted:
+                owners[starts[piece.place] + np.flatnonzero(piece.omitted[split])] = -1
+        has_keys = all(shard.key_hashes for shard in output.shards)
+        keys = np.concatenate([split_key.hashes(folder, shard) for shard in output.shards]) if has_keys else None
+        for columns, numbers in records(folder, output, first.features, writer.features, owners >= 0):
+            rows = {split: np.ones(len(numbers), np.bool_)}
+            writer.add(columns, rows, owners[numbers], None if keys is None else keys[numbers])
             report(0)
     report(sum(piece.input_bytes for piece in pieces.values()))
     return list(result.conditions.reports)
+
+
+def rejects(folder: DatasetFolder, result: TaskResult) -> list[list[Reject]]:
+    """Returns the rejects of each of a task's pieces."""
+    every = (Reject(**row) for file in result.rejects for row in parquet.from_bytes(folder.read(file)).to_pylist())
+    return [list(itertools.islice(every, count)) for count in result.rejected]
 
 
 def _as_now(feature: Feature, stored: tuple[Feature, pa.Array] | None, length: int) -> pa.Array:
@@ -56,22 +66,22 @@ def _as_now(feature: Feature, stored: tuple[Feature, pa.Array] | None, length: i
     return column if old.form() == feature.form() else column.cast(feature.stored_type)  # token ids have grown wider
 
 
-def _records(
-    folder: DatasetFolder, output: SplitOutput, features: Sequence[Feature], places: np.ndarray[Any, Any]
-) -> Iterator[tuple[list[pa.Array], np.ndarray[Any, Any]]]:
+def records(
+    folder: DatasetFolder, output: SplitOutput, features: Sequence[Feature], wanted: Sequence[Feature], mask: Mask
+) -> Iterator[tuple[list[pa.Array], Ints]]:
+    """Yields some records with their numbers in the output. They are stored as `features`, and come as `wanted`."""
     blocks = Blocks(folder, output.shards)
     layout = layout_for(output.shards[0].layout, features, None, [output.statistics])
     streamed = [feature.name for feature in features if feature.is_always_long]
-    owners = np.repeat(places, output.records)
-    wanted = np.flatnonzero(np.maximum.reduceat(owners, blocks.first[:-1]) >= 0)
-    for chosen in np.split(wanted, len(wanted)) if streamed and len(wanted) else blocks.runs(wanted, _STEP_BYTES):
+    needed = np.flatnonzero(np.logical_or.reduceat(mask, blocks.first[:-1]))
+    for chosen in np.split(needed, len(needed)) if streamed and len(needed) else blocks.runs(needed, _STEP_BYTES):
         fetched = blocks.fetch(chosen, layout, whole=not streamed)
-        own = owners[fetched.numbers(np.arange(len(fetched.starts)))]
-        stored = fetched.stored(own >= 0)
-        for i, feature in enumerate(features):
-            if feature.name in streamed:
-                stored[i] = _stream(blocks, feature.name, int(chosen[0]))
-        yield stored, own[own >= 0]
+        numbers = fetched.numbers(np.arange(len(fetched.starts)))
+        stored = {old.name: (old, each) for old, each in zip(features, fetched.stored(mask[numbers]), strict=True)}
+        for name in streamed:
+            stored[name] = stored[name][0], _stream(blocks, name, int(chosen[0]))
+        numbers = numbers[mask[numbers]]
+        yield [_as_now(new, stored.get(new.name), len(numbers)) for new in wanted], numbers
 
 
 def _stream(blocks: Blocks, name: str, block: int) -> Items:

@@ -32,7 +32,7 @@ def compare(listing: pa.Table, published: Provenance, *, is_ordered: bool) -> Ch
     """
     rows, starts = published.states, published.bounds[:-1]
     place = positions(rows["path"], listing["path"])  # of each published row's input
-    is_same = (place >= 0) & arrays.present(rows["variant"].combine_chunks())
+    is_same = place >= 0
     if not is_same.any():
         return everything(listing, published)
     for name in ("size", "mtime_ns", "ctime_ns"):

@@ -5,69 +5,108 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from shardsmith.conversion.groups import KeptPiece
 from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.text import COMPRESSED_ENDINGS, TextFile
+from shardsmith.records import hashing
 from shardsmith.sources.base import Piece
 from shardsmith.sources.files import ABSENT
 
 _MOST_COMPARISONS = 1000  # among files with similar names, each of which reads a file
+_EARLIER_STATE = re.compile(r" \(version ([0-9]+)\)$")  # ends the path under which replaced records are kept
+IN_MEMORY = "the data in memory"
 
 
 @dataclass(frozen=True)
 class InputFates:
-    """What has become of the published inputs whose records are no longer under their paths."""
+    """What has become of the published inputs. Inputs are known by `input_name`."""
 
-    moved: list[str]  # another input now holds their records
-    gone: list[str]  # no input holds their records
-    rewritten: list[str]  # they hold other records now, which may well be corrections
-    overwritten: frozenset[str]  # those among `gone` that another input has been moved onto, as log rotation does
-    namesakes: list[str]  # new inputs that are named like one that is gone, but for the file extension
+    intact: Sequence[str] = ()  # the paths that begin with their published contents
+    moved: Mapping[str, str] = field(default_factory=dict)  # with the input that now holds their records
+    rewritten: Mapping[str, str] = field(default_factory=dict)  # with their name now; they may well be corrected
+    emptied: Sequence[str] = ()
+    gone: Sequence[str] = ()  # no input holds their records
+    overwritten: Collection[str] = ()  # those among `gone` that another input has been moved onto, as log rotation does
+    # The inputs that may have gained records, each with its published name unless it is new.
+    changed: Mapping[str, str | None] = field(default_factory=dict)
+    # The new inputs that differ only in their file extension from one that is gone, each with that one.
+    namesakes: Mapping[str, str] = field(default_factory=dict)
 
 
-def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece]) -> InputFates:
-    """`known` has the published pieces by path, and `pieces` are those of the inputs as they are now."""
+def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], listed: Iterable[str]) -> InputFates:
+    """`known` has the published pieces by path. `pieces` are those of the `listed` paths as they are now."""
     present: dict[str, list[Piece]] = defaultdict(list)
-    for piece in pieces if known else ():
+    for piece in pieces:
         if piece.input.size != ABSENT:
             present[stored_path(piece.input.path)].append(piece)
     lost = {
-        path: rows for path, rows in known.items() if rows[0].size != ABSENT and not _holds(present.get(path, []), rows)
+        path: rows for path, rows in known.items() if rows[0].size != ABSENT and not holds(present.get(path, []), rows)
     }
-    arrived = {path: own for path, own in present.items() if path in lost or path not in known} if lost else {}
-    moves = _moves(lost, arrived)
-    # A file that was compressed or decompressed, and changed too, is still the same input.
-    renamed = {_uncompressed(path) for path in arrived.keys() - known.keys() - set(moves.values())}
+    arrived = {path: own for path, own in present.items() if path in lost or path not in known}
+    # An input that is back in an earlier state has not moved. It may have lost records that it had in between.
+    moves = {old: new for old, new in _moves(lost, arrived).items() if present_name(old) != new} if lost else {}
+    targets = set(moves.values())
+    new = [path for path in arrived if path not in targets and (path not in known or path in moves)]
     left = [path for path in lost if path not in moves]
-    overwritten = frozenset(left) & set(moves.values())
-    if not all(map(_is_file, present)):  # a stream may take the place of a DataFrame, or the reverse
-        renamed |= {path for path in left if not _is_file(path)}
-    is_there = {path: path in present or _uncompressed(path) in renamed for path in left if path not in overwritten}
-    gone = [path for path in left if not is_there.get(path)]
-    stems = {_stem(path) for path in gone if path not in overwritten}
+    overwritten = frozenset(left) & targets
+    # A file that was compressed or decompressed, and changed too, is still the same input. So is all data in memory.
+    successors = (
+        {_uncompressed(input_name(path)): input_name(path) for path in new if path not in known} if left else {}
+    )
+    successors |= {input_name(path): input_name(path) for path in arrived if path in lost and path not in targets}
+    rewritten = {
+        name: successor
+        for name in map(input_name, left)
+        if name not in overwritten and (successor := successors.get(name) or successors.get(_uncompressed(name)))
+    }
+    left = [path for path in left if input_name(path) not in rewritten]
+    empty = {input_name(stored_path(path)) for path in listed} - set(map(input_name, present)) if left else set()
+    gone = [path for path in left if input_name(path) not in empty]
+    intact = [path for path in present if path in known and path not in lost]
+    grown = [input_name(path) for path in intact if present[path][-1].digest != known[path][-1].hash]
+    formats = {_stem(path): path for path in gone if path not in overwritten and not state_number(path)}
     return InputFates(
-        moved=sorted(moves),
+        intact=intact,
+        moved=moves,
+        rewritten=rewritten,
+        emptied=[path for path in left if input_name(path) in empty],
         gone=gone,
-        namesakes=[path for path in arrived if path not in known and _stem(path) in stems],
-        rewritten=[path for path in left if is_there.get(path)],
         overwritten=overwritten,
+        changed=dict.fromkeys(map(input_name, new))
+        | {name: name for name in grown}
+        | {successor: name for name, successor in rewritten.items()},
+        namesakes={path: formats[_stem(path)] for path in new if _stem(path) in formats} if formats else {},
     )
 
 
-def _is_file(path: str) -> bool:
-    """Data in memory has a plain name in place of a path."""
-    return "/" in path
+def input_name(path: str) -> str:
+    """Data in memory has a plain name in place of a path. It is all one input, whether a DataFrame or a stream."""
+    return path if "/" in path or state_number(path) else IN_MEMORY
 
 
-def _holds(pieces: Sequence[Piece], rows: Sequence[InputRow]) -> bool:
+def state_number(path: str) -> int | None:
+    """If a path stands for an earlier state of an input, returns the last version in which the input was like that."""
+    return int(match[1]) if (match := _EARLIER_STATE.search(path)) else None
+
+
+def present_path(path: str) -> str:
+    """Returns the path of the input that a path is, or is an earlier state of."""
+    return _EARLIER_STATE.sub("", path)
+
+
+def present_name(path: str) -> str:
+    return input_name(present_path(path))
+
+
+def holds(pieces: Sequence[Piece], rows: Sequence[InputRow]) -> bool:
     """Whether an input begins with the contents that these rows describe."""
     ranges = [(row.start, row.end, row.hash) for row in rows]
     same = 0
@@ -93,8 +132,10 @@ def _moves(lost: Mapping[str, Sequence[InputRow]], arrived: Mapping[str, Sequenc
         free = _by(name_key, sorted(arrived.keys() - set(moves.values())))
         for key, paths in _by(name_key, [path for path in lost if path not in moves]).items():
             others = free.get(key, [])
-            for path in paths if len(paths) * len(others) <= _MOST_COMPARISONS else ():
-                if other := next((o for o in others if o != path and _holds(arrived[o], lost[path])), None):
+            if len(paths) * len(others) > _MOST_COMPARISONS:
+                continue
+            for path in paths:
+                if other := next((o for o in others if o != path and holds(arrived[o], lost[path])), None):
                     others.remove(moves.setdefault(path, other))
     return moves
 
@@ -111,7 +152,8 @@ def _uncompressed(path: str) -> str:
 
 
 def _stem(path: str) -> str:
-    return os.path.splitext(_uncompressed(path))[0]
+    """Returns a path without the extension that names its format. A number or a date in that place stays."""
+    return re.sub(r"\.[A-Za-z][A-Za-z]+[0-9]?$", "", _uncompressed(path))
 
 
 def _family(path: str) -> str:
@@ -141,41 +183,58 @@ def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, 
     if gone and on_missing == "fail":
         others = f", and {wording.count(len(gone) - 1, 'other')} too" if len(gone) > 1 else ""
         raise DataError(
-            f"{shown(gone[0])} is in version {version} of {published.folder.root}, and is now gone, empty, "
+            f"{shown(gone[0])} is in version {version} of {published.folder.root}, and is now gone, "
             f"overwritten or not among the sources{others}. Restore it, keep its records with --on-missing keep, or "
             "remove them with --on-missing drop."
         )
     if fates.moved:
-        caveat = "" if is_ordered else " A sample's class and split depend on its path, so they may change."
-        notes.append(f"Treated as moved, because other inputs now have their contents: {_named(fates.moved)}.{caveat}")
+        notes.append(f"Treated as moved, because other inputs now have their contents: {_named(sorted(fates.moved))}.")
     if fates.rewritten and is_ordered:
         notes.append(
-            f"The earlier records of {_named(fates.rewritten)} are replaced, because the contents changed and did not "
-            f"just grow. If logs are rotated, keep the older files among the sources: version {version} still has "
-            "their records. --check max_shrink=0 stops a run that loses records."
+            f"The earlier records of {_named(list(fates.rewritten))} are replaced, because the contents changed and "
+            f"did not just grow. If logs are rotated, keep the older files among the sources: version {version} still "
+            "has their records."
         )
-    if gone:
+    if on_missing == "fail":
+        notes += [shrunk(path, published, 0, None) for path in fates.emptied]
+    elif missing := [*gone, *fates.emptied]:
         verb = "Kept" if on_missing == "keep" else "Dropped"
-        notes.append(f"{verb} the records of {wording.count(len(gone), 'input')} now gone: {_named(gone)}.")
-    if fates.namesakes and on_missing == "keep":
-        notes.append(
-            f"{_named(fates.namesakes)} may hold the kept records in another format, and they would then be stored "
-            "twice. If so, use --on-missing drop."
-        )
+        notes.append(f"{verb} the records of {wording.count(len(missing), 'input')} now gone: {_named(missing)}.")
+    if on_missing == "keep":
+        notes += [
+            Doubt(
+                "kept-twice",
+                f"{shown(new)} may hold the kept records of {shown(old)} in another format, and they would then be "
+                "stored twice.",
+                "If so, use --on-missing drop.",
+            )
+            for new, old in fates.namesakes.items()
+        ]
     return notes
+
+
+def shrunk(name: str, published: PublishedVersion, now: int, before: int | None) -> Doubt:
+    """Returns the doubt about an input that has lost more than half of its records."""
+    had = "had records" if before is None else f"had {wording.count(before, 'record')}"
+    state = f"now has {now:,}" if now else "is now empty"
+    return Doubt(
+        "shrunk-input",
+        f"{shown(name)} {had} in version {published.manifest.version} of {published.folder.root}, and {state}.",
+        "Restore it, or keep the earlier records with --on-missing keep.",
+    )
 
 
 def cannot_keep(piece: KeptPiece) -> DataError:
     return DataError(
-        f"the records of {shown(piece.input.path)} cannot be kept, because it is gone and the schema or the options "
-        "have changed. Restore it, or use --on-missing drop."
+        f"the records of {shown(present_path(piece.input.path))} cannot be kept, because they are gone from it and "
+        "the schema or the options have changed. Restore it, or use --on-missing drop."
     )
 
 
 def kept(
-    published: PublishedVersion, rows: Sequence[InputRow], paths: Collection[str], overwritten: Collection[str] = ()
+    published: PublishedVersion, rows: Sequence[InputRow], paths: Collection[str], replaced: Collection[str] = ()
 ) -> list[KeptPiece]:
-    """Returns the published pieces of some inputs. An overwritten input gets a name of its own.
+    """Returns the published pieces of some inputs. Those of a `replaced` input become an earlier state of it.
 
     `rows` must have all rows of those inputs' tasks.
     """
@@ -185,11 +244,14 @@ def kept(
             if row.path in wanted:
                 if (result := published.provenance.results.get(key)) is None:
                     raise published.folder.damaged(manifest.tasks, "it lacks a task whose records are kept")
-                suffix = f" (version {manifest.version})" * (row.path in overwritten)
+                path, known_as = row.path, row.identity
+                if path in replaced:
+                    path = f"{path} (version {manifest.version})"
+                    known_as = hashing.digest([known_as, path])
                 size = sum(shard.plain_bytes for shard in result.shards()) // len(result.skipped)
                 pieces.append(
                     KeptPiece(
-                        input=row.input._replace(path=row.path + suffix),
+                        input=row.input._replace(path=path),
                         start=row.start,
                         end=row.end,
                         digest=row.hash,
@@ -198,7 +260,7 @@ def kept(
                         result=result,
                         features=manifest.features,
                         place=place,
-                        known_as=row.identity,
+                        known_as=known_as,
                         is_outdated=published.is_outdated,
                     )
                 )

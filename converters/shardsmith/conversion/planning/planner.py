@@ -1,19 +1,24 @@
 """The third stage: from the changes to groups of pieces, and a first guess at their schema."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs, PieceGroup, SettledTask, identity
 from shardsmith.conversion.planning import fates, grouping
 from shardsmith.conversion.planning.changes import Changes
+from shardsmith.conversion.planning.fates import InputFates
+from shardsmith.conversion.planning.growing import WAITING
 from shardsmith.conversion.planning.listing import Listing
 from shardsmith.conversion.planning.scanning import InputScan, InputScanner
 from shardsmith.conversion.provenance import InputRow, real_path, stored_path, to_rows
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Note, enforce
 from shardsmith.options.paths import shown
+from shardsmith.options.recipe import Recipe
 from shardsmith.sources.base import Piece, SchemaPolicy
+from shardsmith.sources.files import ABSENT
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.sources.ordering import natural_sorted
 
@@ -28,9 +33,20 @@ class TaskPlan:
     pieces: Sequence[Piece]  # all that the inference has seen
     scans: Mapping[str, InputScan]  # by path
     known: Mapping[str, Sequence[InputRow]]  # the published rows of the inputs that were looked at, by path
-    has_gone_inputs: bool
+    rows: Sequence[InputRow]  # the same rows, in the order of their tasks
+    settled: Sequence[InputRow]  # the first row of each task that stays as it is
+    fates: InputFates
+    kept: Sequence[KeptPiece]
     remarks: Sequence[Note]  # about this run alone, so they do not go into the manifest
-    must_publish: bool = False  # whether later runs need a new version, even one with the same records
+    waiting_rows: int  # the last rows of growing files, which are left for the next run
+    must_publish: bool  # whether later runs need a new version, even one with the same records
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the listing does not account for all records, so that the next run must look again."""
+        return bool(self.kept or self.waiting_rows)
+
+    has_gone_inputs = is_provisional
 
 
 def plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
@@ -45,34 +61,62 @@ def plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
 
 def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     recipe, kind, published = context.recipe, context.kind, context.published
-    # A task aims just under one shard, since its size is only estimated.
-    max_bytes = max(int(0.9 * recipe.shard_size), 1 << 16)
     policy, rows, found = _policy(context), to_rows(changes.known), listing.inputs(changes.inputs)
     known: dict[str, list[InputRow]] = {}
     for row in rows:
         known.setdefault(row.path, []).append(row)
     del kind.notes[len(listing.notes) :]  # those of an earlier attempt
-    scanner = InputScanner(kind, max_bytes, {} if context.rebuild else known)
+    scanner = InputScanner(kind, _task_bytes(recipe), known, rereads=context.rebuild)
     pieces, scans = scanner.scan(found, context.workers)
 
-    fate, kept, remarks = fates.follow(known, pieces), list[KeptPiece](), list[Note]()
+    fate, kept, remarks = InputFates(), list[KeptPiece](), list[Note]()
+    waiting, must_publish = set[str](), False
     if published:
+        listed = [input.path for input, _ in found if input.size != ABSENT]
+        listed += [fates.IN_MEMORY for source in recipe.sources if source.in_memory]
+        fate = fates.follow(known, pieces, listed)
         remarks = fates.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
+        enforce(remarks, recipe.allow)
         if recipe.on_missing == "keep":
-            kept = fates.kept(published, rows, fate.gone, fate.overwritten)
-        options = recipe.data_options()
-        if kept and (published.reads_differently(options) or (published.is_outdated and published.changes(options))):
-            raise fates.cannot_keep(kept[0])
+            kept = keep(context, rows, [*fate.gone, *fate.emptied], {*fate.overwritten, *fate.emptied})
+        waiting = {piece.input.path for piece in pieces if piece.input.ctime_ns == WAITING}
+        has_waited = any(known[path][0].ctime_ns == WAITING for path in fate.intact)
+        must_publish = bool(waiting) or has_waited or context.function_digests != published.manifest.function_digests
     gone = {piece.input.path for piece in kept}
     pieces = [piece for piece in pieces if stored_path(piece.input.path) not in gone]
     if not pieces and (context.rebuild or not kept):
         place = shown(found[0][0].path) if len(listing.table) == len(found) == 1 else "the input"
         raise DataError(f"{place} is empty, so nothing was published.")
-    groups, inference = list[PieceGroup](), None
+    groups, inference, settled = list[PieceGroup](), None, to_rows(changes.settled)
     if pieces:
         pieces, inference = kind.infer_schema(pieces, policy)
-        groups = _groups(context, [*pieces, *kept], rows, to_rows(changes.settled), max_bytes)
-    return TaskPlan(groups, inference, policy, pieces, scans, known, bool(fate.gone), remarks)
+        groups = _groups(context, [*pieces, *kept], rows, settled)
+    return TaskPlan(
+        groups, inference, policy, pieces, scans, known, rows, settled, fate, kept, remarks, len(waiting), must_publish
+    )
+
+
+def keep(
+    context: RunContext, rows: Sequence[InputRow], paths: Collection[str], replaced: Collection[str]
+) -> list[KeptPiece]:
+    """Does what `fates.kept` does, unless the options would now make other records of those inputs."""
+    assert context.published
+    published, options = context.published, context.recipe.data_options()
+    kept = fates.kept(published, rows, paths, replaced)
+    if kept and (published.reads_differently(options) or (published.is_outdated and published.changes(options))):
+        raise fates.cannot_keep(kept[0])
+    return kept
+
+
+def with_kept(context: RunContext, earlier: TaskPlan, kept: Sequence[KeptPiece], remarks: Sequence[Note]) -> TaskPlan:
+    """Returns a plan with other kept pieces, and more remarks."""
+    groups = _groups(context, [*earlier.pieces, *kept], earlier.rows, earlier.settled)
+    return replace(earlier, groups=groups, kept=kept, remarks=[*earlier.remarks, *remarks])
+
+
+def _task_bytes(recipe: Recipe) -> int:
+    """A task aims just under one shard, since its size is only estimated."""
+    return max(int(0.9 * recipe.shard_size), 1 << 16)
 
 
 def _policy(context: RunContext) -> SchemaPolicy:
@@ -85,7 +129,7 @@ def _policy(context: RunContext) -> SchemaPolicy:
 
 
 def _groups(
-    context: RunContext, pieces: list[Piece], rows: list[InputRow], settled: list[InputRow], max_bytes: int
+    context: RunContext, pieces: list[Piece], rows: Sequence[InputRow], settled: Sequence[InputRow]
 ) -> list[PieceGroup]:
     """`rows` are the published rows of the pieces' inputs, and `settled` the first rows of the tasks that stay."""
     kind, homes = context.kind, grouping.by_name([] if context.rebuild else rows)
@@ -99,8 +143,10 @@ def _groups(
         pieces = planned + [SettledTask(input=row.input, start=row.start, result=results[row.task]) for row in settled]
         homes = grouping.by_name(sorted([*rows, *settled], key=lambda row: provenance.numbers[row.task]))
     if kind.is_ordered and any(isinstance(piece, KeptPiece | SettledTask) for piece in pieces):
-        pieces = natural_sorted(sorted(pieces, key=lambda piece: piece.start), lambda p: real_path(p.input.path))
+        # The earlier states of an input come before it, the oldest first.
+        pieces.sort(key=lambda piece: (fates.state_number(piece.input.path) or math.inf, piece.start))
+        pieces = natural_sorted(pieces, lambda piece: real_path(fates.present_path(piece.input.path)))
     if kind.is_one_task:
         return [PieceGroup(tuple(pieces))]
     is_packed = context.recipe.layout == "packed"
-    return grouping.group(pieces, homes, max_bytes, is_ordered=kind.is_ordered, is_packed=is_packed)
+    return grouping.group(pieces, homes, _task_bytes(context.recipe), is_ordered=kind.is_ordered, is_packed=is_packed)

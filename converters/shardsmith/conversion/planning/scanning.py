@@ -8,11 +8,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardsmith import filesystems
 from shardsmith.conversion.groups import REVISION, PieceGroup, identity
+from shardsmith.conversion.planning import growing
 from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.pool import WorkerPool
@@ -38,29 +38,33 @@ class InputScan(NamedTuple):
     variant: str  # its source, its notes and the form of its pieces
 
 
-@dataclass(frozen=True)
-class _ScanJob:
-    """The scan of one input, as a job for a cluster."""
+class _ScanJob(NamedTuple):
+    """The scan of one input, which can also be a job for a cluster."""
 
     kind: Kind
     input: Input
     spec: Source
     estimated_bytes: int
+    rows: Sequence[InputRow]  # the published ones
 
     @property
     def group(self) -> PieceGroup:
         return PieceGroup((Piece(input=self.input, estimated_bytes=self.input.size, input_bytes=self.input.size),))
 
     def run(self, _: Staging, report: Callable[[int], None]) -> Scanned:
+        return self.cut(report)
+
+    def cut(self, report: Callable[[int], None]) -> Scanned:
         scan = Scan(self.estimated_bytes, report)
-        return self.kind.cut(self.input, self.spec, scan), scan.notes
+        return growing.cut(self.kind, self.input, self.spec, scan, self.rows), scan.notes
 
 
 class InputScanner:
-    """Cuts inputs into pieces. It takes what it can from `known`, the published rows by path."""
+    """Cuts inputs into pieces. It takes what it can from `known`, the published rows by path, unless it `rereads`."""
 
-    def __init__(self, kind: Kind, max_bytes: int, known: Mapping[str, Sequence[InputRow]]) -> None:
-        self._kind, self._max_bytes, self._known = kind, max_bytes, known
+    def __init__(self, kind: Kind, max_bytes: int, known: Mapping[str, Sequence[InputRow]], *, rereads: bool) -> None:
+        self._kind, self._max_bytes, self._published = kind, max_bytes, known
+        self._known = {} if rereads else known
         sources = kind.options.sources
         self._options = {id(spec): hashing.digest([REVISION, max_bytes, spec.reading_options()]) for spec in sources}
         self._numbers = {id(spec): number for number, spec in enumerate(sources)}
@@ -97,15 +101,19 @@ class InputScanner:
         return pieces, scans
 
     def _spread(self, found: Sequence[tuple[Input, Source]], workers: WorkerPool) -> None:
-        if jobs := [_ScanJob(self._kind, *pair, self._max_bytes) for pair in found if not self._recall(*pair)]:
+        unknown = [(input, spec) for input, spec in found if not self._recall(input, spec)]
+        if jobs := [_ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input)) for input, spec in unknown]:
             self._kind.prepare()
             self._from_cluster = dict(zip((job.input.path for job in jobs), workers.map(jobs, "Scanning"), strict=True))
+
+    def _rows(self, input: Input) -> Sequence[InputRow]:
+        return self._published.get(stored_path(input.path), ())
 
     def _recall(self, input: Input, spec: Source) -> tuple[str, Scanned] | None:
         rows = self._known.get(stored_path(input.path), ())
         frozen = next((row.scan for row in rows if row.scan and row[1:5] == input[1:]), None)
         if frozen and frozen.startswith(f'["{self._options[id(spec)]}"'):
-            with contextlib.suppress(KeyError, TypeError, ValueError):  # another release wrote it
+            with contextlib.suppress(KeyError, TypeError, ValueError):  # it is cut again if its scan is unreadable
                 return frozen, _thaw(frozen, input, self._kind.remembered)
         return None
 
@@ -119,11 +127,12 @@ class InputScanner:
             self._bar.update(min(size, left))
             left -= min(size, left)
 
-        frozen, scan = None, Scan(self._max_bytes, report)
+        frozen = None
         if recalled := self._recall(input, spec):
             frozen, (pieces, notes) = recalled
         else:
-            pieces, notes = self._from_cluster.get(input.path) or (self._kind.cut(input, spec, scan), scan.notes)
+            job = _ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input))
+            pieces, notes = self._from_cluster.get(input.path) or job.cut(report)
             if pieces and pieces[0].digest:
                 frozen = json.dumps([self._options[id(spec)], pieces, notes], default=_plain, separators=(",", ":"))
             else:

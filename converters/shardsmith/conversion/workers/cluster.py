@@ -9,16 +9,20 @@ import importlib.metadata
 import logging
 import pickle
 import queue
+import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
+
+import xxhash
 
 from shardsmith import filesystems
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
-from shardsmith.options import wording
+from shardsmith.options import function_digests, user_modules, wording
 from shardsmith.options.errors import Error, UsageError
 from shardsmith.store.staging import Staging
 
@@ -26,6 +30,8 @@ R = TypeVar("R")
 
 _TICK = 0.5
 _SHARING = "Each worker must see the inputs and the output under the same paths as this host, or use an object store."
+
+_importing = threading.Lock()
 
 
 class DaskCluster:
@@ -58,12 +64,20 @@ class DaskCluster:
                     if client.status == "running":
                         client.sync(client._run, staging.scratch.clear_host, on_error="ignore", callback_timeout=5)
 
-    def run(self, jobs: Sequence[Job[R]], title: str, patience: float, most: int | None) -> Iterator[tuple[int, R]]:
-        """`most` limits the jobs that run at once."""
+    def run(
+        self,
+        jobs: Sequence[Job[R]],
+        title: str,
+        patience: float,
+        most: int | None,
+        functions: Sequence[Callable[..., Any]],
+    ) -> Iterator[tuple[int, R]]:
+        """`most` limits the jobs that run at once. `functions` are those of the user that the jobs call."""
         # Workers look for this file. One that wrote to a disk of its own would otherwise lose its shards.
         self._staging.filesystem.write(proof := f"{self._staging.path}/{self._staging.scratch.name()}", b"")
         with progress.bar(title, sum(job.group.input_bytes for job in jobs)) as bar:
-            batch = _SubmittedJobs(self._client, jobs, functools.partial(_work, self._staging, proof, _release()), bar)
+            work = functools.partial(_work, self._staging, proof, _release())
+            batch = _SubmittedJobs(self._client, jobs, work, bar, functions)
             self._client.subscribe_topic(proof, batch.hear)
             try:
                 yield from batch.results(range(len(jobs)), patience, most)
@@ -80,8 +94,16 @@ class DaskCluster:
 class _SubmittedJobs:
     """Submits a list of jobs a few at a time, and follows their progress to find those that stall or kill workers."""
 
-    def __init__(self, client: Any, jobs: Sequence[Job[Any]], work: Callable[..., Any], bar: Any) -> None:
+    def __init__(
+        self,
+        client: Any,
+        jobs: Sequence[Job[Any]],
+        work: Callable[..., Any],
+        bar: Any,
+        functions: Sequence[Callable[..., Any]],
+    ) -> None:
         self.suspects: list[int] = []
+        self._functions, self._digests = functions, _digests(functions)
         self._client, self._jobs, self._work, self._bar = client, jobs, work, bar
         self._futures: dict[int, Any] = {}
         self._finished: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -134,7 +156,8 @@ class _SubmittedJobs:
         import cloudpickle
 
         try:
-            job = cloudpickle.dumps(self._jobs[place])  # as bytes, which Dask does not search for tasks of its own
+            # As bytes, which Dask does not search for tasks of its own.
+            job = cloudpickle.dumps((self._functions, self._digests, self._jobs[place]))
         except (pickle.PicklingError, TypeError) as error:
             raise unsendable(error) from None
         self._signs.pop(place, None)
@@ -179,7 +202,35 @@ def _broken(error: Exception) -> Error:
 
 @functools.cache
 def _release() -> str:
-    return importlib.metadata.version("shardsmith")
+    """Returns the version with a digest of the code, because all commits between two releases have one version."""
+    package, hasher = Path(__file__).parents[2], xxhash.xxh3_64()
+    for path in sorted(package.rglob("*.py")):
+        hasher.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
+    return f"{importlib.metadata.version('shardsmith')} (code {hasher.hexdigest()[:8]})"
+
+
+def _digests(functions: Sequence[Callable[..., Any]]) -> list[str | None]:
+    return [text.digest if text and text.is_loaded else None for text in map(function_digests.text_of, functions)]
+
+
+@functools.lru_cache(64)
+def _forget_edited_modules(_run: str) -> None:
+    """Does its work once for each run, so that all tasks of a run have the same code."""
+    import psutil  # type: ignore[import-untyped]  # it comes with Dask
+
+    user_modules.forget_edited(process_start=psutil.Process().create_time())
+
+
+def _received(job: bytes, run: str, worker: str) -> Job[Any]:
+    """Unpickles a job, which imports its functions, and checks that they are those of the host that sent it."""
+    with _importing:
+        _forget_edited_modules(run)
+        with user_modules.tracking():
+            functions, sent, received = pickle.loads(job)
+        digests = _digests(functions)
+    if any(ours and theirs and ours != theirs for ours, theirs in zip(digests, sent, strict=True)):
+        raise Error(f"worker {worker} has another text of the source's function than this host. Copy its module there.")
+    return received  # type: ignore[no-any-return]
 
 
 def _work(staging: Staging, proof: str, release: str, place: int, job: bytes) -> Any:
@@ -189,7 +240,10 @@ def _work(staging: Staging, proof: str, release: str, place: int, job: bytes) ->
     worker = distributed.get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     if release != _release():
-        raise Error(f"worker {worker.address} has Shardsmith {_release()}, and this host {release}. Use one version.")
+        raise Error(
+            f"worker {worker.address} has Shardsmith {_release()}, and this host {release}. Install the same one on "
+            "all hosts, and restart the workers."
+        )
     if not filesystems.exists(proof):
         raise Error(f"worker {worker.address} does not see {staging.root}. {_SHARING}")
     done, told = 0, float("-inf")
@@ -205,6 +259,8 @@ def _work(staging: Staging, proof: str, release: str, place: int, job: bytes) ->
 
     report(0)
     try:
-        return pickle.loads(job).run(staging, report)
+        received = _received(job, staging.scratch.run, worker.address)
+        with user_modules.tracking():  # a function may import modules as it runs
+            return received.run(staging, report)
     except FileNotFoundError as error:
         raise Error(wording.printable(f"worker {worker.address} does not see {error.filename}. {_SHARING}")) from None

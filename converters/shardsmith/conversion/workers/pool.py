@@ -28,17 +28,21 @@ _LEAST_EFFORT = 256 << 20  # starting workers takes longer than this much work
 
 @dataclass(frozen=True)
 class WorkerPool:
-    """Runs jobs on `count` workers, and ends one that makes no progress for `patience` seconds."""
+    """Runs jobs on `count` workers, and ends one that makes no progress for `patience` seconds.
+
+    Workers outlive a run, and keep the modules that they have imported. A run with a user's function gets new ones.
+    """
 
     staging: Staging
     count: int | None = None
     patience: float | None = None
     cluster: DaskCluster | None = None
+    functions: Sequence[Callable[..., Any]] = ()  # of the user, which the jobs call
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
         if self.cluster:
-            yield from self.cluster.run(jobs, title, self.patience or _PATIENCE, self.count)
+            yield from self.cluster.run(jobs, title, self.patience or _PATIENCE, self.count, self.functions)
             return
         tracker = ProgressTracker(self.staging.scratch(), len(jobs))
         with tracker.watching(title, sum(job.group.input_bytes for job in jobs), self.patience or _PATIENCE):
@@ -60,10 +64,11 @@ class WorkerPool:
         count = min(self.count or resources.worker_count(), len(jobs))
         left = dict(enumerate(jobs))
         strikes: Counter[int] = Counter()
+        owner = self.staging.scratch.run if self.functions else None
         while left:
             suspects = [i for i in left if strikes[i]]
             chosen = (suspects or list(left))[: 1 if suspects or count == 1 else None]
-            pool = _pool(max(count, 2), "generator_unordered")  # with 1, joblib would run the job in this process
+            pool = _pool(max(count, 2), "generator_unordered", owner)  # with 1, joblib would run the job right here
             try:
                 for i, result in pool(
                     joblib.delayed(_run)(jobs[i], self.staging, ProgressReporter(tracker.path, i)) for i in chosen
@@ -110,10 +115,11 @@ def _map(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
     return [function(item) for item in items]
 
 
-def _pool(count: int, return_as: str) -> Any:
+def _pool(count: int, return_as: str, owner: str | None = None) -> Any:
+    """joblib reuses its workers only while their initializer has the same arguments, of which `owner` is one."""
     import joblib
 
-    start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+    start = {"initializer": _start_worker, "initargs": (os.getpid(), owner)}
     return joblib.Parallel(count, backend="loky", batch_size=1, max_nbytes=None, return_as=return_as, **start)
 
 
@@ -124,7 +130,7 @@ def _run(job: Job[R], staging: Staging, slot: ProgressReporter) -> tuple[int, R]
     return slot.number, result
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, _owner: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
     logging.getLogger("shardsmith").setLevel(logging.ERROR)
 

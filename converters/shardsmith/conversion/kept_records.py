@@ -1,0 +1,199 @@
+"""`--on-missing keep` for an input that is still there, but was cut or emptied: keeps each old record exactly once.
+
+The old records stay as an earlier state of the input, such as `app.csv (version 3)`, without those that the input
+still has. When records come back to the input later, its earlier states lose them.
+"""
+
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shardsmith.conversion.commit import version
+from shardsmith.conversion.context import RunContext
+from shardsmith.conversion.execution import reuse
+from shardsmith.conversion.execution.rounds import Results
+from shardsmith.conversion.groups import KeptPiece
+from shardsmith.conversion.input_records import InputRecords, InputUpdate, PieceResult
+from shardsmith.conversion.planning import fates, planner
+from shardsmith.conversion.planning.planner import TaskPlan
+from shardsmith.conversion.provenance import TaskRecord
+from shardsmith.conversion.published import PublishedVersion
+from shardsmith.conversion.record_matching import Hashes, common
+from shardsmith.features.base import Feature
+from shardsmith.options import wording
+from shardsmith.options.paths import shown
+from shardsmith.records import hashing
+from shardsmith.records.arrays import Mask
+from shardsmith.store.folder import DatasetFolder
+from shardsmith.store.manifest import File
+from shardsmith.store.staging import Staging
+from shardsmith.transforms.split import row_hashes
+
+_NOTHING = np.zeros(0, np.int64)
+
+
+class _StagedFolder(DatasetFolder):
+    """Reads the files of tasks, whether they are published or wait in staging."""
+
+    def __init__(self, staging: Staging) -> None:
+        super().__init__(staging.root)
+        self._staging = staging
+
+    def locate(self, file: File) -> str:
+        return self._staging.find(file) or super().locate(file)
+
+    def _found(self, file: File) -> File:
+        return file.model_copy(update={"path": os.path.relpath(self.locate(file), self.root)})
+
+    def read(self, file: File) -> bytes:
+        return super().read(self._found(file))
+
+    def read_ranges(self, file: File, *arguments: Any, **options: Any) -> None:
+        super().read_ranges(self._found(file), *arguments, **options)
+
+
+class _RecordHasher:
+    """Hashes the stored records of pieces, so that a published record and the same one converted now are equal."""
+
+    def __init__(self, context: RunContext, published: PublishedVersion, features: Sequence[Feature]) -> None:
+        self._folder, self._old, self._new = (
+            _StagedFolder(context.workers.staging),
+            published.manifest.features,
+            features,
+        )
+        names = {feature.name for feature in self._old if not feature.is_always_long}
+        if context.recipe.grow_vocab:  # a word that was unknown may have an id now
+            names -= {name for name in published.manifest.counted if published.manifest.overall(name).unknown}
+        self._compared = [feature for feature in features if feature.name in names]
+
+    def published(self, pieces: Sequence[PieceResult | KeptPiece]) -> dict[str, Hashes]:
+        return self._hashes(pieces, self._old)
+
+    def converted(self, pieces: Sequence[PieceResult]) -> dict[str, Hashes]:
+        return self._hashes(pieces, self._new)
+
+    def _hashes(self, pieces: Sequence[PieceResult | KeptPiece], stored_as: Sequence[Feature]) -> dict[str, Hashes]:
+        parts: dict[str, list[Hashes]] = {}
+        for piece in pieces:
+            for split, output in piece.result.outputs.items():
+                mask = np.repeat(np.arange(len(output.records)) == piece.place, output.records)
+                for columns, numbers in reuse.records(self._folder, output, stored_as, self._compared, mask):
+                    named = {feature.name: column for feature, column in zip(self._compared, columns, strict=True)}
+                    parts.setdefault(split, []).append(row_hashes(named, len(numbers)))
+        return {split: np.concatenate(each) for split, each in parts.items()}
+
+    def rejected(self, pieces: Sequence[PieceResult]) -> frozenset[str]:
+        """Returns the texts of the rejected records."""
+        rejects = (each for piece in pieces for each in reuse.rejects(self._folder, piece.result)[piece.place])
+        return frozenset(reject.record for reject in rejects if reject.record)
+
+
+def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | None:
+    """Returns the plan with the kept records that the results call for, or None if it has the right ones."""
+    published = context.published
+    if not published or context.recipe.on_missing != "keep":
+        return None
+    records = InputRecords(published, plan, done.results)
+    hasher = _RecordHasher(context, published, done.settings.plan.features)
+    # An input with an earlier state is a log, which may be refilled to any length. Any other may have been corrected.
+    logs = {fates.present_name(piece.input.path) for piece in plan.kept if fates.state_number(piece.input.path)}
+    cut = []
+    for update in records.rewritten():
+        if update.has_shrunk or update.name in logs:
+            cut += _lost_records(context, plan, done, update, hasher)
+    kept = _without_returned([*plan.kept, *cut], plan, records, hasher, published.manifest.version)
+    if [piece.known_as for piece in kept] == [piece.known_as for piece in plan.kept]:
+        return None
+    names = dict.fromkeys(shown(fates.present_name(piece.input.path)) for piece in cut)
+    notes = [f"Kept the earlier records of {wording.listing(names, 3)} that are no longer there."] if names else []
+    return planner.with_kept(context, plan, kept, notes)
+
+
+def _lost_records(
+    context: RunContext, plan: TaskPlan, done: Results, update: InputUpdate, hasher: _RecordHasher
+) -> list[KeptPiece]:
+    """Returns the published pieces of a rewritten input without the records that it still has, if it lost most."""
+    paths, splits = {piece.path for piece in update.before}, {piece.split for piece in update.before}
+    pieces = [piece for piece in planner.keep(context, plan.rows, paths, paths) if piece.input.split in splits]
+    if misfit := next((piece for piece in pieces if not done.settings.fits(piece)), None):
+        raise fates.cannot_keep(misfit)
+    old, new = hasher.published(pieces), hasher.converted(update.now)
+    anywhere = np.concatenate([_NOTHING, *new.values()])  # for an input that has gone to another split as a whole
+    stayed = {split: common(hashes, new.get(split, anywhere))[0] for split, hashes in old.items()}
+    if not update.has_shrunk and 2 * _count(stayed.values()) >= sum(map(len, old.values())):
+        return []
+    return _without([piece.but(omitted_rejects=hasher.rejected(update.now)) for piece in pieces], stayed)
+
+
+def _without_returned(
+    kept: Sequence[KeptPiece], plan: TaskPlan, records: InputRecords, hasher: _RecordHasher, last_version: int
+) -> list[KeptPiece]:
+    """Takes the records that an input has gained out of its earlier states.
+
+    Those of a state that begins in this run may also have gone to a new input, as when a file is divided.
+    """
+    states: dict[str, list[KeptPiece]] = {}
+    for piece in kept:
+        states.setdefault(piece.input.path, []).append(piece)
+    earlier = [path for path in states if fates.state_number(path)]
+    latest = [path for path in earlier if fates.state_number(path) == last_version]
+    names = set(map(fates.present_name, earlier))
+    changed = [(old, new) for new, old in plan.fates.changed.items() if (old or new) in names or (latest and not old)]
+    for update in records.updates(changed):
+        before, now = hasher.published(update.before), hasher.converted(update.now)
+        gained = {split: own[~common(before.get(split, _NOTHING), own)[1]] for split, own in now.items()}
+        own_states = [path for path in earlier if fates.present_name(path) == update.name and path not in latest]
+        for path in own_states if update.before else [*own_states, *latest]:
+            states[path] = _without_repeats(states[path], gained, hasher)
+    return list(itertools.chain.from_iterable(states.values()))
+
+
+def _without_repeats(pieces: list[KeptPiece], gained: dict[str, Hashes], hasher: _RecordHasher) -> list[KeptPiece]:
+    """A few equal records among many that differ are new ones with the same values, and both stay."""
+    old = hasher.published(pieces)
+    omitted = {split: _omitted(pieces, split) for split in old}
+    left = {split: hashes[~omitted[split]] for split, hashes in old.items()}
+    repeats = {split: common(hashes, gained.get(split, _NOTHING))[0] for split, hashes in left.items()}
+    if 2 * _count(repeats.values()) <= min(sum(map(len, each.values())) for each in (left, gained)):
+        return pieces
+    for split, mask in omitted.items():
+        mask[~mask] = repeats[split]
+    return _without(pieces, omitted)
+
+
+def _count(masks: Iterable[Mask]) -> int:
+    return sum(int(mask.sum()) for mask in masks)
+
+
+def _length(piece: KeptPiece, split: str) -> int:
+    return piece.result.outputs[split].records[piece.place] if split in piece.result.outputs else 0
+
+
+def _omitted(pieces: Sequence[KeptPiece], split: str) -> Mask:
+    return np.concatenate([piece.omitted.get(split, np.zeros(_length(piece, split), np.bool_)) for piece in pieces])
+
+
+def _without(pieces: Sequence[KeptPiece], omitted: dict[str, Mask]) -> list[KeptPiece]:
+    """Takes for each split a mask over the records of all the pieces. Returns no piece if no record is left."""
+    if all(mask.all() for mask in omitted.values()):
+        return []
+    parts = {split: np.split(mask, np.cumsum([_length(p, split) for p in pieces])) for split, mask in omitted.items()}
+    found = []
+    for place, piece in enumerate(pieces):
+        own = {split: masks[place] for split, masks in parts.items()}
+        contents = {split: np.packbits(mask).tobytes() for split, mask in own.items()}
+        found.append(piece.but(omitted=own, known_as=hashing.digest([piece.known_as, contents])))
+    return found
+
+
+def publish_renamed(context: RunContext, published: PublishedVersion, plan: TaskPlan) -> PublishedVersion:
+    """Records the emptied inputs as earlier states, in a run that has no input left to convert."""
+    old, results, tasks = published.manifest, published.provenance.results, []
+    for key, pieces in itertools.groupby(zip(plan.rows, plan.kept, strict=True), lambda pair: pair[0].task):
+        rows = [row._replace(path=piece.input.path, identity=piece.known_as) for row, piece in pieces]
+        tasks.append(TaskRecord(key, results[key], rows))
+    fields = dict(old) | {"origin": None, "stamp": None}
+    return version.publish_version(context.workers.staging, published, tasks, **fields)
