@@ -109,7 +109,7 @@ def test_the_same_inputs_are_not_enough_to_leave_a_version_standing(tmp_path):
     with pytest.raises(DataError, match="--max-bad allows 0"):
         shardsmith.convert(source, out)
     for damaged in ("shards", "index", "rejects"):
-        [path] = (out / damaged).iterdir()
+        path = min((out / damaged).iterdir())
         path.write_bytes(path.read_bytes()[:-1] + b"?" * (damaged != "shards"))
         assert shardsmith.convert(source, out, max_bad=1).tasks_run == 1
     write_files(tmp_path, {"labels": "a,y\nb,x\nc,y\n"})
