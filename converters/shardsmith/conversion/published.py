@@ -55,15 +55,6 @@ class PublishedVersion:
         """Whether another revision of the converter has read its inputs."""
         return self.manifest.revision != REVISION
 
-    def forget_damaged_inputs(self) -> list[str]:
-        """Lets a rebuild go on without the records of the earlier inputs. Returns a note if it has to."""
-        try:
-            self.provenance = self.provenance
-        except DatasetError:
-            self.provenance = Provenance()
-            return ["The list of earlier inputs was damaged, so this run could not check whether any are gone."]
-        return []
-
     @property
     def kind(self) -> str:
         return str(self.manifest.recipe["sources"][0]["kind"])

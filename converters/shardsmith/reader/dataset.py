@@ -144,16 +144,16 @@ class Dataset:
         tables = [parquet.from_bytes(self._folder.read(file)) for file in self._manifest.rejects]
         return pa.concat_tables([parquet.REJECTS.empty_table(), *tables])
 
-    def parse(self, records: Any) -> Any:
+    def parse(self, records: Any, *, fill: float | None = None) -> Any:
         """Parses one serialized record, or a vector of them, using only TensorFlow operations.
 
         The result has the same structure as a batch from `load`, but no views are applied. A packed record gives a
         batch of its rows, and several give one batch of all their rows. In a split without labels, the label is -1
-        or NaN.
+        or NaN. `fill` is the value for missing numbers and for padding, as in `Loader`.
         """
         from shardsmith.reader.adapters import tf_parse
 
-        return tf_parse.parse(self._manifest, records)
+        return tf_parse.parse(self._manifest, records, fill)
 
     def _blocks_from(self, split: str, start: int) -> Iterator[tuple[Blocks, int, int]]:
         """Yields each block from record `start` on, with its first row to take. Opens only the shards it reaches."""

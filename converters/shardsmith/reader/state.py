@@ -19,7 +19,7 @@ from shardsmith.records import hashing
 # The world sizes that an epoch had before its present one, each with the step at which it stopped.
 History = list[tuple[int, int]]
 
-_OPTIONAL = ("selection", "label", "weight")  # a state has these only where they are used, unlike the others
+_OPTIONAL = ("selection", "label", "weight", "fill")  # a state has these only where they are used
 _FOLDS = 2  # the revision of the rules for folds. A state from the first does not name it.
 _NOT_AS_MADE = "cannot resume: the state has missing or unknown keys. Pass the unchanged result of Loader.state."
 
@@ -34,6 +34,8 @@ def identity(
         optional["label"] = [feature.name for feature in parts.labels]
     if parts.weights:
         optional["weight"] = parts.weights.name
+    if stream.spec.fill is not None:
+        optional["fill"] = repr(float(stream.spec.fill))  # as text, since it may be NaN
     shards = [shard for source in selection._sources for shard in source.shards]
     return {
         "order": ALGORITHM,
@@ -116,6 +118,8 @@ def _step_of(state: object, own: Mapping[str, Any]) -> int:
     if {*options, *_OPTIONAL} != {*own["options"], *_OPTIONAL}:
         raise UsageError(_NOT_AS_MADE)
     ours, sharing = dict.fromkeys(_OPTIONAL) | own["options"], ("batch_size", "world_size")
+    if "fill" not in options:  # the state may be from before there was such an option
+        del ours["fill"]
     changed = [name for name, value in ours.items() if options.get(name) != value]
     global_batch = math.prod(integer(f"the state's {name}", options[name], 1) for name in sharing)
     if global_batch == ours["batch_size"] * ours["world_size"]:

@@ -96,7 +96,7 @@ def commit(
         notes=notes,
         doubts=assemble.limited_doubts(notes),
         revision=REVISION,
-        stamp=None if plan.has_gone_inputs else listing.stamp,
+        stamp=None if plan.is_provisional else listing.stamp,
     )
     return new, compared if published else None
 
