@@ -1,8 +1,8 @@
-"""Checks the classes of any kind of input, once it is known how often each split has each of them."""
+"""Checks the classes of any kind of input for signs that the labels were misread."""
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from shardsmith.options import wording
 from shardsmith.options.notes import Doubt, Note
@@ -35,6 +35,17 @@ def class_notes(options: DataOptions, schema: Schema, splits: Mapping[str, Split
         return notes
     used = list(dict.fromkeys(name for names in by_split.values() for name in names))
     return notes + _markers(used, has_null_option=can_map) + _similar(used, rename)
+
+
+def single_class(classes: Sequence[str], sample_names: Iterable[str]) -> list[Note]:
+    """Finds a source that is one level too high, as when an archive unpacks into a folder of its own."""
+    if len(classes) != 1:
+        return []
+    folders = {tuple(name.split("/")[:-1][:2]) for name in sample_names}
+    if {each[:1] for each in folders} != {(classes[0],)} or sum(len(each) == 2 for each in folders) < 2:
+        return []
+    cause = f"All samples would have the class {wording.quote(classes[0])}, which is a folder with several subfolders."
+    return [Doubt("one-class", cause, "If those are the classes, give that folder as the source.")]
 
 
 def _untrained(by_split: Mapping[str, Sequence[str]], rename: str) -> list[Note]:

@@ -15,10 +15,10 @@ from shardsmith import filesystems
 from shardsmith.filesystems.local import broken_link, is_broken_link
 from shardsmith.options import paths, wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
-from shardsmith.parsing import text
+from shardsmith.sources import skipped_inputs
 from shardsmith.sources.ordering import natural_sorted
 from shardsmith.sources.split_folders import SplitAssignment, SplitContext, SplitRule
 from shardsmith.sources.split_names import TRAIN
@@ -28,9 +28,6 @@ from shardsmith.sources.walking import FolderWalker
 S = TypeVar("S", bound=Source)
 
 ABSENT = -1  # the size of an input that a list names and that is not there
-
-_DATA_ENDINGS = (".txt", ".dat", ".data", ".json", ".xls", ".xlsx", ".arrow", ".feather", ".orc", ".avro")
-_DIGITS = re.compile(r"[0-9]+(?=[^/]*$)")
 
 
 class Input(NamedTuple):
@@ -184,7 +181,7 @@ class InputFinder(FolderWalker):
                 f"Skipped {wording.count(len(others), 'file')} in {shown(folder.path)} because of the file extension: "
                 f"{names}. To convert such a file, give its path or a glob."
             )
-            self.notes += [hint, *_of_same_series(wanted, others)]
+            self.notes += [hint, *skipped_inputs.of_same_series(wanted, others)]
         if not wanted and folder.base is None:
             self.nothing_in(shown(folder.path), f"there are no input files in it. {hint}")
         return natural_sorted(wanted)
@@ -213,7 +210,7 @@ class InputFinder(FolderWalker):
                 return link not in inputs and not (folder in inputs and "." in name)
 
             if broken := self.broken_links(is_unchecked):
-                self.notes.append(_about_broken_links(broken, inputs))
+                self.notes.append(skipped_inputs.about_broken_links(broken, inputs))
         return real
 
     def repeats(self, found: Sequence[str]) -> list[list[int]]:
@@ -257,37 +254,6 @@ class InputFinder(FolderWalker):
                 dropped[place] = input.path, kept.path
         self.note_repeats(list({(path, kept) for path, kept in dropped.values() if path != kept}))
         return natural_sorted((pair for i, pair in enumerate(pairs) if i not in dropped), lambda pair: pair[0].path)
-
-
-def _about_broken_links(links: Sequence[str], inputs: set[str]) -> Note:
-    def may_hold_inputs(link: str) -> bool:
-        has_extension, leads_to_itself = (
-            os.path.splitext(link)[1][1:2].isalpha(),
-            os.path.islink(os.path.realpath(link)),
-        )
-        return not has_extension and not leads_to_itself and inputs.isdisjoint(paths.ancestors(link))
-
-    if folders := list(filter(may_hold_inputs, links)):
-        cause = f"The link {shown(folders[0])} leads to nothing, and may stand for a folder of inputs."
-        return Doubt("broken-link", cause, "Restore what it leads to, or remove the link.")
-    return f"Skipped broken links that do not stand for inputs: {wording.listing(map(shown, links), 3)}."
-
-
-def _of_same_series(wanted: Sequence[str], others: Sequence[str]) -> list[Note]:
-    """Finds a file such as day3.xlsx that would be skipped beside day1.csv and day2.csv."""
-
-    def stem(path: str) -> str:
-        return path[: path.rfind("/") + 1] + os.path.basename(path).partition(".")[0]
-
-    if not (suspects := [path for path in others if text.ending(path) in _DATA_ENDINGS]):
-        return []
-    stems = set(map(stem, wanted))
-    series = {_DIGITS.sub("0", each) for each in stems}
-    for path in suspects:
-        if stem(path) not in stems and _DIGITS.sub("0", stem(path)) in series:
-            cause = f"{shown(path)} is named like the inputs beside it, but would be skipped for its file extension."
-            return [Doubt("skipped-input", cause, "Save it in the format of the others, or name it as a source.")]
-    return []
 
 
 def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list[tuple[Input, S]]:

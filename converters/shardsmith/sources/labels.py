@@ -150,12 +150,12 @@ class LabelRules:
 
     def notes(self, summary: InputSummary, schema: Schema) -> list[Note]:
         label, counts = schema.label, summary.label.counts
-        notes: list[Note] = (
-            [f"Some labels were rounded, because they are stored as {label.element.type}."]
-            if label and counts["rounded"]
-            else []
-        )
-        return notes + ["Some rows have several labels, so the label is a list."] * bool(label and label.is_list)
+        notes: list[Note] = []
+        if label and counts["rounded"]:
+            notes.append(f"Some labels were rounded, because they are stored as {label.element.type}.")
+        if label and label.is_list:
+            notes.append("Some rows have several labels, so the label is a list.")
+        return notes
 
 
 def alike_classes(classes: tuple[str, ...], way_out: str) -> list[str]:

@@ -17,11 +17,11 @@ from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.samples import SampleSource
 from shardsmith.records import arrays
-from shardsmith.sources import files, lists, sample_labels, split_folders, table_formats
+from shardsmith.sources import class_checks, files, lists, sample_labels, split_folders, table_formats
 from shardsmith.sources.base import Batch, Piece, Rejected, SchemaPolicy
 from shardsmith.sources.class_order import ClassOrder
 from shardsmith.sources.files import Input, InputFinder, PathMatch
@@ -320,19 +320,9 @@ class SampleKind(Kind, abc.ABC):
             key=lambda p: (splits.index(p.input.split), xxhash.xxh3_64_intdigest(os.fsencode(p.source)), p.input.path)
         )
         if not policy.frozen:
-            self.notes += _single_class(named, resolver.classes)
+            self.notes += class_checks.single_class(resolver.classes, (piece.source for piece in named))
         common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
         return named, self.first_guess(named, labels, common)
-
-
-def _single_class(pieces: Sequence[SamplePiece], classes: Sequence[str]) -> list[Note]:
-    """Finds a source that is one level too high, as when an archive unpacks into a folder of its own."""
-    if len(classes) != 1 or not all(piece.source.startswith(f"{classes[0]}/") for piece in pieces):
-        return []
-    if len({split_folders.top_folder(piece.source, classes[0]) for piece in pieces} - {""}) < 2:
-        return []
-    cause = f"All samples would have the class {wording.quote(classes[0])}, which is a folder with several subfolders."
-    return [Doubt("one-class", cause, "If those are the classes, give that folder as the source.")]
 
 
 def _from_path(schema: Schema) -> tuple[Feature, ...]:
