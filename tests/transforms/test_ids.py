@@ -101,7 +101,8 @@ def test_lists_in_cells(convert):
 
 def test_a_label_can_be_mapped(convert, tmp_path):
     text = "x,y\n1,>50K\n2,>50K.\n3,<=50K.\n"
-    assert "To merge them, use --label-map" in convert(text, label="y").notes
+    with pytest.raises(shardsmith.DataError, match="merge them with --label-map"):
+        convert(text, label="y")
     assert 'nothing for ">50k"' in convert(text, label="y", label_map={">50k": "a", ">50K": "b"}).notes
     assert convert(pd.DataFrame({"y": [-1, 1]}), label="y", label_map={-1: 0}).columns["y"] == [0, 1]
     write_files(tmp_path, {"in.csv": text})

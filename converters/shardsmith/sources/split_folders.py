@@ -7,7 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from shardsmith.options import wording
 from shardsmith.options.notes import Doubt, Note
@@ -247,11 +247,3 @@ def _beside_doubt(paths: Sequence[str], named: Sequence[NamedSplit]) -> Doubt:
         "and may hold the same records.",
         "Give only the inputs that you want as sources, each with its split, as in train=PATH test=PATH.",
     )
-
-
-def inputs(source: Any, finder: Any, is_data: Callable[[str], bool]) -> list[tuple[Any, str]]:
-    return [(input, match.root) for match in finder.matches(source) for input in finder.files_of(match, is_data)]
-
-
-def mixing_notes(unbound: Iterable[str]) -> list[Note]:
-    return []

@@ -9,16 +9,20 @@ import os
 import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
+
+import numpy as np
 
 from shardsmith import filesystems
 from shardsmith.conversion.commit import assemble, scaling
 from shardsmith.conversion.commit.version import publish_version
 from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
+from shardsmith.conversion.planning import fates
 from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path, to_rows
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.published_splits import PublishedSplits
@@ -44,6 +48,7 @@ from shardsmith.store.manifest import Manifest, Split
 from shardsmith.store.staging import Staging
 from shardsmith.tools import foreign
 from shardsmith.tools.infer_features import FeatureInference
+from shardsmith.tools.report.origins import RecordOrigins
 
 T = TypeVar("T")
 Chunks = Iterator[foreign.RecordChunk]
@@ -115,6 +120,7 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
             earlier = to_rows(published.provenance.of_task("")) if published else []
             if published and options.on_missing == "fail":
                 _check_none_is_gone(published.manifest.version, earlier, rows)
+                enforce(_shrunk(published, done), options.allow)
             splits = _splits(done, next((feature for feature in features if feature.role == "label"), None))
             _link(folder, staging, done)
             before = published and (published.manifest.features, published.manifest.splits, earlier)
@@ -261,6 +267,20 @@ def _check_none_is_gone(version: int, earlier: Sequence[InputRow], rows: Sequenc
             f"{shown(gone[0])} is in version {version}, but is not among these files "
             f"({wording.count(len(gone), 'file')} missing in all). List all files each time, or use --on-missing drop."
         )
+
+
+def _shrunk(published: PublishedVersion, done: Sequence[_Indexed]) -> list[Doubt]:
+    origins, before = RecordOrigins(published.folder, published.manifest), Counter[str | None]()
+    for name, split in published.manifest.splits.items():
+        sizes = [shard.records for shard in split.shards]
+        for file, records in zip(origins.files(name, np.cumsum(sizes) - 1), sizes, strict=True):
+            before[file] += records
+    doubts = []
+    for each in done:
+        now = sum(shard.records for shard in each.output.shards) if each.output else 0
+        if 2 * now < (had := before[shown(stored_path(each.input.path))]):
+            doubts.append(replace(fates.shrunk(each.input.path, published, now, had), fix="Restore it."))
+    return doubts
 
 
 def _splits(done: Sequence[_Indexed], label: Feature | None) -> dict[str, Split]:
