@@ -1,13 +1,9 @@
 """Converts an image to its stored form, which is upright 8-bit RGB, and decodes it to check for damage."""
 
-import contextlib
-import io
-import struct
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -19,16 +15,15 @@ from shardsmith.options import wording
 from shardsmith.options.notes import Note
 from shardsmith.sources import files
 from shardsmith.sources.base import Rejected
-from shardsmith.sources.imaging import channels, png
-from shardsmith.sources.imaging.orientation import UPRIGHT, Orientation
+from shardsmith.sources.imaging import decoding, jpeg_editing, png
+from shardsmith.sources.imaging.channels import RgbImage
+from shardsmith.sources.imaging.jpeg_files import JpegFile
+from shardsmith.sources.imaging.orientation import UPRIGHT
 
-MAX_PIXELS = 1 << 25  # 8K video fits
-MAX_BYTES = 64 << 20
+MAX_PIXELS = 1 << 25  # of a frame. 8K video fits.
+MAX_BYTES = 200_000_000
 
 _QUALITY = 92
-_MAX_SIDE = 65_500
-_ORIENTATION_TAG, _BITS_TAG = 0x0112, 0x0102
-_APP1, _START_OF_SCAN = 0xE1, 0xDA
 _NOTES = {  # by the name of a count
     "recoded": "Converted {} to RGB JPEG.",
     "lossless": "Converted {} to RGB PNG.",
@@ -36,7 +31,6 @@ _NOTES = {  # by the name of a count
     "transparent": "Laid {} with transparent pixels (alpha) over a white background.",
     "16-bit": "Scaled {} from 16 bits to 8 bits, so that 65,535 becomes 255. Finer differences are lost.",
     "float": "Scaled {} from 32-bit floats to 8 bits, so that 1.0 becomes 255. Finer differences are lost.",
-    "animated": "Stored only the first picture of {} with several frames or pages.",
 }
 
 
@@ -47,10 +41,24 @@ class ImageFormats:
     names: tuple[str, ...]  # Pillow's, in any case
     keeps_lossless: bool = False  # whether a lossless image becomes a PNG
     is_tiled: bool = False  # whether new JPEGs have restart markers, by which a reader decodes only its crop
+    max_pixels: int = MAX_PIXELS
+    max_jpeg_pixels: int = MAX_PIXELS  # a JPEG can be checked and scaled without ever holding all of its pixels
 
 
 FOR_FRAMES = ImageFormats(("JPEG", "PNG", "BMP", "WebP", "TIFF"))
-FOR_IMAGES = ImageFormats((*FOR_FRAMES.names, "GIF", "PPM", "AVIF"), keeps_lossless=True, is_tiled=True)
+FOR_IMAGES = ImageFormats(
+    (*FOR_FRAMES.names, "GIF", "PPM", "AVIF"),
+    keeps_lossless=True,
+    is_tiled=True,
+    max_pixels=1 << 26,
+    max_jpeg_pixels=250_000_000,
+)
+
+
+class StoredImage(NamedTuple):
+    data: bytes
+    size: tuple[int, int]  # upright, and before it was scaled
+    blanking: Rejected | None = None
 
 
 def notes(counts: Mapping[str, int], noun: str) -> list[Note]:
@@ -62,16 +70,14 @@ def read_files(paths: Sequence[str], digests: dict[str, bytes]) -> Iterator[tupl
     """Yields each path with its contents, and enters their digest in `digests`."""
     for path, data in zip(paths, files.read_heads(paths, MAX_BYTES + 1), strict=True):
         if len(data) > MAX_BYTES:
-            raise Rejected(path, f"it is past the limit of {MAX_BYTES >> 20} MiB for an image")
+            raise Rejected(path, f"it is past the limit of {wording.size(MAX_BYTES)} for an image")
         digests[path] = xxhash.xxh3_128_digest(data)
         yield path, data
 
 
 def check_size(path: str, height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise Rejected(path, f"it is past the limit of {MAX_PIXELS:,} pixels", f"{width}x{height}")
-    if max(height, width) > _MAX_SIDE:
-        raise Rejected(path, f"it is past JPEG's limit of {_MAX_SIDE:,} pixels a side", f"{width}x{height}")
+    """Rejects a frame that is too large."""
+    decoding.check_size(path, height, width, MAX_PIXELS)
 
 
 def stored(
@@ -81,59 +87,63 @@ def stored(
 
     The result is a JPEG. A lossless image that is not scaled becomes a PNG instead if `formats.keeps_lossless` is set.
     """
-    try:
-        height, width, colours, sampling = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):
-        colours = None
-    if colours is not None:
-        check_size(path, height, width)
-        is_usual = colours in ("YCbCr", "RGB") and sampling in ("444", "422", "420", "440", "411")
-        orientation = _jpeg_orientation(data) if is_usual else UPRIGHT
-        scale = short_side / min(height, width) if short_side and short_side < min(height, width) else 1
-        try:
-            if is_usual and (scale < 1 or orientation != UPRIGHT):
-                pixels, size = jpeg.decode(data, height, width, scale), orientation.size(height, width)
-                counts["turned"] += orientation != UPRIGHT
-                return encode(orientation.apply(pixels), short_side, size, formats.is_tiled), size
-            _prove_sound(data, colours)
-        except ValueError as error:
-            raise _damaged_jpeg(path, error) from None
-        if is_usual:
-            return data, (height, width)
-    pixels, is_lossless = upright_pixels(path, data, counts, formats)
-    size = pixels.shape[:2]
-    if not (formats.keeps_lossless and is_lossless) or (short_side and short_side < min(size)):
+    image = _stored(path, data, short_side, counts, formats)
+    if image.blanking:
+        raise image.blanking
+    return image.data, image.size
+
+
+def stored_frames(
+    contents: Iterable[tuple[str, bytes]], short_side: int | None, counts: Counter[str]
+) -> Iterator[tuple[str, bytes, tuple[int, int]]]:
+    """Yields each path with what `stored` gives for it. A video may fade, so only most frames must not be blank."""
+    blanking, majority = None, 0
+    for path, data in contents:
+        frame = _stored(path, data, short_side, counts, FOR_FRAMES)
+        blanking, majority = blanking or frame.blanking, majority + (1 if frame.blanking else -1)
+        yield path, frame.data, frame.size
+    if blanking and majority >= 0:
+        raise blanking
+
+
+def _stored(path: str, data: bytes, short_side: int | None, counts: Counter[str], formats: ImageFormats) -> StoredImage:
+    file = JpegFile.of(path, data)
+    if file and file.is_usual:
+        decoding.check_size(path, file.height, file.width, formats.max_jpeg_pixels)
+        return _stored_jpeg(file, short_side, counts, formats)
+    pixels, blanking = upright_pixels(path, data, counts, formats)
+    size = pixels.shape[0], pixels.shape[1]
+    if not (formats.keeps_lossless and _is_lossless(data)) or (short_side and short_side < min(size)):
         counts["recoded"] += 1
-        return encode(pixels, short_side, size, formats.is_tiled), size
+        return StoredImage(encode(pixels, short_side, size, formats.is_tiled), size, blanking)
     if plain := png.without_metadata(data):
-        return plain, size
+        return StoredImage(plain, size)
     counts["lossless"] += 1
-    return png.encode(pixels), size
+    return StoredImage(png.encode(pixels), size, blanking)
+
+
+def _stored_jpeg(file: JpegFile, short_side: int | None, counts: Counter[str], formats: ImageFormats) -> StoredImage:
+    orientation = decoding.jpeg_orientation(file.data)
+    size = orientation.size(file.height, file.width)
+    scale = min(short_side / min(size), 1) if short_side else 1
+    counts["recoded"] += file.is_grey
+    if scale == 1 and orientation == UPRIGHT:
+        file.check()
+        if data := jpeg_editing.with_three_channels(file.data) if file.is_grey else file.data:
+            return StoredImage(data, size)
+    counts["turned"] += orientation != UPRIGHT
+    pixels = np.ascontiguousarray(orientation.apply(file.decode(scale)))  # which frees the pixels as they were
+    return StoredImage(encode(pixels, short_side, size, formats.is_tiled), size)
 
 
 def grey_jpeg_size(path: str, data: bytes) -> tuple[int, int] | None:
-    """Returns the height and the width of a sound, upright and grey JPEG, or None for any other image."""
-    try:
-        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError):
+    """Returns the height and the width of a grey JPEG that is upright and needs no repair, or else None."""
+    file = JpegFile.of(path, data)
+    if not file or not file.is_grey or decoding.jpeg_orientation(data) != UPRIGHT:
         return None
-    if colours != "Gray" or _jpeg_orientation(data) != UPRIGHT:
-        return None
-    check_size(path, height, width)
-    try:
-        _prove_sound(data, colours)
-    except ValueError as error:
-        raise _damaged_jpeg(path, error) from None
-    return height, width
-
-
-def _prove_sound(data: bytes, colours: str) -> None:
-    """Decoding in grey at the smallest scale is fastest, and still reads all compressed data, where damage shows."""
-    simplejpeg.decode_jpeg(data, "CMYK" if colours in ("CMYK", "YCCK") else "GRAY", min_height=1, min_width=1)
-
-
-def _damaged_jpeg(path: str, error: ValueError) -> Rejected:
-    return Rejected(path, f"the JPEG is cut short or damaged ({error})")
+    check_size(path, file.height, file.width)
+    file.check()
+    return (file.height, file.width) if file.data is data else None
 
 
 def scaled_size(size: tuple[int, ...], short_side: int | None) -> tuple[int, ...]:
@@ -157,73 +167,14 @@ def encode(pixels: Pixels, short_side: int | None, size: tuple[int, ...], is_til
     return bytes(cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1])
 
 
-@contextlib.contextmanager
-def _opened(data: bytes, formats: Sequence[str] = ("JPEG",)) -> Iterator[Any]:
-    from PIL import Image
-
-    Image.init()
-    known = [name.upper() for name in formats if name.upper() in Image.OPEN]  # AVIF came with Pillow 11.2
-    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=known) as image:
-        yield image
+def upright_pixels(path: str, data: bytes, counts: Counter[str], formats: ImageFormats = FOR_FRAMES) -> RgbImage:
+    if file := JpegFile.of(path, data):  # Pillow overlooks most damage in a JPEG
+        decoding.check_size(path, file.height, file.width, formats.max_pixels)
+        file.check()
+        data = file.data
+    return decoding.upright_rgb(path, data, counts, formats.names, formats.max_pixels)
 
 
-def _orientation(image: Any) -> Orientation:
-    try:
-        return Orientation.from_exif(image.getexif().get(_ORIENTATION_TAG))
-    except (OSError, ValueError, SyntaxError, struct.error):  # viewers ignore damaged EXIF data too
-        return UPRIGHT
-
-
-def _jpeg_orientation(data: bytes) -> Orientation:
-    """Asks Pillow only if there is an APP1 segment, where EXIF data lies. Most frames have none.
-
-    A segment is FF, a marker, and a 16-bit size that counts itself. More FF bytes may pad it at the front.
-    """
-    at = 2
-    while at + 4 <= len(data) and data[at] == 0xFF and (marker := data[at + 1]) != _START_OF_SCAN:
-        if marker == _APP1:
-            with contextlib.suppress(OSError, ValueError), _opened(data) as image:  # decoding finds any damage
-                return _orientation(image)
-            break
-        at += 1 if marker == 0xFF else 2 + (data[at + 2] << 8 | data[at + 3])
-    return UPRIGHT
-
-
-def upright_pixels(
-    path: str, data: bytes, counts: Counter[str], formats: ImageFormats = FOR_FRAMES
-) -> tuple[Pixels, bool]:
-    """Returns the upright pixels, and whether the file's compression is lossless."""
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        with _opened(data, formats.names) as image:
-            check_size(path, image.height, image.width)
-            image.load()  # which turns a TIFF image upright, and removes its tag
-            orientation = _orientation(image)
-            counts["turned"] += orientation != UPRIGHT
-            pixels = orientation.apply(channels.to_rgb(path, image, _bits(image, data), counts))
-            if formats.keeps_lossless and image.format != "MPO" and _has_more_pictures(image):
-                counts["animated"] += 1
-            is_lossy = image.format in ("JPEG", "MPO", "AVIF") or (image.format == "WEBP" and b"VP8L" not in data)
-            return pixels, not is_lossy
-    except Image.DecompressionBombError:
-        raise Rejected(path, f"it is past the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        reason = f"it is not a valid {', '.join(formats.names[:-1])} or {formats.names[-1]} image"
-        raise Rejected(path, reason if data else "it is empty") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:
-        raise Rejected(path, f"the image is cut short or damaged ({error})") from None
-
-
-def _has_more_pictures(image: Any) -> bool:
-    try:
-        return bool(getattr(image, "is_animated", False))
-    except (OSError, ValueError, IndexError, struct.error):  # the second one is damaged
-        return True
-
-
-def _bits(image: Any, data: bytes) -> int:
-    """Returns the bits of each channel in the file. Pillow's mode does not show them for colour images."""
-    if image.format == "TIFF":
-        return int(np.max(image.tag_v2.get(_BITS_TAG, 1)))
-    return data[24] if image.format == "PNG" else {"I": 16, "F": 32}.get(image.mode, 8)
+def _is_lossless(data: bytes) -> bool:
+    is_avif, is_lossy_webp = data[4:8] == b"ftyp", data[8:12] == b"WEBP" and b"VP8L" not in data
+    return not (data.startswith(jpeg_editing.SIGNATURE) or is_avif or is_lossy_webp)
