@@ -257,9 +257,9 @@ def test_the_rows_of_a_thinned_part_of_a_mix_all_come_in_time(table, monkeypatch
 
 def test_a_mix_of_layouts_delivers_every_column_of_the_right_row(tables):
     both = reader.mix([tables["rows"].select().sample(0.2), tables["packed"].select().sample(0.3, seed=1)])
-    [(whole, labels)] = reader.Loader(tables["rows"].select(), batch_size=ROWS, shuffle=False)
+    [(whole, labels)] = reader.Loader(tables["rows"].select(), batch_size=ROWS, shuffle=False, fill=0)
     for names in (None, ["id", "x"]):
-        for features, label in reader.Loader(both, batch_size=700, features=names, shuffle_bytes="200kB"):
+        for features, label in reader.Loader(both, batch_size=700, features=names, shuffle_bytes="200kB", fill=0):
             assert all((values == whole[name][features["id"]]).all() for name, values in features.items())
             assert (label == labels[features["id"]]).all()
 
@@ -280,7 +280,10 @@ def test_groups_are_those_of_pandas(table, size):
     assert ids(rows) == [each for group in expected for each in group[:size]]
     epochs = []
     for epoch, training in ((0, False), (0, True), (1, True)):
-        found, loader = {}, reader.Loader(rows, batch_size=64, training=training, weight="w", shuffle_bytes="200kB")
+        found, loader = (
+            {},
+            reader.Loader(rows, batch_size=64, training=training, weight="w", shuffle_bytes="200kB", fill=0),
+        )
         for features, label, weight in loader.epoch(epoch):
             mask = features["mask"]
             assert mask.shape == label.shape == weight.shape == (len(mask), size or expected.map(len).max())

@@ -210,6 +210,14 @@ def select(convert, request):
 STORE = pc.field("store")
 
 
+def test_a_list_can_only_be_tested_for_being_missing(select):
+    rows = select([[1, 2], None, [], [3]])
+    assert numbers_of(rows.where(STORE.is_valid() & (pc.field("n") > 0))) == [2, 3]
+    assert numbers_of(rows.where(STORE.is_null())) == [1]
+    with pytest.raises(UsageError, match="one value in each row"):
+        rows.where(STORE == 3)
+
+
 @pytest.mark.parametrize("option", ["vocab", "label"])
 @pytest.mark.parametrize(
     "expression", [STORE == 2, STORE > 7, STORE.isin([3]), STORE + 1 == 3, pc.field("n") == STORE], ids=str

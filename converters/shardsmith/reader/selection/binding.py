@@ -58,7 +58,7 @@ class BoundFilter:
 
     def _bind(self, node: ExpressionNode, arguments: list[TypedNode]) -> TypedNode:
         if isinstance(node, FeatureReference):
-            feature = self.features[node.name] = require_scalar(self._source.features(node.name, "where")[0], "where")
+            feature = self.features[node.name] = self._source.features(node.name, "where")[0]
             return TypedNode(node, pa.nulls(0, feature.stored_type))
         if not isinstance(node, FunctionCall):
             return _typed(node, [])
@@ -67,7 +67,8 @@ class BoundFilter:
         if node.function in _NULL_TESTS:
             return _typed(node, arguments)
         names = [each.node.name if isinstance(each.node, FeatureReference) else None for each in arguments]
-        if node.function != "cast" and (hashed := [n for n in names if n is not None and self.features[n].is_hashed]):
+        features = [require_scalar(self.features[name], "where") for name in names if name is not None]
+        if node.function != "cast" and (hashed := [feature.name for feature in features if feature.is_hashed]):
             raise UsageError(
                 f"where: {wording.quote(hashed[0])} is hashed, so its values are not stored. To filter by value, "
                 f'convert it without --hash. To compare its buckets, use pc.field({hashed[0]!r}).cast("int64").'

@@ -39,7 +39,8 @@ def possible_blocks(source: SelectedSplits, bound: BoundFilter) -> NDArray[np.in
         return None
     rows, ranges = source.blocks.records, {}
     for name, feature in bound.features.items():
-        if not isinstance(layout := source.manifest.decoder([feature]), PackedLayout):
+        layout = source.manifest.decoder([feature])
+        if not isinstance(layout, PackedLayout) or pa.types.is_nested(feature.stored_type):
             return None
         ranges[name] = _ColumnRanges(feature, np.concatenate(list(source.blocks.column_entries(layout)))[:, 0], rows)
     anything = BlockOutcomes(*np.ones((2, len(rows)), np.bool_))
