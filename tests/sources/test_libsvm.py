@@ -146,5 +146,5 @@ def test_a_line_of_counts_above_many_pieces(build, tmp_path):
     assert build(Sparse(tmp_path / "a.svm"), shard_size="8kB", workers=1).columns["label"] == list(range(3000))
 
 
-def test_an_unfinished_last_line_is_pointed_out(libsvm):
-    assert "a.svm:2: when the file was read" in libsvm("1 1:0.25\n0 1:0.2").notes
+def test_the_last_line_needs_no_line_end(libsvm):
+    assert libsvm("1 1:0.25\n0 1:0.2").columns["label"] == [1, 0]

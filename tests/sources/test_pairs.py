@@ -138,8 +138,9 @@ def test_matchzoo_converts_from_both_corpora(build, samples, corpus):
         Pairs(f"{folder}/relation_*.txt", queries=folder / corpus, documents=folder / corpus), split="train=0.6,val=0.4"
     )
     train, val = (result.data.read(split).to_pylist() for split in ("train", "val"))
+    rows = [row for split in result.data.splits for row in result.data.read(split).to_pylist()]
     lines = [line.split() for path in folder.glob("relation_*") for line in path.read_text().splitlines()]
-    assert sorted([str(row["label"]), row["query_id"], row["document_id"]] for row in train + val) == sorted(lines)
+    assert sorted([str(row["label"]), row["query_id"], row["document_id"]] for row in rows) == sorted(lines)
     assert not {row["query_id"] for row in train} & {row["query_id"] for row in val}
     if corpus == "corpus.txt":
         words = result.data.vocabulary("document")
@@ -227,6 +228,12 @@ def test_ids_that_are_also_names_of_columns(pairs, relations, count):
     assert len(result.columns["query"]) == count
 
 
+def test_a_column_of_splits_is_not_ignored(pairs):
+    assert joined(pairs("qid,did,label,note\n7,x,1,a\n7,d9,0,b\n")) == [("7", "x", 1), ("7", "d9", 0)]
+    with pytest.raises(DataError, match=r'"split" gives splits.* --allow mixed-splits'):
+        pairs("qid,did,label,split\n7,x,1,train\n007,d9,0,test\n")
+
+
 def test_quotes_that_do_not_pair_up_are_plain_characters(pairs):
     documents = 'd0\t"Yes," she said\nd1\t"No"\n'
     result = documents_of(pairs, 2, documents)
@@ -249,12 +256,11 @@ def test_an_id_between_tabs_may_contain_a_space(pairs):
 
 
 @pytest.mark.parametrize("is_folder", [False, True])
-def test_windows_1252_and_unfinished_lines_are_noted(pairs, is_folder):
+def test_windows_1252_is_noted(pairs, is_folder):
     word = "żółw".encode("cp1250")
     documents = {"é": word} if is_folder else b"y\tb\n\xe9\t" + word
     notes = pairs(b"7\t\xe9\t1\n7\t\xe9\t0", documents=documents, tokenizer="none").notes
-    assert all(words in notes for words in ("¿ó³w", "r.txt is read as Windows-1252", "r.txt:2: when the file was read"))
-    assert ("texts.txt:2: when the file was read" in notes) != is_folder
+    assert all(words in notes for words in ("¿ó³w", "r.txt is read as Windows-1252"))
 
 
 def test_a_file_of_ids_without_texts_stops_the_run(pairs):

@@ -20,6 +20,10 @@ from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.sources import files
 
+MAX_EMPTY_ROWS = 1 << 24
+
+_MAX_ARRAYS = 20_000  # as many as a table may have columns
+_MAX_HEADER = 1 << 20
 _READ_BYTES = 8 << 20
 _SLAB_BYTES = 128 << 20  # of the rows that are collected in one pass over an array in Fortran order
 _GAP_BYTES = 64 << 10  # that are read and dropped, because a seek would cost more
@@ -33,10 +37,7 @@ class NpyArray:
     def __init__(self, stream: IO[bytes], place: str, size: int) -> None:
         self.place, self._stream, self._taken = place, stream, 0
         try:
-            version = np.lib.format.read_magic(stream)
-            read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-            header: tuple[Any, bool, np.dtype[Any]] = read(stream)
-            self.shape, is_fortran, self.dtype = header
+            self.shape, is_fortran, self.dtype = _header(stream)
         except Exception as error:  # NumPy's parser of headers raises errors of many types
             stream.seek(0)
             if stream.read(1) == b"\x80":
@@ -53,6 +54,9 @@ class NpyArray:
         if size != wanted or min(self.shape, default=0) < 0:
             how = "is cut short" if size < wanted else "has more after its array"
             raise self.error(f"it {how}: its shape {self.shape} takes {wanted:,} bytes, not {size:,}", "Write it again")
+        if wanted == self._start and len(self) > MAX_EMPTY_ROWS:  # the size of its file does not bound the work
+            problem = f"it has the shape {self.shape} and no data, and the limit is {MAX_EMPTY_ROWS:,} empty rows"
+            raise self.error(problem, "Write it again")
         stream.seek(0)
         self._hasher = xxhash.xxh3_128(stream.read(self._start))
 
@@ -137,6 +141,26 @@ class NpyArray:
         return files.digest_of(self.place) if self._by_column or self._taken < len(self) else self._hasher.digest()
 
 
+def _header(stream: IO[bytes]) -> tuple[Any, bool, np.dtype[Any]]:
+    """Returns the shape, whether the order is Fortran's, and the dtype."""
+    version = np.lib.format.read_magic(stream)
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    if version == (3, 0):  # which is version 2 in UTF-8, and for which NumPy has no public function
+        size = int.from_bytes(stream.read(4), "little")
+        escaped = stream.read(min(size, _MAX_HEADER)).decode().encode("ascii", "backslashreplace")
+        stream = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
+    return np.lib.format.read_array_header_2_0(stream)
+
+
+def check_count(place: str, count: int) -> None:
+    if count > _MAX_ARRAYS:
+        raise DataError(
+            f"{shown(place)} has {count:,} arrays, and the limit is {_MAX_ARRAYS:,}, because each array is a feature. "
+            "If each is a record, stack them into one array, or read a file for each record with shardsmith.Files."
+        )
+
+
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[NpyArray]:
     with filesystems.open(path) as stream:
@@ -147,6 +171,7 @@ def opened(path: str) -> Iterator[NpyArray]:
 def archive(path: str) -> Iterator[dict[str, NpyArray]]:
     try:
         with filesystems.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
+            check_count(path, len(zipped.infolist()))
             yield {
                 member.filename.removesuffix(".npy"): NpyArray(
                     stack.enter_context(_unpacked(zipped, member)), f"{path}, {member.filename}", member.file_size
@@ -179,6 +204,7 @@ def members(path: str) -> Iterator[dict[str, Callable[[], NpyArray]]]:
             listed = [
                 each for each in zipped.infolist() if not (each.is_dir() or each.filename.startswith("__MACOSX/"))
             ]
+            check_count(path, len(listed))
             found = {member.filename.removesuffix(".npy"): opener(member) for member in listed}
             if len(found) < len(listed):
                 raise zipfile.BadZipFile("two of its arrays have the same name")

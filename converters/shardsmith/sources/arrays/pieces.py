@@ -54,6 +54,7 @@ class ArraysPiece(FilePiece):
             if not self.members:
                 yield stack.enter_context(npy.members(self.input.path))
                 return
+            npy.check_count(os.path.dirname(self.input.path), len(self.members))
             opened = lambda path: stack.enter_context(npy.opened(path))  # noqa: E731
             yield {os.path.basename(path)[:-4]: functools.partial(opened, path) for path in self.members}
 

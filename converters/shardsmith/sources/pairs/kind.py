@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from shardsmith import filesystems
-from shardsmith.options import tokenizer_names
+from shardsmith.options import tokenizer_names, wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.ids import holds_ids
 from shardsmith.parsing.rows import Syntax
 from shardsmith.records import hashing
 from shardsmith.records.spans import Spans
-from shardsmith.sources import files, table_formats
+from shardsmith.sources import files, lists, table_formats
 from shardsmith.sources.base import Batch, Piece, Scan, SchemaPolicy
 from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.inference import InputReader, SchemaInference, spread
@@ -28,6 +28,7 @@ from shardsmith.sources.pairs.options import Pairs
 from shardsmith.sources.pairs.reading import SIDES, PairBlock, PairRules
 from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
+from shardsmith.sources.split_folders import MIXED_SPLITS
 from shardsmith.sources.summary import InputSummary
 
 _building = threading.Lock()
@@ -123,6 +124,8 @@ class PairsKind(Kind):
     ) -> tuple[list[RelationPiece], SchemaInference]:
         digest = hashing.digest([each.digest for each in self._texts])
         pieces = [piece.but(texts=digest) for piece in pieces]
+        if not policy.is_predicting:
+            self.notes += _ignored_splits(pieces)
         rules = self._rules(policy, (self._texts[0].table, self._texts[1].table))
         if policy.is_open:
             self.prepare()
@@ -161,6 +164,13 @@ class PairsKind(Kind):
             f"The texts are read as {'token ids' if found == 'ids' else 'words'}. To change that, use --tokenizer."
         )
         return found
+
+
+def _ignored_splits(pieces: Sequence[RelationPiece]) -> Iterator[Doubt]:
+    for path in dict.fromkeys(p.input.path for p in pieces if p.header and "_" in p.roles and not p.input.split):
+        if column := lists.split_column(path):
+            cause = f"{shown(path)}: the column {wording.quote(column)} gives splits, but pairs do not read it."
+            yield Doubt(MIXED_SPLITS, cause, "Save each split in a file of its own, such as train.tsv and test.tsv.")
 
 
 def _has_lines(path: str) -> bool:

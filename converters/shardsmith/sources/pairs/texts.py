@@ -21,7 +21,7 @@ from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Int32s, OutInt32Table, kernel
 from shardsmith.records.machine import load8, widen
 from shardsmith.records.spans import Spans
-from shardsmith.sources import files, lists
+from shardsmith.sources import files
 from shardsmith.sources.pairs import quoted
 
 LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv")
@@ -81,7 +81,6 @@ def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: lis
         return
     if encoding is None:
         text.report_encoding(file, notes)
-    lists.report_unfinished(file, notes)
     has_tabs = 2 * sum(bool(re.match(rb"[^\t]{1,200}\t", line)) for line in head) > len(head)
     if head[0].lstrip().startswith(b"[") or b"\0" in head[0]:
         raise DataError(f"{shown(path)} is not a list of texts. Each line needs an id and a text, or an object.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.sources.npy import NpyArray
+from shardsmith.sources.npy import MAX_EMPTY_ROWS, NpyArray
 from shardsmith.sources.sparse import block, rows
 from shardsmith.sources.sparse.rows import CsrRows
 from shardsmith.sources.sparse.slots import SlotTable
@@ -18,6 +18,7 @@ STEP = 1 << 16
 
 _HELD = 7 << 20  # entries of all features together
 _HELD_ROWS = 1 << 22
+_ROWS_PER_ENTRY = 1000
 _ENTRY = np.dtype([("row", np.int32), ("index", np.int64), ("value", np.float64)])
 
 
@@ -31,6 +32,9 @@ class SparseEntries(NamedTuple):
 def by_rows(features: Mapping[str, SparseEntries], total: int, scratch: Scratch) -> Iterator[dict[str, CsrRows]]:
     """Yields all `total` rows in order, a block at a time."""
     size = sum(entries.size * (1 + entries.has_values) for entries in features.values())
+    if total > _ROWS_PER_ENTRY * size + MAX_EMPTY_ROWS:  # the size of the files does not bound the work
+        problem = f"it has only {size:,} numbers for {total:,} rows"
+        raise next(iter(features.values())).array.error(problem, "Check the number of rows, and write it again")
     step = max(min(total * _HELD // max(size, 1), _HELD_ROWS), 1)
     if step >= total:
         yield from _blocks({name: _in_memory(entries, total) for name, entries in features.items()})

@@ -138,7 +138,7 @@ class SparseRules(SchemaRules):
             notes += self.size_notes(summary, "Indices", "--width")
         lowest = " The index keeps its lowest field." if FIELDS in self.names else ""
         notes += [note.format(lowest) for name, note in _NOTES.items() if summary.counts[name]]
-        return [*notes, *weights.doubts(summary), *rounding.doubts(summary)]
+        return [*notes, *weights.doubts(summary, self.policy), *rounding.doubts(summary)]
 
 
 def _fault(

@@ -7,6 +7,7 @@ from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.codes import INT, KIND, WHOLE
 from shardsmith.records import arrays
+from shardsmith.sources.base import SchemaPolicy
 from shardsmith.sources.files import Input
 from shardsmith.sources.sparse.block import SparseBlock
 from shardsmith.sources.summary import InputSummary
@@ -33,8 +34,10 @@ def tally(input: Input, block: SparseBlock, kept: arrays.Mask, summary: InputSum
         summary.add_notes([Doubt("libsvm-weights", cause, "If it is, use --weights.")])
 
 
-def doubts(summary: InputSummary) -> list[Note]:
+def doubts(summary: InputSummary, policy: SchemaPolicy) -> list[Note]:
     """A test file often has no labels. That is clear if its lines begin with numbers unlike the labels of the rest."""
+    if policy.is_predicting or (policy.frozen and policy.frozen.label and not summary.label.numbers):
+        return []  # new rows for a dataset whose own lines had labels without weights
     label_bits, leading_bits = (
         max(map(int, summary.carried(each)), default=0) for each in (_LABEL_BITS, _LEADING_BITS)
     )
