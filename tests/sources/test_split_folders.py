@@ -140,6 +140,8 @@ def test_class_folders_as_sources_keep_their_samples(tmp_path):
         (["a9a", "a9a.t"], {"train": [1], "test": [2]}),
         (["train-0-of-2-f3ab.csv", "train-1-of-2-9c.csv", "test-0-of-1-e.csv"], {"train": [1, 2], "test": [3]}),
         (["data_train.csv", "data_valid.csv"], {"train": [1], "valid": [2]}),
+        (["mnisttrain.csv", "mnisttest.csv"], {"train": [1], "test": [2]}),
+        (["strain.csv", "latest.csv", "trainval.csv"], {"train": [1, 2, 3]}),
         (["KDDTrain+.csv", "KDDTest+.csv"], {"train": [1], "test": [2]}),
         (["train.csv", "test.csv", "sample_submission.csv"], {"train": [1], "test": [2]}),
         (["train/a.csv", "train/b/c.csv", "test.csv"], {"train": [1, 2], "test": [3]}),

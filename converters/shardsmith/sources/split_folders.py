@@ -6,7 +6,7 @@ Only the top level of the sources gives splits. Whatever else looks held out and
 import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from shardsmith.options import wording
@@ -97,7 +97,7 @@ class SplitRule:
         if any(splits.values()):
             self.notes.append(_taken_note(result.named))
         if mixed := [path for path in found.held_out if not splits.get(path)]:
-            self.notes.append(_mixed_doubt(mixed, is_published=mixed[0] in before))
+            self.notes.append(_published_doubt(mixed) if mixed[0] in before else _mixed_doubt(mixed))
         elif unexplained := [path for path in unexplained if path not in splits]:
             self.notes.append(_beside_doubt(unexplained, result.named))
         self._check_below(top, {path: inputs for path, inputs in entries.items() if not splits.get(path)})
@@ -188,7 +188,8 @@ class SplitRule:
         for folder in sorted(folders):
             found = split_names.read_all(self._unlisted(folders[folder]))
             if TRAIN in found.splits.values():
-                self.notes.append(_mixed_doubt(sorted(found.held_out), is_published=False))
+                fix = f"Only the top level gives splits, so give {shown(folder)} as a source, and any folder like it."
+                self.notes.append(replace(_mixed_doubt(sorted(found.held_out)), fix=fix))
                 return
 
 
@@ -227,16 +228,21 @@ def _taken_note(named: Sequence[NamedSplit]) -> str:
     return f"Took the splits from the names: {', '.join(parts)}{', and the like' if len(named) > len(firsts) else ''}."
 
 
-def _mixed_doubt(paths: Sequence[str], *, is_published: bool) -> Doubt:
-    state, fix = (
-        "it would be mixed with the",
-        f"Give the inputs as separate sources, and this as {_as_source(paths[0])}.",
+def _mixed_doubt(paths: Sequence[str]) -> Doubt:
+    cause = f"{_look_held_out(paths)}, but would be mixed with the training data."
+    return Doubt(
+        MIXED_SPLITS, cause, f"Give the inputs as separate sources, each with its split: {_as_source(paths[0])}."
     )
-    if is_published:
-        state = "the dataset has it among its"
-        fix = "Convert into a new folder, so that the vocabularies and the scaling are free of it too."
-    more = f" The same goes for {wording.count(len(paths) - 1, 'other path')}." if len(paths) > 1 else ""
-    return Doubt(MIXED_SPLITS, f"{shown(paths[0])} looks like a held-out split, but {state} training data.{more}", fix)
+
+
+def _published_doubt(paths: Sequence[str]) -> Doubt:
+    cause = f"{_look_held_out(paths)}, but the dataset has it among its training data."
+    return Doubt(MIXED_SPLITS, cause, "Convert into a new folder, so that vocabularies and scaling are free of it too.")
+
+
+def _look_held_out(paths: Sequence[str]) -> str:
+    more = f", like {wording.count(len(paths) - 1, 'other path')}," if len(paths) > 1 else ""
+    return f"{shown(paths[0])}{more} looks like a held-out split"
 
 
 def _beside_doubt(paths: Sequence[str], named: Sequence[NamedSplit]) -> Doubt:

@@ -24,6 +24,7 @@ _HELD_OUT_PARTS = ("test", "val", "dev", "hold", "held", ".t\0", ".t.")
 _FILLERS = {"set", "data", "dataset", "subset", "split", "partition", "part", "shard", "chunk", "batch", "list"}
 _FOLDS = {"fold", "cv"}
 _JOINED = re.compile(rf"({'|'.join(sorted(SPLIT_WORDS))})(?:{'|'.join(sorted(_FILLERS))})?")
+_GLUED = re.compile(r"(.+)(train|test|val)")  # as in mnisttrain; `latest` never finds a partner
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _SHARD = re.compile(r"[0-9]+-of-[0-9]+.*", re.DOTALL)
 _TWO_WORDS = re.compile(r"(?i)(h[oe]ld)[-_ ]?out")
@@ -35,7 +36,7 @@ class SplitName(NamedTuple):
 
     split: str
     others: tuple[str, ...]  # its other words
-    is_at_edge: bool  # whether the word is the first or the last
+    is_at_edge: bool  # whether it is a word of its own, and the first or the last
     is_extension: bool  # as in adult.test
 
     @property
@@ -74,6 +75,8 @@ def _parsed(name: str) -> tuple[SplitName | None, tuple[str, ...]]:
         words.append(ending)
     others = tuple(word for word in words if word not in SPLIT_WORDS)
     splits = {TRAIN if word == "training" else word for word in words if word in SPLIT_WORDS}
+    if not splits and words and (glued := _GLUED.fullmatch(words[-1])):
+        return SplitName(glued[2], (*words[:-1], glued[1]), is_at_edge=False, is_extension=False), tuple(words)
     if len(splits) != 1 or (extension == ".t" and not others):
         return None, tuple(words)
     return SplitName(splits.pop(), others, not SPLIT_WORDS.isdisjoint((words[0], words[-1])), is_extension), tuple(
