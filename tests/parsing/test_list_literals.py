@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardsmith import DataError
 from shardsmith.parsing import literals
 
 WRITERS = [
@@ -60,9 +61,11 @@ def test_cells_that_only_start_with_a_bracket(convert):
     assert convert(table(*cells), multi="tags=|").columns["tags"] == [cell.split("|") for cell in cells]
 
 
-def test_doubtful_columns_get_a_warning_and_an_option(convert):
-    assert "--keep-brackets" in convert(table("[1]|[2]", "[3]"), multi="tags=|").notes
-    assert "brackets stay" in convert(table("[red, big]", "[red]"), multi="tags=,").notes
+def test_doubtful_columns_stop_and_name_an_option(convert):
+    with pytest.raises(DataError, match=r"--keep-brackets.*--allow list-brackets"):
+        convert(table("[1]|[2]", "[3]"), multi="tags=|")
+    with pytest.raises(DataError, match=r"brackets stay.*--allow list-brackets"):
+        convert(table("[red, big]", "[red]"), multi="tags=,")
     result = convert(table("[1]|[2]", "[3]"), multi="tags=|", keep_brackets=True)
     assert (result.columns["tags"], result.notes) == ([["[1]", "[2]"], ["[3]"]], "")
 

@@ -38,18 +38,20 @@ def test_the_advice_to_quote_the_cell_works(convert):
     assert not notes_of(converted)
 
 
-@pytest.mark.parametrize(
-    ("text", "options", "line"),
-    [
-        ("text\n" + "a\n" * 500 + "foo\rbar\n", {}, 502),
-        ("id,text\n1,a\n2,b\r3,c\n", {}, 3),
-        ("id,text\n1,a\n2,foo\rbar\n3,b\n", {"max_bad": 1}, 3),
-    ],
-    ids=["one column", "two whole rows", "a reject that is allowed"],
-)
-def test_a_row_that_was_cut_and_stored_gets_a_note(convert, text, options, line):
-    [note] = notes_of(convert(text, **options))
-    assert f"in.csv:{line}: " in note
+def test_a_cut_value_in_the_only_column_stops_the_run(convert):
+    with pytest.raises(shardsmith.DataError, match=r"in\.csv:502: .*--allow carriage-return"):
+        convert("text\n" + "a\n" * 500 + "foo\rbar\n")
+
+
+def test_whole_rows_may_end_in_different_ways(convert):
+    assert convert("id,text\n1,a\n2,b\r3,c\r\n").columns == {"id": [1, 2, 3], "text": ["a", "b", "c"]}
+
+
+@pytest.mark.parametrize("line", ["2,foo\rbar", "fo\ro,bar"])
+def test_no_part_of_a_cut_row_is_stored(convert, line):
+    result = convert(f"id,text\nx,a\n{line}\ny,b\n", max_bad=1)
+    assert result.columns == {"id": ["x", "y"], "text": ["a", "b"]}
+    assert result.data.rejects()["record"].to_pylist() == [line]
 
 
 @pytest.mark.parametrize("end", ["\r", "\r\n", "\r\r\n", "\n"], ids=["CR", "CRLF", "CRCRLF", "LF"])

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import os
 import random
 import struct
 import zipfile
@@ -96,29 +95,24 @@ def test_the_note_on_windows_1252_shows_a_value(convert, name, text, encoding, v
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "line"),
+    ("name", "text"),
     [
-        ("in.csv", "a,b\n1,250\n2,2", 3),
-        ("in.csv", 'a,b\r\n1,"x\r\ny"\r\n2,z', 4),
-        ("in.jsonl", '{"a": 1}\n{"a": 2}', 2),
-        ("in.jsonl", '{"a": 1}', None),
-        ("in.csv", "a,b\n1,250\n", None),
-        ("in.csv", "a,b\r1,250\r", None),
-        ("in.csv", "a,b\n1,250\n \x1a", None),
+        ("in.csv", "a,b\n1,250\n2,2"),
+        ("in.csv", 'a,b\r\n1,"x\r\ny"\r\n2,z'),
+        ("in.jsonl", '{"a": 1}\n{"a": 2}'),
+        ("in.csv", "a,b\r1,250\r2,2\r"),
+        ("in.csv", "a,b\n1,250\n2,2\n \x1a"),
     ],
 )
-def test_a_last_row_that_may_be_unfinished(convert, name, text, line):
-    warnings = [note for note in convert(text, name).summary.notes if "line end" in note]
-    assert [f"{name}:{line}:" in note for note in warnings] == [True] * bool(line)
+def test_a_file_needs_no_last_line_end(convert, name, text):
+    result = convert(text, name)
+    assert (result.columns["a"], result.notes) == ([1, 2], "")
 
 
-def test_an_unfinished_row_is_read_again_and_an_old_file_gets_no_warning(tmp_path, convert):
+def test_an_unfinished_row_is_read_again(tmp_path):
     log = tmp_path / "log.csv"
     log.write_text("a,b\n1,250\n2,2")
-    assert "line end" in " ".join(shardsmith.convert(shardsmith.Table(log), tmp_path / "out").notes)
+    shardsmith.convert(shardsmith.Table(log), tmp_path / "out")
     log.write_text("a,b\n1,250\n2,260\n")
     assert not shardsmith.convert(shardsmith.Table(log), tmp_path / "out").notes
     assert shardsmith.reader.open(tmp_path / "out").read()["b"].to_pylist() == [250, 260]
-    log.write_text("a,b\n1,250\n2,2")
-    os.utime(log, (1e9, 1e9))
-    assert not convert(log).notes

@@ -224,9 +224,11 @@ def test_what_is_no_table_is_refused_by_its_cause(convert, data, message):
         convert(data)
 
 
-def test_stray_quotes_that_pair_up_are_pointed_out(convert):
+def test_valid_csv_is_read_as_written_even_if_a_cell_looks_like_rows(convert):
     text = 'a,b\n0,w\n1,"x\n2,y\n3,55"\n4,z\n'
-    assert "in.csv:3: a quoted cell holds lines that could each be a row" in convert(text).notes
+    assert convert(text).columns == {"a": [0, 1, 4], "b": ["w", "x\n2,y\n3,55", "z"]}
+    with pytest.raises(DataError, match=r"in\.tsv:3: .*could each be a row.*--allow stray-quotes"):
+        convert(text.replace(",", "\t"), "in.tsv")
     assert convert(text, quotes=False).columns["a"] == [0, 1, 2, 3, 4]
     assert convert('a,b\n1,"two\nlines"\n').notes == ""
 

@@ -85,7 +85,7 @@ def test_keys_can_have_several_columns_and_come_from_a_folder_or_another_side_ta
     join = {"dim/v=1": "store", tmp_path / "weather.parquet": ["region", "day"]}
     data = build(Table("in", partitions=True, join=join, exclude="region")).data
     assert data.read()["rain"].to_pylist() == [5, 6, 7, None]
-    prepare = shardsmith.Preprocessor(reader.Loader(data.select(), batch_size=1, features=["rain"]))
+    prepare = shardsmith.Preprocessor(reader.Loader(data.select(), batch_size=1, features=["rain"], fill=0))
     assert prepare({"store": [2, 1], "day": ["2024-01-01"] * 2})["rain"].tolist() == [7, 5]
     assert prepare({"store": 2, "day": "2024-01-01"})["rain"].tolist() == [7]
 
@@ -97,7 +97,7 @@ def test_the_label_and_the_split_key_can_come_from_a_side_table(tmp_path, build)
     }
     write_files(tmp_path, files)
     source = Table("d", join="d/labels.csv=id", label="pet", label_map={"Dog": "dog"})
-    result = build(source, max_bad=1, split_by="fold", split_values={"val": [1]})
+    result = build(source, max_bad=1, split_by="fold", split_values={"val": [1]}, allow="no-shared-class")
     assert result.data.vocabulary("pet") == ["cat", "dog"]
     assert result.columns == {"id": [1, 2], "x": [5, 6], "pet": [1, 1], "fold": [0, 0], "w": [2, 1.5]}
     assert result.rejects == [(5, "pet", "")]
@@ -166,7 +166,7 @@ def test_a_saved_preprocessor_joins_rows_that_have_only_the_key(tmp_path, build,
         "logs", label="y", join=JOIN, vocab="city", hash={"item": 7}, cross={"city,item": 99}, exclude=exclude
     )
     result = build(source)
-    loader = reader.Loader(result.path, batch_size=4000, training=False)
+    loader = reader.Loader(result.path, batch_size=4000, training=False, fill=0)
     [(expected, _)] = loader
     shardsmith.Preprocessor(loader).save("saved")
     shutil.rmtree(result.path), (tmp_path / "users.csv").unlink(), (tmp_path / "items.parquet").unlink()
@@ -232,8 +232,33 @@ def test_a_join_without_a_file_or_a_key_shows_an_example(join):
 
 
 def test_a_message_about_a_side_table_does_not_promise_that_a_syntax_option_helps(tmp_path):
-    write_files(tmp_path, {"titled.csv": "Users by age\n\nuser,age\n1,2\n", "bad.csv": 'user,city\n1,a\n2,"b"c\n'})
-    summary = shardsmith.convert(Table("logs", join="titled.csv=user"), "out")
-    assert "--skip-rows does not apply to a side table" in "\n".join(summary.notes)
-    with pytest.raises(DataError, match=r"bad\.csv:3: .*--no-quotes does not apply to a side table"):
-        shardsmith.convert(Table("logs", join="bad.csv=user"), "other")
+    write_files(tmp_path, {"bad.csv": 'user,city\n1,a\n2,"b"c\n', "odd.csv": '"user,city\n1,a\n'})
+    for name in ("bad", "odd"):
+        with pytest.raises(DataError, match=rf"{name}\.csv:.*--no-quotes.* do not apply to a side table"):
+            shardsmith.convert(Table("logs", join=f"{name}.csv=user"), "out")
+
+
+@pytest.mark.parametrize("keys", [("7", "8"), ("", "")], ids=["spelt differently", "missing"])
+def test_a_join_without_any_match_stops_until_it_is_allowed(tmp_path, keys):
+    write_files(tmp_path, {"ages.csv": "id,age\n007,30\n008,40\n", "t.csv": "id,y\n{},0\n{},1\n".format(*keys)})
+    source = Table("t.csv", join="ages.csv=id")
+    with pytest.raises(DataError, match=r"ages\.csv has no match .* any of 2 rows.*--allow join-no-match"):
+        shardsmith.convert(source, "out")
+    assert shardsmith.convert(source, "out", allow="join-no-match").tasks_run == 0
+    with pytest.raises(DataError, match="join-no-match"):
+        shardsmith.convert(source, "out")
+
+
+def test_doubts_about_a_side_table_stop_the_run(tmp_path):
+    files = {"t.csv": "id,y\n1,0\n", "tags.csv": 'id,tags\n1,"[a, b]"\n', "lake/a.csv": "id,n\n1,2\n"}
+    write_files(tmp_path, files | {"lake/_delta_log/0.json": "{}"})
+    with pytest.raises(DataError, match=r"In tags\.csv: .*--allow list-brackets"):
+        shardsmith.convert(Table("t.csv", join="tags.csv=id", multi="tags=,"), "out")
+    with pytest.raises(DataError, match=r"In lake: .*--allow table-format"):
+        shardsmith.convert(Table("t.csv", join="lake=id"), "out")
+
+
+def test_a_side_table_has_the_partition_columns_below_its_path(tmp_path, build):
+    files = {"dt=1/t.csv": "id\n1\n2\n", "dt=0/u/land=de/a.csv": "id\n2\n", "dt=0/u/land=fr/a.csv": "id\n1\n"}
+    write_files(tmp_path, files)
+    assert build(Table("dt=1", join="dt=0/u=id")).columns == {"id": [1, 2], "dt": [1, 1], "land": ["fr", "de"]}

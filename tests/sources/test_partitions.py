@@ -1,4 +1,4 @@
-"""`--partitions`: Hive folder names become columns."""
+"""Hive folder names become columns."""
 
 import datetime
 
@@ -10,6 +10,7 @@ import pytest
 import shardsmith
 from helpers import write_files
 from shardsmith import DataError, Table, UsageError, reader
+from table_formats import give_old_rules
 
 ROWS = pa.table(
     {
@@ -29,7 +30,7 @@ def _sorted(result):
 def test_what_pyarrow_writes_comes_back(tmp_path, build, kind, entry):
     root = tmp_path / "run=7" / "logs"
     ds.write_dataset(ROWS, root, format=kind, partitioning=["day", "city"], partitioning_flavor="hive")
-    result = build(Table(f"{root}{entry}", partitions=True))
+    result = build(Table(f"{root}{entry}"))
     assert _sorted(result) == ROWS.to_pydict()
     assert "Left out" not in result.notes
 
@@ -114,4 +115,24 @@ def test_mistakes_are_explained(tmp_path, build):
         build(Table(tmp_path / "twice", partitions=True))
     with pytest.raises(DataError, match="expects valid UTF-8"):
         build(Table(tmp_path / "bytes", partitions=True))
-    assert "use --partitions" in build(Table(tmp_path / "twice")).notes
+    assert build(Table(tmp_path / "twice", partitions=False)).columns == {"id": [0]}
+
+
+def test_by_default_a_folder_far_above_a_file_is_no_column(tmp_path, build):
+    write_files(tmp_path, {"run=1/data/a.csv": "id\n0\n", "run=2/data/a.csv": "id\n1\n"})
+    assert build(Table(tmp_path / "run=1/data/a.csv")).columns == {"id": [0]}
+    both = [tmp_path / "run=1/data", tmp_path / "run=2/data"]
+    with pytest.raises(DataError, match=r'"run" .* would be lost.*--allow partition-folders'):
+        build(Table(both))
+    assert build(Table(both, partitions=False)).columns == {"id": [0, 1]}
+
+
+def test_an_older_dataset_and_the_schema_of_another_gain_no_column(tmp_path, build):
+    logs = write_files(tmp_path / "logs", {"a.csv": "id\n0\n"})
+    old = build(Table(logs)).path
+    write_files(logs, {"day=2/a.csv": "id\n1\n"})
+    assert build(Table(logs / "day=2"), schema_from=old).columns == {"id": [1]}
+    give_old_rules(old)
+    for options in ({}, {"add_columns": True}, {"rebuild": True}):
+        shardsmith.convert(Table(logs), old, **options)
+        assert reader.open(old).read().to_pydict() == {"id": [0, 1]}

@@ -114,7 +114,7 @@ _SCALARS = [st.integers(-(2**63) + 1, 2**63 - 1), st.floats(), st.text(), st.bin
 
 @given(st.one_of(st.lists(st.none() | each, min_size=1) for scalar in _SCALARS for each in (scalar, st.lists(scalar))))
 def test_values_of_one_type_become_the_column_that_pyarrow_makes(values):
-    collector = RowCollector(())
+    collector = RowCollector((), lambda _: None)
     assert all(collector.add(collector.flat({"a": value})) for value in values)
     column = collector.take()["a"]
     assert not isinstance(column, UntypedText)

@@ -44,7 +44,7 @@ def test_a_late_backslash_escape_names_the_option(convert):
     text = "t,y\n" + "plain,0\n" * 300 + '"a 12\\" pipe",1\n'
     with pytest.raises(DataError, match="--backslash-escapes"):
         convert(text)
-    assert "--backslash-escapes" in convert(text.replace(",", "\t")).notes
+    assert convert(text.replace(",", "\t")).columns["t"][-1] == 'a 12" pipe'
     for each in (text, text.replace(",", "\t")):
         assert convert(each, backslash_escapes=True).columns["t"][-1] == 'a 12" pipe'
 
@@ -86,18 +86,32 @@ def test_a_first_row_whose_value_recurs_is_data(convert):
     "text",
     ["It rains.\tIl pleut.\nGo away.\tVa-t'en.\n", "u17,red\nu4,blue\nu230,green\n", "a,x\nb,y\na,z\n"],
 )
-def test_a_first_row_that_resembles_data_gets_a_warning(convert, text):
-    assert "--no-header" in convert(text).notes
+def test_a_first_row_that_resembles_data_stops_the_run(convert, text):
+    with pytest.raises(DataError, match=r"--no-header.*--allow header-row"):
+        convert(text)
     assert "--no-header" not in convert(text, header=True).notes
 
 
-@pytest.mark.parametrize("end", ["Total,300\n", '"Grand total",' + "3" * 200 + "\n,\n\n", "TOTAL," + "0" * 200 + "\n"])
-def test_a_last_row_of_totals_gets_a_warning(convert, end):
-    assert (
-        "in.csv:302: the last row looks like a row of totals"
-        in convert("item,n\n" + "a,1\n" * 300 + end, types="n=text").notes
-    )
-    assert "totals" not in convert("item,n\n" + end + "a,1\n" * 300, types="n=text", header=True).notes
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word\nword\n" + "".join(f"w{letter}\n" for letter in "abcdefghijklmnopqrstuvwxyz"),
+        "What did you like most about it?,Name\nThe view from the top floor.,Ann\nNothing at all.,Bob\n",
+        "Name of the town or village,Kind\nOslo,city\nFlam,village\n",
+        "Text of the review as written,mood\n" + "".join(f"It was {'very ' * i}nice.,good\n" for i in range(30)),
+        "Average sales of the month\n1.5\n2.5\n",
+        "Full name\nAnn Lee\nBob Ray\n",
+    ],
+    ids=["word list", "survey", "long name", "long name above sentences", "one column", "two words"],
+)
+def test_ordinary_headers_need_no_option(convert, text):
+    assert convert(text).summary.records == {"train": text.count("\n") - 1}
+
+
+@pytest.mark.parametrize("text", ['"a,b"\n"1,x"\n"2,y"\n', "name age town\nann 3 oslo\nbob 4 rome\n"])
+def test_an_only_column_that_hides_several_stops_the_run(convert, text):
+    with pytest.raises(DataError, match=r"only one column.*--allow one-column"):
+        convert(text)
 
 
 def test_an_ordinary_header_of_a_text_table_gets_no_warning(convert):
@@ -125,8 +139,9 @@ def test_one_object_is_a_record_where_the_user_says_so(convert):
         convert(line + "\n", "in.json")
     assert convert(line, "in.json", format="jsonl").columns == {"home.lat": [1], "work.lat": [2]}
     assert convert(line * 2, "in.json").columns == {"home.lat": [1, 1], "work.lat": [2, 2]}
-    assert "only one line" in convert(line, "in.jsonl").notes
-    assert "only one line" in convert('{"x": [1, 2], "y": [3, 4]}', "in.json").notes
+    assert convert(line, "in.jsonl").columns == {"home.lat": [1], "work.lat": [2]}
+    with pytest.raises(DataError, match=r"only one line.*--allow json-document"):
+        convert('{"x": [1, 2], "y": [3, 4]}', "in.json")
     assert not convert('{"x": 1, "y": [3, 4]}', "in.json").notes
 
 
@@ -139,8 +154,11 @@ def test_the_summary_says_that_an_order_is_lost(convert, tmp_path):
         assert "Categorical" not in convert(source, exclude="size").notes
 
 
-def test_the_summary_says_that_1_and_1_0_are_two_entries(convert):
-    result = convert("a,b,c\n1,1,1\n1.0,2,1.0\n", vocab="a,b")
+def test_ids_that_are_written_as_1_and_as_1_0_stop_the_run(convert):
+    text = "a,b,c\n1,1,1\n1.0,2,1.0\n"
+    with pytest.raises(DataError, match="--allow id-spelling"):
+        convert(text, vocab="a,b")
+    result = convert(text, vocab="a,b", allow="id-spelling")
     assert 'as 1.0 in "a".' in result.notes
     assert len(set(result.columns["a"])) == 2
 

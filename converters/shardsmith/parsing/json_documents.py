@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.text import TextFile
@@ -32,7 +32,7 @@ def check_lines(head: bytes, path: str) -> None:
 
 
 def check_only_line(file: TextFile, notes: list[Note]) -> None:
-    """Refuses a file whose only line holds a whole table, and warns where that line may be a table or a record."""
+    """Refuses a file whose only line holds a whole table, and doubts one that may be a table or a record."""
     line = file.head(_MAX_PARSED)
     # A file that is named as JSON Lines is believed, unless its keys are row numbers.
     is_named_lines = text.ending(file.path) in (".jsonl", ".ndjson")
@@ -62,11 +62,10 @@ def check_only_line(file: TextFile, notes: list[Note]) -> None:
     if is_numbered or (has_objects and not is_named_lines):
         shape = "an object with an entry for each column or row"
         raise _refusal(file.path, shape, ', orient="columns" or "index"', is_one_line=True)
-    if is_doubtful:
-        notes.append(
-            f"{shown(file.path)} has only one line, which is read as one record. If it holds a whole table, write it "
-            "as JSON Lines, with one object a line. If it is one record, add --format jsonl to hide this warning."
-        )
+    if is_doubtful and not is_named_lines:
+        cause = f"{shown(file.path)} has only one line, which is read as one record but may hold a whole table."
+        fix = "Write a table as JSON Lines, with one object a line. If it is one record, use --format jsonl."
+        notes.append(Doubt("json-document", cause, fix))
 
 
 def _is_numbered(document: dict[str, Any]) -> bool:

@@ -123,6 +123,8 @@ def is_list(value: object) -> bool:
 
 def _flatten(prefix: str, pairs: tuple[Any, ...], exclude: tuple[str, ...], found: dict[str, Any]) -> None:
     for key, value in pairs:
+        if len(found) > names.MAX_COLUMNS:  # which the caller refuses
+            return
         name = clean(prefix + key) or "unnamed_0"
         if names.is_excluded(name, exclude):
             found[name] = None

@@ -14,6 +14,8 @@ from shardsmith.options.paths import shown
 MAX_COLUMNS = 20_000
 MAX_NAME = 1_000
 UNNAMED = re.compile(r"unnamed_\d+")
+# What pandas' unnamed index is called: in CSV, in CSV that pandas has read and written again, and in Arrow.
+ROW_NUMBERS = re.compile(r"unnamed_0|Unnamed: 0(\.\d+)*|__index_level_\d+__")
 
 
 def loose(name: str) -> str:
@@ -21,11 +23,11 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def check_count(count: int, path: str) -> None:
+def check_count(count: int, path: str, *, may_be_more: bool = False) -> None:
     if count > MAX_COLUMNS:
         raise DataError(
-            f"{shown(path)} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Store the values of each row in one list column of a Parquet or JSON Lines file."
+            f"{shown(path)} has {'at least ' if may_be_more else ''}{count:,} columns, and the limit is "
+            f"{MAX_COLUMNS:,}. Store the values of each row in one list column of a Parquet or JSON Lines file."
         )
 
 

@@ -1,5 +1,6 @@
 """Changes to a column's text before it gets its type: `--multi` and `--label-map`."""
 
+import re
 from array import array as typed_list
 from collections.abc import Mapping
 
@@ -37,9 +38,12 @@ def split(raw: RawColumn, separator: str, nulls: tuple[str, ...], tally: CellTal
         tally.counts["separated"] += int(np.count_nonzero(present))
         return UntypedText(_separated(cells, separator, present))
     lists = _literals(Spans.of(cells)[rows], separator)
+    one_pair = re.compile(rb"\s*.[^])}]*%b[^])}]*.\s*" % re.escape(separator.encode()))  # around several items
+    unread = Spans.of(cells)[rows[~arrays.present(lists)]]
+    enclosed = sum(bool(one_pair.fullmatch(unread.item(row))) for row in range(len(unread)))
     rows, places = rows[arrays.present(lists)], np.flatnonzero(arrays.present(lists))
     present[rows] = False
-    tally.counts.update(literal=len(rows), bracketed=lists.null_count, separated=int(np.count_nonzero(present)))
+    tally.counts.update(literal=len(rows), bracketed=enclosed, separated=int(np.count_nonzero(present)))
     order = np.arange(len(cells))
     order[rows] = len(cells) + places
     spans = Spans.of(cells)

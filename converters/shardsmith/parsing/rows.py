@@ -87,13 +87,17 @@ class TextRows:
         has_feeds = (start > 0 and self.data[start - 1] == _LF) or not found[ends < ends[-1] - 1].all()
         return found if has_feeds else np.zeros_like(found)
 
-    def cut_line(self, row: int) -> str | None:
-        """If a lone carriage return has cut a row from its line, returns the text on both sides of that."""
+    def cut_at(self, row: int) -> int | None:
+        """If a lone carriage return has cut a row from its line, returns the row that ends in it."""
         if self.lone_returns[row]:
-            first = row
-        elif row and self.lone_returns[row - 1] and self.notes[END, row - 1] + 1 == self.notes[START, row]:
-            first = row - 1
-        else:
+            return row
+        if row and self.lone_returns[row - 1] and self.notes[END, row - 1] + 1 == self.notes[START, row]:
+            return row - 1
+        return None
+
+    def cut_line(self, row: int) -> str | None:
+        """Returns the text on both sides of such a carriage return."""
+        if (first := self.cut_at(row)) is None:
             return None
         before, after = self.text(first), self.text(first + 1) if first + 1 < len(self) else ""
         return f"{'...' * (len(before) > 30)}{before[-30:]}\r{after}"

@@ -49,7 +49,7 @@ class CellTally(pydantic.BaseModel):
     shows mark DELIMITER    batches with this delimiter that show which the decimal mark is
     needs mark DELIMITER    and those in which that alone makes a mark one of thousands
     literal, separated      cells that --multi read as a list literal, and cells that it cut at the separator
-    bracketed               those of the latter that stand in brackets
+    bracketed               those of the latter in which one pair of brackets encloses several items
     mapped VALUE            batches in which --label-map changed this
     rounded                 batches that lost digits, other than to a float32 that inference chose
     """

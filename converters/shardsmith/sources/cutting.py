@@ -6,7 +6,6 @@ Each cut depends only on the bytes before it, so appending to a file leaves its 
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,14 +13,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.options.paths import shown
 from shardsmith.parsing import text
-from shardsmith.parsing.rows import LONE_RETURN, RowScanner, Syntax, TextRows
+from shardsmith.parsing.rows import RowScanner, Syntax, TextRows
 from shardsmith.records.spans import Spans
 from shardsmith.sources.base import Piece, Scan
 from shardsmith.sources.files import Input
-
-_RECENT_NS = 10 * 60 * 10**9  # a logger that buffers its output can take minutes to finish a line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,29 +77,18 @@ def cut(
 ) -> list[TextPiece]:
     """Returns at least one piece, with the file's encoding detected. `growth` is the shard bytes per byte of text.
 
-    `lead` is a number of lines and then a number of rows, all of which go into the first piece. The scan gets a
-    warning if a program may still be writing the last row.
+    `lead` is a number of lines and then a number of rows, all of which go into the first piece.
     """
     lead_lines, lead_rows = lead
     size = max(int(scan.estimated_bytes / growth), 1) if file.can_seek else sys.maxsize // 2
     accents = text.EncodingDetector()
     hasher = xxhash.xxh3_128()
-    tail = b""
 
     def see(data: NDArray[np.uint8]) -> None:
-        nonlocal tail
-        tail = (tail + data[-256:].tobytes())[-256:]
         scan.report(len(data))
         hasher.update(data.data)
         if file.encoding is None:
             accents.update(data)
-
-    returns: list[int] = []  # the first line that ends in a lone carriage return, among lines that do not
-
-    def see_ends(rows: TextRows) -> None:
-        see_rows(rows)
-        if not returns and rows.lone_returns.any():
-            returns.append(rows.line(int(rows.lone_returns.argmax())))
 
     cuts: list[TextPiece] = []
     with file.undecoded() as stream:
@@ -114,25 +99,11 @@ def cut(
             scanner.skip(1, see, see_rows)
         has_more = True
         while has_more:
-            has_more, length = scanner.skip(size, see, see_ends), scanner.progress()
+            has_more, length = scanner.skip(size, see, see_rows), scanner.progress()
             sizes = {"input_bytes": length, "estimated_bytes": int(length * growth)}
             cuts.append(piece.but(end=scanner.offset, digest=hasher.hexdigest(), **sizes))
             piece = piece.but(start=scanner.offset, line=scanner.line, lead_lines=0)
             hasher.reset()
-    if returns:
-        scan.notes.append(
-            f"{shown(file.path)}:{returns[0]}: {LONE_RETURN}, although other lines end in a line feed. If it belongs "
-            "to a value, remove it or, in a CSV file, put the cell in quotes."
-        )
-    last_line = scanner.line - 1
-    is_unended = tail.rstrip(b" \t\x1a")[-1:] not in b"\r\n"  # DOS ends a file with 1A
-    if is_unended and last_line > 1 and time.time_ns() - input.mtime_ns < _RECENT_NS:
-        # Later runs repeat this note until the file changes, so it says only what was true at the time.
-        scan.notes.append(
-            f"{shown(file.path)}:{last_line}: when the file was read, it had just changed and its last row had no "
-            "line end. If a program was still writing that row, it is incomplete. The first run after the file "
-            "changes reads the row again."
-        )
     settled = replace(file, encoding=file.encoding or accents.encoding(file.path))
     return [piece.but(file=settled) for piece in cuts]
 

@@ -61,11 +61,14 @@ class InputReader:
                 batch = self.convert(piece, block)
                 batch.piece, batch.input_bytes, batch.line = place, block.input_bytes, batch.line or block.line
                 yield batch
-            self.check_digest(piece)
+            self.end_piece(piece)
 
     def convert(self, piece: Any, block: Any) -> Batch:
         """Adds a block to the summary, and then gives its values the schema's types if that schema `holds`."""
         raise NotImplementedError
+
+    def end_piece(self, piece: Any) -> None:
+        self.check_digest(piece)
 
     def check_digest(self, piece: Piece) -> None:
         if piece.digest not in ("", self.digests.get(piece.input.path, piece.digest)):
@@ -91,7 +94,8 @@ class SchemaRules(abc.ABC):
 
     read: Callable[[Any, Any], Iterable[Any]]  # the kind's method
     labels: LabelRules
-    split_key: str | None = None  # the feature whose hash decides the split, unless that is all of them
+    # The default split key: a feature, if the schema has it, or CONTENTS. None is the whole row.
+    split_key: str | None = None
     spelling: Spelling = field(default_factory=Spelling)  # as far as the options and the dataset settle it
     size: int | None = None  # that the user gave the vocabulary or the width
     frozen_size: int | None = None

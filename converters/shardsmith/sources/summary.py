@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pydantic import BaseModel, Field, field_serializer
 
 from shardsmith.options.notes import Doubt, Note
+from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 
 _MOST_NOTES = 10  # of each check, and of those that are facts
@@ -29,6 +30,28 @@ class JoinTally(BaseModel):
                 self.examples.setdefault(key, place)
 
 
+class EdgeRow(BaseModel):
+    """A row at the start or the end of an input that may not be a record."""
+
+    line: int
+    is_named: bool  # whether it is called a total
+    is_blank: bool  # whether it has nothing but numbers
+    has_amounts: bool  # whether it has no other name than that, and figures that are text
+    values: dict[str, float]
+
+
+class PieceSums(BaseModel):
+    """What one piece contributes to finding a row of totals in its input."""
+
+    path: str
+    split: str | None
+    start: int
+    end: int
+    spreads: dict[str, Spread]
+    first: EdgeRow | None
+    footer: list[EdgeRow]
+
+
 class InputSummary(BaseModel):
     """What a reader has seen. A kind fills only the fields that it needs. Datasets store it, so names must stay."""
 
@@ -44,6 +67,7 @@ class InputSummary(BaseModel):
     rows: Counter[str] = Field(default_factory=Counter)
     labelled: Counter[str] = Field(default_factory=Counter)
     joins: dict[str, JoinTally] = Field(default_factory=dict)  # by the number of the side table
+    sums: list[PieceSums] = Field(default_factory=list)  # of the inputs that have several pieces
     notes: list[Note] = Field(default_factory=list)  # that need no other task's input
 
     @field_serializer("classes", "excluded", "plain_text")
@@ -82,6 +106,7 @@ class InputSummary(BaseModel):
                 getattr(whole, field).update(getattr(part, field))
             whole.label.update(part.label)
             whole.add_notes(part.notes)
+            whole.sums += part.sums
             for name, tally in part.columns.items():
                 whole.column(name).update(tally)
             for number, joined in part.joins.items():

@@ -3,7 +3,6 @@
 Unlike in Parquet files, a column of `fixed_shape_tensor`s, or of lists of them, becomes a tensor feature.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -50,7 +49,6 @@ def blocks(read: Read, sources: Mapping[str, Any], piece: FilePiece, reader: Inp
     for batch in _batches(read, piece, reader):
         columns = _columns(batch, piece, reader)
         found = block.of_arrays(columns, len(batch), row, max(min(batch.nbytes, left // 2), 1))
-        found.record = functools.partial(_record, columns)
         found.rejects, reader.rejects, row, left = reader.rejects, [], row + len(batch), left - found.input_bytes
         yield found
     if not piece.digest and piece.input.path not in reader.digests:
@@ -75,10 +73,6 @@ def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> di
             kind = getattr(columns[name].type, "value_type", columns[name].type)
             reader.summary.column(name).counts["wide"] += kind == pa.float64()
     return columns
-
-
-def _record(columns: Mapping[str, pa.Array], row: int) -> str:
-    return ", ".join(f"{name}={tensors.cell_text(column, row)}" for name, column in columns.items())
 
 
 def _batches(read: Read, piece: FilePiece, reader: InputReader) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,19 @@
 """What the formats of tables yield: blocks of named columns that do not have the schema's types yet."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import bisect
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from shardsmith.parsing.typed import RawColumn, UntypedText, cell_text
+from shardsmith.parsing.typed import RawColumn, UntypedText
+from shardsmith.records import arrays
+from shardsmith.records.spans import Spans
+from shardsmith.sources import tensors
 from shardsmith.sources.base import Piece, RawBlock
 
 BLOCK_BYTES = 8 << 20
@@ -24,6 +32,34 @@ class ColumnBlock(RawBlock):
     length: int
     gaps: Iterable[int] = ()  # the lines of skipped rows whose cells are all empty
 
+    def keep_private(self, shown: Iterable[str]) -> None:
+        """Lets rejects show only these columns. Of a line that could not be read as columns, they show nothing."""
+        self.record = functools.partial(describe_row, {name: self.columns[name] for name in shown})
+        self.rejects = [replace(reject, value=None, record=None) for reject in self.rejects]
+
+    def parts(self, bounds: Sequence[int]) -> Iterator["ColumnBlock"]:
+        """Yields the rows from each bound to the next, with the lines that were left out among them."""
+        starts, gaps = [self.line(row) for row in bounds[1:-1]], list(self.gaps)
+        for number, (start, end) in enumerate(itertools.pairwise(bounds)):
+            yield ColumnBlock(
+                {name: _slice(column, start, end) for name, column in self.columns.items()},
+                end - start,
+                line=lambda row, start=start: self.line(start + row),  # type: ignore[misc]
+                record=lambda row, start=start: self.record(start + row),  # type: ignore[misc]
+                rejects=[each for each in self.rejects if bisect.bisect(starts, each.line) == number],
+                gaps=[line for line in gaps if bisect.bisect(starts, line) == number],
+                skipped=0 if start else self.skipped,
+                input_bytes=self.input_bytes * end // self.length - self.input_bytes * start // self.length,
+            )
+
+
+def _slice(column: RawColumn, start: int, end: int) -> RawColumn:
+    if isinstance(column, Spans):
+        return column[start:end]
+    if isinstance(column, UntypedText):
+        return UntypedText(_slice(column.array, start, end))
+    return pa.concat_arrays([column[start:end]])  # a copy, so that a list has only its own items
+
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnPiece(Piece):
@@ -33,6 +69,10 @@ class ColumnPiece(Piece):
     exclude: tuple[str, ...]
     nulls: tuple[str, ...] = ()
     partition: Partition = ()
+    is_last: bool = True  # of its input
+
+    def divide(self, bounds: Sequence[int]) -> list[Self]:
+        return marking_last(super().divide(bounds))
 
     @property
     def delimiter(self) -> str:
@@ -54,6 +94,14 @@ class ColumnPiece(Piece):
         return super().variant(), self.names, self.delimiter, *dict(self.partition)
 
 
+P = TypeVar("P", bound=ColumnPiece)
+
+
+def marking_last(pieces: Sequence[P]) -> list[P]:
+    """Returns all pieces of one input, of which only the last has `is_last`."""
+    return [*(piece.but(is_last=False) for piece in pieces[:-1]), *pieces[-1:]]
+
+
 def rows_per_block(columns: int) -> int:
     return max(1, min(BLOCK_ROWS, BLOCK_CELLS // max(columns, 1)))
 
@@ -65,8 +113,14 @@ def overhead(names: tuple[str, ...]) -> int:
 
 def of_arrays(columns: dict[str, pa.Array | UntypedText], length: int, first: int, input_bytes: int) -> ColumnBlock:
     """Makes a block of rows that have neither lines nor text of their own. They are counted from `first`."""
-
-    def record(row: int) -> str:
-        return ", ".join(f"{name}={cell_text(column, row)}" for name, column in columns.items())
-
+    record = functools.partial(describe_row, columns)
     return ColumnBlock(dict(columns), length, line=first.__add__, record=record, input_bytes=input_bytes)
+
+
+def repeated(text: str | None, length: int) -> RawColumn:
+    """Returns the column that a partition folder stands for."""
+    return UntypedText(arrays.from_strings([text], "surrogateescape").take(arrays.from_ints(np.zeros(length))))
+
+
+def describe_row(columns: Mapping[str, RawColumn], row: int) -> str:
+    return ", ".join(f"{name}={tensors.cell_text(column, row)}" for name, column in columns.items())

@@ -1,4 +1,4 @@
-"""Reports what was found once all input is read: an ambiguity is an error, and a guess is a note."""
+"""Reports what was found once all input is read: an ambiguity is an error, and what the cells settled is a note."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -21,7 +21,7 @@ from shardsmith.store.schema import Schema
 if TYPE_CHECKING:
     from shardsmith.sources.columnar.rules import ColumnRules
 
-_DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
+DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
 
 _ROUNDING = {  # by type, what the note about its lost digits ends with
     "float32": "To keep them, use --type COL=float64.",
@@ -65,7 +65,7 @@ def check_ambiguity(summary: InputSummary, schema: Schema, rules: "ColumnRules",
         tally = summary.columns.get(feature.name, CellTally())
         element, as_text = feature.element, f"--type {as_argument(feature.name)}=text"
         if element.is_number and tally.counts["either_mark"]:
-            place, value = _example(tally, "either_mark")
+            place, value = example(tally, "either_mark")
             # Where cells are separated by semicolons, even a point may group thousands.
             is_open = schema.spelling.decimal is None and (";" in delimiters or tally.counts["grouped"])
             if is_open or any(tally.counts[f"needs mark {mark}"] for mark in on_trust):
@@ -74,7 +74,7 @@ def check_ambiguity(summary: InputSummary, schema: Schema, rules: "ColumnRules",
                     f"separator marks decimals or thousands. Give the decimal mark with --decimal, or use {as_text}."
                 )
         if element.is_time and schema.spelling.date_order is None and tally.dates > tally.counts["date"]:
-            place, value = _example(tally, "either_first", "day_first", "month_first")
+            place, value = example(tally, "either_first", "day_first", "month_first")
             raise DataError(
                 f"{place}: column {wording.quote(feature.name)} has {value}, and the dates do not show whether "
                 f"the day or the month comes first. Use --date-order dmy, --date-order mdy or {as_text}."
@@ -111,21 +111,8 @@ def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[N
         found.append(f"Cells such as NA, null and ? are read as missing in {wording.listing(markers)}.")
     for name in columns(lambda f, _: (f.element.is_text or f.has_classes) and not rules.is_fixed(f.name)):
         found += _why_text(name, summary.columns[name])
-    if mixed := columns(lambda f, tally: rules.as_id(f.name) and _has_two_spellings(tally)):
-        found.append(
-            f"Whole numbers are written both as 1 and as 1.0 in {wording.listing(mixed)}. Ids are made from a cell's "
-            "text, so these are different vocabulary entries or buckets. Write them in one way if they mean the same."
-        )
-    if mixed := columns(lambda _, tally: tally.counts["literal"] and tally.counts["separated"]):
-        found.append(
-            f"In {wording.listing(mixed)}, some cells are read as list literals, such as [1, 2], and the others "
-            "are split at the separator. If the brackets belong to the items, use --keep-brackets."
-        )
-    if bare := columns(lambda _, tally: 2 * tally.counts["bracketed"] > tally.counts["separated"]):
-        found.append(
-            f"Cells in {wording.listing(bare)} are in brackets but are not Python or JSON lists, so the "
-            "brackets stay in the items. Remove them or quote the items. If they belong there, use --keep-brackets."
-        )
+    if row_numbers := columns(lambda f, _: f.role == "meta"):
+        found.append(f"The row numbers in {wording.listing(row_numbers)} are a meta feature, and no input of a model.")
     stored = {feature.name for feature in schema.features}
     if dropped := [name for name in summary.columns if name not in stored and names.UNNAMED.fullmatch(name)]:
         found.append(f"Left out {wording.count(len(dropped), 'column')} with neither a name nor a value.")
@@ -136,8 +123,6 @@ def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[N
     unused = [old for old, _ in rules.label_map if not label.counts[f"mapped {old}"]]
     if unused and rules.labels.name in summary.columns:
         found.append(f"--label-map changed nothing for {wording.listing(unused)}, because no label has that value.")
-    if rules.lags and not rules.lags.time_of(schema):
-        found.append("The rows are assumed to be sorted from old to new. To check that, use --time COL.")
     if rules.lags:
         inputs = [f.name for f in schema.features if f.role == "input" and f.name not in dict(rules.lags.counts)]
         found.append("Rows without all their lags, at the start of a series or after a gap, are skipped.")
@@ -149,37 +134,31 @@ def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[N
     return found
 
 
-def _has_two_spellings(tally: CellTally) -> bool:
-    is_typed = tally.total("typed float32", "typed float64")  # these are written as 1 before they become ids
-    has_mark = tally.counts["whole"] and tally.total("own_mark", "either_mark")  # a hex id such as 6223e5 has none
-    return bool(tally.counts["int"] and has_mark and 2 * tally.numbers > tally.values and not is_typed)
-
-
 def _why_text(name: str, tally: CellTally) -> list[str]:
     """Explains a text column that a user would have expected to hold numbers or dates."""
     subject = f"Column {wording.quote(name)} is text"
     if tally.is_mostly(tally.numbers) and tally.counts["code"]:
-        place, value = _example(tally, "code")
+        place, value = example(tally, "code")
         return [f"{subject}, because a number would not keep the digits of {value} ({place})."]
     if tally.is_mostly(tally.numbers):
         return [f"{subject}, because no 64-bit type holds both its negative and its largest values."]
     number = "int64" if tally.counts["int"] == tally.numbers else "float32"
     for noun, count, kind in (("numbers", tally.numbers, number), ("dates", tally.dates, "timestamp")):
         if 2 * count >= tally.values > 0 and tally.total("word", "other_mark"):
-            place, value = _example(tally, "word", "other_mark")
+            place, value = example(tally, "word", "other_mark")
             return [
                 f"{subject}, because fewer than 99% of its values are {noun}: {place} has {value}. "
                 f"To store {noun} and reject such rows, use --type {as_argument(name)}={kind}."
             ]
     if 2 * tally.counts["other_mark"] > tally.values:
-        place, value = _example(tally, "other_mark")
+        place, value = example(tally, "other_mark")
         return [f"{subject}, because {value} ({place}) does not have the table's decimal mark. See --decimal."]
-    if "word" in tally.examples and _DRESSED_NUMBER.fullmatch(tally.examples["word"][1].strip()):
-        place, value = _example(tally, "word")
+    if "word" in tally.examples and DRESSED_NUMBER.fullmatch(tally.examples["word"][1].strip()):
+        place, value = example(tally, "word")
         return [f"{subject}, because {value} ({place}) is not a plain number."]
     return []
 
 
-def _example(tally: CellTally, *kinds: str) -> tuple[str, str]:
+def example(tally: CellTally, *kinds: str) -> tuple[str, str]:
     place, value = next(tally.examples[kind] for kind in kinds if kind in tally.examples)
     return shown(place), wording.quote(value)

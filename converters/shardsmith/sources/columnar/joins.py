@@ -4,7 +4,7 @@ The join comes before everything else that is done with a row, so a joined colum
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,13 +26,15 @@ from shardsmith.parsing.typed import RawColumn
 from shardsmith.records import arrays
 from shardsmith.records.lexicon import Lexicon
 from shardsmith.records.spans import Spans
-from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
+from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece, repeated
 from shardsmith.sources.summary import MOST_EXAMPLES, InputSummary, JoinTally
 from shardsmith.store import parquet
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.scratch import Scratch
 
 _CANDIDATES = 50  # the rows of a block among which keys without a match are looked for
+_BLOCK_BYTES = 128 << 20  # that the side tables may add to one block
+_MOST_BYTES = (1 << 31) - 1  # in an Arrow array
 _KEY_TYPES = {make(name="").arrow_type: make for make in SCALARS.values()}
 
 
@@ -90,25 +92,49 @@ class SideTable:
     def _column(self, name: str) -> pa.Array:
         return self.table[name].chunk(0)
 
+    @functools.cached_property
+    def row_bytes(self) -> NDArray[np.int32]:
+        sizes = np.zeros(len(self.table), np.int32)
+        for name in self.table.column_names:
+            sizes += _item_bytes(self._column(name))
+        return sizes
+
+    @functools.cached_property
+    def longest_row_bytes(self) -> int:
+        return int(self.row_bytes.max())
+
+    def take(self, rows: NDArray[np.int64], names: Iterable[str]) -> dict[str, pa.Array]:
+        """Returns these rows of those of the columns that it adds. The row -1 has missing values."""
+        own = set(self.table.column_names).difference(self.stored.keys)
+        chosen = arrays.from_values(pa.int64(), np.maximum(rows, 0), rows >= 0)
+        return {name: self._column(name).take(chosen) for name in names if name in own}
+
     def look_up(
-        self, keys: Sequence[RawColumn], spelling: Spelling, piece: ColumnPiece
-    ) -> tuple[dict[str, pa.Array], arrays.Mask, arrays.Mask]:
-        """Returns its columns for these keys, the rows that have a key, and the rows whose key it has.
+        self, given: Mapping[str, RawColumn], length: int, spelling: Spelling, piece: ColumnPiece
+    ) -> tuple[NDArray[np.int64], arrays.Mask]:
+        """Returns its row for the key in each row of some columns, or -1, and the rows that have a key.
 
         A cell is read as the type of the side table's key. A misfit, such as 007 for an integer, has no match.
         """
         spelling = Spelling(decimal=spelling.decimal, date_order=spelling.date_order or self.stored.date_order)
         fitted, has_key = [], []
-        for name, raw in zip(self.stored.keys, keys, strict=True):
+        for name in self.stored.keys:
+            raw = given.get(name, pa.nulls(length))
             feature = _KEY_TYPES[self._column(name).type](name=name)
             target = ColumnTarget(feature, spelling, name in self.stored.declared, piece.nulls, piece.delimiter, True)
             fitted.append(found := columns.convert(raw, target, CellTally(), str))
             has_key.append(arrays.present(found.array) | (False if found.misfits is None else found.misfits))
         rows, is_keyed = self.index.find([found.array for found in fitted]), np.logical_and.reduce(has_key)
         is_match = np.logical_and.reduce([rows >= 0, is_keyed, *(~f.misfits for f in fitted if f.misfits is not None)])
-        chosen = arrays.from_values(pa.int64(), np.maximum(rows, 0), is_match)
-        others = (name for name in self.table.column_names if name not in self.stored.keys)
-        return {name: self._column(name).take(chosen) for name in others}, is_keyed, is_match
+        return np.where(is_match, rows, -1), is_keyed
+
+
+def _item_bytes(column: pa.Array) -> NDArray[np.int32]:
+    if pa.types.is_list(column.type):
+        return np.diff(arrays.bounds_of(_item_bytes(column.values))[arrays.offsets(column)])
+    if column.type in (pa.string(), pa.binary()):
+        return np.diff(arrays.offsets(column))
+    return np.full(len(column), max(column.type.bit_width // 8, 1), np.int32)
 
 
 def share(table: pa.Table, scratch: Scratch) -> tuple[Scratch, str]:
@@ -141,6 +167,23 @@ def needed_for(sides: Sequence[SideTable], features: Sequence[str]) -> tuple[tup
     return tuple(chosen), list(dict.fromkeys(keys))
 
 
+def bounded(
+    sides: Sequence[SideTable], piece: ColumnPiece, block: ColumnBlock, spelling: Spelling
+) -> Iterator[ColumnBlock]:
+    """Cuts a block where the side tables would make it too large. A short row can name a very long one."""
+    if block.length * sum(side.longest_row_bytes for side in sides) <= _BLOCK_BYTES:
+        yield block
+        return
+    given, sizes = dict(block.columns), np.zeros(block.length, np.int64)
+    folders = {name: repeated(value, block.length) for name, value in piece.partition}
+    for side in sides:
+        rows, _ = side.look_up(folders | given, block.length, spelling, piece)
+        sizes += np.where(rows >= 0, side.row_bytes[rows], 0)
+        given = side.take(rows, {key for each in sides for key in each.stored.keys}) | given
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _BLOCK_BYTES)) + 1
+    yield from block.parts([0, *cuts.tolist(), block.length]) if len(cuts) else [block]
+
+
 def joined_columns(
     sides: Sequence[SideTable],
     piece: ColumnPiece,
@@ -156,15 +199,16 @@ def joined_columns(
     found: dict[str, pa.Array] = {}
     for number, side in enumerate(sides):
         given = found | block.columns
-        keys = [given.get(name, pa.nulls(block.length)) for name in side.stored.keys]
-        values, is_keyed, is_match = side.look_up(keys, spelling, piece)
-        found |= values
+        rows, is_keyed = side.look_up(given, block.length, spelling, piece)
+        if len(rows) * side.longest_row_bytes > _MOST_BYTES and side.row_bytes[rows[rows >= 0]].sum() > _MOST_BYTES:
+            raise DataError("the side table adds more than 2 GiB to these rows. Pass fewer rows at a time.")
+        found |= side.take(rows, side.table.column_names)
         summary.excluded.update(side.excluded)
-        unmatched, tally = np.flatnonzero(is_keyed & ~is_match), summary.join(number)
+        unmatched, tally = np.flatnonzero(is_keyed & (rows < 0)), summary.join(number)
         own = JoinTally(rows=block.length, unmatched=len(unmatched), keyless=int(np.count_nonzero(~is_keyed)))
         if len(tally.examples) < MOST_EXAMPLES and hidden.isdisjoint(side.stored.keys):
             for row in unmatched[:_CANDIDATES].tolist():
-                text = wording.quote(", ".join(typed.cell_text(raw, row) for raw in keys))
+                text = wording.quote(", ".join(typed.cell_text(given[key], row) for key in side.stored.keys))
                 own.examples.setdefault(text, f"{shown(piece.input.path)}:{block.line(row)}")
         tally.update(own)
     return found

@@ -74,6 +74,14 @@ class LagOptions:
         return True
 
 
+def has_value(column: pa.Array) -> arrays.Mask:
+    """Returns the rows whose value is neither missing nor NaN."""
+    present = arrays.present(column)
+    if pa.types.is_floating(column.type):
+        present = present & ~np.isnan(arrays.values(column, f"f{column.type.byte_width}"))
+    return present
+
+
 class LagHistory:
     """The last values of each series. A missing value or a reject is a gap, and no window spans one."""
 
@@ -110,9 +118,7 @@ class LagHistory:
         if self._time:
             self._check_order(path, found, series, values[self._time])
         for name in self._rings:
-            is_sound &= arrays.present(values[name])
-            if pa.types.is_floating(values[name].type):
-                is_sound &= ~np.isnan(arrays.values(values[name], f"f{values[name].type.byte_width}"))
+            is_sound &= has_value(values[name])
         # Nothing says to which series a broken line belonged, so it is a gap in all.
         breaks = np.zeros(found.length + 1, np.uint8)
         breaks[[bisect.bisect(range(found.length), line, key=found.line) for line in broken]] = 1
@@ -135,7 +141,7 @@ class LagHistory:
             keys = bits ^ ((bits >> 63) & ~_NEVER)
         else:
             keys = arrays.values(times, np.int64)
-        if (row := _first_disorder(np.where(arrays.present(times), series, -1), keys, self._last)) >= 0:
+        if (row := _first_disorder(np.where(has_value(times), series, -1), keys, self._last)) >= 0:
             way_out = "Sort the rows from old to new" + (
                 "" if self._lags.series else ", or name each row's series with --series"
             )

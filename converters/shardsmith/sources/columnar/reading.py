@@ -15,15 +15,17 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import columns, names, rewriting
 from shardsmith.parsing.columns import ColumnTarget
+from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
-from shardsmith.parsing.typed import RawColumn, UntypedText
+from shardsmith.parsing.typed import RawColumn
 from shardsmith.records import arrays
 from shardsmith.sources import tensors
 from shardsmith.sources.base import Batch, Reject, RowFault
 from shardsmith.sources.columnar import joins
-from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
+from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece, repeated
 from shardsmith.sources.columnar.findings import as_argument
-from shardsmith.sources.columnar.lags import LagHistory
+from shardsmith.sources.columnar.lags import LagHistory, has_value
+from shardsmith.sources.columnar.totals import TotalsFinder
 from shardsmith.sources.inference import InputReader, SchemaInference
 
 if TYPE_CHECKING:
@@ -59,7 +61,14 @@ class ColumnReader(InputReader):
 
     def batches(self, pieces: Sequence[ColumnPiece]) -> Generator[Batch, None, None]:
         self._histories: dict[str | None, LagHistory] = {}
+        self._totals = TotalsFinder()
         return super().batches(pieces)
+
+    def end_piece(self, piece: ColumnPiece) -> None:
+        super().end_piece(piece)
+        if not self.rules.policy.is_predicting:
+            self._totals.finish(piece, self.summary)
+            self._totals = TotalsFinder()
 
     def _target(self, piece: ColumnPiece, name: str) -> ColumnTarget | None:
         if self.rules.policy.is_predicting and name not in self._features:
@@ -67,18 +76,24 @@ class ColumnReader(InputReader):
         feature, declared = self._features.get(name) or Text(name=name), self.rules.declared(name) is not None
         is_plain, self._separators[name] = name in self.rules.plain_text, self.rules.separator(name)
         target = ColumnTarget(feature, self.schema.spelling, declared, piece.nulls, piece.delimiter, is_plain)
-        return None if name in self.rules.hidden or names.is_excluded(name, piece.exclude) else target
+        return None if self._is_excluded(piece, name) else target
+
+    def _is_excluded(self, piece: ColumnPiece, name: str) -> bool:
+        return name in self.rules.hidden or names.is_excluded(name, piece.exclude)
 
     def convert(self, piece: ColumnPiece, found: ColumnBlock) -> Batch:
+        if piece.exclude or self.rules.hidden:
+            found.keep_private(name for name in found.columns if not self._is_excluded(piece, name))
         if not (found.columns or found.length or self.rules.lags):
             return Batch.of({}, np.zeros(0, np.bool_), found.rejects, found.skipped)
-        folders = {name: _repeated(value, found.length) for name, value in piece.partition} if found.length else {}
+        folders = {name: repeated(value, found.length) for name, value in piece.partition} if found.length else {}
         found.columns |= {name: column for name, column in folders.items() if name not in found.columns}
         targets = self._targets.setdefault((piece.nulls, piece.exclude, piece.delimiter), {})
         targets |= {name: self._target(piece, name) for name in found.columns if name not in targets}
         path = piece.input.path
         values: dict[str, pa.Array] = {}
         problems: list[RowFault] = []
+        spreads: dict[str, Spread] = {}
         for side in () if self.rules.policy.is_predicting else self.rules.joins:
             if both := [name for name in side.stored.columns if name in found.columns]:
                 raise joins.clash(side, both[0], path)
@@ -100,16 +115,19 @@ class ColumnReader(InputReader):
             else:
                 fitted = tensors.convert(raw, target, tally, self.rules.declared(name))
             values[name] = fitted.array
+            if target.feature.is_number:
+                spreads[name] = fitted.spread
             if folders.get(name, found.columns[name]) is not found.columns[name] and not separator:
                 values[name], differing = self._with_folder(fitted.array, folders[name], target)
                 folder = wording.quote(dict(piece.partition)[name] or "")
-                problems.append(_CellFault(differing, f"must agree with its partition folder ({folder})", None, name))
+                reason = f"must agree with its partition folder ({folder})"
+                problems.append(_CellFault(differing, reason, "--no-partitions", name))
             if name not in self._features:
                 rows = _filled(name, fitted.array) | (False if fitted.misfits is None else fitted.misfits)
                 problems.append(_CellFault(rows, "is not in the dataset", "--add-columns or --rebuild to add it", name))
             elif fitted.misfits is not None:
                 problems.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
-        names.check_count(len(self.summary.columns), path)
+        names.check_count(len(self.summary.columns), path, may_be_more=True)
         if self.rules.joins and found.length:
             self._join(piece, found, values)
         for name, feature in self._features.items():
@@ -118,12 +136,16 @@ class ColumnReader(InputReader):
         problems += tensors.gaps(self._features.values(), values)
         if (label := self.rules.labels.name) and not self.rules.policy.is_predicting:
             problems += self._check_label(piece, label, values.get(label, pa.nulls(found.length)), problems)
+        if not self.rules.policy.is_predicting:
+            problems += self._check_times(piece, values)
 
         problems = [problem for problem in problems if problem.rows.any()]
         if self.refuted or (problems and not self.inference.is_final and not self.holds()):
             return Batch({}, 0)
         broken = [*found.gaps, *(each.line for each in found.rejects)]
         kept, rejects, skipped = found.sift(path, found.length, problems), found.rejects, found.skipped
+        if not self.rules.policy.is_predicting:
+            self._totals.add(piece, found, values, spreads, kept)
         if not self._features:  # which is an error once the schema is final
             return Batch.of({}, kept[:0], rejects, skipped)
         values = {name: values[name] for name in self._features}
@@ -159,10 +181,20 @@ class ColumnReader(InputReader):
         differing = arrays.present(is_equal) & ~arrays.values(is_equal, np.bool_)
         return pc.coalesce(own, fitted.array), differing
 
+    def _check_times(self, piece: ColumnPiece, values: dict[str, pa.Array]) -> list[RowFault]:
+        """Returns the rows that cannot be put in order. They would take later values into `train`."""
+        needs = {
+            self.rules.lags and self.rules.lags.time_of(self.schema): "is the time for --lags",
+            None if piece.input.split else self.rules.split_time: "is the time for --split-from",
+        }
+        return [
+            _CellFault(~has_value(values[name]), f"{role} and needs a value", None, name)
+            for name, role in needs.items()
+            if name and name in self._features
+        ]
+
     def _check_label(self, piece: ColumnPiece, name: str, label: pa.Array, others: list[RowFault]) -> list[RowFault]:
-        present = arrays.present(label)
-        if pa.types.is_floating(label.type):  # a NaN would make the loss NaN
-            present = present & ~np.isnan(arrays.values(label, f"f{label.type.byte_width}"))
+        present = has_value(label)  # a NaN would make the loss NaN
         for problem in others:
             if problem.feature == name:
                 present = present | problem.rows
@@ -184,10 +216,6 @@ class ColumnReader(InputReader):
                 rows = is_new.take(arrays.values(coded.indices, np.int32), mode="clip") & arrays.present(label)
                 return [fault, _CellFault(rows, "expects one of the dataset's classes", "--grow-vocab to add it", name)]
         return [fault]
-
-
-def _repeated(text: str | None, length: int) -> RawColumn:
-    return UntypedText(arrays.from_strings([text], "surrogateescape").take(arrays.from_ints(np.zeros(length))))
 
 
 def _filled(name: str, texts: pa.Array) -> arrays.Mask:

@@ -10,12 +10,12 @@ from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.options.columns import Spelling, clean, matches
 from shardsmith.options.notes import Note
-from shardsmith.options.recipe import DataOptions
+from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.parsing import names
 from shardsmith.parsing.tally import CellTally, number_type
 from shardsmith.sources import tensors
 from shardsmith.sources.base import Report, SchemaPolicy
-from shardsmith.sources.columnar import block, findings, joins
+from shardsmith.sources.columnar import block, doubts, findings, joins, totals
 from shardsmith.sources.columnar.block import ColumnPiece
 from shardsmith.sources.columnar.joins import SideTable
 from shardsmith.sources.columnar.lags import LagOptions
@@ -42,6 +42,8 @@ class ColumnRules(SchemaRules):
     list_literals: bool
     label_map: tuple[tuple[str, str], ...]
     lags: LagOptions | None
+    split_time: str | None  # the column by which --split-from divides the rows
+    has_donor: bool  # whether --schema-from has given the types
     may_add: bool = False  # whether a published schema may gain columns
     optional: tuple[str, ...] = ()  # the columns that some of the files lack
     joins: tuple[SideTable, ...] = ()
@@ -124,7 +126,7 @@ class ColumnRules(SchemaRules):
             named = {(name, piece.exclude): None for piece in pieces for name in piece.column_names}
             excluded = inference.prior.excluded | {name for name, globs in named if names.is_excluded(name, globs)}
             kept = [name for name, globs in named if not names.is_excluded(name, globs)]
-            if self.policy.frozen and (not self.policy.is_open or getattr(options, "schema_from", None)):
+            if self.policy.frozen and (not self.policy.is_open or self.has_donor):
                 # New files need not have the columns that were left out of the earlier ones.
                 excluded |= set(options.merged("exclude"))
             stored = [feature.name for feature in inference.schema.features]
@@ -139,7 +141,13 @@ class ColumnRules(SchemaRules):
 
     def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[Note]:
         findings.check_ambiguity(summary, schema, self, {piece.delimiter for piece in pieces})
-        return [*summary.notes, *findings.notes(summary, schema, self), *joins.notes(self.joins, summary)]
+        return [
+            *summary.notes,
+            *findings.notes(summary, schema, self),
+            *joins.notes(self.joins, summary),
+            *doubts.about_columns(summary, schema, self),
+            *totals.doubts(summary.sums),
+        ]
 
 
 def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any) -> ColumnRules:
@@ -150,6 +158,7 @@ def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece]
     known, option = policy.frozen.spelling if policy.frozen else Spelling(), options.transform
     given = Spelling(decimal=option("decimal"), date_order=option("date_order"))
     types = sorted(option("types"), key=lambda pair: clean(pair[0]) in columns)
+    is_split_by_time = options.split_from and not option("function_version")  # a function may fill in the time
     return ColumnRules(
         read=read,
         labels=LabelRules(clean(option("label") or ""), options.destinations, policy),
@@ -164,8 +173,14 @@ def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece]
         list_literals=not option("keep_brackets"),
         label_map=tuple(option("label_map") or ()),
         lags=LagOptions.of(options),
+        split_time=clean(options.split_by) if is_split_by_time and options.split_by else None,
+        has_donor=has_donor(options),
         may_add=options.adds_columns,
     )
+
+
+def has_donor(options: DataOptions) -> bool:
+    return isinstance(options, Recipe) and options.schema_from is not None
 
 
 def infer(
@@ -207,8 +222,17 @@ def _may_be_parsed(name: str, rules: ColumnRules, published: Feature | None) -> 
     return not (published and (published.element.is_string or published.has_classes))
 
 
+def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Role:
+    """Row numbers would give away the label of sorted rows, and part duplicates, so they are no input."""
+    if name == rules.labels.name:
+        return "label"
+    if published and published.role != "label":
+        return published.role
+    return "meta" if names.ROW_NUMBERS.fullmatch(name) and tally.is_mostly(tally.counts["int"]) else "input"
+
+
 def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Feature:
-    role: Role = "label" if name == rules.labels.name else "input"
+    role = _role(name, tally, rules, published)
     if tensor := tensors.feature_for(name, role, tally, rules.declared(name), published):
         return tensor
     published = None if published and published.is_tensor else published

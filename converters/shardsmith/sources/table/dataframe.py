@@ -172,7 +172,7 @@ def pieces(spec: Table, scan: Scan) -> list[ColumnPiece]:
                 frame=part,
             )
         )
-    return found
+    return block.marking_last(found)
 
 
 def _digest(columns: dict[str, pa.Array | UntypedText]) -> str:

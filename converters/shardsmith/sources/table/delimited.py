@@ -1,14 +1,14 @@
 """Reads CSV, TSV and other delimited text."""
 
-import re
+import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note, doubts_in
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, text
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows
@@ -25,7 +25,7 @@ from shardsmith.sources.table.dialect import Dialect
 from shardsmith.sources.table.options import Table
 from shardsmith.sources.table.quoting import QuoteCounter
 
-_TOTALS = re.compile(rb'"?(grand )?totals?:?"? *[,;|\t]', re.IGNORECASE)
+_RETURN_CHECK = "carriage-return"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,6 @@ class DelimitedPiece(TextPiece, ColumnPiece):
     names: tuple[str, ...]
     lead_rows: int  # the rows to skip after the lead lines, of which the last is the header if there is one
     header: tuple[str, ...] | None
-    is_last: bool
 
     @property
     def delimiter(self) -> str:
@@ -87,6 +86,8 @@ class DelimitedPiece(TextPiece, ColumnPiece):
         for row in np.flatnonzero(~is_sound & ~is_junk).tolist():
             if rows.raw(row).strip(b" \t\x1a"):  # DOS ends a file with 1A
                 rejects.append(self._reject(rows, row, is_usual))
+                if (first := rows.cut_at(row)) is not None:  # the other part of its line lacks the rest of a cell
+                    is_junk[first : first + 2] = True
         keep = is_sound & ~is_junk
         found = self._columns(rows if keep.all() else rows[keep])
         found.rejects, found.skipped = rejects, len(rows) - found.length - len(rejects)
@@ -112,10 +113,11 @@ class DelimitedPiece(TextPiece, ColumnPiece):
                 remedy = f"{remedy}, or --row-names if each row starts with its name, as R writes it"
         if self.syntax.quotes and not self.syntax.escapes and '\\"' in record:
             remedy = "--backslash-escapes if a backslash escapes a quote, as in files from Spark"
-        if line := rows.cut_line(row):
+        if (first := rows.cut_at(row)) is not None:
+            record = "\r".join(map(rows.text, range(first, min(first + 2, len(rows)))))
             reason = f"{LONE_RETURN}, so {reason}"
             remedy = "quotes around the cell that holds the carriage return" if self.syntax.quotes else None
-        return Reject(self.input.path, rows.line(row), reason, value=line or record, record=record, remedy=remedy)
+        return Reject(self.input.path, rows.line(row), reason, None, rows.cut_line(row) or record, record, remedy)
 
 
 def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[ColumnPiece]:
@@ -129,8 +131,6 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[Column
     header = tuple(cell.decode(encoding, "backslashreplace") for cell in found.header) if found.header else None
     columns = names.unique(_given_names(input, spec, found.width, header), input.path, scan.notes)
     _report(found.syntax, cuts[0].file, spec, scan.notes)
-    if len(columns) == 1 and header and re.search(r"[,;|\t]| .* ", header[0].strip()):
-        scan.notes.append(f"There is only one column, {wording.quote(columns[0])}. If that is wrong, use --delimiter.")
     return [
         DelimitedPiece(
             **vars(cut),
@@ -148,29 +148,31 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[Column
 def _cut(
     input: Input, file: TextFile, found: Dialect, spec: Table, growth: float, scan: Scan
 ) -> tuple[Dialect, list[TextPiece]]:
+    """Cuts the file again if its later rows show that its quotes do not work as its first rows suggested."""
+
     def cut(found: Dialect, see_rows: Callable[[TextRows], None]) -> tuple[Dialect, list[TextPiece]]:
-        totals: list[int] = []  # the line of the last row so far, if it looks like one of totals
+        return found, cutting.cut(input, file, found.syntax, scan, growth, (found.lead_lines, found.lead), see_rows)
 
-        def see(rows: TextRows) -> None:
-            see_rows(rows)
-            if len(filled := np.flatnonzero(~rows.empty)):
-                totals[:] = [rows.line(filled[-1])] if _TOTALS.match(rows.raw(filled[-1])) else []
-
-        cuts = cutting.cut(input, file, found.syntax, scan, growth, (found.lead_lines, found.lead), see)
-        if totals and totals[0] > found.lead_lines + found.lead:
-            scan.notes.append(
-                f"{shown(file.path)}:{totals[0]}: the last row looks like a row of totals, and is read as a record. "
-                "If it is not one, remove it."
-            )
-        return found, cuts
-
-    if found.syntax.quotes and spec.quotes is None and not spec.backslash_escapes and found.width > 1:
-        quoting = QuoteCounter(found.syntax.delimiter, found.width)
-        result = cut(found, quoting.see)
-        if not quoting.are_plain(file.path, scan.notes):
+    if found.width == 1:
+        return cut(found, functools.partial(_check_returns, file.path, scan.notes))
+    if found.syntax.quotes and found.syntax.delimiter == "\t" and spec.quotes is None and not spec.backslash_escapes:
+        result = cut(found, (quoting := QuoteCounter(found.width)).see)
+        if quoting.are_plain and quoting.has_backslash and spec.backslash_escapes is None:
+            escaped = replace(found, syntax=replace(found.syntax, escapes=True))
+            result = cut(escaped, (quoting := QuoteCounter(found.width)).see)
+        if not quoting.are_plain:
+            scan.notes.extend(quoting.doubts(file.path))
             return result
         found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found
     return cut(found, lambda _: None)
+
+
+def _check_returns(path: str, notes: list[Note], rows: TextRows) -> None:
+    """In a file with one column, both parts of a value that a carriage return has cut look like whole rows."""
+    if len(rows) and rows.lone_returns.any() and not any(each.check == _RETURN_CHECK for each in doubts_in(notes)):
+        line = rows.line(int(rows.lone_returns.argmax()))
+        cause = f"{shown(path)}:{line}: {LONE_RETURN}, although other lines end in a line feed."
+        notes.append(Doubt(_RETURN_CHECK, cause, "If it belongs to a value, remove it or put the cell in quotes."))
 
 
 def _given_names(input: Input, spec: Table, width: int, header: tuple[str, ...] | None) -> list[str]:

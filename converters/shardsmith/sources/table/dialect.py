@@ -9,7 +9,7 @@ import numpy as np
 
 from shardsmith.options import wording
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
 from shardsmith.parsing.rows import Syntax, of_head
@@ -83,8 +83,23 @@ def sniff(file: TextFile, spec: Table, notes: list[Note]) -> Dialect | None:
     # Without a header, the blank lines before the first record are left to be read like any others.
     lead = guess.numbers[guess.first] + 1 if has_header else guess.numbers[guess.first - 1] + 1 if guess.first else 0
     body = guess.rows[guess.first + has_header :] or guess.rows
+    if guess.width == 1 and has_header:
+        notes += _hidden_columns(header[0], [row[0] for row in body if row], file.path)
     size = sum(len(cell) + 1 for row in body for cell in row) / len(body)
     return Dialect(guess.syntax, guess.width, tuple(header) if has_header else None, lead, skipped, max(size, 1))
+
+
+def _hidden_columns(name: bytes, cells: list[bytes], path: str) -> list[Doubt]:
+    """Doubts an only column whose name and cells all fall into the same number of parts. Two words are no sign."""
+    for mark in (b",", b";", b"|", b"\t", None):
+        parts = len(name.split(mark))
+        if parts > (1 if mark else 2) and sum(len(cell.split(mark)) == parts for cell in cells) >= 0.9 * len(cells):
+            cause = (
+                f"{shown(path)} is read as only one column, {wording.quote(name.decode('utf-8', 'replace'))}, but its "
+                f"rows seem to have {parts:,}."
+            )
+            return [Doubt("one-column", cause, "Give the --delimiter, or remove any quotes around whole lines.")]
+    return []
 
 
 def _after_lines(data: bytes, count: int) -> int:

@@ -5,7 +5,7 @@ import decimal
 import enum
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from shardsmith.records import arrays
 _PLAIN = frozenset({int, float, bool, type(None)})
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
+_SPARSE = 10  # from this many columns for each key of a row on, only the cells with a value are visited
 _CELL_BYTES = 40  # about what Python takes for a value
 
 
@@ -38,7 +39,9 @@ class _Written(str):
 class RowCollector:
     """Collects rows by column. It copies them at once, because a generator may yield one dict again and again."""
 
-    def __init__(self, exclude: Sequence[str]) -> None:
+    def __init__(self, exclude: Sequence[str], see_columns: Callable[[Iterable[str]], None]) -> None:
+        """`see_columns` gets the name of each new column at once, and raises if there are too many."""
+        self._see_columns = see_columns
         self.length = self.bytes = 0
         self.is_rounded = False  # whether a time has lost parts of a microsecond
         self._exclude = exclude
@@ -55,7 +58,7 @@ class RowCollector:
             )
         found: dict[str, Any] = {}
         for key, value in row.items():
-            name, is_excluded = self._names.get(key := f"{prefix}{key}") or self._name(key)
+            name, is_excluded = self._names.get(key := f"{prefix}{key}") or self._name(key, value)
             if name in found:
                 raise _two_keys(name)
             if is_excluded:
@@ -75,9 +78,11 @@ class RowCollector:
                 found[name] = self._scalar(name, value)
         return found
 
-    def _name(self, key: str) -> tuple[str, bool]:
+    def _name(self, key: str, value: object) -> tuple[str, bool]:
         name = clean(key) or "unnamed_0"
         self._names[key] = name, names.is_excluded(name, self._exclude)
+        if not self._names[key][1] and not isinstance(value, Mapping):
+            self._see_columns([name])
         return self._names[key]
 
     def _scalar(self, name: str, value: Any) -> Any:
@@ -146,7 +151,23 @@ class RowCollector:
         """Returns the columns of the rows so far, and starts again. A key that a row lacks is a missing value."""
         shapes, rows = self._is_list, self._rows
         self._is_list, self._rows, self.length, self.bytes = {}, [], 0, 0
-        return {name: (_lists if shapes[name] else _column)([row.get(name) for row in rows]) for name in shapes}
+        makers = {name: _lists if is_list else _column for name, is_list in shapes.items()}
+        if _SPARSE * sum(map(len, rows)) > len(rows) * len(shapes):
+            return {name: make([row.get(name) for row in rows]) for name, make in makers.items()}
+        cells: dict[str, dict[int, Any]] = {name: {} for name in shapes}
+        for number, row in enumerate(rows):
+            for name, value in row.items():
+                cells[name][number] = value
+        return {name: _scattered(makers[name]([*own.values()]), [*own], len(rows)) for name, own in cells.items()}
+
+
+def _scattered(column: pa.Array | UntypedText, rows: list[int], length: int) -> pa.Array | UntypedText:
+    """Returns a longer column that has these values in these rows, and is missing elsewhere."""
+    if isinstance(column, UntypedText):
+        return UntypedText(_scattered(column.array, rows, length))
+    places, present = np.zeros(length, np.int64), np.zeros(length, np.bool_)
+    places[rows], present[rows] = np.arange(len(rows)), True
+    return column.take(arrays.from_values(pa.int64(), places, present))
 
 
 def _two_keys(name: str) -> BadRow:

@@ -19,7 +19,7 @@ from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
-from shardsmith.parsing import json_documents, json_values, names, text, typed
+from shardsmith.parsing import json_documents, json_keys, json_values, names, text, typed
 from shardsmith.parsing.json_values import BadLine
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.text import TextFile
@@ -36,6 +36,7 @@ from shardsmith.sources.table.options import Table
 _LINES = Syntax(trim=True)
 _GROWTH = 1.7
 _MAX_ARROW_LINE = 1 << 20  # some versions of Arrow refuse longer lines, and others take much memory for them
+_MAX_CELLS = 1 << 23  # in a block, counting every key in every line
 _MAX_BRACKETS = 1000  # in a line that Arrow gets: its parser recurses, and has no limit of its own
 
 
@@ -46,13 +47,20 @@ class JsonPiece(TextPiece, ColumnPiece):
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         with self.scanner(min(size, 2 << 20)) as scanner:
             for all_rows in scanner.rows(1, block.BLOCK_ROWS):
-                rows = all_rows[~all_rows.empty]
-                rejects: list[Reject] = []
-                if (columns := self._by_arrow(rows)) is None:
-                    columns, rows = self._by_python(rows, rejects)
-                found = ColumnBlock(columns, len(rows), line=rows.line, record=rows.text, rejects=rejects)
-                found.skipped, found.input_bytes = len(all_rows) - len(rows) - len(rejects), scanner.progress()
-                yield found
+                keys = _distinct_keys(all_rows)
+                step = len(all_rows) if keys > names.MAX_COLUMNS else _MAX_CELLS // max(keys, 1)
+                for start in range(0, len(all_rows), step):
+                    found = self._block(all_rows[start : start + step], is_wide=keys > names.MAX_COLUMNS)
+                    found.input_bytes = scanner.progress()
+                    yield found
+
+    def _block(self, all_rows: TextRows, *, is_wide: bool) -> ColumnBlock:
+        """Of more keys than can be columns, most must be excluded, and only Python's parser can pass those over."""
+        rows, rejects = all_rows[~all_rows.empty], list[Reject]()
+        if is_wide or (columns := self._by_arrow(rows)) is None:
+            columns, rows = self._by_python(rows, rejects)
+        skipped = len(all_rows) - len(rows) - len(rejects)
+        return ColumnBlock(columns, len(rows), line=rows.line, record=rows.text, rejects=rejects, skipped=skipped)
 
     def _by_arrow(self, rows: TextRows) -> dict[str, RawColumn] | None:
         lines = rows.column(0)
@@ -80,14 +88,15 @@ class JsonPiece(TextPiece, ColumnPiece):
             records.pop(row, None)
 
         records: dict[int, dict[str, Any]] = {}
+        keys: dict[str, Any] = {}  # in the order that they were met
         for row in range(len(rows)):
             try:
                 if line := rows.raw(row).strip():
                     records[row] = json_values.fields(line, self.exclude)
+                    keys |= records[row]
+                    names.check_count(len(keys), self.input.path, may_be_more=True)
             except BadLine as bad:
                 reject(row, bad)
-        keys = list(dict.fromkeys(key for record in records.values() for key in record))
-        names.check_count(len(keys), self.input.path)
         for key in keys:
             shapes = {
                 row: json_values.is_list(record[key]) for row, record in records.items() if record.get(key) is not None
@@ -97,6 +106,11 @@ class JsonPiece(TextPiece, ColumnPiece):
                 reject(row, BadLine("expects a list" if usual else "expects a single value", key))
         columns = {key: json_values.column([record.get(key) for record in records.values()]) for key in keys}
         return columns, rows[np.isin(np.arange(len(rows)), list(records))]
+
+
+def _distinct_keys(rows: TextRows) -> int:
+    lines = rows.whole
+    return json_keys.distinct(rows.data, int(lines.starts[0]), int(lines.starts[-1] + lines.sizes[-1]))
 
 
 def _parse(data: pa.Buffer) -> pa.Table:
@@ -141,7 +155,7 @@ def pieces(input: Input, file: TextFile, spec: Table, scan: Scan) -> list[Column
         json_documents.check_only_line(file, scan.notes)
     if spec.encoding is None:
         text.report_encoding(file, scan.notes)
-    return [JsonPiece(**vars(cut), nulls=spec.null, exclude=spec.exclude) for cut in cuts]
+    return block.marking_last([JsonPiece(**vars(cut), nulls=spec.null, exclude=spec.exclude) for cut in cuts])
 
 
 def _is_one_line(file: TextFile, head: bytes) -> bool:

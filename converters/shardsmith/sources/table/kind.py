@@ -1,6 +1,6 @@
 """The table kind: picks the format of each input, cuts it into pieces and matches their columns by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from shardsmith import filesystems
@@ -8,12 +8,11 @@ from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import json_documents, names, text
+from shardsmith.parsing import json_documents, text
 from shardsmith.parsing.rows import Syntax
-from shardsmith.sources import table_formats
 from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.columnar import rules
-from shardsmith.sources.columnar.block import ColumnPiece
+from shardsmith.sources.columnar import joins, rules
+from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
 from shardsmith.sources.columnar.joins import SideTable
 from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.inference import InputReader, SchemaInference
@@ -37,7 +36,6 @@ _ENDINGS = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
 }
-_JOINED_BYTES = 512 << 20
 _FOR_DELIMITED = ("columns", "header", "delimiter", "quotes", "backslash_escapes", "row_names", "skip_rows")
 
 
@@ -50,7 +48,7 @@ class TableKind(Kind):
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         super().__init__(options, scratch, notes)
         self._hidden = side_tables.hidden_keys(options)
-        partitioned = (source for source in options.of_kind(Table) if source.partitions)
+        partitioned = (source for source in options.of_kind(Table) if source.partitions is not False)
         self._partitions = partitions.PartitionFinder(entry for source in partitioned for entry in source.paths)
 
     @property
@@ -88,21 +86,22 @@ class TableKind(Kind):
             if kind is None and (text.ending(input.path) == ".json" or json_documents.looks_like_json(file.head(256))):
                 kind = "jsonl"
             pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
-        if kind in ("parquet", "jsonl") and (unused := [n for n in _FOR_DELIMITED if getattr(spec, n) is not None]):
+        unused = [name for name in _FOR_DELIMITED if getattr(spec, name) is not None]
+        if kind in ("parquet", "jsonl") and unused and any(spec.paths == each.paths for each in self.options.sources):
             flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused)
             scan.notes.append(f"Ignored {flags} for Parquet and JSON Lines. Such options apply only to delimited text.")
         input.check_unchanged()
-        if spec.partitions and (partition := self._partitions.partition(input.path)):
-            return [piece.but(partition=partition) for piece in pieces]
-        return pieces
+        if spec.partitions is False:
+            return pieces
+        partition = self._partitions.partition(input.path, "nearest" if spec.partitions else "adjacent")
+        return [piece.but(partition=partition) for piece in pieces] if partition else pieces
 
     @staticmethod
-    def read(piece: Any, reader: InputReader) -> Any:
+    def read(piece: Any, reader: InputReader) -> Iterator[ColumnBlock]:
         """Yields all rows of a piece as `ColumnBlock`s. Each block is valid only until the next one is requested."""
         size, lags = reader.rules.block_bytes, reader.rules.lags
-        if joined := sum(side.table.nbytes // len(side.table) for side in reader.rules.joins):
-            size = min(size, max(_JOINED_BYTES // joined, 1 << 14))  # a row can be as short as its key
-        return piece.blocks(size // lags.depth + (1 << 14) if lags else size)
+        for block in piece.blocks(size // lags.depth + (1 << 14) if lags else size):
+            yield from joins.bounded(reader.rules.joins, piece, block, reader.schema.spelling)
 
     def in_memory(self, spec: Table, scan: Scan) -> list[ColumnPiece]:
         if isinstance(spec.frame, streams.RowStream):
@@ -115,14 +114,12 @@ class TableKind(Kind):
         known = [feature.name for feature in policy.frozen.features] if policy.frozen else []
         known += [key for _, keys in side_tables.entries(self.options) for key in keys if key not in known]
         pieces, optional = agreement.align(pieces, known, self.notes), tuple[str, ...]()
-        if self.options.shared("partitions"):
-            pieces = partitions.align(pieces, known)
-            self.notes += [] if policy.is_predicting else partitions.check(pieces, is_first=policy.is_open)
+        pieces = self._with_partitions(pieces, known, policy)
         sides: tuple[SideTable, ...] = ()
         if not policy.is_predicting:
             label, may_add = self.options.shared("label"), self.options.adds_columns
             optional = agreement.optional_columns(pieces, label, policy, may_add=may_add)
-            sides = side_tables.load(self, policy)
+            sides = side_tables.load(self, policy, pieces)
         elif self.options.shared("join"):
             raise UsageError(
                 "a preprocessor joins the side tables that the dataset was converted with. Leave out join."
@@ -130,13 +127,21 @@ class TableKind(Kind):
         inference = rules.infer(
             self.options, policy, pieces, self.read, optional=optional, joins=sides, hidden=self._hidden
         )
-        self.notes += _unused_partitions(pieces, [feature.name for feature in inference.schema.features])
+        is_intended = bool(policy.frozen) or any(source.partitions is False for source in self.options.of_kind(Table))
+        stored = [feature.name for feature in inference.schema.features]
+        self.notes += partitions.left_out(pieces, stored, is_intended=is_intended)
         return pieces, inference
 
-
-def _unused_partitions(pieces: Sequence[ColumnPiece], columns: Sequence[str]) -> list[Note]:
-    forms = {piece.column_names for piece in pieces}
-    stored = {names.loose(name) for each in (*forms, columns) for name in each}
-    folders = table_formats.partition_folders(piece.input.path for piece in pieces if not piece.partition)
-    left_out = {name: folder for name, folder in folders.items() if names.loose(name) not in stored}
-    return table_formats.partition_notes(left_out, "To store such a column, use --partitions.")
+    def _with_partitions(self, pieces: list[ColumnPiece], known: list[str], policy: SchemaPolicy) -> list[ColumnPiece]:
+        """Without `--partitions`, folders add no column to an older dataset or to the schema of another."""
+        are_asked_for = bool(self.options.shared("partitions"))
+        if not are_asked_for and policy.frozen and policy.frozen.has_old_rules:
+            return partitions.only(pieces, ())
+        if not are_asked_for and rules.has_donor(self.options):
+            pieces = partitions.only(pieces, known)
+        if not are_asked_for and not any(piece.partition for piece in pieces):
+            return pieces
+        pieces = partitions.align(pieces, known)
+        if not policy.is_predicting:
+            self.notes += partitions.check(pieces, are_required=are_asked_for and policy.is_open)
+        return pieces

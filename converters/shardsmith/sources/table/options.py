@@ -130,8 +130,8 @@ class Table(ColumnSource):
     skip_rows: Annotated[Annotated[int, Field(ge=0)] | None, Flag("N")] = None
     """The number of lines to skip at the top of each file, before the header."""
 
-    partitions: Annotated[bool, Flag()] = False
-    """Turn the names of Hive partition folders, such as day=3/, into columns."""
+    partitions: Annotated[bool | None, Flag(name="--partitions/--no-partitions")] = None
+    """Whether the names of Hive partition folders, such as day=3/, become columns. In a new dataset they do."""
 
     join: Joins = ()
     """Add the columns of a side table, such as users.csv=user_id, to the rows that have the same key."""

@@ -111,4 +111,4 @@ def pieces(input: Input, spec: Table, scan: Scan) -> list[ColumnPiece]:
                 )
             )
             start, first_row, rows, size = end, first_row + rows, 0, 0
-    return found
+    return block.marking_last(found)

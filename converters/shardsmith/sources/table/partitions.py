@@ -1,16 +1,19 @@
-"""`--partitions`: the columns that Hive folder names such as `day=3/` stand for."""
+"""The columns that Hive folder names such as `day=3/` stand for."""
 
 import glob
 import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from shardsmith.options import paths, wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
+from shardsmith.sources import table_formats
 from shardsmith.sources.columnar.block import ColumnPiece, Partition
 
 _MISSING = ("__HIVE_DEFAULT_PARTITION__", "")
@@ -27,13 +30,16 @@ class PartitionFinder:
     def __init__(self, entries: Iterable[str]) -> None:
         self._roots = set(map(_root, entries))
 
-    def partition(self, path: str) -> Partition:
+    def partition(self, path: str, above: Literal["none", "adjacent", "nearest"]) -> Partition:
+        """`above` says which folders count above the named path. "nearest" is for a file, and passes over others."""
+        if "=" not in path:
+            return ()
         root = [each for each in paths.ancestors(path) if each in self._roots][-1:] or [path]
         folders = path.split("/")[:-1]
         start = min(root[0].rstrip("/").count("/") + 1, len(folders))
-        while root == [path] and start and not _FOLDER.fullmatch(folders[start - 1]):
-            start -= 1  # a file that is named on its own takes the nearest partition folders
-        while start and _FOLDER.fullmatch(folders[start - 1]):
+        while above == "nearest" and root == [path] and start and not _FOLDER.fullmatch(folders[start - 1]):
+            start -= 1
+        while above != "none" and start and _FOLDER.fullmatch(folders[start - 1]):
             start -= 1
         found: dict[str, str | None] = {}
         for match in filter(None, map(_FOLDER.fullmatch, folders[start:])):
@@ -65,10 +71,36 @@ def align(pieces: list[ColumnPiece], known: Sequence[str]) -> list[ColumnPiece]:
     return [piece.but(partition=respelt[piece.partition]) for piece in pieces]
 
 
-def check(pieces: Sequence[ColumnPiece], *, is_first: bool) -> list[str]:
-    """Refuses a first input without partitions. Returns a note if some files lie under fewer than others."""
+def only(pieces: list[ColumnPiece], columns: Sequence[str]) -> list[ColumnPiece]:
+    """Leaves out the partition columns that are not among these."""
+    wanted = set(map(names.loose, columns))
+    return [
+        piece.but(partition=tuple(pair for pair in piece.partition if names.loose(pair[0]) in wanted))
+        if piece.partition
+        else piece
+        for piece in pieces
+    ]
+
+
+def left_out(pieces: Sequence[ColumnPiece], columns: Sequence[str], *, is_intended: bool) -> list[Note]:
+    """Reports the partition folders whose values are in none of the `columns`."""
+    forms = {piece.column_names for piece in pieces}
+    stored = {names.loose(name) for each in (*forms, columns) for name in each}
+    folders = table_formats.partition_folders(piece.input.path for piece in pieces if not piece.partition)
+    lost = {name: folder for name, folder in folders.items() if names.loose(name) not in stored}
+    if is_intended or not lost:
+        return table_formats.partition_notes(lost, "To store such a column, use --partitions and --rebuild.")
+    cause = (
+        f"The values of {wording.listing(lost)} are only in the names of folders such as "
+        f"{shown(next(iter(lost.values())))}, which lie above the paths that were given, so they would be lost."
+    )
+    return [Doubt("partition-folders", cause, "Give the folder above those, or use --no-partitions.")]
+
+
+def check(pieces: Sequence[ColumnPiece], *, are_required: bool) -> list[str]:
+    """Refuses an input that lacks required partitions. Returns a note if some files lie under fewer than others."""
     forms = {frozenset(dict(piece.partition)): piece for piece in reversed(pieces)}
-    if not (every := frozenset[str]().union(*forms)) and is_first:
+    if not (every := frozenset[str]().union(*forms)) and are_required:
         raise UsageError(
             f"--partitions: {shown(pieces[0].input.path)} is in no folder with a name such as day=3, and neither is "
             "any other input. Check the paths, or leave the option out."

@@ -1,9 +1,8 @@
 """Reads the side tables that `--join` names. Each gets its types from all of its own cells, as any table does."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +14,10 @@ from shardsmith.options import wording
 from shardsmith.options.columns import Spelling, clean, matches
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.joins import join_parts
-from shardsmith.options.notes import Note, worded
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import columns, typed
+from shardsmith.parsing import columns, names, typed
 from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import UntypedText
@@ -27,11 +26,11 @@ from shardsmith.sources.base import Scan, SchemaPolicy
 from shardsmith.sources.columnar import block, joins, rules
 from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
 from shardsmith.sources.columnar.joins import SideTable
-from shardsmith.sources.files import InputFinder
+from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.summary import InputSummary
-from shardsmith.sources.table import agreement
+from shardsmith.sources.table import agreement, partitions
 from shardsmith.sources.table.options import Table
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
@@ -41,7 +40,7 @@ MAX_ROWS = 10_000_000
 
 _PIECE_BYTES = 1 << 30
 _SPELLING_ROUNDS = 3
-_SYNTAX_FLAG = re.compile(r"--(no-)?(format|columns|delimiter|quotes|backslash-escapes|row-names|encoding|skip-rows)\b")
+_CAVEAT = "Options that say how a file is written, such as --delimiter, do not apply to a side table."
 
 
 def entries(options: DataOptions) -> list[tuple[str, tuple[str, ...]]]:
@@ -61,7 +60,7 @@ def hidden_keys(options: DataOptions) -> frozenset[str]:
     return frozenset(keys) & set(map(clean, patterns))
 
 
-def load(kind: Kind, policy: SchemaPolicy) -> tuple[SideTable, ...]:
+def load(kind: Kind, policy: SchemaPolicy, inputs: Sequence[ColumnPiece]) -> tuple[SideTable, ...]:
     """Returns the side tables of a kind's options, and refuses those that do not fit the published schema."""
     wanted, sides = entries(kind.options), list[SideTable]()
     frozen = policy.frozen.joins if policy.frozen and not policy.is_open else None
@@ -73,11 +72,11 @@ def load(kind: Kind, policy: SchemaPolicy) -> tuple[SideTable, ...]:
             "the same keys in the same order, or use --rebuild to convert all of it again."
         )
     for number, (path, keys) in enumerate(wanted):
-        try:
-            side = _SideTableReader(kind, path, keys).read(policy.frozen)
-        except DataError as error:
-            error.args = (_with_caveat(str(error)),)
-            raise
+        # pandas numbers the rows of every table, and a dataset needs those of one at most.
+        taken = {name for each in {piece.names or () for piece in inputs} for name in each}
+        taken.update(name for side in sides for name in side.stored.columns)
+        repeated = tuple(name for name in sorted(taken) if names.ROW_NUMBERS.fullmatch(name) and name not in keys)
+        side = _SideTableReader(kind, path, keys, repeated, policy.frozen).read()
         for other in sides:
             if shared := [name for name in side.stored.columns if name in other.stored.columns]:
                 raise joins.clash(other, shared[0], path)
@@ -85,13 +84,6 @@ def load(kind: Kind, policy: SchemaPolicy) -> tuple[SideTable, ...]:
             _check_columns(side, frozen[number].columns, kind.options.adds_columns)
         sides.append(side)
     return tuple(sides)
-
-
-def _with_caveat(message: str) -> str:
-    """Corrects a message that suggests an option which a side table does not take."""
-    if flag := _SYNTAX_FLAG.search(message):
-        return f"{message} However, {flag[0]} does not apply to a side table, so change the file itself instead."
-    return message
 
 
 def _check_columns(side: SideTable, published: Sequence[str], may_add: bool) -> None:
@@ -118,11 +110,13 @@ class _SideTableReader:
     kind: Kind
     path: str
     keys: tuple[str, ...]
+    left_out: tuple[str, ...]  # columns, beside those in --exclude
+    frozen: Schema | None
 
-    def read(self, frozen: Schema | None) -> SideTable:
+    def read(self) -> SideTable:
         notes: list[Note] = []
         pieces = self._pieces(notes)
-        found = self._infer(pieces, frozen)
+        found = self._infer(pieces)
         schema, declared = found.schema, tuple(key for key in self.keys if found.rules.declared(key))  # type: ignore[attr-defined]
         for key in self.keys:
             if (feature := schema.feature(key)) is None or feature.is_list:
@@ -162,17 +156,20 @@ class _SideTableReader:
         excluded = tuple(sorted(found.prior.excluded | {f.name for f in others if f.name in hidden}))
         side = SideTable(stored, table, features, excluded, self.path, joins.share(table, self.kind.scratch))
         self._check_distinct(side, lambda row: self._place(final, pieces, int(rows[row])))
-        place = shown(self.path)
+        prefix = f"In {shown(self.path)}: "
         self.kind.notes += [
-            note if note.startswith(place) else f"In {place}: {note}" for note in map(_with_caveat, worded(notes))
+            replace(note, cause=prefix + note.cause) if isinstance(note, Doubt) else prefix + note for note in notes
         ]
         return side
 
     def _pieces(self, notes: list[Note]) -> list[ColumnPiece]:
         """Cuts the files. Their format is detected separately, so options such as `--delimiter` do not apply."""
-        spec = Table(self.path, exclude=self.kind.options.merged("exclude"), null=self.kind.options.merged("null"))
-        with_header = spec.model_copy(update={"header": True})  # a key is named, so there must be a header
-        inputs, passed = list(InputFinder(notes).files(spec, self.kind.is_data)), 0
+        options, finder = self.kind.options, InputFinder(notes)
+        exclude = (*options.merged("exclude"), *self.left_out)
+        # A key is named, so there must be a header.
+        spec = Table(self.path, exclude=exclude, null=options.merged("null"), header=True, partitions=False)
+        inputs, passed = list(finder.files(spec, self.kind.is_data)), 0
+        finder.checked([input.path for input in inputs])
 
         def report(size: int) -> None:
             nonlocal passed
@@ -181,13 +178,27 @@ class _SideTableReader:
         self._check_size(0, sum(input.size for input in inputs))
         pieces: list[Any] = []
         for input in inputs:
-            pieces += self.kind.cut(input, with_header, scan := Scan(_PIECE_BYTES, report))
-            notes += [note for note in worded(scan.notes) if "--header" not in note]
+            pieces += self._cut(input, spec, Scan(_PIECE_BYTES, report), notes)
         if not pieces:
             raise DataError(f"--join: {shown(self.path)} is empty. Check the path.")
-        pieces = agreement.align(pieces, self.keys, notes)
+        pieces = partitions.align(agreement.align(pieces, self.keys, notes), self.keys)
         agreement.optional_columns(pieces, None, SchemaPolicy(), may_add=self.kind.options.adds_columns)
         return pieces
+
+    def _cut(self, input: Input, spec: Table, scan: Scan, notes: list[Note]) -> list[ColumnPiece]:
+        """Only the partition folders below the table's path count, since one above it only names a snapshot."""
+        try:
+            pieces = cast(list[ColumnPiece], self.kind.cut(input, spec, scan))
+        except DataError as error:
+            raise DataError(f"{error} {_CAVEAT}") from None
+        notes += [
+            replace(note, fix=f"{note.fix} {_CAVEAT}") if isinstance(note, Doubt) else note for note in scan.notes
+        ]
+        is_off = any(source.partitions is False for source in self.kind.options.of_kind(Table))
+        if is_off or (self.frozen and self.frozen.has_old_rules):
+            return pieces
+        partition = partitions.PartitionFinder([self.path]).partition(input.path, "none")
+        return [piece.but(partition=partition) for piece in pieces]
 
     def _check_size(self, rows: int, size: int) -> None:
         if rows > MAX_ROWS or size > MAX_BYTES:
@@ -196,9 +207,12 @@ class _SideTableReader:
                 "side table, which is held in memory. Make it smaller, or join the tables before you convert them."
             )
 
-    def _infer(self, pieces: list[ColumnPiece], frozen: Schema | None) -> SchemaInference:
+    def _infer(self, pieces: list[ColumnPiece]) -> SchemaInference:
         """Infers the types. A column that the dataset already has keeps its type, unless it is a key."""
-        kept = frozen and Schema(features=tuple(f for f in frozen.features if f.name not in self.keys))
+        kept = self.frozen and Schema(
+            features=tuple(feature for feature in self.frozen.features if feature.name not in self.keys),
+            has_old_rules=self.frozen.has_old_rules,
+        )
         rows = 0
 
         def counted(piece: ColumnPiece, reader: object) -> Iterator[ColumnBlock]:
@@ -207,7 +221,9 @@ class _SideTableReader:
                 self._check_size(rows := rows + found.length, 0)
                 yield found
 
-        own = replace(rules.of(self.kind.options, SchemaPolicy(kept, rebuild=True), pieces, counted), lags=None)
+        own = replace(
+            rules.of(self.kind.options, SchemaPolicy(kept, rebuild=True), pieces, counted), lags=None, split_time=None
+        )
         inference = SchemaInference(Schema(features=(), spelling=own.spelling), own, InputSummary())
         for _ in range(_SPELLING_ROUNDS):
             reader, rows = inference.reading(), 0
@@ -222,7 +238,7 @@ class _SideTableReader:
         parts, size = [], 0
         for batch in inference.reading().batches(pieces):
             if batch.rejects:
-                raise DataError(f"--join: {batch.rejects[0].message(is_allowed=True)}")
+                raise DataError(f"--join: {batch.rejects[0].message(is_allowed=True)} {_CAVEAT}")
             if batch.length:  # a copy, because a block's buffers are used again
                 parts.append({name: pa.concat_arrays([column]) for name, column in batch.columns.items()})
                 self._check_size(0, size := size + sum(column.nbytes for column in parts[-1].values()))
@@ -234,9 +250,10 @@ class _SideTableReader:
         numbers = side.index.numbers
         if (is_repeat := numbers != np.arange(len(numbers))).any():
             row = int(is_repeat.argmax())
-            key = ", ".join(typed.cell_text(side.table[name].chunk(0), row) for name in self.keys)
+            key = wording.quote(", ".join(typed.cell_text(side.table[name].chunk(0), row) for name in self.keys))
+            key = key if hidden_keys(self.kind.options).isdisjoint(self.keys) else "the same"
             raise DataError(
-                f"{place(row)}: the key {wording.listing(self.keys)} is {wording.quote(key)} here and in "
+                f"{place(row)}: the key {wording.listing(self.keys)} is {key} here and in "
                 f"{place(int(numbers[row]))}. A side table cannot have duplicate keys. Remove one of the rows, or "
                 "join on several columns, as in --join FILE=A,B."
             )

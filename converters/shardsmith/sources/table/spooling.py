@@ -93,7 +93,7 @@ def pieces(spec: Table, scan: Scan, scratch: Scratch) -> list[ColumnPiece]:
             )
         )
         start = end
-    return found
+    return block.marking_last(found)
 
 
 def _serialized(columns: Columns) -> pa.Buffer:
@@ -114,7 +114,8 @@ class _StreamReader:
         self.exclude, self._stream, self._scan = spec.exclude, spec.frame, scan
         self._most_bytes = min(_BLOCK_BYTES, scan.estimated_bytes)
         self._count = 0  # of the rows that have been taken
-        self._dicts = RowCollector(spec.exclude)
+        self._columns: set[str] = set()  # of all rows so far
+        self._dicts = RowCollector(spec.exclude, self._see_columns)
         self._parts: list[Columns] = []  # slices of Arrow batches with the same columns and types
         self._rows = self._bytes = 0  # in those
 
@@ -131,6 +132,7 @@ class _StreamReader:
                 if self._dicts.length:
                     yield self._take_dicts()
                 for batch in self._guarded(_batches(item, self.exclude)):
+                    names.check_count(batch.num_columns, _NAME)
                     yield from self._add_batch(batch)
             else:
                 raise DataError(
@@ -153,6 +155,10 @@ class _StreamReader:
                 f"reading the stream failed after {wording.count(self._count, 'row')} ({type(error).__name__}: "
                 f"{wording.printable(str(error))}), so nothing was published. Fix it, and convert a new stream."
             ) from error
+
+    def _see_columns(self, columns: Iterable[str]) -> None:
+        self._columns.update(columns)
+        names.check_count(len(self._columns), _NAME, may_be_more=True)
 
     def _most_rows(self, width: int) -> int:
         return max(1, min(block.rows_per_block(width), self._scan.estimated_bytes // (20 + 30 * width)))
@@ -213,11 +219,17 @@ class _StreamReader:
         given = dict(zip(unique, (array for _, array in leaves), strict=True))
         typed.check_types({name: array.type for name, array in given.items()}, self.exclude, _NAME, notes)
         self._note(notes)
+        self._see_columns(name for name in given if not names.is_excluded(name, self.exclude))
         columns: Columns = {}
         for name, array in given.items():
             is_excluded = names.is_excluded(name, self.exclude)
-            columns[name], is_rounded = (pa.nulls(len(batch)), False) if is_excluded else typed.narrow(array)
-            self._note_rounding(is_rounded)
+            if is_excluded:
+                columns[name] = pa.nulls(len(batch))
+            elif array.type == pa.duration("ns"):  # the tasks judge whether microseconds are fine enough
+                columns[name] = array
+            else:
+                columns[name], is_rounded = typed.narrow(array)
+                self._note_rounding(is_rounded)
         return {name: _joined([column]) for name, column in columns.items()}
 
     def _note_rounding(self, is_rounded: bool) -> None:

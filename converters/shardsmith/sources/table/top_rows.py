@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import re
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from shardsmith.options import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import cells, codes, names
 from shardsmith.records.spans import Spans
@@ -20,6 +21,8 @@ from shardsmith.sources.table.options import Table
 Row = list[bytes]
 
 _MOST_TITLES = 5
+_MANY_ROWS = 20
+_DIGITS = re.compile(rb"\d+")
 # Lookup tables by the kind of a cell. `np.isin` on each file would dominate the detection of many tiny files.
 _IS_WORD = np.isin(np.arange(256), [codes.WORD, codes.YES_NO])
 _IS_VALUE = ~_IS_WORD & ~np.isin(np.arange(256), [codes.EMPTY, codes.MARKER])
@@ -150,10 +153,10 @@ def has_header(rows: list[Row], width: int, spec: Table, path: str, notes: list[
 
 
 def _check_text_header(first: Row, body: list[Row], path: str, notes: list[Note]) -> None:
-    """Stops or warns where the first row of a table without numbers resembles the rows below it."""
+    """Stops where the first row of a table without numbers resembles the rows below it."""
     # Files that were joined end to end repeat their header, perhaps after a byte-order mark.
     body = [row for row in body if [row[0].removeprefix(codecs.BOM_UTF8).strip(b'"'), *row[1:]] != first]
-    shown_row, is_doubtful = wording.listing(_texts(first), 4), False
+    shown_row, is_doubtful, has_name = wording.listing(_texts(first), 4), False, False
     for cell, text, column in zip(first, _texts(first), zip(*body, strict=True), strict=False):
         repeats = column.count(cell) if text else 0
         if repeats > 1 and 2 * len(set(column)) <= len(column) <= 20 * repeats:
@@ -162,14 +165,32 @@ def _check_text_header(first: Row, body: list[Row], path: str, notes: list[Note]
                 f"{shown_row}. Use --no-header or --columns NAMES to keep it as a record, or --header to take it as "
                 "the names."
             )
-        pattern = re.sub(rb"\d+", b"0", cell)  # such as u17 above u4 and u230
-        is_alike = b"0" in pattern and 2 * sum(re.sub(rb"\d+", b"0", each) == pattern for each in column) > len(column)
-        is_doubtful = is_doubtful or bool(repeats or is_alike or _PROSE.search(text[:200]))
-    if is_doubtful:
-        notes.append(
-            f"{shown(path)}: the first row is read as the header, but it resembles data: {shown_row}. "
-            "Use --no-header to keep it as a record, or --header to confirm it."
-        )
+        is_doubtful = is_doubtful or _resembles(cell, column)
+        has_name = has_name or (bool(text) and not repeats and _MANY_ROWS <= len(column) >= 10 * len(set(column)))
+    if is_doubtful and not has_name:  # above a few classes, a value that never comes again is their name
+        cause = f"{shown(path)}: the first row is read as the header, but it resembles data: {shown_row}."
+        fix = "Use --no-header or --columns NAMES to keep it as a record, or --header to confirm it."
+        notes.append(Doubt("header-row", cause, fix))
+
+
+def _resembles(cell: bytes, column: Sequence[bytes]) -> bool:
+    """Whether a cell is like those below. A long list of words may hold its own name, and a name may be a question."""
+
+    def most_are(test: Callable[[bytes], object]) -> bool:
+        return 2 * sum(map(bool, map(test, column))) > len(column)
+
+    if cell.strip() and cell in column and (len(column) < _MANY_ROWS or 2 * len(set(column)) <= len(column)):
+        return True
+    pattern = _DIGITS.sub(b"0", cell)  # such as u17 above u4 and u230
+    if b"0" in pattern and most_are(lambda each: _DIGITS.sub(b"0", each) == pattern):
+        return True
+    if cell.rstrip().endswith((b"?", b":")):
+        return most_are(lambda each: each.rstrip()[-1:] == cell.rstrip()[-1:])
+    return _is_prose(cell) and most_are(lambda each: _is_prose(each) or b" " in each.strip())
+
+
+def _is_prose(cell: bytes) -> bool:
+    return bool(_PROSE.search(cell[:200].decode("utf-8", "replace").strip()))
 
 
 def _texts(row: Row) -> list[str]:
