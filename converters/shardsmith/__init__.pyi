@@ -189,7 +189,7 @@ class Table(_Table):
         row_names: bool | None = ...,
         encoding: str | None = ...,
         skip_rows: int | None = ...,
-        partitions: bool = ...,
+        partitions: bool | None = ...,
         join: Sequence[str] | Mapping[Any, str | Sequence[str]] = ...,
         null: Sequence[str] = ...,
         decimal: Literal[".", ","] | None = ...,
