@@ -32,7 +32,9 @@ def test_a_folder_that_is_only_called_metadata_is_no_table(tmp_path, build):
 
 def test_hive_partition_columns_are_named_unless_they_are_stored(tmp_path, build):
     def left_out(source):
-        notes = [note for note in build(source, allow="one-class").summary.notes if note.startswith("Left out the partition")]
+        notes = [
+            note for note in build(source, allow="one-class").summary.notes if note.startswith("Left out the partition")
+        ]
         return [name for name in ("run", "year", "day") if any(f'"{name}"' in note for note in notes)]
 
     raw = tmp_path / "run=7/raw"

@@ -45,10 +45,9 @@ def test_an_object_does_not_hide_a_folder_of_its_name(bucket, build, entry):
 def test_a_delta_table_in_a_store(bucket, build):
     log = '{"remove": {"path": "d/a%20b.csv"}}\n{"add": {"path": "d/c.csv"}}'
     bucket.put({"t/_delta_log/0.json": log, "t/d/a b.csv": "n\n1\n", "t/d/c.csv": "n\n2\n"})
-    for entry in ("t", "t/d", "t/*/*.csv"):
-        with pytest.raises(shardsmith.DataError, match=r"Delta table .* has removed"):
+    for entry in ("t", "t/d", "t/*/*.csv", "t/d/c.csv"):
+        with pytest.raises(shardsmith.DataError, match=r"is a Delta table.*--allow table-format"):
             build(shardsmith.Table(f"{bucket.url}/{entry}"))
-    assert "is a Delta table" in build(shardsmith.Table(f"{bucket.url}/t/d/c.csv")).notes
 
 
 def test_more_bytes_than_were_asked_for_are_an_error(bucket):
