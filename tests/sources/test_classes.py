@@ -10,7 +10,7 @@ import pytest
 
 import shardsmith
 from helpers import write_files
-from shardsmith import Arrays, Table, Tokens, reader
+from shardsmith import Arrays, Sparse, Table, Tokens, reader
 from shardsmith.options.notes import FailedChecks
 from shardsmith.sources import class_order
 
@@ -114,3 +114,21 @@ def test_the_fix_for_a_marker_and_a_class_file_that_lists_it(tmp_path):
     assert classes(tmp_path, source, max_bad=1) == ["a"]
     write_files(tmp_path / "b", {"raw/NA/1.csv": "1", "raw/EU/2.csv": "2", "classes.txt": "NA\nEU\n"})
     assert classes(tmp_path / "b", Tokens(tmp_path / "b/raw", classes=tmp_path / "b/classes.txt")) == ["NA", "EU"]
+
+
+@pytest.mark.parametrize("kind", ["tokens", "sparse"])
+def test_labels_that_float32_would_merge(tmp_path, kind):
+    def stored(out, labels, **options):
+        files = {f"raw/{i}.csv": f"{i},1" for i in range(len(labels))}
+        files["l.csv"] = "".join(f"{i}.csv,{label}\n" for i, label in enumerate(labels))
+        write_files(tmp_path, files | {"s.svm": "".join(f"{label} 1:1\n" for label in labels)})
+        source = Tokens(tmp_path / "raw", labels=tmp_path / "l.csv") if kind == "tokens" else Sparse(tmp_path / "s.svm")
+        summary = shardsmith.convert(source, tmp_path / out, workers=1, **options)
+        return sorted(reader.open(summary.path).read()["label"].to_pylist())
+
+    days = [2460000.51, 2460000.52]
+    assert stored("new", days) == days
+    assert stored("old", [0.5, 1.5]) == [0.5, 1.5]
+    with pytest.raises(FailedChecks, match="--allow lost-digits"):
+        stored("old", days)
+    assert stored("old", days, rebuild=True) == days

@@ -20,10 +20,11 @@ from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions, SplitDestinations
 from shardsmith.parsing import cells, fitting, typed
 from shardsmith.parsing.cells import Cells
+from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import number_type
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
-from shardsmith.sources import class_order
+from shardsmith.sources import class_order, precision
 from shardsmith.sources.base import Piece, RowFault, SchemaPolicy
 from shardsmith.sources.class_order import ClassOrder
 from shardsmith.sources.summary import InputSummary
@@ -148,11 +149,16 @@ class LabelRules:
         places = arrays.from_ints(np.minimum(labels.bounds[:-1], len(fitted.array) - 1))
         return {feature.name: fitted.array if (counts == 1).all() else fitted.array.take(places)}, problems
 
+    def lost_digits(self, label: Feature, spread: Spread) -> list[Note]:
+        return precision.doubts(label, spread, self.policy, "To keep their digits, use --rebuild.")
+
     def notes(self, summary: InputSummary, schema: Schema) -> list[Note]:
         label, counts = schema.label, summary.label.counts
         notes: list[Note] = []
         if label and counts["rounded"]:
             notes.append(f"Some labels were rounded, because they are stored as {label.element.type}.")
+        if label:
+            notes += self.lost_digits(label, summary.label.spread)
         if label and label.is_list:
             notes.append("Some rows have several labels, so the label is a list.")
         return notes

@@ -2,9 +2,7 @@
 
 import csv
 import itertools
-import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,10 +15,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names, text
-from shardsmith.parsing.rows import Syntax
-from shardsmith.sources import annotations, cutting, split_names
-from shardsmith.sources.base import Scan
-from shardsmith.sources.files import Input
+from shardsmith.sources import annotations, split_names
 
 Label = str | tuple[str, ...] | None
 
@@ -92,16 +87,6 @@ def classes(path: str) -> ClassFile:
     if twice := [name for name, count in Counter(found).items() if count > 1]:
         raise DataError(f"{shown(path)} lists the class {wording.quote(twice[0])} twice. Remove one of the lines.")
     return ClassFile(tuple(found), first)
-
-
-def report_unfinished(file: text.TextFile, notes: list[Note]) -> None:
-    """Adds the warning about a last line that may still be being written, for a file that is not cut into pieces."""
-    if file.can_seek:
-        with filesystems.open(file.path) as stream:
-            stream.seek(max(stream.seek(0, os.SEEK_END) - 1, 0))
-            if stream.read(1) in b"\r\n":
-                return
-        cutting.cut(Input.of(file.path, None), file, Syntax(), Scan(sys.maxsize // 2, lambda _: None, notes))
 
 
 def report(path: str, notes: list[Note]) -> None:

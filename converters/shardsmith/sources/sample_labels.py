@@ -243,14 +243,15 @@ class LabelResolver:
         has_fractions = any(isinstance(value, float) for value in values.values())
         spread = _spread([values[text] for text in self._labels.values() if text in values] if has_fractions else [])
         is_wide = any(abs(value) > 1 << 24 for value in values.values())
-        is_coarse = old.dtype == np.float64 if old and old.dtype.kind == "f" else not spread.fits_float32
-        kind = number_type(has_fractions, is_wide or is_coarse)
+        was_float64 = old is not None and old.dtype == np.float64
+        kind = number_type(has_fractions, is_wide or was_float64 or not spread.fits_float32)
         feature = old if old and not self._policy.rebuild else SCALARS[kind](name=self.name, role="label")
         most = {"int64": 2**63 - 1, "float32": 1 << 24, "float64": math.inf}[feature.type]
         for path, text in self._labels.items():
             value = self._labels[path] = values.get(text)
             if text is not None and (value is None or abs(value) > most or (feature.dtype == np.int64 and value % 1)):
                 self._problems[path] = f"its label must be a number that {feature.type} holds", text, None
+        self._notes += self._rules.lost_digits(feature, spread)
         return feature
 
     def describe(self, path: str, problem: Problem | None) -> dict[str, Any]:
