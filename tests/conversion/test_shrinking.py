@@ -129,6 +129,7 @@ def test_kept_records_come_first_and_need_the_option_on_every_night(tmp_path):
     night = Nights(tmp_path)
     night(range(100))
     assert night(range(90, 110), on_missing="keep") == list(range(110))
+    assert night.summary.notes == (f'Kept the earlier records of "{night.raw}/a.csv" that are no longer there.',)
     with pytest.raises(DataError, match=r"a.csv \(version 1\) is in version 2 .*--on-missing keep"):
         night(range(90, 111))
     assert night(range(90, 111), on_missing="drop") == list(range(90, 111))

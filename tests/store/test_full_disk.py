@@ -1,7 +1,9 @@
 """Every command that writes explains a full disk, for which a limit on the size of files stands in."""
 
 import contextlib
+import errno
 import resource
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +47,16 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, command):
     with pytest.raises(shardsmith.Error, match=rf"{tmp_path.name}/o.*: File too large. Free some space"), full_disk():
         COMMANDS[command](tmp_path)
     assert files_in(tmp_path / "own") == before
+
+
+def test_links_that_cannot_all_be_made_are_all_left_out(tmp_path, monkeypatch):
+    symlink = Path.symlink_to
+
+    def only_the_first(link, target):
+        if any(link.parent.iterdir()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        symlink(link, target)
+
+    monkeypatch.setattr(Path, "symlink_to", only_the_first)
+    shardsmith.convert(Table(numbered_csv(tmp_path / "a.csv", 50)), tmp_path / "out", split="a=0.5,b=0.5", workers=1)
+    assert list((tmp_path / "out/current").iterdir()) == []

@@ -20,7 +20,8 @@ def reasons(
         return [f"{group.name}: its vocabularies are not counted yet" for group in plan.groups], []
     every = rounds.tasks(plan, settings)
     tasks = [task for task, result in zip(every, store.find(every), strict=True) if result is None]
-    notes = ["If the vocabularies grow, the inputs with unknown values will be converted again too."] * bool(uncounted)
+    note = "If the vocabularies grow, the inputs with unknown values will be converted again too."
+    notes = [note] if uncounted else []
     return [f"{task.group.name}: {_why(task, context, plan)}" for task in tasks], notes
 
 

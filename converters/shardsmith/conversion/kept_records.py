@@ -23,8 +23,6 @@ from shardsmith.conversion.provenance import TaskRecord
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.record_matching import Hashes, common
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
-from shardsmith.options.paths import shown
 from shardsmith.records import hashing
 from shardsmith.records.arrays import Mask
 from shardsmith.store.folder import DatasetFolder
@@ -107,9 +105,8 @@ def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | Non
     kept = _without_returned([*plan.kept, *cut], plan, records, hasher, published.manifest.version)
     if [piece.known_as for piece in kept] == [piece.known_as for piece in plan.kept]:
         return None
-    names = dict.fromkeys(shown(fates.present_name(piece.input.path)) for piece in cut)
-    notes = [f"Kept the earlier records of {wording.listing(names, 3)} that are no longer there."] if names else []
-    return planner.with_kept(context, plan, kept, notes)
+    names = list(dict.fromkeys(fates.present_name(piece.input.path) for piece in cut))
+    return planner.with_kept(context, plan, kept, names)
 
 
 def _lost_records(

@@ -116,7 +116,7 @@ class _Part:
 
     def _read(self, names: Sequence[str]) -> pa.Table:
         table = parquet.from_bytes(self._data, names)
-        for name in names[table.num_columns :]:  # format 1 has no variants
+        for name in names[table.num_columns :]:  # which format 1 lacks
             table = table.append_column(name, _column(name, [InputRow._field_defaults[name]] * len(table)))
         return table
 

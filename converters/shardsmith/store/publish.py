@@ -162,15 +162,22 @@ def _link_current(current: Path, manifest: Manifest) -> None:
     }
     try:
         current.mkdir(exist_ok=True)
-        for link in list(current.iterdir()):
-            if link.is_symlink() and _LINK_TARGET.fullmatch(target := os.readlink(link)):
-                if wanted.get(link.name) == target:
-                    del wanted[link.name]
-                else:
-                    link.unlink()
+        for link, target in _own_links(current).items():
+            if wanted.get(link.name) == target:
+                del wanted[link.name]
+            else:
+                link.unlink()
         for name, target in wanted.items():
             (current / name).symlink_to(target)
     except OSError as error:
+        with contextlib.suppress(OSError):  # a glob would take some of the links for all of them
+            for link in _own_links(current):
+                link.unlink()
         logging.getLogger("shardsmith").warning(
             "%s is not up to date (%s). Use `shardsmith files` to list the shards.", current, error.strerror
         )
+
+
+def _own_links(current: Path) -> dict[Path, str]:
+    targets = {link: os.readlink(link) for link in current.iterdir() if link.is_symlink()}
+    return {link: target for link, target in targets.items() if _LINK_TARGET.fullmatch(target)}

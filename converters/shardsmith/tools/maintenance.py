@@ -40,7 +40,7 @@ class GcResult(CommandResult):
         yield (
             f"{'Would delete' if self.dry_run else 'Deleted'} {wording.count(len(self.versions), 'version')}: "
             f"{wording.count(self.files, 'file')}, {wording.size(self.bytes)}. "
-            f"A version is kept for {self.keep_days:g} day{'s' * (self.keep_days != 1)} after it is replaced."
+            f"A version is kept for {self.keep_days:g} {'day' if self.keep_days == 1 else 'days'} after it is replaced."
         )
         for number in self.open_versions:
             yield f"Kept version {number}, because a reader has it open."

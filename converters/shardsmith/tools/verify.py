@@ -49,7 +49,7 @@ class VerifyResult(CommandResult):
         state = f"has {wording.count(len(self.damaged), 'damaged file')}"
         if self.ok:
             state = f"is sound: {wording.count(self.records, 'record')}"
-        repaired = f" Repaired {wording.count(len(self.repaired), 'file')}." * bool(self.repaired)
+        repaired = f" Repaired {wording.count(len(self.repaired), 'file')}." if self.repaired else ""
         yield f"Version {self.version} {state}.{repaired}"
 
 

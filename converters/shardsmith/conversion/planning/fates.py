@@ -32,6 +32,7 @@ class InputFates:
     intact: Sequence[str] = ()  # the paths that begin with their published contents
     moved: Mapping[str, str] = field(default_factory=dict)  # with the input that now holds their records
     rewritten: Mapping[str, str] = field(default_factory=dict)  # with their name now; they may well be corrected
+    cut: Sequence[str] = ()  # rewritten too, but their old records are kept. Only converting them shows that.
     emptied: Sequence[str] = ()
     gone: Sequence[str] = ()  # no input holds their records
     overwritten: Collection[str] = ()  # those among `gone` that another input has been moved onto, as log rotation does
@@ -195,6 +196,8 @@ def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, 
             f"did not just grow. If logs are rotated, keep the older files among the sources: version {version} still "
             "has their records."
         )
+    if fates.cut:
+        notes.append(f"Kept the earlier records of {_named(fates.cut)} that are no longer there.")
     if on_missing == "fail":
         notes += [shrunk(path, published, 0, None) for path in fates.emptied]
     elif missing := [*gone, *fates.emptied]:

@@ -21,6 +21,7 @@ from shardsmith.sources.base import Piece, SchemaPolicy
 from shardsmith.sources.files import ABSENT
 from shardsmith.sources.inference import SchemaInference
 from shardsmith.sources.ordering import natural_sorted
+from shardsmith.store.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     if pieces:
         pieces, inference = kind.infer_schema(pieces, policy)
         groups = _groups(context, [*pieces, *kept], rows, settled)
+        # Outdated records have no basis to compare, which would show a changed side table.
+        if kept and kept[0].is_outdated and _side_tables(policy.frozen) != _side_tables(inference.schema):
+            raise fates.cannot_keep(kept[0])
     return TaskPlan(
         groups, inference, policy, pieces, scans, known, rows, settled, fate, kept, remarks, len(waiting), must_publish
     )
@@ -108,10 +112,18 @@ def keep(
     return kept
 
 
-def with_kept(context: RunContext, earlier: TaskPlan, kept: Sequence[KeptPiece], remarks: Sequence[Note]) -> TaskPlan:
-    """Returns a plan with other kept pieces, and more remarks."""
+def with_kept(context: RunContext, earlier: TaskPlan, kept: Sequence[KeptPiece], cut: Sequence[str]) -> TaskPlan:
+    """Returns a plan with other kept pieces. `cut` names the rewritten inputs whose old records are among them."""
+    assert context.published
+    replaced = {name: now for name, now in earlier.fates.rewritten.items() if name not in cut}
+    fate = replace(earlier.fates, rewritten=replaced, cut=cut)
+    remarks = fates.explain(fate, context.published, "keep", is_ordered=context.kind.is_ordered)
     groups = _groups(context, [*earlier.pieces, *kept], earlier.rows, earlier.settled)
-    return replace(earlier, groups=groups, kept=kept, remarks=[*earlier.remarks, *remarks])
+    return replace(earlier, groups=groups, kept=kept, fates=fate, remarks=remarks)
+
+
+def _side_tables(schema: Schema | None) -> list[str]:
+    return [join.digest for join in schema.joins] if schema else []
 
 
 def _task_bytes(recipe: Recipe) -> int:
