@@ -89,7 +89,7 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         )
         receipts = Staging(folder.root, function_digests=functions.digests) if dry_run else staging
         done = _update(context, listing, receipts, dry_run)
-        # A version that this run has written holds the notes of its listing. An older one may lack some.
+        # The manifest has the notes of its own listing, which may differ from those of this run's.
         notes = kind.notes if dry_run or not done.version else [*done.version.manifest.notes, *listing.notes[:20]]
     rejects = [f"Rejected {cause}" for cause in assemble.first_causes([] if dry_run else done.results, is_allowed=True)]
     if done.version and not dry_run:

@@ -56,36 +56,43 @@ def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], lis
     moves = {old: new for old, new in _moves(lost, arrived).items() if present_name(old) != new} if lost else {}
     targets = set(moves.values())
     new = [path for path in arrived if path not in targets and (path not in known or path in moves)]
-    left = [path for path in lost if path not in moves]
-    overwritten = frozenset(left) & targets
-    # A file that was compressed or decompressed, and changed too, is still the same input. So is all data in memory.
-    successors = (
-        {_uncompressed(input_name(path)): input_name(path) for path in new if path not in known} if left else {}
-    )
-    successors |= {input_name(path): input_name(path) for path in arrived if path in lost and path not in targets}
-    rewritten = {
-        name: successor
-        for name in map(input_name, left)
-        if name not in overwritten and (successor := successors.get(name) or successors.get(_uncompressed(name)))
-    }
-    left = [path for path in left if input_name(path) not in rewritten]
-    empty = {input_name(stored_path(path)) for path in listed} - set(map(input_name, present)) if left else set()
-    gone = [path for path in left if input_name(path) not in empty]
+    unmoved = [path for path in lost if path not in moves]
+    overwritten = frozenset(unmoved) & targets
+    stayed = [path for path in arrived if path not in targets and path not in moves]
+    rewritten = _successors([path for path in unmoved if path not in overwritten], stayed)
+    missing = [path for path in unmoved if input_name(path) not in rewritten]
+    empty = {input_name(stored_path(path)) for path in listed} - set(map(input_name, present)) if missing else set()
+    gone = [path for path in missing if input_name(path) not in empty]
+
     intact = [path for path in present if path in known and path not in lost]
     grown = [input_name(path) for path in intact if present[path][-1].digest != known[path][-1].hash]
-    formats = {_stem(path): path for path in gone if path not in overwritten and not state_number(path)}
+    changed: dict[str, str | None] = dict.fromkeys(map(input_name, new))
+    changed |= {name: name for name in grown} | {now: before for before, now in rewritten.items()}
     return InputFates(
         intact=intact,
         moved=moves,
         rewritten=rewritten,
-        emptied=[path for path in left if input_name(path) in empty],
+        emptied=[path for path in missing if input_name(path) in empty],
         gone=gone,
         overwritten=overwritten,
-        changed=dict.fromkeys(map(input_name, new))
-        | {name: name for name in grown}
-        | {successor: name for name, successor in rewritten.items()},
-        namesakes={path: formats[_stem(path)] for path in new if _stem(path) in formats} if formats else {},
+        changed=changed,
+        namesakes=_namesakes([path for path in gone if path not in overwritten], new),
     )
+
+
+def _successors(lost: Sequence[str], arrived: Sequence[str]) -> dict[str, str]:
+    """Pairs the names of inputs that are still there. One that was compressed or decompressed is still the same."""
+    if not lost:
+        return {}
+    names = set(map(input_name, arrived))
+    uncompressed = {_uncompressed(name): name for name in sorted(names)}
+    found = {name: name if name in names else uncompressed.get(_uncompressed(name)) for name in map(input_name, lost)}
+    return {name: successor for name, successor in found.items() if successor}
+
+
+def _namesakes(gone: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+    by_stem = {_stem(path): path for path in gone if not state_number(path)}
+    return {path: by_stem[_stem(path)] for path in new if _stem(path) in by_stem} if by_stem else {}
 
 
 def input_name(path: str) -> str:
