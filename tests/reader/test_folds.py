@@ -156,6 +156,12 @@ def test_rows_that_differ_only_in_their_vocabularies_are_folded_evenly(convert):
         rows.folds(3)
 
 
+def test_true_duplicates_may_make_folds_uneven_beside_a_few_unknown_values(convert):
+    frame = pd.DataFrame({"site": ["rare", *["a"] * 1199], "x": np.minimum(N, 300)})
+    sizes = [len(val) for _, val in convert(frame, vocab="site", min_count=2).data.select().folds(3)]
+    assert max(sizes) > 900
+
+
 def test_a_state_from_before_a_fold_changed_is_refused_with_that_reason(by_user):
     def saved_by_format_2(rows):
         return {name: value for name, value in reader.Loader(rows).state(1).items() if name != "folds"}

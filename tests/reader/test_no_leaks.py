@@ -110,7 +110,7 @@ KINDS = {
 
 def refine(rng, rows, label, column):
     """Returns a random refinement of a selection, which may be refused."""
-    some = pc.field(label).cast("int64") != rng.randrange(3) if column != "source" else pc.field(column) > "c0/s-3"
+    some = pc.field(label) != rng.randrange(3)  # a number, or the id of a class
     steps = [
         lambda: rows.where(some),
         lambda: rows.sample(0.8, seed=rng.randrange(3)),

@@ -41,7 +41,7 @@ class RowKey:
     features: tuple[Feature, ...]  # those that are read from the records
     stored: str | None = None  # the split key, if it is part of this key and its hashes are stored beside the shards
     id_limits: Mapping[str, int] = field(default_factory=dict)  # by feature, the first id that counts as unknown
-    is_coarse: bool = False  # whether it stands for a whole row, but may not tell all different rows apart
+    blurred_rows: int = 0  # where it stands for a whole row, the most rows that it may take for other ones
 
     @property
     def names(self) -> set[str]:
@@ -107,10 +107,11 @@ def whole_row(sources: Sequence[SelectedSplits], *, is_stable: bool = True) -> R
         for name, limit in (pair for key in recorded for pair in key.id_limits.items()):
             limits[name] = min(limit, limits.get(name, limit))
     is_limited = any(limits[each.name] < (each.element.id_count or 1) for each in features if each.name in limits)
-    is_coarse = is_limited or any(_with_unknown(source, features) for source in sources)
+    splits = [source.manifest.splits[name] for source in sources for name in source.names]
+    unknown = sum(split.statistics[each.name].unknown or 0 for split in splits for each in features)
     if not (kept := tuple(each for each in features if limits.get(each.name) != 0)):
         raise UsageError("the datasets have no feature that identifies a row in all of them. Name one with by=.")
-    return RowKey(kept, None, limits, is_coarse)
+    return RowKey(kept, None, limits, sum(split.records for split in splits) if is_limited else unknown)
 
 
 def of_splits(sources: Sequence[SelectedSplits]) -> RowKey | None:

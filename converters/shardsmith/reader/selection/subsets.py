@@ -26,8 +26,9 @@ def sample(source: SelectedSplits, rows: RowSet, share: float, by: By, seed: int
 
 def require_sizes(key: RowKey, sizes: Iterable[int], expected: float, option: str) -> None:
     """Refuses a key that takes different rows for equal, if chance does not explain the sizes that it gave."""
+    tolerance = max(6 * math.sqrt(expected) + 6, expected / 10)
     for size in sizes:
-        if key.is_coarse and abs(size - expected) > max(6 * math.sqrt(expected) + 6, expected / 10):
+        if min(key.blurred_rows, abs(size - expected)) > tolerance:
             raise UsageError(
                 f"{option}: expected about {round(expected):,} rows and got {size:,}. Too many rows differ only in "
                 "values that a vocabulary lacks or could gain, and so count as equal. Name the features that tell the "
