@@ -136,3 +136,9 @@ def test_an_older_dataset_and_the_schema_of_another_gain_no_column(tmp_path, bui
     for options in ({}, {"add_columns": True}, {"rebuild": True}):
         shardsmith.convert(Table(logs), old, **options)
         assert reader.open(old).read().to_pydict() == {"id": [0, 1]}
+
+
+def test_folders_that_name_splits_are_no_column(tmp_path, build):
+    files = {"split=train/day=1/a.csv": "id\n0\n", "split=test/day=2/a.csv": "id\n1\n"}
+    result = build(Table(write_files(tmp_path / "logs", files)))
+    assert (result.data.splits, result.columns) == ({"train": 1, "test": 1}, {"id": [0], "day": [1]})

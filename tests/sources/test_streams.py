@@ -177,9 +177,9 @@ def test_a_mistake_in_the_options_costs_no_row(build):
 
 @pytest.mark.parametrize("name", ["polars", "list"])
 def test_converting_again_follows_the_stream(tmp_path, name):
-    def night(frame, form=name):
+    def night(frame, form=name, **options):
         given = {"polars": frame, "list": frame.to_dicts(), "pandas": frame.to_pandas()}[form]
-        summary = shardsmith.convert(Table(given), tmp_path / "out", shard_size=70_000)
+        summary = shardsmith.convert(Table(given), tmp_path / "out", shard_size=70_000, **options)
         assert reader.open(summary.path).read().to_pydict() == frame.to_dict(as_series=False)
         return summary
 
@@ -187,7 +187,7 @@ def test_converting_again_follows_the_stream(tmp_path, name):
     assert night(frame).tasks_run > 2
     assert night(pl.concat([frame[:123], frame[123:]], rechunk=False)).tasks_run == 0
     assert night(pl.concat([frame, frame[:5]])).tasks_run == 1
-    night(frame[7:99])
+    night(frame[7:99], allow="shrunk-input")
     night(frame, "pandas")
     assert not list((tmp_path / "out").rglob("*.partial"))
 

@@ -5,6 +5,8 @@ import io
 import json
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -145,13 +147,14 @@ def test_one_object_is_a_record_where_the_user_says_so(convert):
     assert not convert('{"x": 1, "y": [3, 4]}', "in.json").notes
 
 
-def test_the_summary_says_that_an_order_is_lost(convert, tmp_path):
-    sizes = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
-    frame = pd.DataFrame({"size": sizes, "plain": sizes.as_unordered()})
-    frame.to_parquet(tmp_path / "in.parquet")
-    for source in (frame, tmp_path / "in.parquet"):
-        assert 'ordered Categorical in "size" is' in convert(source).notes
-        assert "Categorical" not in convert(source, exclude="size").notes
+def test_an_ordered_categorical_input_is_stored_as_its_text(convert, tmp_path):
+    def part(*sizes):
+        return pa.table(pd.DataFrame({"size": pd.Categorical(sizes, sizes, ordered=True)}))
+
+    parts = [part("low", "high"), part("mid", "low")]
+    pq.write_table(pa.concat_tables(parts), tmp_path / "in.parquet", row_group_size=2)
+    for source in (parts, tmp_path / "in.parquet"):
+        assert convert(source).columns == {"size": ["low", "high", "mid", "low"]}
 
 
 def test_ids_that_are_written_as_1_and_as_1_0_stop_the_run(convert):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, Protocol
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.options import wording
@@ -77,22 +78,23 @@ class TextFile:
     compression: str | None
     encoding: str | None  # None stands for UTF-8 until `EncodingDetector` has seen the whole file
     mark: int  # the size of its byte-order mark
+    limit: int | None = None  # of the undecoded bytes to read, where a program is still writing the rest
 
     @classmethod
-    def detect(cls, path: str, encoding: str | None) -> "TextFile":
+    def detect(cls, path: str, encoding: str | None, limit: int | None = None) -> "TextFile":
         compression = compressed.detect(path)
         with compressed.decompressed(path, compression) as stream:
             head = stream.read(256)
         for mark, marked in _MARKS.items():
             if head.startswith(mark):
-                return cls(path, compression, marked, len(mark))
+                return cls(path, compression, marked, len(mark), limit)
         if encoding == "utf-32":
             encoding = "utf-32-be" if head.startswith(b"\0\0") else "utf-32-le"
         elif encoding == "utf-16" or (encoding is None and len(head) >= 4):
             even, odd = head[::2].count(0), head[1::2].count(0)
             if encoding or (max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50):
                 encoding = "utf-16-be" if even > odd else "utf-16-le"
-        return cls(path, compression, "utf-8" if encoding == "utf-8-sig" else encoding, 0)
+        return cls(path, compression, "utf-8" if encoding == "utf-8-sig" else encoding, 0, limit)
 
     @property
     def keeps_ascii(self) -> bool:
@@ -111,7 +113,8 @@ class TextFile:
                 stream.seek(self.mark + start)
             else:
                 stream.read(self.mark)
-            yield stream if self.keeps_ascii else _RecodedStream(stream, self.encoding or "")
+            plain = stream if self.keeps_ascii else _RecodedStream(stream, self.encoding or "")
+            yield plain if self.limit is None else HashingStream(plain, xxhash.xxh3_64(), max(self.limit - start, 0))
 
     def decode(self, undecoded: ByteStream) -> ByteStream:
         is_done = self.encoding in (None, "utf-8") or not self.keeps_ascii

@@ -9,7 +9,6 @@ import pyarrow as pa
 from shardsmith.options import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
 from shardsmith.records import arrays
@@ -108,22 +107,16 @@ def _far_times(array: pa.Array, to: pa.DataType) -> pa.Array:
     return arrays.from_strings([text(row) for row in range(len(array))])
 
 
-def check_types(types: Mapping[str, pa.DataType], exclude: Sequence[str], path: str, notes: list[Note]) -> None:
+def check_types(types: Mapping[str, pa.DataType], exclude: Sequence[str], path: str) -> None:
     """Refuses a column that a record has no form for, unless it is excluded."""
-    kept = {name: kind for name, kind in types.items() if not names.is_excluded(name, exclude)}
-    for name, kind in kept.items():
-        if target(kind) is None:
+    for name, kind in types.items():
+        if target(kind) is None and not names.is_excluded(name, exclude):
             raise unsupported(path, name, kind)
-    report_ordered([name for name, kind in kept.items() if _t.is_dictionary(kind) and kind.ordered], notes)
 
 
-def report_ordered(columns: Sequence[str], notes: list[Note]) -> None:
-    """Adds the note for columns that are ordered categoricals."""
-    if columns:
-        notes.append(
-            f"The order of the ordered Categorical in {wording.listing(columns)} is not stored: classes are numbered "
-            "in text order and vocabularies by frequency. To keep the order, convert the column's .cat.codes instead."
-        )
+def is_ordered(array: pa.Array | UntypedText) -> bool:
+    """Whether it is an ordered categorical of text, which must stay encoded until a label has taken its order."""
+    return isinstance(array, pa.DictionaryArray) and array.type.ordered and target(array.type) == pa.string()
 
 
 def unsupported(path: str, name: str, kind: object) -> DataError:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from pydantic import BaseModel, Field, field_serializer
 
@@ -63,6 +64,7 @@ class InputSummary(BaseModel):
     plain_text: set[str] = Field(default_factory=set)  # the columns whose cells were not looked at
     excluded: set[str] = Field(default_factory=set)
     classes: set[str] = Field(default_factory=set)
+    class_orders: set[tuple[str, ...]] = Field(default_factory=set)  # of a label that is an ordered categorical
     # By the split that the input is bound to, or "" where the hash decides.
     rows: Counter[str] = Field(default_factory=Counter)
     labelled: Counter[str] = Field(default_factory=Counter)
@@ -70,8 +72,8 @@ class InputSummary(BaseModel):
     sums: list[PieceSums] = Field(default_factory=list)  # of the inputs that have several pieces
     notes: list[Note] = Field(default_factory=list)  # that need no other task's input
 
-    @field_serializer("classes", "excluded", "plain_text")
-    def _in_order(self, names: set[str]) -> list[str]:
+    @field_serializer("classes", "class_orders", "excluded", "plain_text")
+    def _in_order(self, names: set[Any]) -> list[Any]:
         return sorted(names)
 
     def column(self, name: str) -> CellTally:
@@ -102,7 +104,7 @@ class InputSummary(BaseModel):
         whole = cls()
         for part in parts:
             whole.high = max(whole.high, part.high)
-            for field in ("counts", "excluded", "classes", "rows", "labelled"):
+            for field in ("counts", "excluded", "classes", "class_orders", "rows", "labelled"):
                 getattr(whole, field).update(getattr(part, field))
             whole.label.update(part.label)
             whole.add_notes(part.notes)

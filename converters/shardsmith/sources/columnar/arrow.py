@@ -66,7 +66,7 @@ def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> di
             columns[name] = tensors.from_arrow(columns[name])
         except ValueError as error:
             raise DataError(f"{shown(path)}: column {wording.quote(name)} {error}. Fix it, or exclude it.") from None
-    typed.check_types({n: columns[n].type for n in kept if not tensors.is_raw(columns[n])}, (), path, notes)
+    typed.check_types({n: columns[n].type for n in kept if not tensors.is_raw(columns[n])}, (), path)
     reader.summary.add_notes(notes)
     if piece.keeps_float64 and not reader.rules.policy.is_predicting:
         for name in kept:  # all of them, since the summary keeps the order in which it meets columns

@@ -14,7 +14,6 @@ from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import ColumnSource
 from shardsmith.parsing import names
 from shardsmith.parsing.tally import CellTally
-from shardsmith.sources.labels import alike_classes
 from shardsmith.sources.summary import InputSummary
 from shardsmith.store.schema import Schema
 
@@ -118,7 +117,6 @@ def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[N
         found.append(f"Left out {wording.count(len(dropped), 'column')} with neither a name nor a value.")
     if schema.optional:
         found.append(f"A file may lack {wording.listing(schema.optional)}. Its rows then have missing values there.")
-    found += alike_classes(schema.classes, "To merge them, use --label-map.")
     label = summary.columns.get(rules.labels.name, CellTally())
     unused = [old for old, _ in rules.label_map if not label.counts[f"mapped {old}"]]
     if unused and rules.labels.name in summary.columns:

@@ -19,7 +19,7 @@ from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.records import arrays
-from shardsmith.sources import tensors
+from shardsmith.sources import class_order, tensors
 from shardsmith.sources.base import Batch, Reject, RowFault
 from shardsmith.sources.columnar import joins
 from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece, repeated
@@ -101,6 +101,8 @@ class ColumnReader(InputReader):
             if (target := targets[name]) is None:
                 self.summary.excluded.add(name)
                 continue
+            if name == self.rules.labels.name:
+                self.summary.class_orders |= class_order.of_categories(raw, dict(self.rules.label_map))
             if separator := self._separators[name]:
                 tally = self.summary.column(name)
                 raw = rewriting.split(raw, separator, piece.nulls, tally, has_literals=self.rules.list_literals)

@@ -86,7 +86,9 @@ class ColumnRules(SchemaRules):
         features += [f for side in self.joins for f in side.features if self.policy.is_open or f.name not in published]
         classes: tuple[str, ...] = ()
         if label := next((feature for feature in features if feature.has_classes), None):
-            classes = labels.classes(frozen.classes if frozen and frozen.label == label else (), summary.classes)
+            classes = labels.classes(
+                frozen.classes if frozen and frozen.label == label else (), summary.classes, summary.class_orders
+            )
         # A column that is text whatever its cells look like says nothing about how numbers are written.
         voters = [tally for name, tally in summary.columns.items() if _may_be_parsed(name, self, published.get(name))]
         decimal, order = read_as.decimal or _decimal(voters), read_as.date_order or _date_order(voters)

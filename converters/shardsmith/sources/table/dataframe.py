@@ -123,14 +123,11 @@ def _prepared(given: Any, patterns: tuple[str, ...], notes: list[Note]) -> tuple
     ]
     columns = names.unique(labels, "DataFrame", notes)
     exclude = names.patterns(patterns, columns)
-    ordered = []
     for place, (name, label) in enumerate(zip(columns, frame.columns, strict=True)):
         if not names.is_excluded(name, exclude):
             is_index = given.index.nlevels == 1 and label not in given.columns
             code = "frame.index" if is_index else f"frame[{label!r}]"
-            _check_type(values := frame.iloc[:, place], name, code, is_index=is_index)
-            ordered += [name] if getattr(values.dtype, "ordered", False) else []
-    typed.report_ordered(ordered, notes)
+            _check_type(frame.iloc[:, place], name, code, is_index=is_index)
     return frame, columns, exclude
 
 

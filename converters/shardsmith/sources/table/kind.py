@@ -10,6 +10,7 @@ from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import json_documents, text
 from shardsmith.parsing.rows import Syntax
+from shardsmith.sources import split_names
 from shardsmith.sources.base import Scan, SchemaPolicy
 from shardsmith.sources.columnar import joins, rules
 from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
@@ -82,7 +83,7 @@ class TableKind(Kind):
         if kind == "parquet":
             pieces = parquet.pieces(input, spec, scan)
         else:
-            file = text.TextFile.detect(input.path, spec.encoding)
+            file = text.TextFile.detect(input.path, spec.encoding, scan.text_limit)
             if kind is None and (text.ending(input.path) == ".json" or json_documents.looks_like_json(file.head(256))):
                 kind = "jsonl"
             pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
@@ -94,6 +95,8 @@ class TableKind(Kind):
         if spec.partitions is False:
             return pieces
         partition = self._partitions.partition(input.path, "nearest" if spec.partitions else "adjacent")
+        if not spec.partitions:
+            partition = partitions.without_split(partition, input.split or split_names.TRAIN, self.options.split_by)
         return [piece.but(partition=partition) for piece in pieces] if partition else pieces
 
     @staticmethod

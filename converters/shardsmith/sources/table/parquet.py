@@ -77,7 +77,7 @@ def pieces(input: Input, spec: Table, scan: Scan) -> list[ColumnPiece]:
     columns = names.unique([name for name, _ in leaves], input.path, scan.notes)
     exclude = (*names.patterns(spec.exclude, columns), *pandas_metadata.row_numbers(leaves, scan.notes))
     pandas_metadata.report_periods(schema, exclude, scan.notes)
-    typed.check_types(dict(zip(columns, (kind for _, kind in leaves), strict=True)), exclude, input.path, scan.notes)
+    typed.check_types(dict(zip(columns, (kind for _, kind in leaves), strict=True)), exclude, input.path)
     rounded = _with_nanoseconds(input.path, int96) if int96 else []
     if rounded := [name for name in rounded if not names.is_excluded(name, exclude)]:
         scan.notes.append(findings.lost_digits("timestamp", rounded))

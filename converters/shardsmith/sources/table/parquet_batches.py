@@ -44,7 +44,7 @@ def read(
     for batch in _small_batches(path, groups, rows, size):
         parts.append([_decoded(array) for _, array in typed.flatten(batch, exclude)])
         length, used = length + len(batch), used + sum(array.get_total_buffer_size() for array in parts[-1])
-        if 2 * length > rows or 2 * used > size:
+        if 2 * length > rows or 2 * used > size or any(map(typed.is_ordered, parts[-1])):  # whose categories may differ
             yield _joined(parts), length
             parts, length, used = [], 0, 0
     if parts:
@@ -57,7 +57,7 @@ def _joined(parts: list[list[pa.Array]]) -> list[pa.Array]:
 
 def _decoded(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
-        return array.dictionary_decode()
+        return array if typed.is_ordered(array) else array.dictionary_decode()
     if pa.types.is_dictionary(item := getattr(array.type, "value_type", pa.null())):
         return array.cast(pa.list_(item.value_type))
     return array

@@ -13,7 +13,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
-from shardsmith.sources import table_formats
+from shardsmith.sources import split_names, table_formats
 from shardsmith.sources.columnar.block import ColumnPiece, Partition
 
 _MISSING = ("__HIVE_DEFAULT_PARTITION__", "")
@@ -71,6 +71,16 @@ def align(pieces: list[ColumnPiece], known: Sequence[str]) -> list[ColumnPiece]:
     return [piece.but(partition=respelt[piece.partition]) for piece in pieces]
 
 
+def without_split(partition: Partition, split: str, split_by: str | None) -> Partition:
+    """Leaves out a folder such as `split=train` that names the file's own split. It must not become an input."""
+    return tuple(pair for pair in partition if pair[0] == split_by or _split_of("{}={}".format(*pair)) != split)
+
+
+def _split_of(folder: str) -> str | None:
+    name = split_names.read(folder)
+    return name.split if name and name.is_plain else None
+
+
 def only(pieces: list[ColumnPiece], columns: Sequence[str]) -> list[ColumnPiece]:
     """Leaves out the partition columns that are not among these."""
     wanted = set(map(names.loose, columns))
@@ -87,7 +97,11 @@ def left_out(pieces: Sequence[ColumnPiece], columns: Sequence[str], *, is_intend
     forms = {piece.column_names for piece in pieces}
     stored = {names.loose(name) for each in (*forms, columns) for name in each}
     folders = table_formats.partition_folders(piece.input.path for piece in pieces if not piece.partition)
-    lost = {name: folder for name, folder in folders.items() if names.loose(name) not in stored}
+    lost = {
+        name: folder
+        for name, folder in folders.items()
+        if names.loose(name) not in stored and not _split_of(os.path.basename(folder))
+    }
     if is_intended or not lost:
         return table_formats.partition_notes(lost, "To store such a column, use --partitions and --rebuild.")
     cause = (

@@ -217,7 +217,7 @@ class _StreamReader:
         self.exclude += tuple(name for name in row_numbers if name not in self.exclude)
         pandas_metadata.report_periods(batch.schema, self.exclude, notes)
         given = dict(zip(unique, (array for _, array in leaves), strict=True))
-        typed.check_types({name: array.type for name, array in given.items()}, self.exclude, _NAME, notes)
+        typed.check_types({name: array.type for name, array in given.items()}, self.exclude, _NAME)
         self._note(notes)
         self._see_columns(name for name in given if not names.is_excluded(name, self.exclude))
         columns: Columns = {}
@@ -227,6 +227,9 @@ class _StreamReader:
                 columns[name] = pa.nulls(len(batch))
             elif array.type == pa.duration("ns"):  # the tasks judge whether microseconds are fine enough
                 columns[name] = array
+            elif typed.is_ordered(array):
+                categories = array.dictionary.cast(pa.string())
+                columns[name] = pa.DictionaryArray.from_arrays(array.indices, categories, ordered=True)
             else:
                 columns[name], is_rounded = typed.narrow(array)
                 self._note_rounding(is_rounded)
@@ -257,8 +260,10 @@ def _plain(column: pa.Array | UntypedText) -> pa.Array:
     return column.array if isinstance(column, UntypedText) else column
 
 
-def _form(columns: Columns) -> list[tuple[str, type, pa.DataType]]:
-    return [(name, type(each), _plain(each).type) for name, each in columns.items()]
+def _form(columns: Columns) -> list[object]:
+    """Returns what must be equal for two slices to be joined."""
+    categories = [_plain(each).dictionary for each in columns.values() if typed.is_ordered(each)]
+    return [*((name, type(each), _plain(each).type) for name, each in columns.items()), *categories]
 
 
 def _joined(parts: list[Any]) -> pa.Array | UntypedText:
