@@ -1,5 +1,6 @@
 """A JPEG keeps its pixels if it is grey, large, or intact but untidy. One that is damaged is still rejected."""
 
+import contextlib
 import io
 from collections import Counter
 
@@ -80,6 +81,16 @@ def test_a_grey_jpeg_gets_three_channels_and_keeps_every_pixel(size, options):
     data = jpeg(NOISE[: size[0], : size[1], 0], **options)
     for decode in (decoded, simplejpeg.decode_jpeg):
         np.testing.assert_array_equal(decode(stored(data)), np.dstack([decoded(data)] * 3))
+
+
+def test_whatever_is_stored_of_a_mutated_jpeg_passes_a_strict_decoder():
+    random, small, accepted = np.random.default_rng(0), NOISE[:24, :40], 0
+    for original in [jpeg(small), *(jpeg(small[..., 0], **options) for options in GREY_OPTIONS)] * 300:
+        data = bytearray(original)
+        data[random.integers(len(data))] = random.choice([0, 1, 255, random.integers(256)])
+        with contextlib.suppress(Rejected):
+            accepted += simplejpeg.decode_jpeg(stored(bytes(data))).size > 0
+    assert 300 < accepted < 1400
 
 
 @pytest.mark.parametrize("layout", ["rows", "packed"])

@@ -127,10 +127,8 @@ def _stored_jpeg(file: JpegFile, short_side: int | None, counts: Counter[str], f
     size = orientation.size(file.height, file.width)
     scale = min(short_side / min(size), 1) if short_side else 1
     counts["recoded"] += file.is_grey
-    if scale == 1 and orientation == UPRIGHT:
-        file.check()
-        if data := jpeg_editing.with_three_channels(file.data) if file.is_grey else file.data:
-            return StoredImage(data, size)
+    if scale == 1 and orientation == UPRIGHT and (data := file.in_three_channels()):
+        return StoredImage(data, size)
     counts["turned"] += orientation != UPRIGHT
     pixels = np.ascontiguousarray(orientation.apply(file.decode(scale)))  # which frees the pixels as they were
     return StoredImage(encode(pixels, short_side, size, formats.is_tiled), size)

@@ -66,6 +66,14 @@ class JpegFile:
                 data = jpeg_editing.without_padding(data, problem)
         raise Rejected(self.path, f"the JPEG is cut short or damaged ({problem})")
 
+    def in_three_channels(self) -> bytes | None:
+        """Returns its checked data with the same pixels in colour, or None if that takes encoding it again."""
+        self.check()
+        if not self.is_grey:
+            return self.data
+        data = jpeg_editing.with_three_channels(self.data)
+        return data if data and not self._problem(data) else None  # libjpeg can hold a warning back until a later scan
+
     def _problem(self, data: bytes) -> str | None:
         """Decoding in grey at the smallest scale is fastest, and still reads all compressed data."""
         try:

@@ -33,12 +33,10 @@ def tally(name: str, rows: CsrRows, summary: InputSummary) -> None:
     with np.errstate(all="ignore"):
         is_close = (np.ptp(sampled, axis=0) < _CLOSE * np.abs(sampled[0])) & (sampled[0] != 1)
     suspects = shared[is_close][np.argsort(-np.abs(sampled[0, is_close]), kind="stable")][:_MOST_COLUMNS]
-    if not len(suspects):
-        return
-    places = np.flatnonzero(np.isin(rows.indices, suspects))
-    indices = rows.indices[places]
     for index in suspects.tolist():
-        own = values[places[indices == index]]
+        places = np.minimum(rows.bounds[:-1] + rows.indices[sample[0]].searchsorted(index), rows.bounds[1:] - 1)
+        is_aligned = (places >= rows.bounds[:-1]).all() and (rows.indices[places] == index).all()  # as in dense data
+        own = values[places if is_aligned else rows.indices == index]
         if len(own) == len(rows):
             column = summary.column(f"{index} {name}")
             column.spread = column.spread.merge(Spread.of(cells.of_array(arrays.from_values(pa.float64(), own))))
