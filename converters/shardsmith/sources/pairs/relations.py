@@ -136,7 +136,7 @@ def _mixes_tabs_and_spaces(
 def pieces(
     input: Input, spec: Pairs, scan: Scan, tables: Callable[[], tuple[TextLookup, TextLookup]], texts_per_pair: int
 ) -> list[RelationPiece]:
-    file = TextFile.detect(input.path, spec.encoding)
+    file = TextFile.detect(input.path, spec.encoding, scan.text_limit)
     top = file.head(1 << 18)
     lines = top.splitlines()[: -1 if len(top) == 1 << 18 else None]
     lead_lines = int(bool(lines and re.match(rb'"?sep=."?[,;\t]*$', lines[0])))

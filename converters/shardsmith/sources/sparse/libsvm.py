@@ -139,7 +139,7 @@ def _weights(data: NDArray[np.uint8], notes: NDArray[np.int64]) -> NDArray[np.fl
 
 
 def pieces(input: Input, spec: Sparse, scan: Scan) -> list[LibsvmPiece]:
-    file = TextFile.detect(input.path, None)
+    file = TextFile.detect(input.path, None, scan.text_limit)
     head = re.sub(rb"#[^\r\n]*", b" ", file.head(1 << 18))
     counts = _COUNTS.match(head)
     entries = re.sub(rb"(?:^|[\r\n])[ \t]*\S+", b" ", head) if spec.weights else head
