@@ -99,7 +99,9 @@ def test_tensorflow_reads_short_and_long_records(build, tmp_path, high, dtype):
     found = [example_values(record) for record in records.as_numpy_iterator()]
     assert {r["source"][1][0].decode(): np.frombuffer(r["tokens"][1][0], dtype).tolist() for r in found} == wanted
     assert by_source(result) == wanted
-    assert [x["tokens"].numpy().tolist() for x, _ in records.map(result.data.parse)] == list(by_source(result).values())
+    assert [x["tokens"].numpy().tolist() for x, _ in records.map(lambda each: result.data.parse(each, fill=0))] == list(
+        by_source(result).values()
+    )
     statistics = result.data.statistics("tokens")
     assert (statistics["max"], statistics["max_length"], statistics["min_length"]) == (high, 400_002, 1)
 

@@ -1,6 +1,5 @@
 """The rules for labels that all kinds share: which splits have them, how classes get ids, and the type of numbers."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -162,14 +161,3 @@ class LabelRules:
         if label and label.is_list:
             notes.append("Some rows have several labels, so the label is a list.")
         return notes
-
-
-def alike_classes(classes: tuple[str, ...], way_out: str) -> list[str]:
-    """Warns about classes whose names are probably different spellings of one name."""
-    groups: dict[str, list[str]] = {}
-    for name in classes[:1000]:
-        groups.setdefault(unicodedata.normalize("NFKC", name).strip().rstrip(".").casefold(), []).append(name)
-    alike = [name for names in groups.values() if len(names) > 1 and len(names[0]) > 1 for name in names]
-    return [
-        f"The classes {wording.listing(alike)} differ only in case, Unicode form or a final period. {way_out}"
-    ] * bool(alike)
