@@ -134,7 +134,7 @@ def test_images_are_stored_upright(tmp_path, form, orientation):
     assert np.abs(decoded(image) - np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))), int)).mean() < 2
 
 
-def test_transparency_depth_and_animation_are_reported(tmp_path):
+def test_transparency_and_depth_are_reported_and_an_animation_is_rejected(tmp_path):
     deep = Image.fromarray(np.full((8, 8), 0x8000, np.uint16))
     first, second = Image.new("RGB", (8, 8), "red"), Image.new("RGB", (8, 8), "blue")
     files = {
@@ -144,10 +144,11 @@ def test_transparency_depth_and_animation_are_reported(tmp_path):
         "a/deep.pgm": saved(deep, "PPM"),
         "a/moving.gif": saved(first, "GIF", save_all=True, append_images=[second]),
     }
-    summary = convert(tmp_path, files)
+    summary = convert(tmp_path, files, max_bad=1)
+    del files["a/moving.gif"]
     colours = [decoded(records(summary.path)[name]["image"])[0, 0].tolist() for name in files]
-    assert colours == [[255] * 3, [255] * 3, [128] * 3, [128] * 3, [255, 0, 0]]
-    for words in ("Laid 2 images", "Scaled 2 images from 16 bits", "first picture of 1 image"):
+    assert colours == [[255] * 3, [255] * 3, [128] * 3, [128] * 3]
+    for words in ("Laid 2 images", "Scaled 2 images from 16 bits", "moving.gif: it is an animation"):
         assert words in " ".join(summary.notes)
 
 

@@ -18,7 +18,6 @@ from shardsmith.store.schema import Schema
 
 NAME = "tokens"
 MAX_TOKENS = 1 << 25
-ENCODING_NOTE = "encoding: "  # begins the name of a count that carries this note from a task to the summary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,5 +53,6 @@ class SequenceRules(SampleRules):
     def notes(self, summary: InputSummary, schema: Schema, pieces: object) -> list[Note]:
         if self.form == "ids":
             return self.size_notes(summary, "Ids", "--vocab-size")
-        notes: list[Note] = [*summary.carried(ENCODING_NOTE)[:1]]
-        return notes + ["Each id is its opcode plus one, so that 0 can pad."] * (self.form == "opseq")
+        if self.form == "opseq":
+            return ["Each id is its opcode plus one, so that 0 can pad."]
+        return summary.notes[:1]  # about the encoding

@@ -20,7 +20,7 @@ from shardsmith.sources.base import Rejected
 from shardsmith.sources.chunks import ChunkReader
 from shardsmith.sources.inference import InputReader
 from shardsmith.sources.samples import SamplePiece
-from shardsmith.sources.sequences import ENCODING_NOTE, MAX_TOKENS
+from shardsmith.sources.sequences import MAX_TOKENS
 
 _MAX_WORD_BYTES = 128 << 20
 _CHUNK = 1 << 19
@@ -141,5 +141,5 @@ class TokenFileReader:
             return None
         if file.encoding == "cp1252" and not self._encoding_notes:
             report_encoding(file, self._encoding_notes)
-            self._summary.counts[ENCODING_NOTE + str(self._encoding_notes[0])] = 1
+            self._summary.add_notes(self._encoding_notes)
         return file.encoding
