@@ -13,7 +13,7 @@ from shardsmith.features.base import Feature
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, fitting, typed
 from shardsmith.parsing.fitting import FittedColumn
-from shardsmith.parsing.spread import Spread
+from shardsmith.parsing.spread import NO_NUMBERS
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.records import arrays
@@ -116,7 +116,7 @@ def _scalars(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Call
         tally.counts[_TYPE_NAMES[array.type]] += int(np.count_nonzero(present))
     if is_text and (is_typed or target.is_plain_text):
         return as_text(spans, present, element)
-    found, spread = cells.classify(spans, spelling), Spread()
+    found, spread = cells.classify(spans, spelling), NO_NUMBERS
     if not is_typed:
         spread = tally.add(
             found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")), target.delimiter

@@ -1,7 +1,7 @@
 """Turns classified cells into values of the type that the schema has, and says which of them do not fit."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from shardsmith.options.columns import Spelling
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
-from shardsmith.parsing.spread import Spread
+from shardsmith.parsing.spread import NO_NUMBERS, Spread
 from shardsmith.records import arrays
 from shardsmith.records.jit import Bytes, Ints, OutBytes, OutDoubles, inline, kernel
 from shardsmith.records.machine import bits_of, double_of
@@ -35,7 +35,7 @@ class FittedColumn:
     array: pa.Array  # null where a cell is missing or does not fit
     misfits: arrays.Mask | None = None
     rounded: bool = False
-    spread: Spread = field(default_factory=Spread)  # of a column of single numbers
+    spread: Spread = NO_NUMBERS  # of a column of single numbers
 
 
 def fit(cells: Cells, feature: Feature, spelling: Spelling, *, declared: bool) -> FittedColumn:

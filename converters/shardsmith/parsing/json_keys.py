@@ -9,21 +9,28 @@ from shardsmith.records.machine import bytes_equal, leading_zeros, load64, shift
 
 _QUOTE, _COLON = b'":'
 _SLOT_BITS = 17
+_STRETCH = 4096
 
 
-def distinct(data: NDArray[np.uint8], start: int, end: int) -> int:
-    """The estimate is close up to some ten thousands, and low beyond. `data` must have 128 bytes after `end`."""
-    return _count_keys(data, start, end, np.zeros(1 << (_SLOT_BITS - 6), np.int64))
+def distinct(data: NDArray[np.uint8], start: int, end: int, every: int = 1) -> int:
+    """Looks at one in `every` stretches of the text. `data` must have 128 bytes after `end`.
+
+    The estimate is close up to some ten thousands, and low beyond.
+    """
+    return _count_keys(data, start, end, every, np.zeros(1 << (_SLOT_BITS - 6), np.int64))
 
 
 @kernel
-def _count_keys(data: Bytes, start: int, end: int, seen: OutInts) -> int:
+def _count_keys(data: Bytes, start: int, end: int, every: int, seen: OutInts) -> int:
     """Takes the text between the last two quotes before a colon as a key, and sets a bit for a hash of its ends."""
     count = 0
     opening = closing = start  # the last two quotes
-    for base in range(start, end, 64):
+    base = start
+    while base < end:
         quotes, colons = bytes_equal(data, base, _QUOTE), bytes_equal(data, base, _COLON)
         colons &= shift_right(-1, max(base + 64 - end, 0))
+        if every > 1 and (base - start) % _STRETCH == 0:  # these keys may have begun in text that was passed over
+            colons = 0
         while colons:
             earlier = quotes & wrapping_add(1 << trailing_zeros(colons), -1)
             colons &= wrapping_add(colons, -1)
@@ -34,6 +41,9 @@ def _count_keys(data: Bytes, start: int, end: int, seen: OutInts) -> int:
             count += 1 - ((seen[slot >> 6] >> (slot & 63)) & 1)
             seen[slot >> 6] |= 1 << (slot & 63)
         opening, closing = _last_two(quotes, base, opening, closing)
+        base += 64
+        if (base - start) % _STRETCH == 0:
+            base += (every - 1) * _STRETCH
     return count
 
 

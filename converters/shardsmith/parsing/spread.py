@@ -59,6 +59,9 @@ class Spread(NamedTuple):
         return self.hides(self.float32_error)
 
 
+NO_NUMBERS = Spread()
+
+
 @inline
 def _number(code: int, value: int) -> float:
     """Returns infinity for a cell that is no number."""

@@ -10,7 +10,7 @@ from shardsmith.options import wording
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
-from shardsmith.parsing.spread import Spread
+from shardsmith.parsing.spread import NO_NUMBERS, Spread
 from shardsmith.records.jit import Bytes, Ints, OutInts, kernel
 from shardsmith.records.machine import double_of
 
@@ -32,7 +32,6 @@ _KINDS = {
 _FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
 _WITH_EXAMPLE = {"word", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
 _THOUSANDS = codes.EITHER_MARK | codes.GROUPED
-_HAS_NUMBER = np.flatnonzero(np.isin(np.arange(256) & KIND, [INT, WHOLE, DECIMAL]))
 _RANGES = ("negative", "wide", "huge")
 
 # Returns the place and the text of a cell, by its number.
@@ -56,15 +55,18 @@ class CellTally(pydantic.BaseModel):
 
     counts: Counter[str] = pydantic.Field(default_factory=Counter)
     examples: dict[str, tuple[str, str]] = pydantic.Field(default_factory=dict)
-    spread: Spread = Spread()
+    spread: Spread = NO_NUMBERS
 
     def add(self, cells: Cells, locate: Locate, delimiter: str = "", *, is_float32: bool = False) -> Spread:
         """Returns the spread of these cells. A value that is a float32 already does not count as wide."""
         histogram = np.zeros(256, np.int64)
         for name, found in zip(_RANGES, _count(cells.codes, cells.values, histogram), strict=True):
-            self.counts[name] += 0 if is_float32 and name == "wide" else found
+            if found and not (is_float32 and name == "wide"):
+                self.counts[name] += found
+        has_numbers = False
         for code in histogram[1:].nonzero()[0].tolist():
             code += 1
+            has_numbers |= code & KIND in (INT, WHOLE, DECIMAL)
             if code & codes.OWN_MARK or code & _THOUSANDS == _THOUSANDS:
                 self.counts[f"{'shows' if code & codes.OWN_MARK else 'needs'} mark {delimiter}"] += 1
             for name in (_KINDS[code & KIND], *(name for flag, name in _FLAGS.items() if code & flag)):
@@ -72,8 +74,9 @@ class CellTally(pydantic.BaseModel):
                 if name in _WITH_EXAMPLE and name not in self.examples:
                     place, value = locate(int(np.argmax(cells.codes == code)))
                     self.examples[name] = place, wording.shorten(value, 80)
-        spread = Spread.of(cells) if histogram[_HAS_NUMBER].any() else Spread()
-        self.spread = self.spread.merge(spread)
+        if not has_numbers:
+            return NO_NUMBERS
+        self.spread = self.spread.merge(spread := Spread.of(cells))
         return spread
 
     def update(self, other: "CellTally") -> None:

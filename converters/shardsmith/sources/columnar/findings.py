@@ -110,7 +110,7 @@ def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[N
         found.append(f"Cells such as NA, null and ? are read as missing in {wording.listing(markers)}.")
     for name in columns(lambda f, _: (f.element.is_text or f.has_classes) and not rules.is_fixed(f.name)):
         found += _why_text(name, summary.columns[name])
-    if row_numbers := columns(lambda f, _: f.role == "meta"):
+    if row_numbers := columns(lambda f, _: f.role == "meta" and names.ROW_NUMBERS.fullmatch(f.name)):
         found.append(f"The row numbers in {wording.listing(row_numbers)} are a meta feature, and no input of a model.")
     stored = {feature.name for feature in schema.features}
     if dropped := [name for name in summary.columns if name not in stored and names.UNNAMED.fullmatch(name)]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from shardsmith.options import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
-from shardsmith.parsing.spread import Spread
+from shardsmith.parsing.spread import NO_NUMBERS, Spread
 from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.records import arrays
 from shardsmith.records.spans import Spans
@@ -63,7 +63,7 @@ class TotalsFinder:
             self._first = rows.edge_row(0)
         self._has_rows = True
         for name in numbers:
-            self._spreads[name] = self._spreads.get(name, Spread()).merge(spreads[name])
+            self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(spreads[name])
         ends = map(rows.edge_row, range(block.length)[::-1][:_FOOTER_ROWS])
         footer = [row for row in itertools.takewhile(bool, ends) if row][::-1]
         self._footer = [*self._footer, *footer][-_FOOTER_ROWS:] if len(footer) == block.length else footer
@@ -146,7 +146,7 @@ def doubts(sums: Iterable[PieceSums]) -> list[Doubt]:
 def _input_doubts(parts: Sequence[PieceSums]) -> list[Doubt]:
     spreads: dict[str, Spread] = {}
     for part in parts:
-        spreads |= {name: spreads.get(name, Spread()).merge(spread) for name, spread in part.spreads.items()}
+        spreads |= {name: spreads.get(name, NO_NUMBERS).merge(spread) for name, spread in part.spreads.items()}
     first, footer = parts[0].first, parts[-1].footer
     candidates = [([first], 1)] if first and first.is_named else []
     for place, row in enumerate(footer):

@@ -37,6 +37,7 @@ _LINES = Syntax(trim=True)
 _GROWTH = 1.7
 _MAX_ARROW_LINE = 1 << 20  # some versions of Arrow refuse longer lines, and others take much memory for them
 _MAX_CELLS = 1 << 23  # in a block, counting every key in every line
+_SAMPLING = 8
 _MAX_BRACKETS = 1000  # in a line that Arrow gets: its parser recurses, and has no limit of its own
 
 
@@ -109,8 +110,12 @@ class JsonPiece(TextPiece, ColumnPiece):
 
 
 def _distinct_keys(rows: TextRows) -> int:
+    """Returns an estimate, for which a sample is enough where that shows few keys."""
     lines = rows.whole
-    return json_keys.distinct(rows.data, int(lines.starts[0]), int(lines.starts[-1] + lines.sizes[-1]))
+    start, end = int(lines.starts[0]), int(lines.starts[-1] + lines.sizes[-1])
+    most = _SAMPLING * json_keys.distinct(rows.data, start, end, _SAMPLING)
+    are_few = most <= min(names.MAX_COLUMNS, _MAX_CELLS // len(rows))
+    return most if are_few else json_keys.distinct(rows.data, start, end)
 
 
 def _parse(data: pa.Buffer) -> pa.Table:

@@ -88,7 +88,8 @@ class TableKind(Kind):
                 kind = "jsonl"
             pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
         unused = [name for name in _FOR_DELIMITED if getattr(spec, name) is not None]
-        if kind in ("parquet", "jsonl") and unused and any(spec.paths == each.paths for each in self.options.sources):
+        is_side_table = all(spec.paths != source.paths for source in self.options.sources)  # its options are ours
+        if kind in ("parquet", "jsonl") and unused and not is_side_table:
             flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused)
             scan.notes.append(f"Ignored {flags} for Parquet and JSON Lines. Such options apply only to delimited text.")
         input.check_unchanged()

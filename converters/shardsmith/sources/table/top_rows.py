@@ -22,6 +22,7 @@ Row = list[bytes]
 
 _MOST_TITLES = 5
 _MANY_ROWS = 20
+_PLAIN_NUMBER = re.compile(rb"-?\d+(\.\d+)?|")
 _DIGITS = re.compile(rb"\d+")
 # Lookup tables by the kind of a cell. `np.isin` on each file would dominate the detection of many tiny files.
 _IS_WORD = np.isin(np.arange(256), [codes.WORD, codes.YES_NO])
@@ -199,7 +200,7 @@ def _texts(row: Row) -> list[str]:
 
 def _is_second_header(body: list[Row]) -> bool:
     """Finds a row of units in a short table, where it would make every column text. In a long one it is a reject."""
-    if not 4 <= len(body) < 100:
+    if not 4 <= len(body) < 100 or sum(not _PLAIN_NUMBER.fullmatch(cell) for cell in body[0]) < 2:
         return False
     found = kinds(body)
     above_values = _IS_WORD[found[0, _IS_VALUE[found[1:]].all(axis=0)]]
