@@ -30,7 +30,7 @@ FORMATS = {
     "csv": (b'a,b,c\n1,"x,""y""\n",2024-01-02\n2.5e3,caf\xc3\xa9,13/04/2024\n,NA,\n', Table),
     "tsv": (
         b"t\tv\tg\ty\n1\t1,5\ta|b\tp\n2\t-2\t\tq\n3\t7\tb\tp\n",
-        lambda file: Table(file, label="y", multi={"g": "|"}, vocab="g", lags="v=1"),
+        lambda file: Table(file, label="y", multi={"g": "|"}, vocab="g", lags="v=1", time="t"),
     ),
     "escapes": (b'"a" "b"\n"1" 2 "x\\"y"\n"2" 3 "\\\\"\n', Table),
     "literals": (

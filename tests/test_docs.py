@@ -24,6 +24,7 @@ MORE_FILES = {
     "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }
+WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "numbers.md")
 
 
 def examples(page):
@@ -36,8 +37,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     Path("logs").mkdir()
+    rows = [f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)]
+    if page.name in WITH_MISSING_VALUES:
+        rows[::5] = [f",{i % 9 or ''},{i % 2}\n" for i in range(60)]
     for name in ("logs/day1.csv", "holdout.csv"):
-        Path(name).write_text("price,position,clicked\n" + "".join(f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)))
+        Path(name).write_text("price,position,clicked\n" + "".join(rows))
     if page.name in ("reading.md", "training.md", "looking.md", "selections.md"):
         run_cli("convert", "table", "logs", "-o", "clicks", "--label", "clicked", "--split", "train=0.9,val=0.1")
     MORE_FILES.get(page.name, str)(tmp_path)

@@ -22,17 +22,19 @@ def train(dataset, epochs=6, save_to=None):
     data = reader.open(dataset)
     label = next(name for name, feature in data.features.items() if feature.role == "label")
     name = f"{label}_lags"
-    options = {"batch_size": 64, "features": [name], "views": dict.fromkeys((name, label), reader.Standardize())}
+    options = {"batch_size": 64, "features": [name]}
     training, validation = (reader.Loader(dataset, split, **options) for split in ("train", made_up.held_out(data)))
     inputs = training.keras_inputs()
-    model = keras.Model(inputs, layers.Dense(1)(layers.LSTM(32)(inputs[name][..., None])))
+    mean, std = (data.statistics(label)[figure] for figure in ("mean", "std"))
+    history = layers.Rescaling(1 / std, -mean / std)(inputs[name][..., None])
+    # The model scales its output back, so that it forecasts in the label's units.
+    model = keras.Model(inputs, layers.Rescaling(std, mean)(layers.Dense(1)(layers.LSTM(32)(history))))
     model.compile(keras.optimizers.Adam(0.01), "mse")
 
     model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
-        scale = data.statistics(label, "train")  # the saved model undoes Standardize, to forecast in the label's units
-        keras.Model(inputs, layers.Rescaling(scale["std"], scale["mean"])(model.output)).save(save_to / "model.keras")
+        model.save(save_to / "model.keras")
     steps = np.concatenate([y - x[name][:, -1] for x, y in validation])
     return model.evaluate(validation.tf(), verbose=0) / np.mean(steps**2)
 

@@ -78,7 +78,7 @@ def test_tensorflow_parses_old_and_new_shards_together(tmp_path, layout):
     import tensorflow as tf
 
     _, data, _ = _grown(tmp_path, layout=layout)
-    [(found, _)] = tf.data.TFRecordDataset(data.files()).batch(5000).map(data.parse)
+    [(found, _)] = tf.data.TFRecordDataset(data.files()).batch(5000).map(lambda each: data.parse(each, fill=0))
     assert found["price"].numpy().tolist() == BOTH["price"].fill_null(0).to_list()
     assert found["wide"].numpy().tolist() == BOTH["wide"].fill_null(0).to_list()
     assert found["city"].numpy().tolist() == [city.encode() for city in BOTH["city"].fill_null("")]

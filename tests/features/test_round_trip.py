@@ -1,5 +1,6 @@
 """Every type, from Parquet to each way of reading it."""
 
+import functools
 import struct
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_round_trip(convert, tmp_path, name, many, data):
     if name == "text":
         dense = np.vectorize(str.encode, [object])(np.array(dense, object)).tolist()
     loaded = reader.load(result.path, batch_size=99, shuffle=False, fill=0)
-    for batches in (loaded, records.batch(99).map(result.data.parse), records.map(result.data.parse).batch(99)):
+    parse = functools.partial(result.data.parse, fill=0)
+    for batches in (loaded, records.batch(99).map(parse), records.map(parse).batch(99)):
         assert batches.element_spec == loaded.element_spec
         assert exact(batches.get_single_element()["x"].numpy().tolist()) == exact(dense)

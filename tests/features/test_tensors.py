@@ -70,12 +70,12 @@ def test_batches_have_the_stored_bits_in_every_framework(path):
 
     data, whole = reader.open(path), loader(path)
     records = tf.data.TFRecordDataset(data.files())
-    for batches in (whole, whole.tf(), records.batch(100).map(data.parse), whole.keras()):
+    for batches in (whole, whole.tf(), records.batch(100).map(lambda each: data.parse(each, fill=0)), whole.keras()):
         [(features, labels)] = batches
         assert_same(features | {"y": labels}, WHOLE | {"y": LABELS})
     shapes = {name: tuple(each.shape) for name, each in whole.keras_inputs().items()}
     assert (shapes["int8"], shapes["v_bool"]) == ((None, 2, 3), (None, None, 3))
-    spec = records.batch(2).map(data.parse).element_spec[0]
+    spec = records.batch(2).map(lambda each: data.parse(each, fill=0)).element_spec[0]
     assert (spec["uint64"].shape, spec["v_bool"].shape) == ([None, 2, 3], [None, None, 3])
 
 

@@ -164,7 +164,7 @@ def test_parse_gives_one_flat_batch_with_tensorflow_operations_alone(both):
     def batches(layout, size):
         data = reader.open(both[layout])
         records = tf.data.TFRecordDataset(data.files())
-        return (records.batch(size) if size else records).map(data.parse)
+        return (records.batch(size) if size else records).map(lambda each: data.parse(each, fill=0))
 
     def values(dataset):
         features, label = dataset.get_single_element()

@@ -208,8 +208,8 @@ def test_only_the_rows_that_are_read_count(tmp_path):
 
 @pytest.mark.parametrize(
     "column",
-    [[5, None], [5.0, None], [5.0, math.nan], ["a", None]],
-    ids=["int", "float", "NaN", "text"],
+    [[5, None], [5.0, None], [5.0, math.nan], ["a", None], [[5], None]],
+    ids=["int", "float", "NaN", "text", "list"],
 )
 @pytest.mark.parametrize("options", [{}, {"fill": 0}, {"views": {"rating": reader.Fill()}}], ids=str)
 def test_a_missing_label_is_never_trained_on(tmp_path, column, options):
@@ -240,6 +240,46 @@ def test_a_missing_weight_needs_a_value(tmp_path):
     assert (weights(fill=0), weights(fill=-1, views={"w": reader.Fill(2)})) == ([0.5, 0], [0.5, 2])
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_parse_needs_and_takes_the_same_fill(tmp_path, layout):
+    import tensorflow as tf
+
+    columns = {
+        "n": [5, None],
+        "big": pa.array([1 << 63, None], pa.uint64()),
+        "ok": [False, None],
+        "wide": [0.1, None],
+        "list": [[0, 2], [3]],
+        "tensor": pa.ExtensionArray.from_storage(TENSOR, pa.array([[1, 2], None], TENSOR.storage_type)),
+        "word": ["a", None],
+    }
+    datasets = [table(tmp_path / "table", columns, layout, vocab="word", types={"wide": "float64"})]
+    datasets += [reader.open(tokens(tmp_path / "a", "5 0", "5")), reader.open(steps(tmp_path, [0, 1, 2, 3], [4, 5]))]
+    for data in datasets:
+        [records] = batches = tf.data.TFRecordDataset(data.files()).batch(9)
+        with pytest.raises(UsageError, match=r"data.parse\(each, fill=0\)"):
+            batches.map(data.parse)
+        with pytest.raises(UsageError, match="does not fit"):
+            data.parse(records, fill=1e300)
+        parsed = data.parse(records, fill=1)
+        features = parsed[0] if isinstance(parsed, tuple) else parsed
+        assert {name: values.numpy().tolist() for name, values in features.items()} == read(data, fill=1)
+
+
+def test_new_rows_without_labels_keep_their_order(tmp_path):
+    def order(name, columns, **options):
+        source = shardsmith.Table(pa.table(columns), label="y" if "y" in columns else None)
+        path = shardsmith.convert(source, tmp_path / name, workers=1, **options).path
+        [batch] = reader.Loader(path)
+        return (batch[0] if isinstance(batch, tuple) else batch)["text"].tolist()
+
+    texts = [*"abcdefghijklmnop"]
+    for name, columns in (("labelled", {"text": texts, "y": [0, 1] * 8}), ("plain", {"text": texts})):
+        assert order(name, columns) != texts
+        assert order(f"new {name}", {"text": texts}, schema_from=tmp_path / name) == texts
+    assert order("more", {"text": texts, "y": [0, 1] * 8}, schema_from=tmp_path / "labelled") != texts
+
+
 def test_a_state_that_a_release_saved_resumes_with_fill(tmp_path):
     released = Path(__file__).parents[1] / "released" / "format-1" / "table"
     state = json.loads((released / "state.json").read_text())["state"]
@@ -247,3 +287,6 @@ def test_a_state_that_a_release_saved_resumes_with_fill(tmp_path):
     with pytest.raises(UsageError, match='"price" are missing'):
         reader.Loader(released / "dataset", batch_size=1, seed=5)
     assert reader.Loader(released / "dataset", batch_size=1, seed=5, fill=0).resume(state) == 3
+    state = reader.Loader(released / "dataset", fill=0).state(1)
+    with pytest.raises(UsageError, match="saved with fill="):
+        reader.Loader(released / "dataset", fill=1).resume(state)

@@ -77,7 +77,14 @@ def test_one_pipeline_serves_both_layouts(kinds, packed_kinds, kind):
         def dense(values):
             return tf.sparse.to_dense(values) if isinstance(values, tf.SparseTensor) else values
 
-        pipeline = tf.data.TFRecordDataset(data.files("train")).batch(8).map(data.parse).map(fit).unbatch().batch(7)
+        pipeline = (
+            tf.data.TFRecordDataset(data.files("train"))
+            .batch(8)
+            .map(lambda each: data.parse(each, fill=0))
+            .map(fit)
+            .unbatch()
+            .batch(7)
+        )
         return [plain(tf.nest.map_structure(dense, batch)) for batch in pipeline]
 
     assert batches(packed_kinds / kind) == batches(kinds / kind) != []

@@ -171,7 +171,8 @@ def test_a_changed_or_moved_original_is_noticed_and_can_be_adopted_again(tmp_pat
 def test_a_split_may_lack_the_label_and_keys_can_be_left_out(tmp_path):
     train = write(tmp_path / "t-00001-of-00002", [example(x=[1], y=[b"cat"], odd=[1])])
     test = write(tmp_path / "test", [example(x=[2], odd=[1.5])])
-    notes = adopt(train, f"test={test}", "-o", tmp_path / "out", "--label", "y", "--exclude", "o*")["notes"]
+    options = "--label", "y", "--exclude", "o*", "--allow", "missing-shards"
+    notes = adopt(train, f"test={test}", "-o", tmp_path / "out", *options)["notes"]
     assert "Only 1 of the files" in notes[0]
     assert 'The label "y" stays text' in notes[1]
     batches = [next(iter(reader.Loader(tmp_path / "out", split, batch_size=1))) for split in ("train", "test")]
@@ -191,8 +192,7 @@ def test_the_splits_of_another_tool_are_not_merged_unasked(tmp_path, names):
     for name in names:
         (tmp_path / "raw" / name).parent.mkdir(parents=True, exist_ok=True)
         numbered(tmp_path / "raw" / name, [1])
-    with pytest.raises(UsageError, match="look like different splits"):
-        adopt(tmp_path / "raw", "-o", tmp_path / "out")
+    assert list(adopt(tmp_path / "raw", "-o", tmp_path / "apart")["records"].values()) == [1, 1]
     assert adopt(f"train={tmp_path}/raw", "-o", tmp_path / "out")["records"] == {"train": 2}
 
 

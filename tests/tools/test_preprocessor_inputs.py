@@ -163,7 +163,7 @@ def test_batches_name_a_bad_line_and_take_a_source_for_other_syntax(prepare, tmp
 
 def test_lags_take_the_history_or_the_lists(convert, tmp_path):
     text = "shop,sales\n" + "".join(f"{'ab'[i % 2]},{i}\n" for i in range(12))
-    path = convert(text, label="sales", lags={"sales": 2}, series="shop").path
+    path = convert(text, label="sales", lags={"sales": 2}, series="shop", allow="lag-order").path
     prepare = Preprocessor(reader.Loader(path))
     history = [{"shop": "a", "sales": 5}, {"shop": "a", "sales": "6"}, {"shop": "a"} | {"sales": None}]
     expected = {"shop": ["a"], "sales_lags": [[5, 6]]}

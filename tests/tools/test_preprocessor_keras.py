@@ -65,9 +65,45 @@ def test_null_markers_and_lags(convert):
     path = convert(CSV, **IDS, null=["x", "a", "1"], exclude="note").path
     assert_same_features(Preprocessor(reader.Loader(path, views={"site": reader.OneHot()}, fill=0)), NEW)
     loader = reader.Loader(
-        convert(CSV, lags={"count": 2}).path, features="count_lags", views={"count_lags": VIEWS["price"]}
+        convert(CSV, lags={"count": 2}, allow="lag-order").path,
+        features="count_lags",
+        views={"count_lags": VIEWS["price"]},
     )
     assert_same_features(Preprocessor(loader), {"count_lags": [[1, 2], [30, 4]]})
+
+
+def test_a_number_is_a_null_marker_only_if_the_conversion_took_it_for_one(convert):
+    path = convert("gone,kept,both\n-1,-1.0,-1\n-2.5,-2.5,-1.0\n3.5,3.5,3.5\n", null="-1").path
+    loader = reader.Loader(path, features=["gone", "kept"], fill=9, training=False)
+    [expected], model = loader, Preprocessor(loader).keras()
+    found = model(dict.fromkeys(expected, np.array([-1, -2.5, 3.5], np.float32)))
+    assert {name: found[name].numpy().tolist() for name in found} == {"gone": [9, -2.5, 3.5], "kept": [-1, -2.5, 3.5]}
+    np.testing.assert_equal({name: found[name].numpy() for name in found}, expected)
+    with pytest.raises(UsageError, match='null for "both", where -1 is also a real value'):
+        Preprocessor(reader.Loader(path, fill=9)).keras()
+
+
+def test_nan_does_not_become_0_without_a_fill(convert):
+    model = Preprocessor(reader.Loader(convert("x\n0.5\n").path)).keras()
+    assert np.isnan(model({"x": np.array([np.nan], np.float32)})["x"]).all()
+
+
+@pytest.mark.filterwarnings("error:When providing `inputs`")
+def test_columns_with_any_names_can_be_exported(convert, tmp_path):
+    import keras
+    import tensorflow as tf
+
+    names = ["unit price", "unit_price", "café", "温度", "重量", "_id", "class"]
+    loader = reader.Loader(convert(",".join(names) + "\n" + ",".join(["0.5"] * 7) + "\n").path)
+    inputs, front = loader.keras_inputs(), Preprocessor(loader).keras()
+    model = keras.Model(inputs, keras.ops.stack([inputs[name] for name in names], axis=1))
+    given = {name: tf.constant([float(place)]) for place, name in enumerate(names)}
+    for exported in (model, keras.Model(front.input, model(front.output))):
+        exported.export(str(tmp_path / "served"), verbose=False)
+        served = tf.saved_model.load(tmp_path / "served")
+        assert served.serve(given).numpy().tolist() == [[*range(7)]]
+        arguments = served.signatures["serving_default"].structured_input_signature[1]
+        assert {*arguments} == {"unit_price_2", "unit_price", "cafe", "input", "input_2", "id", "class_"}
 
 
 def test_what_cannot_be_expressed_is_named(convert):

@@ -15,7 +15,9 @@ from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.selection.rowset import all_rows
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection
+from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.gaps import FeatureGaps
+from shardsmith.store.manifest import Manifest
 
 _MOST_NAMED = 4
 
@@ -119,10 +121,17 @@ def holds_zero(gaps: FeatureGaps, rows: Selection) -> bool:
     """Whether 0 is a value of the feature anywhere in the dataset. Older versions have not counted their zeros."""
     if (known := gaps.overall.holds_zero) is not None:
         return known
-    feature = gaps.feature
-    for source in rows._sources:
-        whole = SelectedSplits(source.folder, source.manifest, list(source.manifest.splits))
-        for _, batch in whole.scan(all_rows(whole.size), [feature], "Looking for zeros"):
-            if not feature.flat_numbers(batch.column(0)).all():
-                return True
-    return False
+    return any(holds_value(source.folder, source.manifest, gaps.feature, 0) for source in rows._sources)
+
+
+def holds_value(folder: DatasetFolder, manifest: Manifest, feature: Feature, value: float) -> bool:
+    """Whether a number is among a feature's values in any split. It reads them if the number is within their range."""
+    found = manifest.overall(feature.name)
+    if found.min is None or found.max is None or not feature.element.holds(value):
+        return False
+    item = np.array(value, feature.element.dtype)
+    if not found.min <= item.item() <= found.max:
+        return False
+    whole = SelectedSplits(folder, manifest, list(manifest.splits))
+    batches = whole.scan(all_rows(whole.size), [feature], f"Looking for {value}")
+    return any((feature.flat_numbers(batch.column(0)) == item).any() for _, batch in batches)

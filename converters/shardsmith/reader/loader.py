@@ -24,12 +24,10 @@ from shardsmith.reader.selection.fetching import JoinedBlocks
 from shardsmith.reader.selection.populations import RepeatedPopulation
 from shardsmith.reader.selection.resuming import rest_of_epoch
 from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, stretches
-from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import BoundView, View, integer
 from shardsmith.store.blocks import Blocks
-from shardsmith.store.folder import DatasetFolder
 
 if TYPE_CHECKING:
     import tensorflow
@@ -38,13 +36,6 @@ if TYPE_CHECKING:
 
 _SHUFFLE_BYTES = 128 << 20
 _ORDERED_BYTES = 32 << 20  # the window size without shuffling, where it affects only memory use
-
-
-class _UnsetRank(int):
-    """The default of `rank`. It is 0, but a training loader does not accept it under a process group."""
-
-
-_UNSET_RANK = _UnsetRank(0)
 
 
 class Loader:
@@ -99,7 +90,7 @@ class Loader:
         shuffle_bytes: int | str = _SHUFFLE_BYTES,
         seed: int = 0,
         drop_remainder: bool = False,
-        rank: int = _UNSET_RANK,
+        rank: int = process_group.UNSET_RANK,
         world_size: int = 1,
         version: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
@@ -114,9 +105,9 @@ class Loader:
         if not isinstance(views, Mapping):
             raise UsageError(f"views must be a dict by feature name, such as {{NAME: {views!r}}}.")
         parts = BatchParts(targets.labels(manifest, split, label), None, bool(record_number), selection._width)
-        training = _is_for_training(selection, parts) if training is None else bool(training)
+        training = targets.is_for_training(selection, parts.labels) if training is None else bool(training)
         shuffle = training if shuffle is None else bool(shuffle)
-        self._needs_rank = training and rank is _UNSET_RANK
+        self._needs_rank = training and rank is process_group.UNSET_RANK
         self._check_rank()
         for feature in parts.labels:
             if training or feature.name not in views:
@@ -126,10 +117,9 @@ class Loader:
         fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
         spec = BatchSpec(manifest, split, names, fitted, training, parts, fill)
         measured = [*(spec.buckets if shuffle else ()), *([spec.windows.fields[0].name] if spec.windows else ())]
-        cache: dict[str, Any] = {"cache_dir": cache_dir, "cache_bytes": parse_size(cache_bytes)}
         joined = JoinedBlocks(
             [
-                Blocks(DatasetFolder(source.folder.root, **cache), source.shards, measured)
+                Blocks(source.folder.with_cache(cache_dir, parse_size(cache_bytes)), source.shards, measured)
                 for source in selection._sources
             ],
             [
@@ -272,19 +262,6 @@ def _selected(path: str | os.PathLike[str] | Dataset | Selection, split: str, ve
         )
     path._require_rows("Loader")
     return path
-
-
-def _is_for_training(selection: Selection, parts: BatchParts) -> bool:
-    """New rows without labels land in "train" too. They are there to be scored, so they must keep their order."""
-    return selection._training and (bool(parts.labels) or not all(map(_is_new_data, selection._sources)))
-
-
-def _is_new_data(source: SelectedSplits) -> bool:
-    """An older dataset may not say where its schema came from. It then has a label that none of its rows has."""
-    manifest = source.manifest
-    if manifest.label and any(split.labelled for split in manifest.splits.values()):
-        return manifest.is_derived and not any(manifest.splits[name].labelled for name in source.names)
-    return manifest.is_derived or bool(manifest.label)
 
 
 def _sampler(

@@ -5,6 +5,13 @@ import sys
 from shardsmith.options.errors import UsageError
 
 
+class _UnsetRank(int):
+    """The default of `rank`. It is 0, but a training loader does not accept it under a process group."""
+
+
+UNSET_RANK = _UnsetRank(0)
+
+
 def require_none() -> None:
     """Raises an error under a process group, where a loader without `rank` would give all the same batches."""
     if found := _torch_group() or _jax_group() or _tensorflow_group():

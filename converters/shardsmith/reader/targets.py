@@ -1,4 +1,4 @@
-"""Resolves the loader's `label` and `weight` options."""
+"""Resolves the loader's `label` and `weight` options, and the default of `training`."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
 from shardsmith.reader.batch_spec import SampleWeights, choose
 from shardsmith.reader.selection.classes import by_class
-from shardsmith.reader.selection.scanning import require_scalar
+from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
 from shardsmith.reader.selection.selections import Selection
 from shardsmith.reader.views.base import View
 from shardsmith.reader.views.fill import Fill
@@ -35,6 +35,18 @@ def labels(manifest: Manifest, split: str, label: Label) -> Feature | list[Featu
     if manifest.label in found and not is_labelled:
         raise UsageError(f"label: {split} has rows without the dataset's label. Select only splits that have labels.")
     return found[0] if isinstance(label, str) else found or None
+
+
+def is_for_training(selection: Selection, labels: Sequence[Feature]) -> bool:
+    """New rows without labels land in "train" too. They are there to be scored, so they must keep their order."""
+    return selection._training and (bool(labels) or not all(map(_is_new_data, selection._sources)))
+
+
+def _is_new_data(source: SelectedSplits) -> bool:
+    """An older dataset may not say where its schema came from. It then has a label that none of its rows has."""
+    manifest = source.manifest
+    labelled = {name for name, split in manifest.splits.items() if split.labelled} if manifest.label else set()
+    return labelled.isdisjoint(source.names) and (manifest.is_derived or bool(manifest.label and not labelled))
 
 
 def require_present(label: Feature, rows: Selection) -> None:

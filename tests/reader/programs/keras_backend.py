@@ -7,8 +7,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 
+import shardsmith
 import training
 from shardsmith import UsageError, reader
 
@@ -64,7 +66,19 @@ def what_the_backend_cannot_hold_is_refused():
                 call()
 
 
+def float64_is_narrowed_only_where_that_loses_nothing():
+    columns = {"time": 1.7e9 + np.arange(4) / 2, "near": np.arange(4) / 7, "n": [1, 2, 3, None]}
+    source = shardsmith.Table(pa.table(columns), types={"near": "float64"})
+    path = shardsmith.convert(source, folder / "doubles", workers=1).path
+    assert reader.Loader(path, features=["near"]).keras_inputs()["near"].dtype == "float32"
+    reader.Loader(path, features=["time"], views={"time": reader.Standardize()}).keras()
+    for options in ({"features": ["time"]}, {"features": ["n"], "fill": 1 << 40}):
+        with pytest.raises(UsageError, match="cut it to 32 bits"):
+            reader.Loader(path, **options).keras()
+
+
 fit_sees_whole_epochs_in_the_loaders_order()
 an_interrupted_fit_resumes()
 what_the_backend_cannot_hold_is_refused()
+float64_is_narrowed_only_where_that_loses_nothing()
 print(keras.config.backend(), "tensorflow" in sys.modules)

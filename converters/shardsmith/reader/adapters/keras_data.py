@@ -1,12 +1,16 @@
 """Delivers batches to Keras on any backend. It imports TensorFlow only if that is the backend."""
 
+import math
 from typing import Any
 
 import keras
 import numpy as np
 
+from shardsmith.features.statistics import Statistics
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
+from shardsmith.parsing.spread import Spread
+from shardsmith.reader.adapters import input_names
 from shardsmith.reader.adapters.cursor import EpochCursor, StepReader
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.stream import BatchStream
@@ -16,12 +20,13 @@ from shardsmith.reader.views.sparse import SparseBatch
 
 
 def inputs(stream: BatchStream) -> dict[str, keras.KerasTensor]:
+    names = input_names.for_dict(field.name for field in stream.spec.inputs)
     return {
         field.name: keras.Input(
             field.input_shape,
             dtype=_dtype(field, stream.spec),
             sparse=field.entries is not None,
-            name=field.name if "/" not in field.name else None,  # Keras forbids a slash, and uses the dict's keys
+            name=names[field.name],
         )
         for field in stream.spec.inputs
     }
@@ -54,15 +59,34 @@ def _dtype(field: ArraySpec, spec: BatchSpec) -> str:
     if field.dtype.itemsize < 8 or _keeps_64_bits():
         return field.dtype.name
     narrow = np.dtype(f"{field.dtype.kind}4")
-    is_feature = any(feature.name == field.name for feature in spec.manifest.features)
-    if narrow.kind != "f" and is_feature and not isinstance(spec.views.get(field.name), Quantiles):
-        found, limits = spec.manifest.overall(field.name), np.iinfo(narrow)
-        if (found.min or 0) < limits.min or (found.max or 0) > limits.max:
-            raise UsageError(
-                f"{name} runs from {found.min:,} to {found.max:,}, but Keras on {backend} would cut it to 32 bits. "
-                "Leave it out with features=, scale it with reader.Standardize(), or set KERAS_X64_MODE=explicit_x64."
-            )
+    is_feature, view = any(f.name == field.name for f in spec.manifest.features), spec.views.get(field.name)
+    if not is_feature or isinstance(view, Quantiles):
+        return narrow.name
+    found, way_out = spec.manifest.overall(field.name), "or set KERAS_X64_MODE=explicit_x64."
+    if not _fits(found, narrow):
+        raise UsageError(
+            f"{name} runs from {found.min:,} to {found.max:,}, but Keras on {backend} would cut it to 32 bits. "
+            f"Leave it out with features=, scale it with reader.Standardize(), {way_out}"
+        )
+    if (filler := view and view._filler) and math.isfinite(filler) and not _holds(narrow, filler):
+        raise UsageError(
+            f"{name} is filled with {filler!r}, but Keras on {backend} would cut it to 32 bits. "
+            f"Choose a smaller value, {way_out}"
+        )
     return narrow.name
+
+
+def _fits(found: Statistics, narrow: np.dtype[Any]) -> bool:
+    """Whether 32 bits hold these numbers. Floats may be rounded as far as a conversion to float32 would allow."""
+    if not all(_holds(narrow, end) for end in (found.min or 0, found.max or 0)):
+        return False
+    error = np.spacing(np.float32(max(abs(found.min or 0), abs(found.max or 0)))) / 2
+    return narrow.kind != "f" or not found.std or Spread(size=1, squares=found.std**2).hides(float(error))
+
+
+def _holds(narrow: np.dtype[Any], value: float) -> bool:
+    limits = np.finfo(narrow) if narrow.kind == "f" else np.iinfo(narrow)
+    return float(limits.min) <= value <= float(limits.max)
 
 
 def _keeps_64_bits() -> bool:

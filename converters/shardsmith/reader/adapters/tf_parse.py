@@ -14,9 +14,13 @@ from shardsmith.store.manifest import Manifest
 
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
-def parse(manifest: Manifest, records: Any, fill: float | None = None) -> Any:
+def parse(manifest: Manifest, records: Any, fill: float | None) -> Any:
     features = [feature for feature in manifest.features if feature.role != "meta"]
-    fills = {feature.name: _fill_of(manifest, feature, filling.checked(fill)) for feature in features}
+    try:
+        fills = {feature.name: _fill_of(manifest, feature, filling.checked(fill)) for feature in features}
+    except UsageError as error:
+        vars(error)["ag_pass_through"] = True  # inside `map`, AutoGraph would turn it into an error of its own
+        raise
     records = tf.convert_to_tensor(records, tf.string)
     specs = {key.name: spec for f in features for key, spec in zip(f.keys, f.tf_specs(tf, fills[f.name]), strict=True)}
     layout, flat = manifest.decoder(features), tf.reshape(records, [-1])
@@ -44,7 +48,12 @@ def _fill_of(manifest: Manifest, feature: Feature, fill: float | None) -> float:
         if not feature.element.holds(fill):
             raise UsageError(f"{filling.does_not_fit(fill, feature)} Choose another value.")
         return fill
-    return feature.padding
+    way_out = "Say what to put there, as in records.map(lambda each: data.parse(each, fill=0))."
+    if is_missing:
+        raise UsageError(f"{filling.missing_in([feature], 'the dataset')} {way_out}")
+    if found.overall.holds_zero is not False:  # an older version has not counted its zeros
+        raise UsageError(f"{filling.zero_in([feature])} {way_out}")
+    return 0
 
 
 def _shaped_like(records: Any, batch: Any) -> Any:

@@ -126,6 +126,11 @@ class View(metaclass=BriefHelp):
         """Whether it leaves the value of its padding to the loader's `fill`."""
         return False
 
+    @property
+    def _filler(self) -> Any:
+        """The value that it was given for gaps, if any."""
+        return None
+
     def _with_fill(self, value: float) -> "View":
         raise NotImplementedError
 

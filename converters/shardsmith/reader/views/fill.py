@@ -37,7 +37,7 @@ class Fill(View):
     def _bind(self, context: ViewContext) -> BoundView:
         feature = context.require("Fill", "scalars, flat lists and tensors")
         if feature.is_tensor:
-            return BoundTensorFill(context, self.length, self._filler(self.value, feature), self.mask)
+            return BoundTensorFill(context, self.length, self._as_item(self.value, feature), self.mask)
         value = (feature.padding or None) if self.value is None else self.value
         if self.length is not None and not feature.is_list:
             name = wording.quote(context.name)
@@ -46,7 +46,11 @@ class Fill(View):
         if feature.is_list:
             can_grow = self.length is None and context.overall.length_varies
             field = replace(field, shape=(self._list_length(context),), can_grow=can_grow)
-        return _BoundFill(feature.element, field, self._filler(value, feature.element), self.mask)
+        return _BoundFill(feature.element, field, self._as_item(value, feature.element), self.mask)
+
+    @property
+    def _filler(self) -> Any:
+        return self.value
 
     def _with_fill(self, value: float) -> View:
         return replace(self, value=value)
@@ -65,7 +69,7 @@ class Fill(View):
         return longest
 
     @staticmethod
-    def _filler(value: Any, element: Feature) -> NDArray[Any] | None:
+    def _as_item(value: Any, element: Feature) -> NDArray[Any] | None:
         """Returns None for a value that decoding has already left in the gaps."""
         if value is None:
             return None

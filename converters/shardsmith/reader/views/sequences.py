@@ -40,6 +40,10 @@ class _SequenceView(View):
     def _takes_fill(self) -> bool:
         return isinstance(self.pad_value, _OwnPadding)
 
+    @property
+    def _filler(self) -> Any:
+        return self.pad_value
+
     def _with_fill(self, value: float) -> View:
         return replace(self, pad_value=value)  # type: ignore[type-var]
 

@@ -11,6 +11,7 @@ from shardsmith import reader
 from shardsmith.options import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
+from shardsmith.reader.adapters import input_names
 from shardsmith.reader.batch_spec import BatchSpec, default_view
 from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec, View
@@ -79,7 +80,7 @@ class PlanRequest:
             lines.append("rank = 0  # set this to the number of the process")
             arguments.append("rank=rank")
         call = ", ".join(arguments)
-        if len(spec.inputs) > _MOST_INPUTS:
+        if len(spec.inputs) > _MOST_INPUTS or input_names.renamed(field.name for field in spec.inputs):
             lines += [f"loader = reader.Loader({call})", "batches, inputs = loader.tf(), loader.keras_inputs()"]
             return "\n".join(["from shardsmith import reader", "", *lines])
         lines += [f"batches = reader.load({call})", "inputs = {", *map(_input, spec.inputs), "}"]

@@ -29,9 +29,11 @@ from shardsmith.sources.columnar.joins import SideTable
 from shardsmith.sources.columnar.rules import ColumnRules
 from shardsmith.sources.files import InputFinder
 from shardsmith.sources.inference import SchemaInference
+from shardsmith.sources.summary import InputSummary
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 from shardsmith.tools.prediction import records
+from shardsmith.tools.prediction.checks import InputChecks, enforce
 from shardsmith.tools.prediction.records import NewRecords
 from shardsmith.tools.prediction.streaming import Job
 
@@ -45,6 +47,7 @@ def jobs(
     scratch: Scratch,
     finish: Callable[[NewRecords], NewRecords],
     threads: int,
+    checks: InputChecks,
     joins: tuple[SideTable, ...] = (),
     *,
     may_drop: bool = False,
@@ -61,13 +64,15 @@ def jobs(
         pieces = list(kind.in_memory(source, scan))
     else:
         inputs = kind.list_inputs(InputFinder(notes))
-        for note in worded(notes):  # these name the files that were skipped
+        enforce(notes, checks.allowed)
+        for note in worded(notes):  # these name the files that are no samples, such as a README
             logging.getLogger("shardsmith").warning("%s", note)
         with ThreadPoolExecutor(threads) as pool:
             cuts = (pool.map if len(inputs) > 1 and kind.remembered else map)(
                 lambda pair: kind.cut(pair[0], pair[1], scan), inputs
             )
             pieces = list(itertools.chain.from_iterable(cuts))
+    enforce(scan.notes, checks.allowed)
     if not pieces:
         return
     pieces, inference = kind.infer_schema(pieces, SchemaPolicy(schema, is_predicting=True))
@@ -85,8 +90,10 @@ def jobs(
     if joins:
         inference = replace(inference, rules=replace(cast(ColumnRules, inference.rules), joins=joins))
     kind.prepare()
+    enforce(notes, checks.allowed)
+    summaries = checks.summaries_of(inference, pieces)
     for group in [pieces] if kind.is_one_task else _groups(pieces):
-        yield functools.partial(_read, inference, group, required, source.in_memory, may_drop, finish)
+        yield functools.partial(_read, inference, group, required, source.in_memory, may_drop, finish, summaries)
 
 
 def _check_numbered_columns(piece: ColumnPiece, schema: Schema) -> None:
@@ -124,6 +131,7 @@ def _read(
     in_memory: bool,
     may_drop: bool,
     finish: Callable[[NewRecords], NewRecords],
+    summaries: list[InputSummary],
 ) -> Generator[NewRecords, None, None]:
     reader, has_rows = inference.reading(), False
     paths = np.array([records.IN_MEMORY if in_memory else piece.input.path for piece in pieces], object)
@@ -148,6 +156,7 @@ def _read(
             has_rows = True
             if len(found := finish(found)):
                 yield NewRecords.joined([found])
+    summaries.append(reader.summary)
     # In JSON Lines, a record leaves out what is missing, so only a key that no record has is a missing column.
     lacking = [name for name in required if name not in reader.summary.columns.keys() | reader.summary.excluded]
     if has_rows and lacking and not (pieces[0].start or any(piece.declares_features for piece in pieces)):

@@ -1,6 +1,5 @@
 """A table's transforms and views as a Keras model. It uses only standard layers, so that it runs without Shardsmith."""
 
-import contextlib
 from typing import Any
 
 import keras
@@ -12,8 +11,10 @@ from shardsmith.options import wording
 from shardsmith.options.columns import clean, lags_of, matches
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import Fill, OneHot
+from shardsmith.reader.adapters import input_names
 from shardsmith.reader.views.numbers import Log, NumberView, Quantiles
 from shardsmith.records import arrays
+from shardsmith.tools.prediction.capturing import null_numbers
 from shardsmith.tools.prediction.snapshot import Snapshot
 from shardsmith.tools.prediction.transforming import FeatureTransformer
 from shardsmith.tools.prediction.viewing import RecordViewer
@@ -51,6 +52,7 @@ class _ModelBuilder:
         self.inputs: dict[str, Any] = {}
         self._snapshot, self._transformer, self._viewer, self._steps = snapshot, transformer, viewer, transformer.steps
         self._parts = {feature.name: feature for feature in transformer.parts}
+        self._names = input_names.for_dict(self._parts)
         self._nulls: list[str] = [text for text in snapshot.source.get("null", ()) if text]
 
     def outputs(self, feature: Feature) -> dict[str, Any]:
@@ -107,7 +109,7 @@ class _ModelBuilder:
             return self._look_up(name, words), self._has_text(name)
         else:
             values = self._input(name)
-            return values, self._has_text(name) if feature.element.is_string else self._has_number(values)
+            return values, self._has_text(name) if feature.element.is_string else self._has_number(name, values)
         return ids, ops.greater_equal(ids, 0)
 
     def _look_up(self, name: str, words: list[Any]) -> Any:
@@ -120,11 +122,17 @@ class _ModelBuilder:
         lookup = layers.StringLookup(vocabulary=["", *self._nulls], oov_token="\x00unknown")
         return ops.equal(lookup(self._input(name)), 0)
 
-    def _has_number(self, values: Any) -> Any:
+    def _has_number(self, name: str, values: Any) -> Any:
+        """A conversion compares `null` with the text of a cell, so it may have kept "-1.0" and dropped "-1"."""
         present = ops.equal(values, values)  # NaN is not equal to itself
-        for text in self._nulls if values.dtype != "bool" else ():
-            with contextlib.suppress(ValueError, OverflowError):
-                present = ops.logical_and(present, ops.not_equal(values, np.array(text, values.dtype)))
+        element, real = self._parts[name].element, self._snapshot.real_nulls.get(name, ())
+        if real and self._snapshot.statistics[name].missing:
+            raise _Inexpressible(f"the option null for {wording.quote(name)}, where {real[0]} is also a real value")
+        if values.dtype == "bool":
+            return present
+        for text, number in null_numbers(self._nulls).items():
+            if text not in real and (element.holds(number) or values.dtype == "float64" != element.dtype.name):
+                present = ops.logical_and(present, ops.not_equal(values, np.array(number, values.dtype)))
         return present
 
     def _cross(self, name: str) -> Any:
@@ -148,7 +156,7 @@ class _ModelBuilder:
                 if max(abs(seen.min or 0), abs(seen.max or 0)) > 1 << 53:
                     raise _Inexpressible(f"missing values among the large integers of {wording.quote(name)}")
                 dtype = "float64"
-            self.inputs[name] = keras.Input(self._shape(part), dtype=dtype, name=name)
+            self.inputs[name] = keras.Input(self._shape(part), dtype=dtype, name=self._names[name])
         return self.inputs[name]
 
     def _shape(self, part: Feature) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from shardsmith.options.source import Source
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 from shardsmith.tools.prediction import files
+from shardsmith.tools.prediction.checks import InputChecks
 from shardsmith.tools.prediction.records import NewRecords
 from shardsmith.tools.prediction.snapshot import Snapshot
 
@@ -46,9 +47,11 @@ def parse(matrices: Mapping[str, Any], snapshot: Snapshot, source_of: Callable[[
     columns = {}
     for feature in snapshot.features:
         schema = Schema(features=(feature.model_copy(update={"name": "features"}),))
-        jobs = files.jobs(source_of(matrices[feature.name]), schema, (), Scratch("", ""), lambda part: part, 1)
+        source, checks = source_of(matrices[feature.name]), InputChecks(snapshot.allowed)
+        jobs = files.jobs(source, schema, (), Scratch("", ""), lambda part: part, 1, checks)
         try:
             found = NewRecords.joined([part for job in jobs for part in job()])
+            checks.conclude()
         except DataError as error:
             raise DataError(f"the matrix {wording.quote(feature.name)}, {error}") from None
         columns[feature.name] = found.columns["features"]

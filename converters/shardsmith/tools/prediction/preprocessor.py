@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import os
-import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,7 +18,8 @@ from shardsmith.reader.views.base import integer
 from shardsmith.sources import kinds
 from shardsmith.sources.base import SchemaPolicy
 from shardsmith.store.scratch import Scratch
-from shardsmith.tools.prediction import cells, files, matrices, records, snapshot, streaming
+from shardsmith.tools.prediction import capturing, cells, checks, files, matrices, records, snapshot, streaming
+from shardsmith.tools.prediction.checks import InputChecks
 from shardsmith.tools.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.tools.prediction.snapshot import Snapshot
 from shardsmith.tools.prediction.stacking import ColumnStacker
@@ -47,17 +47,27 @@ class Preprocessor:
         loader: A `reader.Loader` of any split.
         function: The `function` that a table was converted with, if any, or the `read` function of `Files`.
         function_version: That function's version, which must be the one that the dataset was converted with.
+        allow: The named checks that new input need not pass, beside those that the dataset's conversion has allowed.
     """
 
     def __init__(
-        self, loader: Loader, *, function: Callable[[Any], Any] | None = None, function_version: str | None = None
+        self,
+        loader: Loader,
+        *,
+        function: Callable[[Any], Any] | None = None,
+        function_version: str | None = None,
+        allow: str | Sequence[str] = (),
     ) -> None:
         if not isinstance(loader, Loader):
             raise UsageError(
                 f"Preprocessor takes a reader.Loader, got {type(loader).__name__}. Make one with the options that the "
                 "model was trained with, or use Preprocessor.load for a saved preprocessor."
             )
-        self._set_up(*snapshot.capture(loader._stream.blocks.folder, loader._stream.spec), function, function_version)
+        saved, contents = capturing.capture(loader._stream.blocks.folder, loader._stream.spec, checks.names(allow))
+        self._set_up(saved, contents, function, function_version)
+        if saved.source_schema.joins or (self._table and not function):
+            used = (self._table, self._transformer) if self._table and not function else None
+            self._set_up(*capturing.reduced(saved, contents, used), function, function_version)
 
     @classmethod
     def load(
@@ -66,10 +76,12 @@ class Preprocessor:
         *,
         function: Callable[[Any], Any] | None = None,
         function_version: str | None = None,
+        allow: str | Sequence[str] = (),
     ) -> Self:
         """Returns the preprocessor that `save` wrote. Code is never saved, so a `function` must be passed again."""
-        loaded = cls.__new__(cls)
-        loaded._set_up(*snapshot.load(path), function, function_version)
+        loaded, (saved, contents) = cls.__new__(cls), snapshot.load(path)
+        saved = saved.model_copy(update={"allowed": tuple(sorted({*saved.allowed, *checks.names(allow)}))})
+        loaded._set_up(saved, contents, function, function_version)
         loaded._check_function()
         return loaded
 
@@ -85,6 +97,7 @@ class Preprocessor:
                 f"{version!r}. Pass that version of the function together with this function_version."
             )
         self._viewer = RecordViewer(saved)
+        self._table: RowParser | None = None
         if expected is None or function:  # without its function, it can still be saved
             self._options = DataOptions(sources=[self._source(["rows"])])
             lookups = TextLookups.of(saved, contents)
@@ -165,7 +178,8 @@ class Preprocessor:
             batch_size: The number of samples in each batch. The last batch can be smaller.
         """
         self._check_function()
-        return self._batches(self._source(sources), integer("batch_size", batch_size, 1))
+        source, size = self._source(sources), integer("batch_size", batch_size, 1)
+        return streaming.across_forks(functools.partial(self._batches, source, size), can_repeat=not source.in_memory)
 
     def keras(self) -> "Model":
         """Returns a Keras model of standard layers that maps a table's raw columns to the same features.
@@ -206,7 +220,7 @@ class Preprocessor:
                 raise UsageError(f"{name} is {expected!r} in the dataset, but differs in this source. Leave it out.")
         return source
 
-    def _batches(self, source: Source, size: int) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    def _batches(self, source: Source, size: int) -> Generator[tuple[dict[str, Any], dict[str, Any]], None, None]:
         with contextlib.closing(self._read([source], may_drop=True)) as parts:
             yield from streaming.batches(parts, self._viewer, size, _threads())
 
@@ -217,11 +231,19 @@ class Preprocessor:
             if not self._table.lags:  # the model takes no lags, so every row gives a sample
                 sources = [s.model_copy(update={n: None for n in _LAG_OPTIONS if hasattr(s, n)}) for s in sources]
         finish = functools.partial(self._finish, may_drop=may_drop)
-        with tempfile.TemporaryDirectory(prefix="shardsmith-") as folder:
+        input_checks, is_empty = InputChecks(self._snapshot.allowed), True
+        with streaming.scratch_folder() as folder:
             scratch, joins = Scratch(folder, ""), self._table.joins if self._table else ()
             jobs_of = functools.partial(files.jobs, joins=joins, may_drop=may_drop, whole=self._snapshot.source_schema)
-            jobs = (job for each in sources for job in jobs_of(each, schema, required, scratch, finish, _threads()))
-            yield from streaming.in_order(jobs, _threads())
+            arguments = schema, required, scratch, finish, _threads(), input_checks
+            jobs = (job for each in sources for job in jobs_of(each, *arguments))
+            with contextlib.closing(streaming.in_order(jobs, _threads())) as parts:
+                for part in parts:
+                    is_empty = False
+                    yield part
+            input_checks.conclude()
+        if is_empty and not (may_drop and self._function):
+            raise DataError("the input has no records to predict on. Check the paths.")
 
     def _finish(self, parsed: NewRecords, *, may_drop: bool = False) -> NewRecords:
         stored = self._transformer.apply(parsed, may_drop=may_drop)
@@ -230,9 +252,7 @@ class Preprocessor:
         return stored
 
     def _read_all(self, entries: Iterable[Any]) -> NewRecords:
-        if not (parts := list(self._read([*map(self._source, entries)], may_drop=False))):
-            raise DataError("the input has no records to predict on. Check the paths.")
-        return NewRecords.joined(parts)
+        return NewRecords.joined(list(self._read([*map(self._source, entries)], may_drop=False)))
 
     @functools.cached_property
     def _takes_rows(self) -> bool:

@@ -1,7 +1,7 @@
-"""Captures what a preprocessor needs from a dataset and a loader, and saves and loads it as a folder."""
+"""What a preprocessor knows of a dataset and a loader, and its saved form as a folder."""
 
+import contextlib
 import json
-import logging
 import math
 import os
 import re
@@ -14,17 +14,12 @@ import pydantic
 import xxhash
 
 from shardsmith import filesystems, reader
-from shardsmith.conversion.published import PublishedVersion
 from shardsmith.features.catalog import AnyFeature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import paths, wording
-from shardsmith.options.columns import clean
+from shardsmith.options import functions, paths, wording
 from shardsmith.options.errors import DatasetError, UsageError
-from shardsmith.options.kinds import KINDS
-from shardsmith.reader.batch_spec import RECORD_NUMBER, BatchSpec
 from shardsmith.reader.views.base import View
-from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import File, Manifest, Stored
+from shardsmith.store.manifest import File, Stored
 from shardsmith.store.schema import Schema
 
 FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 2
@@ -81,6 +76,13 @@ class Snapshot(Stored):
     vocabularies: dict[str, File]
     tokenizer: File | None = None
     other_classes: tuple[str, ...] | None = None  # of the loader's label, if that is not the dataset's
+    real_nulls: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  # the `null` texts whose numbers a feature also holds
+    allowed: tuple[str, ...] = ()  # the checks that do not stop new input
+
+    @pydantic.field_validator("source")
+    @classmethod
+    def _names_no_code(cls, source: dict[str, Any]) -> dict[str, Any]:
+        return functions.without_functions(source)
 
     def files(self) -> list[File]:
         joined = (join.file for join in self.source_schema.joins)
@@ -93,102 +95,25 @@ class Snapshot(Stored):
         return self.model_copy(update={"features": features, "views": views})
 
 
-def capture(folder: DatasetFolder, spec: BatchSpec) -> tuple[Snapshot, dict[str, bytes]]:
-    """Returns the snapshot of a loader, and the contents of its vocabulary files by path."""
-    manifest, inputs = spec.manifest, {field.name for field in spec.inputs}
-    if spec.width:
-        raise UsageError(
-            "a preprocessor makes one sample of each row, but this loader gives groups. Make it from a loader with the "
-            "same features and views but without groups, and stack the rows of a group yourself."
-        )
-    inputs -= {f"{label.name}_mask" for label in spec.parts.labels} - {feature.name for feature in manifest.features}
-    inputs -= {RECORD_NUMBER} if spec.parts.record_number else set()
-    if manifest.recipe["sources"][0]["kind"] not in KINDS:
-        raise UsageError(f"{folder.root} was adopted and not converted, so it has no raw input that could be prepared.")
-    features = {
-        owner.name: owner for field, owner in zip(spec.fields, spec.owners, strict=True) if field.name in inputs
-    }
-    if not features:
-        raise UsageError("the loader delivers nothing but the label. Give it at least one input in features=.")
-    schema = PublishedVersion(folder, manifest).schema()
-    named = {f.name for f in schema.features if f.role != "label" and not f.is_text}
-    fixed = named & manifest.vocabularies.keys() - {*manifest.counted}
-    changes = {
-        "names": {name: tuple(folder.vocabulary(manifest.vocabularies[name])) for name in sorted(fixed)},
-        # If the dataset has never shown a decimal mark, a new "12.500" would otherwise be refused as ambiguous.
-        "spelling": schema.spelling.model_copy(update={"decimal": schema.spelling.decimal or "."}),
-        "unlabelled": (),
-    }
-    vocabularies = {name: manifest.vocabularies[name] for name in manifest.counted if name in features}
-    snapshot = Snapshot(
-        format=FORMAT,
-        format_version=FORMAT_VERSION,
-        source=_source_options(manifest, spec.split),
-        source_schema=schema.model_copy(update=changes),
-        features=tuple(features.values()),
-        views={name: SavedView.of(view) for name, view in spec.views.items() if name in features},
-        unfilled=tuple(gaps.feature.name for gaps, _ in spec.unfilled if gaps.feature.name in features),
-        statistics={feature.name: manifest.overall(feature.name) for feature in manifest.features},
-        scaling={name: list(pair) for name in features if (pair := manifest.moments(name))},
-        vocabularies=vocabularies,
-        tokenizer=manifest.tokenizer if any(feature.is_sequence for feature in features.values()) else None,
-        other_classes=_other_classes(folder, spec),
-    )
-    return snapshot, {file.path: folder.read(file) for file in snapshot.files()}
-
-
-def _other_classes(folder: DatasetFolder, spec: BatchSpec) -> tuple[str, ...] | None:
-    labels, manifest = spec.parts.labels, spec.manifest
-    if not labels or manifest.label in labels:
-        return None
-    file = manifest.vocabularies.get(labels[0].name)
-    return tuple(folder.vocabulary(file)) if file and len(labels) == 1 else ()
-
-
-def _source_options(manifest: Manifest, split: str) -> dict[str, Any]:
-    """Merges the options of the dataset's sources. Where they conflict, those of the source of `split` are used."""
-    sources = manifest.recipe["sources"]
-    model = KINDS[sources[0]["kind"]]
-    chosen = next((each for each in sources if _feeds(each, split)), sources[0])
-    options: dict[str, Any] = {}
-    for name, field in model.model_fields.items():
-        values = [source[name] for source in sources if name in source]
-        is_same = len(values) == len(sources) and all(value == values[0] for value in values)
-        if not values or name in ("paths", "split") or (name in model.path_options and not field.is_required()):
-            continue
-        if name in model.merged_options and isinstance(values[0], dict):
-            options[name] = {key: item for value in values for key, item in value.items()}
-        elif name in (*model.merged_options, *model.path_options):
-            options[name] = list(dict.fromkeys(item for value in values for item in value))
-        elif is_same or name in model.shared_options:
-            options[name] = values[0]
-        elif name not in model.syntax_options:
-            options |= {name: chosen[name]} if name in chosen else {}
-            logging.getLogger("shardsmith").warning(
-                "The dataset's sources differ in %s. New input is read with %s=%r.", name, name, chosen.get(name)
-            )
-    if keys := {key for join in manifest.joins or () for key in join.keys}:  # new input must have them
-        options["exclude"] = [name for name in options.get("exclude", ()) if clean(name) not in keys]
-    if options.get("lags") and manifest.recipe.get("split_from"):
-        options.setdefault("time", manifest.recipe["split_by"])
-    return options
-
-
-def _feeds(source: Mapping[str, Any], split: str) -> bool:
-    return source.get("split") == split or any(entry.startswith(f"{split}=") for entry in source["paths"])
-
-
 def save(path: str | os.PathLike[str], snapshot: Snapshot, files: Mapping[str, bytes]) -> None:
-    """Vocabularies are named by their contents and the JSON is replaced last, so an interrupted save breaks nothing."""
+    """Vocabularies are named by their contents and the JSON is replaced last, so an interrupted save breaks nothing.
+
+    The files of a preprocessor that it replaces are deleted, because they may hold values that this one leaves out.
+    """
     if not filesystems.of(os.fspath(path)).is_local:
         raise UsageError(f"{paths.shown(os.fspath(path))} is not a local folder. Save to one, and upload that.")
     fields = snapshot.model_dump(mode="json", exclude_none=True)
     document = json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode() + b"\n"
+    replaced = []
+    with contextlib.suppress(DatasetError):
+        replaced = [file.path for file in _parse(paths.absolute(os.fspath(path))).files() if file.path not in files]
     try:
         for name, data in (*files.items(), (_NAME, document)):
             (target := Path(path, name)).parent.mkdir(parents=True, exist_ok=True)
             (partial := target.with_name(f".{os.urandom(8).hex()}.partial")).write_bytes(data)
             partial.replace(target)
+        for name in replaced:
+            Path(path, name).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"{paths.shown(os.fspath(path))}: {error.strerror}. Save to a writable folder.") from error
 
@@ -198,7 +123,11 @@ def _checksum(fields: Mapping[str, Any]) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> tuple[Snapshot, dict[str, bytes]]:
-    root = paths.absolute(os.fspath(path))
+    snapshot = _parse(root := paths.absolute(os.fspath(path)))
+    return snapshot, {file.path: _read(root, file) for file in snapshot.files()}
+
+
+def _parse(root: str) -> Snapshot:
     place = paths.shown(f"{root}/{_NAME}")
     if not filesystems.exists(f"{root}/{_NAME}"):
         raise DatasetError(f"{place} does not exist. Give the folder that Preprocessor.save wrote.")
@@ -221,7 +150,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Snapshot, dict[str, bytes]]:
     except (pydantic.ValidationError, ValueError, TypeError) as error:
         problem = wording.printable(re.sub(r"\s+", " ", str(error))[:200])
         raise DatasetError(f"{place} uses something that this release lacks ({problem}). Upgrade Shardsmith.") from None
-    return snapshot, {file.path: _read(root, file) for file in snapshot.files()}
+    return snapshot
 
 
 def _read(root: str, file: File) -> bytes:

@@ -1,20 +1,25 @@
 """Runs the jobs of a stream in threads, and cuts their records into batches."""
 
 import itertools
+import os
 import queue
+import shutil
 import sys
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from typing import Any
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 
+from shardsmith.options.errors import UsageError
 from shardsmith.tools.prediction.records import NewRecords
 from shardsmith.tools.prediction.viewing import Features, RecordViewer
 
+T = TypeVar("T")
 Job = Callable[[], Generator[NewRecords, None, None]]
 
 _AHEAD = 3  # the parts that a job may have ready before it waits for the consumer
@@ -26,7 +31,7 @@ class _JobThread:
 
     def __init__(self, job: Job) -> None:
         self._parts: queue.Queue[NewRecords | BaseException | None] = queue.Queue(_AHEAD)
-        self._is_stopped = False
+        self._is_stopped, self._process = False, os.getpid()
         self._thread = threading.Thread(target=self._run, args=(job,), name="shardsmith", daemon=True)
         self._thread.start()
 
@@ -49,6 +54,8 @@ class _JobThread:
             yield part
 
     def stop(self) -> None:
+        if self._process != os.getpid():  # a forked child lacks the thread, which may have held the queue's lock
+            return
         self._is_stopped = True
         while not self._parts.empty():  # which makes room for the last things that the job may put
             self._parts.get()
@@ -68,6 +75,37 @@ def in_order(jobs: Iterable[Job], threads: int) -> Generator[NewRecords, None, N
     finally:
         for each in running:
             each.stop()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """Yields a temporary folder, which a forked child leaves to its parent."""
+    folder, process = tempfile.mkdtemp(prefix="shardsmith-"), os.getpid()
+    try:
+        yield folder
+    finally:
+        if process == os.getpid():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def across_forks(start: Callable[[], Generator[T, None, None]], *, can_repeat: bool) -> Iterator[T]:
+    """Yields what `start` gives. A forked child has none of its threads, so it starts again and skips to its place."""
+    process, done = os.getpid(), 0
+    while True:
+        with closing(start()) as items:
+            for item in itertools.islice(items, done, None):
+                done += 1
+                yield item
+                if process != os.getpid():
+                    break
+            else:
+                return
+        if not can_repeat:
+            raise UsageError(
+                "these batches come from rows in memory, and were begun before the process forked. Call batches in "
+                "the child process."
+            )
+        process = os.getpid()
 
 
 def batches(

@@ -8,11 +8,15 @@ import pyarrow as pa
 
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
+from shardsmith.records import arrays
 from shardsmith.records.lexicon import Lexicon
 from shardsmith.sources.columnar.joins import SideTable
 from shardsmith.store import parquet
+from shardsmith.tools.prediction import concealing
+from shardsmith.tools.prediction.concealing import ConcealedSideTable, TextUse
 from shardsmith.tools.prediction.records import NewRecords
 from shardsmith.tools.prediction.snapshot import Snapshot
+from shardsmith.transforms import fingerprint
 from shardsmith.transforms.plan import TransformPlan, Vocabulary
 from shardsmith.transforms.pretrained import PretrainedTokenizer
 
@@ -30,7 +34,7 @@ class TextLookups:
         paths, file = {each.path for each in snapshot.vocabularies.values()}, snapshot.tokenizer
         lexicons = {path: Lexicon.of(parquet.words(contents[path])) for path in paths}
         joins = snapshot.source_schema.joins
-        sides = tuple(SideTable.from_bytes(join, contents[join.file.path]) for join in joins if join.file)
+        sides = tuple(ConcealedSideTable.from_bytes(join, contents[join.file.path]) for join in joins if join.file)
         return cls(lexicons, PretrainedTokenizer.in_memory(file, contents[file.path]) if file else None, sides)
 
 
@@ -55,12 +59,43 @@ class FeatureTransformer:
         self.crossed = {name for parts, _ in self.steps.crosses.values() for name in parts}
         # The columns that the features are made from. With a function, these are among the columns that it returns.
         self.parts = [feature for feature in steps.features if feature.name in wanted | self.crossed]
+        self._joined = {name for join in snapshot.source_schema.joins for name in join.columns}
+
+    def text_uses(self) -> dict[str, TextUse]:
+        """Returns the use of each column that goes only into hashes, crosses and vocabularies."""
+        found, steps = dict.fromkeys(self.crossed, TextUse()), self.steps
+        for name in (feature.name for feature in steps.features):
+            if name in steps.counted:
+                vocabulary = self.vocabularies[steps.counted[name]].lexicon
+                found[name] = TextUse(0 if name in self.crossed else 1, vocabulary)
+            elif name in steps.hashed:
+                found[name] = TextUse(0 if name in self.crossed else steps.hashed[name])
+            else:
+                found.pop(name, None)
+        return found
 
     def apply(self, records: NewRecords, *, may_drop: bool) -> NewRecords:
         if self.steps.function:
             records = self._through_function(records, may_drop)
         stored = dict(zip(self._names, self.plan.apply(records.columns), strict=True))
+        if self._joined:
+            stored |= self._from_stand_ins(records.columns)
         return NewRecords(stored, records.sources, records.lines)
+
+    def _from_stand_ins(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+        """Returns the hashed and crossed features that are made of joined columns, whose texts may be stand-ins."""
+        found = {}
+        for feature in self.plan.features:
+            name = feature.name
+            if name in self._joined and (count := self.steps.hashed.get(name)):
+                texts = columns[name].values if isinstance(columns[name], pa.ListArray) else columns[name]
+                found[name] = feature.store_ids(columns[name], concealing.buckets(texts, count))
+            elif name in self.steps.crosses and not self._joined.isdisjoint(self.steps.crosses[name][0]):
+                parts, count = self.steps.crosses[name]
+                found[name] = arrays.from_ints(
+                    fingerprint.crossed([concealing.as_codes(columns[n]) for n in parts], count)
+                )
+        return found
 
     def _through_function(self, records: NewRecords, may_drop: bool) -> NewRecords:
         """If the function drops some rows, it is run on each half again, to find out which rows those are."""
