@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -144,12 +144,11 @@ def _from_folder(
 ) -> dict[str, StoredImages]:
     folder, (short_side, _, _, listed) = piece.input.path, piece.options
 
-    def images(paths: list[str], stored: Callable[..., tuple[bytes, tuple[int, int]]]) -> StoredImages:
-        return ((path, *stored(path, data, short_side, counts)) for path, data in checking.read_files(paths, digests))
-
     of_flow = set(filter(folders.is_flow, members)) if piece.has_flow else set()
     frames = folders.frames(folder, [path for path in members if path not in of_flow], listed, counts)
-    found = {"frames": images(frames, checking.stored)}
+    contents = checking.read_files(frames, digests)
+    found: dict[str, StoredImages] = {"frames": checking.stored_frames(contents, short_side, counts)}
     if piece.has_flow:
-        found["flow"] = images(flow.ordered(folder, sorted(of_flow), len(frames), counts), flow.stored)
+        images = checking.read_files(flow.ordered(folder, sorted(of_flow), len(frames), counts), digests)
+        found["flow"] = ((path, *flow.stored(path, data, short_side, counts)) for path, data in images)
     return found
