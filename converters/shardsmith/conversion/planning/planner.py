@@ -47,8 +47,6 @@ class TaskPlan:
         """Whether the listing does not account for all records, so that the next run must look again."""
         return bool(self.kept or self.waiting_rows)
 
-    has_gone_inputs = is_provisional
-
 
 def plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     """Raises `NeedsAllInputs` if the changed inputs turn out to affect a task that `changes` takes as settled."""
