@@ -1,5 +1,6 @@
 """Finds the gaps in a dataset's values that a batch has to fill: missing numbers, and the padding of short lists."""
 
+import functools
 from dataclasses import dataclass
 
 from shardsmith.features.base import Feature
@@ -13,7 +14,12 @@ class FeatureGaps:
 
     feature: Feature
     own: Statistics  # of the splits that are read
-    overall: Statistics  # of the whole dataset
+    manifest: Manifest
+
+    @functools.cached_property
+    def overall(self) -> Statistics:
+        """The statistics of the whole dataset. Merging them takes time, which counts for a wide table."""
+        return self.manifest.overall(self.feature.name)
 
     @property
     def has_missing(self) -> bool:
@@ -23,7 +29,7 @@ class FeatureGaps:
     @property
     def lengths(self) -> range:
         """The lengths that its values can have. It is empty for a scalar, and for a tensor of a fixed shape."""
-        if self.overall.max_length is None:
+        if self.own.max_length is None and not (self.own.missing and self.overall.length_varies):
             return range(0)
         shortest = 0 if self.own.missing and self.overall.length_varies else self.own.min_length or 0
         return range(shortest, (self.own.max_length or 0) + 1)
@@ -38,5 +44,5 @@ def of(manifest: Manifest, feature: Feature, split: str | None = None) -> Featur
     """Returns the gaps in a split, or in all. It returns None if the feature has its own value for them, as ids do."""
     if not feature.takes_fill(has_vocabulary=feature.name in manifest.vocabularies):
         return None
-    overall = manifest.overall(feature.name)
-    return FeatureGaps(feature, overall if split is None else manifest.splits[split].statistics[feature.name], overall)
+    own = manifest.overall(feature.name) if split is None else manifest.splits[split].statistics[feature.name]
+    return FeatureGaps(feature, own, manifest)

@@ -14,7 +14,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.records import arrays
+from shardsmith.records.jit import Bytes, Int32s, OutInts, kernel
 from shardsmith.records.lexicon import Lexicon
+from shardsmith.records.machine import widen
 from shardsmith.records.spans import Spans
 from shardsmith.sources.columnar.joins import KeyIndex, SideTable
 from shardsmith.store.manifest import File, StoredJoin
@@ -40,12 +42,24 @@ def holds_text(column: pa.Array | pa.ChunkedArray) -> bool:
 
 def codes(texts: pa.Array) -> NDArray[np.int64]:
     """Returns the fingerprint of each text, and for a stand-in the number that it holds."""
-    found, bounds, heap = fingerprint.buckets(texts, 0), arrays.offsets(texts), arrays.heap(texts)
-    rows = np.flatnonzero((np.diff(bounds) == _SIZE) & arrays.present(texts))
-    rows = rows[(heap[bounds[rows, None] + np.arange(len(_MARKER))] == _MARKER).all(1)]
-    digits = _DIGITS.searchsorted(heap[bounds[rows, None] + np.arange(len(_MARKER), _SIZE)]).astype(np.uint64)
-    found[rows] = np.bitwise_or.reduce(digits << _SHIFTS, 1).view(np.int64)
+    found = fingerprint.buckets(texts, 0)
+    _read_stand_ins(arrays.heap(texts), arrays.offsets(texts), arrays.present(texts).view(np.uint8), found)
     return found
+
+
+@kernel
+def _read_stand_ins(data: Bytes, bounds: Int32s, present: Bytes, out: OutInts) -> None:
+    """Writes the number of each text that is the bytes EF B7 90 and then 16 lower-case hex digits."""
+    for row in range(len(out)):
+        at = bounds[row]
+        if not present[row] or bounds[row + 1] - at != _SIZE:
+            continue
+        if data[at] == 0xEF and data[at + 1] == 0xB7 and data[at + 2] == 0x90:
+            number = 0
+            for place in range(at + 3, at + _SIZE):
+                digit = widen(data[place])
+                number = number << 4 | (digit & 15) + 9 * (digit >> 6)
+            out[row] = number
 
 
 def buckets(texts: pa.Array, count: int) -> NDArray[np.int64]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from shardsmith.features.base import Feature
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.records import arrays
@@ -55,11 +56,16 @@ class FeatureTransformer:
             for name, file in snapshot.vocabularies.items()
         }
         self.plan = replace(self._whole, steps=self.steps, vocabularies=self.vocabularies, tokenizer=lookups.tokenizer)
-        self._names = [feature.name for feature in self.plan.features]
         self.crossed = {name for parts, _ in self.steps.crosses.values() for name in parts}
         # The columns that the features are made from. With a function, these are among the columns that it returns.
         self.parts = [feature for feature in steps.features if feature.name in wanted | self.crossed]
-        self._joined = {name for join in snapshot.source_schema.joins for name in join.columns}
+        # The texts of joined columns may be stand-ins, which the plan would hash a second time.
+        joined = {name for join in snapshot.source_schema.joins for name in join.columns}
+        crosses = {name: cross for name, cross in self.steps.crosses.items() if joined.isdisjoint(cross[0])}
+        features = tuple(f for f in self.steps.features if f.name not in joined or f.name not in steps.hashed)
+        self._direct = replace(self.plan, steps=replace(self.steps, features=features, crosses=crosses))
+        direct = {feature.name for feature in self._direct.features}
+        self._concealed = [feature for feature in self.plan.features if feature.name not in direct]
 
     def text_uses(self) -> dict[str, TextUse]:
         """Returns the use of each column that goes only into hashes, crosses and vocabularies."""
@@ -77,25 +83,19 @@ class FeatureTransformer:
     def apply(self, records: NewRecords, *, may_drop: bool) -> NewRecords:
         if self.steps.function:
             records = self._through_function(records, may_drop)
-        stored = dict(zip(self._names, self.plan.apply(records.columns), strict=True))
-        if self._joined:
-            stored |= self._from_stand_ins(records.columns)
+        columns = records.columns
+        stored = {f.name: column for f, column in zip(self._direct.features, self._direct.apply(columns), strict=True)}
+        for feature in self._concealed:
+            stored[feature.name] = self._from_stand_ins(feature, columns)
         return NewRecords(stored, records.sources, records.lines)
 
-    def _from_stand_ins(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-        """Returns the hashed and crossed features that are made of joined columns, whose texts may be stand-ins."""
-        found = {}
-        for feature in self.plan.features:
-            name = feature.name
-            if name in self._joined and (count := self.steps.hashed.get(name)):
-                texts = columns[name].values if isinstance(columns[name], pa.ListArray) else columns[name]
-                found[name] = feature.store_ids(columns[name], concealing.buckets(texts, count))
-            elif name in self.steps.crosses and not self._joined.isdisjoint(self.steps.crosses[name][0]):
-                parts, count = self.steps.crosses[name]
-                found[name] = arrays.from_ints(
-                    fingerprint.crossed([concealing.as_codes(columns[n]) for n in parts], count)
-                )
-        return found
+    def _from_stand_ins(self, feature: Feature, columns: Mapping[str, pa.Array]) -> pa.Array:
+        if feature.name in self.steps.crosses:
+            parts, count = self.steps.crosses[feature.name]
+            return arrays.from_ints(fingerprint.crossed([concealing.as_codes(columns[name]) for name in parts], count))
+        column = columns[feature.name]
+        texts = column.values if isinstance(column, pa.ListArray) else column
+        return feature.store_ids(column, concealing.buckets(texts, self.steps.hashed[feature.name]))
 
     def _through_function(self, records: NewRecords, may_drop: bool) -> NewRecords:
         """If the function drops some rows, it is run on each half again, to find out which rows those are."""
