@@ -25,6 +25,7 @@ _TEXTS = b"q1\t1 2\nq2\t3\nd1\t4 5 6\n"
 _SMALI = (
     b".class LA;\n.method f()V\n .annotation a\n x = 1\n .end annotation\n :a\n const/4 v0\n return-void\n.end method\n"
 )
+_ALLOWED = ("list-brackets", "json-document")  # which two of the seeds raise on purpose
 # By name: a sound file, and the source that reads it from the path `file`, beside the files of `_BESIDE`.
 FORMATS = {
     "csv": (b'a,b,c\n1,"x,""y""\n",2024-01-02\n2.5e3,caf\xc3\xa9,13/04/2024\n,NA,\n', Table),
@@ -98,7 +99,7 @@ def attempt(name: str, data: bytes, folder: Path) -> bool:
         (folder / path).write_bytes(content)
     shutil.rmtree(out := folder / "out", ignore_errors=True)
     try:
-        summary = shardsmith.convert(FORMATS[name][1](folder / "file"), out, max_bad="100%")
+        summary = shardsmith.convert(FORMATS[name][1](folder / "file"), out, max_bad="100%", allow=_ALLOWED)
     except shardsmith.Error:
         return False
     assert not verify.problems(DatasetFolder(out), DatasetFolder(out).manifest())

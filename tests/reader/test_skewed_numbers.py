@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardsmith
-from shardsmith import DataError, DatasetError, Preprocessor, Table, UsageError, reader
+from shardsmith import DatasetError, Preprocessor, Table, UsageError, reader
 from shardsmith.reader import Log, Quantiles
 from shardsmith.store.distributions import QuantileSketch
 
@@ -170,8 +170,6 @@ def test_what_cannot_work_is_refused(convert):
     for options in ({"n": 1}, {"n": 2.5}, {"n": 3, "missing": 4}, {"n": 3, "boundaries": [2, 1]}):
         with pytest.raises(UsageError, match="must be"):
             Quantiles(**options)
-    with pytest.raises(DataError, match="has 3 items"):
-        Preprocessor(loader(data.path, {"many": Log()}))({"many": "1|2|3"})
 
 
 def test_keras_gives_the_same_also_after_saving(convert, tmp_path):

@@ -118,14 +118,14 @@ class TokensFeature(Feature):
             raise ValueError(f"a value of {self.name!r} is not a whole number of ids")
         return self.pack(bounds // np.int32(self.width), arrays.heap(array)[: bounds[-1]].view(self._item))
 
-    def tf_specs(self, tf: Any, fill: float = 0) -> list[Any]:
+    def tf_specs(self, tf: Any, fill: float) -> list[Any]:
         return [tf.io.FixedLenFeature([], tf.string)]
 
-    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float | None = None) -> Any:
+    def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         ids = tf.io.decode_raw(tf.strings.reduce_join(parsed[0]), _TF_TYPES[self.width])
         lengths = tf.strings.length(parsed[0]) // self.width
         ragged = tf.RaggedTensor.from_row_lengths(tf.cast(ids, tf.int32), lengths, validate=False)
-        return ragged.to_tensor(self.padding if fill is None else int(fill))
+        return ragged.to_tensor(int(fill))
 
     def tfds_form(self) -> tfds.Json:
         return tfds.tensor(_TF_TYPES[self.width], "-1", encoding="bytes")
