@@ -45,7 +45,7 @@ def type_checks(tree):
         ("f.element.type == 'text'", True),
         ("f.type not in ('int64', 'bool')", True),
         ("f.type in columns.NUMBERS", True),
-        ("from shardsmith.options.samples import Tokens; isinstance(source, Tokens)", False),
+        ("from shardsmith.options.sample_source import Tokens; isinstance(source, Tokens)", False),
         ("column.type == pa.string()", False),
     ],
 )

@@ -65,9 +65,9 @@ _LAZY = {
     "run": "conversion.api",
     "verify": "tools.verify",
     "Kind": "sources.kinds",
-    "Piece": "sources.base",
-    "InputReader": "sources.inference",
-    "Preprocessor": "tools.prediction.preprocessor",
+    "Piece": "discovery.pieces",
+    "InputReader": "schema.inference",
+    "Preprocessor": "prediction.preprocessor",
 }
 
 

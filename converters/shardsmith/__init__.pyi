@@ -7,17 +7,18 @@ from typing import Any, Literal, Protocol, TypeAlias
 from shardsmith import reader as reader
 from shardsmith.conversion.api import convert as convert
 from shardsmith.conversion.api import run as run
+from shardsmith.discovery.pieces import Piece as Piece
 from shardsmith.options.errors import DataError as DataError
 from shardsmith.options.errors import DatasetError as DatasetError
 from shardsmith.options.errors import Error as Error
 from shardsmith.options.errors import UsageError as UsageError
 from shardsmith.options.model import Flag as Flag
 from shardsmith.options.source import ColumnSource as ColumnSource
+from shardsmith.prediction.preprocessor import Preprocessor as Preprocessor
+from shardsmith.schema.inference import InputReader as InputReader
 from shardsmith.sources.arrays.options import Arrays as _Arrays
-from shardsmith.sources.base import Piece as Piece
 from shardsmith.sources.frames.options import Frames as _Frames
 from shardsmith.sources.images.options import Images as _Images
-from shardsmith.sources.inference import InputReader as InputReader
 from shardsmith.sources.kinds import Kind as Kind
 from shardsmith.sources.own_files.options import Files as _Files
 from shardsmith.sources.pairs.options import Pairs as _Pairs
@@ -31,7 +32,6 @@ from shardsmith.tools.maintenance import compact as compact
 from shardsmith.tools.maintenance import gc as gc
 from shardsmith.tools.maintenance import rollback as rollback
 from shardsmith.tools.plan.api import plan as plan
-from shardsmith.tools.prediction.preprocessor import Preprocessor as Preprocessor
 from shardsmith.tools.report.api import report as report
 from shardsmith.tools.verify import verify as verify
 
@@ -189,9 +189,9 @@ class Table(_Table):
         row_names: bool | None = ...,
         encoding: str | None = ...,
         skip_rows: int | None = ...,
+        null: Sequence[str] = ...,
         partitions: bool | None = ...,
         join: Sequence[str] | Mapping[Any, str | Sequence[str]] = ...,
-        null: Sequence[str] = ...,
         decimal: Literal[".", ","] | None = ...,
         date_order: Literal["dmy", "mdy"] | None = ...,
         multi: Mapping[str, str] | Sequence[str] = ...,

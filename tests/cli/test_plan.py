@@ -7,9 +7,9 @@ import pytest
 
 import shardsmith
 from shardsmith import reader
-from shardsmith.options.optimizers import SLOTS
 from shardsmith.reader.views.sparse import SparseBatch
 from shardsmith.tools.plan import ids, measure
+from shardsmith.tools.plan.optimizers import SLOTS
 from shardsmith.tools.plan.padding import PaddingSummary, ViewFit, recommend
 
 CASES = [

@@ -11,7 +11,7 @@ from joblib.externals import loky
 import shardsmith
 from helpers import write_files
 from shardsmith import DataError, Files, Table, reader
-from shardsmith.options.function_digests import text_of
+from shardsmith.conversion.planning.function_digests import text_of
 
 READ = "def read(path):\n    return {'x': %s}\n"
 SCALE = (

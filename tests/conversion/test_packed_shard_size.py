@@ -8,8 +8,8 @@ import shardsmith
 from benchmarks import click_log
 from shardsmith import reader
 from shardsmith.conversion.planning import grouping
-from shardsmith.sources.base import Piece
-from shardsmith.sources.files import Input
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Piece
 
 SIZE = 600_000
 

@@ -6,7 +6,7 @@ import pytest
 import shardsmith
 from helpers import files_in, numbered_csv, run_python
 from shardsmith import DataError, Table, UsageError, reader
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.schema.inference import SchemaInference
 
 OPTIONS = {"split": "train=0.8,val=0.2", "shard_size": "200kB"}
 

@@ -11,7 +11,7 @@ from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.features.tokens import TokensFeature
-from shardsmith.records import arrays
+from shardsmith.kernels import arrays
 
 TYPES = typing.get_args(typing.get_args(AnyFeature)[0])
 TOKENS, SPARSE = TokensFeature.of("x", 3, "head"), SparseFeature(name="x", width=9, binary=False)

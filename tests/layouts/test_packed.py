@@ -235,7 +235,7 @@ def test_the_rows_layout_loads_no_packed_kernel(tmp_path):
     (tmp_path / "in.csv").write_text("x,word\n" + "1,a\n" * 50_000)
     code = """if True:
         import sys, shardsmith
-        from shardsmith.records import jit
+        from shardsmith.kernels import jit
         shardsmith.convert(shardsmith.Table(sys.argv[1] + "/in.csv"), sys.argv[1] + "/out", workers=1)
         assert "pandas" not in sys.modules
         print(*{kernel.function.__module__ for kernel in jit._kernels if kernel.compiled})

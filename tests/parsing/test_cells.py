@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from helpers import exact
 from shardsmith.features.scalars import SCALARS
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, fitting
-from shardsmith.records.spans import Spans
 
 
 def fit(texts, kind, declared=True, decimal=".", date_order=None):

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from records.test_examples import before_a_guard_page
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, numbers, tokenizer
-from shardsmith.records.spans import Spans
 from shardsmith.transforms import fingerprint
 
 ROWS = st.lists(

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from records.test_examples import before_a_guard_page
+from shardsmith.discovery import chunks
+from shardsmith.kernels.spans import Spans
 from shardsmith.parsing import ids, opcodes, words
-from shardsmith.records.spans import Spans
-from shardsmith.sources import chunks
 from shardsmith.sources.pairs import texts
 from shardsmith.sources.smali import scanner
 from shardsmith.sources.sparse import libsvm_lines

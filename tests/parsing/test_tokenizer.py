@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardsmith import DataError
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
 from shardsmith.parsing.rows import RowScanner, Syntax
 from shardsmith.parsing.text import TextFile
 from shardsmith.parsing.tokenizer import BAD_QUOTE
-from shardsmith.sources import cutting
-from shardsmith.sources.base import Scan
-from shardsmith.sources.files import Input
+from shardsmith.tables import cutting
 
 CELL = st.text('ab"é,;\t \r\n', max_size=8) | st.text("x", max_size=200) | st.text('"', max_size=200)
 JUNK = st.lists(st.sampled_from(['"', '""', ",", ":", " ", "\n", "\r", "\r\n", "a", "b" * 70]), max_size=120).map(

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from llvmlite import binding, ir
 
 from helpers import frame, run_python
-from shardsmith.records import framing, machine
+from shardsmith.kernels import machine
+from shardsmith.records import framing
 
 
 def sound_records(data, count):

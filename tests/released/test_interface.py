@@ -10,7 +10,7 @@ import pydantic
 import shardsmith
 from shardsmith import reader
 from shardsmith.cli.main import shardsmith as command
-from shardsmith.sources.files import Input
+from shardsmith.discovery.files import Input
 
 # The public members of the source API's classes. Shardsmith makes their instances.
 SOURCE_API = {

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from shardsmith import Preprocessor, reader
-from shardsmith.tools.prediction.snapshot import FORMAT_VERSION
+from shardsmith.prediction.snapshot import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 

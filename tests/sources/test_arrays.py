@@ -16,7 +16,7 @@ import shardsmith
 from helpers import run_python
 from shardsmith import Arrays, DataError, UsageError, reader
 from shardsmith.cli.main import shardsmith as command
-from shardsmith.sources import npy
+from shardsmith.tables import npy
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.integers(0, 256, (60, 5, 4), np.uint8), np.arange(60, dtype=np.uint8) % 3

@@ -12,8 +12,8 @@ import pytest
 from movies import encode
 from pictures import decoded, numbers_in, painted
 from shardsmith import DataError, Frames
-from shardsmith.sources.base import Rejected
-from shardsmith.sources.frames import video
+from shardsmith.media import video
+from shardsmith.parsing.rejects import Rejected
 
 FORMS = {
     "mkv": {"form": "matroska"},

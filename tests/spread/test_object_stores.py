@@ -23,7 +23,7 @@ from shardsmith.conversion.compact import compact
 from shardsmith.conversion.repair import repair
 from shardsmith.filesystems import object_store
 from shardsmith.filesystems.base import AccessDenied
-from shardsmith.sources.frames import video
+from shardsmith.media import video
 from shardsmith.store import history, lease, publish, scratch
 from shardsmith.store.cache import PAGE, PageCache
 from shardsmith.store.folder import DatasetFolder

@@ -10,8 +10,8 @@ import pytest
 
 import shardsmith
 from helpers import run_python
+from shardsmith.kernels import kernel_cache
 from shardsmith.options.errors import Error, UsageError
-from shardsmith.records import kernel_cache
 from shardsmith.tools import compiling
 
 PACKAGE = Path(shardsmith.__file__).parent
@@ -21,7 +21,7 @@ AS_USER = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 an
 LOAD_EVERY_KERNEL = """
 import importlib, pkgutil, sys
 import shardsmith
-from shardsmith.records import jit
+from shardsmith.kernels import jit
 
 for module in pkgutil.walk_packages(shardsmith.__path__, "shardsmith."):
     if module.name != "shardsmith.__main__":
@@ -46,7 +46,7 @@ def test_afterwards_no_kernel_of_any_module_needs_the_compiler():
 # Two kernels stand for all here. They use the CPU's CRC instruction if the target has one.
 COMPILE = """
 import sys
-from shardsmith.records import jit
+from shardsmith.kernels import jit
 from shardsmith.tools import compiling
 compiling.all_kernels = lambda: jit.kernels_of(["shardsmith.records.checksum"])
 print(compiling.compile_kernels(sys.argv[1], workers=1))

@@ -8,9 +8,9 @@ import click
 
 from shardsmith.cli import arguments, printing
 from shardsmith.cli.arguments import ShardsmithCommand
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.options.gc_pause import importing
+from shardsmith.system.gc_pause import importing
 
 if TYPE_CHECKING:
     from shardsmith.conversion.summary import Summary

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from shardsmith.cli import arguments, printing
-from shardsmith.options.optimizers import SLOTS
+from shardsmith.tools.plan.optimizers import SLOTS
 
 _split = click.option("--split", metavar="NAME", help="The split to read. The default is train.")
 _sample = arguments.option("--sample", "SIZE", "Read at most this much of a split.", "256MB")

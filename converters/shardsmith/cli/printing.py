@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from shardsmith.options import text_layout
+from shardsmith.messages import text_layout
 
 
 def say(*lines: object, err: bool = False) -> None:

@@ -14,7 +14,7 @@ from shardsmith.conversion.execution import reuse
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import PieceGroup, fill
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.provenance import TaskRecord, to_rows
 from shardsmith.conversion.published import PublishedVersion, with_layout
 from shardsmith.conversion.results import ResultConditions, TaskResult
@@ -93,7 +93,8 @@ def compact(
             publish.refresh(folder, staging, old)  # an earlier compaction may have died just after its commit
             return old, old
         groups = {
-            i: PieceGroup(tuple(fates.kept(published, own, [row.path for row in own]))) for i, own in rows.items()
+            i: PieceGroup(tuple(missing_inputs.kept(published, own, [row.path for row in own])))
+            for i, own in rows.items()
         }
         jobs = [_MergeJob(group, tuple(runs[i]), old.features, old.counted, packing) for i, group in groups.items()]
         tasks, places = [TaskRecord(run[0].key, run[0]) for run in runs], list(rows)

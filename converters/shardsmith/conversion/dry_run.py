@@ -2,13 +2,13 @@
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import rounds
-from shardsmith.conversion.execution.receipts import ResultStore
 from shardsmith.conversion.execution.task import Task
+from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import stored_path
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.paths import shown
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.schema.inference import SchemaInference
 
 
 def reasons(
@@ -30,7 +30,7 @@ def _why(task: Task, context: RunContext, plan: TaskPlan) -> str:
         return "--rebuild converts it again" if context.published else "it is new"
     results = context.published.provenance.results
     if result := results.get(task.key):
-        return task.objection(result) or "a file of its result is missing or damaged"
+        return task.validation_error(result) or "a file of its result is missing or damaged"
     states: dict[str, dict[str, None]] = {"new": {}, "changed": {}}
     for piece, identity in zip(task.group.pieces, task.group.identities, strict=True):
         rows = plan.known.get(stored_path(piece.input.path), [])

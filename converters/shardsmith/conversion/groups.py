@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import TypeVar
 
 from shardsmith.conversion.results import TaskResult
+from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import hashing
+from shardsmith.kernels.arrays import Mask
+from shardsmith.messages import wording
 from shardsmith.options.paths import shown
-from shardsmith.records import hashing
-from shardsmith.records.arrays import Mask
-from shardsmith.sources.base import Piece
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.groups import KeptPiece
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import stored_path
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.results import TaskResult
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 
@@ -83,7 +83,7 @@ class InputRecords:
         for key, rows in itertools.groupby(self._plan.rows, lambda row: row.task):
             places = range(len(results[key].skipped) if key in results else 0)
             for place, row in zip(places, rows, strict=False):
-                if (name := fates.input_name(row.path)) in names:
+                if (name := missing_inputs.input_name(row.path)) in names:
                     found[name].append(PieceResult(results[key], place, row.path, row.split))
         return found
 
@@ -92,7 +92,7 @@ class InputRecords:
         for group, result in zip(self._plan.groups, self._results, strict=True):
             for place, piece in enumerate(group.pieces):
                 path = stored_path(piece.input.path)
-                if (name := fates.input_name(path)) in names and not isinstance(piece, KeptPiece):
+                if (name := missing_inputs.input_name(path)) in names and not isinstance(piece, KeptPiece):
                     found[name].append(PieceResult(result, place, path, piece.input.split))
         return found
 
@@ -105,11 +105,11 @@ def doubts(context: RunContext, plan: TaskPlan, results: Sequence[TaskResult]) -
     records, found = InputRecords(published, plan, results), []
     if recipe.on_missing == "fail":
         shrunk = (update for update in records.rewritten() if update.has_shrunk)
-        found += [fates.shrunk(each.name, published, _total(each.now), _total(each.before)) for each in shrunk]
+        found += [missing_inputs.shrunk(each.name, published, _total(each.now), _total(each.before)) for each in shrunk]
     # These hold the published records, so only a path or another revision of the converter can have moved one.
     same = dict(plan.fates.moved)
     if published.is_outdated and len(published.manifest.splits) > 1:
-        same |= {name: name for name in map(fates.input_name, plan.fates.intact)}
+        same |= {name: name for name in map(missing_inputs.input_name, plan.fates.intact)}
     if same and not published.changes(recipe.data_options()):
         found += filter(None, (_changed_split(each, same[each.name]) for each in records.updates(same.items())))
     return found

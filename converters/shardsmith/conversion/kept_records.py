@@ -17,14 +17,14 @@ from shardsmith.conversion.execution import reuse
 from shardsmith.conversion.execution.rounds import Results
 from shardsmith.conversion.groups import KeptPiece
 from shardsmith.conversion.input_records import InputRecords, InputUpdate, PieceResult
-from shardsmith.conversion.planning import fates, planner
+from shardsmith.conversion.planning import missing_inputs, planner
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import TaskRecord
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.record_matching import Hashes, common
 from shardsmith.features.base import Feature
-from shardsmith.records import hashing
-from shardsmith.records.arrays import Mask
+from shardsmith.kernels import hashing
+from shardsmith.kernels.arrays import Mask
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
@@ -97,7 +97,11 @@ def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | Non
     records = InputRecords(published, plan, done.results)
     hasher = _RecordHasher(context, published, done.settings.plan.features)
     # An input with an earlier state is a log, which may be refilled to any length. Any other may have been corrected.
-    logs = {fates.present_name(piece.input.path) for piece in plan.kept if fates.state_number(piece.input.path)}
+    logs = {
+        missing_inputs.present_name(piece.input.path)
+        for piece in plan.kept
+        if missing_inputs.state_number(piece.input.path)
+    }
     cut = []
     for update in records.rewritten():
         if update.has_shrunk or update.name in logs:
@@ -105,7 +109,7 @@ def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | Non
     kept = _without_returned([*plan.kept, *cut], plan, records, hasher, published.manifest.version)
     if [piece.known_as for piece in kept] == [piece.known_as for piece in plan.kept]:
         return None
-    names = list(dict.fromkeys(fates.present_name(piece.input.path) for piece in cut))
+    names = list(dict.fromkeys(missing_inputs.present_name(piece.input.path) for piece in cut))
     return planner.with_kept(context, plan, kept, names)
 
 
@@ -116,13 +120,13 @@ def _lost_records(
     paths, splits = {piece.path for piece in update.before}, {piece.split for piece in update.before}
     pieces = [piece for piece in planner.keep(context, plan.rows, paths, paths) if piece.input.split in splits]
     if misfit := next((piece for piece in pieces if not done.settings.fits(piece)), None):
-        raise fates.cannot_keep(misfit)
+        raise missing_inputs.cannot_keep(misfit)
     old, new = hasher.published(pieces), hasher.converted(update.now)
     anywhere = np.concatenate([_NOTHING, *new.values()])  # for an input that has gone to another split as a whole
     stayed = {split: common(hashes, new.get(split, anywhere))[0] for split, hashes in old.items()}
     if not update.has_shrunk and 2 * _count(stayed.values()) >= sum(map(len, old.values())):
         return []
-    return _without([piece.but(omitted_rejects=hasher.rejected(update.now)) for piece in pieces], stayed)
+    return _without([piece.replace(omitted_rejects=hasher.rejected(update.now)) for piece in pieces], stayed)
 
 
 def _without_returned(
@@ -135,14 +139,16 @@ def _without_returned(
     states: dict[str, list[KeptPiece]] = {}
     for piece in kept:
         states.setdefault(piece.input.path, []).append(piece)
-    earlier = [path for path in states if fates.state_number(path)]
-    latest = [path for path in earlier if fates.state_number(path) == last_version]
-    names = set(map(fates.present_name, earlier))
+    earlier = [path for path in states if missing_inputs.state_number(path)]
+    latest = [path for path in earlier if missing_inputs.state_number(path) == last_version]
+    names = set(map(missing_inputs.present_name, earlier))
     changed = [(old, new) for new, old in plan.fates.changed.items() if (old or new) in names or (latest and not old)]
     for update in records.updates(changed):
         before, now = hasher.published(update.before), hasher.converted(update.now)
         gained = {split: own[~common(before.get(split, _NOTHING), own)[1]] for split, own in now.items()}
-        own_states = [path for path in earlier if fates.present_name(path) == update.name and path not in latest]
+        own_states = [
+            path for path in earlier if missing_inputs.present_name(path) == update.name and path not in latest
+        ]
         for path in own_states if update.before else [*own_states, *latest]:
             states[path] = _without_repeats(states[path], gained, hasher)
     return list(itertools.chain.from_iterable(states.values()))
@@ -182,7 +188,7 @@ def _without(pieces: Sequence[KeptPiece], omitted: dict[str, Mask]) -> list[Kept
     for place, piece in enumerate(pieces):
         own = {split: masks[place] for split, masks in parts.items()}
         contents = {split: np.packbits(mask).tobytes() for split, mask in own.items()}
-        found.append(piece.but(omitted=own, known_as=hashing.digest([piece.known_as, contents])))
+        found.append(piece.replace(omitted=own, known_as=hashing.digest([piece.known_as, contents])))
     return found
 
 

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from shardsmith.conversion.groups import fill
 from shardsmith.conversion.results import TaskResult, from_json, to_json
+from shardsmith.discovery.files import Input
+from shardsmith.kernels import arrays
 from shardsmith.options.errors import DatasetError
-from shardsmith.records import arrays
-from shardsmith.sources.files import Input
 from shardsmith.store import parquet
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import PARTS, Manifest, ProvenanceFiles

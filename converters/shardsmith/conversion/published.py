@@ -9,7 +9,8 @@ from typing import Any
 
 from shardsmith.conversion.groups import REVISION
 from shardsmith.conversion.provenance import Provenance
-from shardsmith.options import paths, wording
+from shardsmith.messages import wording
+from shardsmith.options import paths
 from shardsmith.options.columns import matches
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
@@ -33,7 +34,7 @@ class PublishedVersion:
     def provenance(self) -> Provenance:
         return Provenance.read(self.folder, self.manifest)
 
-    def stands(self, stamp: str | None, recipe: Recipe) -> bool:
+    def is_up_to_date(self, stamp: str | None, recipe: Recipe) -> bool:
         """Whether it has the same inputs and options, no missing file, and only rejects and doubts that are allowed."""
         manifest = self.manifest
         total = manifest.rejected + sum(split.records for split in manifest.splits.values())

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from shardsmith.conversion.planning.changes import positions
 from shardsmith.conversion.provenance import stored_path
+from shardsmith.discovery.split_folders import MIXED_SPLITS, common_folder
+from shardsmith.kernels import arrays
 from shardsmith.options.errors import DatasetError
-from shardsmith.records import arrays
-from shardsmith.sources.split_folders import MIXED_SPLITS, common_folder
 from shardsmith.store import parquet
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records.arrays import Mask
+from shardsmith.kernels.arrays import Mask
 
 Hashes = NDArray[np.int64]
 

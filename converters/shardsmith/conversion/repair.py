@@ -19,12 +19,13 @@ from shardsmith.conversion.planning.listing import list_inputs
 from shardsmith.conversion.provenance import InputRow, to_rows, to_table
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.workers.pool import WorkerPool
-from shardsmith.options import paths, wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
+from shardsmith.options import paths
 from shardsmith.options.adoption import ADOPTED
 from shardsmith.options.errors import DataError, DatasetError, UsageError
 from shardsmith.options.kinds import BUILT_IN
 from shardsmith.options.recipe import DataOptions, Recipe
-from shardsmith.records import arrays
 from shardsmith.sources import kinds
 from shardsmith.store import publish
 from shardsmith.store.folder import MANIFEST, DatasetFolder, without_remedy

@@ -8,7 +8,7 @@ import pydantic
 
 from shardsmith.conversion.compressed_mapping import MANY_COLUMNS, CompressedMapping
 from shardsmith.features.statistics import Statistics
-from shardsmith.sources.base import Reject
+from shardsmith.parsing.rejects import Reject
 from shardsmith.store.manifest import File, Shard, Stored
 
 _STATISTICS = pydantic.TypeAdapter(dict[str, Statistics])

@@ -13,7 +13,7 @@ from shardsmith.conversion.commit import assemble, scaling, version
 from shardsmith.conversion.commit.drift import Drift
 from shardsmith.conversion.context import RunContext, explaining
 from shardsmith.conversion.execution import rounds, widening
-from shardsmith.conversion.execution.receipts import ResultStore
+from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.groups import NeedsAllInputs
 from shardsmith.conversion.planning import changes, planner, schema_from
 from shardsmith.conversion.planning.function_check import SourceFunctions
@@ -26,9 +26,9 @@ from shardsmith.conversion.workers.cluster import DaskCluster
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.filesystems.object_store import MAX_BYTES
 from shardsmith.layouts.catalog import expect_encoding
-from shardsmith.options import user_modules, wording
+from shardsmith.messages import wording
+from shardsmith.options import user_modules
 from shardsmith.options.errors import DatasetError, UsageError
-from shardsmith.options.gc_pause import uncollected
 from shardsmith.options.notes import Doubt, Note, enforce, worded
 from shardsmith.options.recipe import Recipe
 from shardsmith.sources import kinds
@@ -36,6 +36,7 @@ from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
+from shardsmith.system.gc_pause import uncollected
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bo
         if published and reusable:
             keeps_scaling = scaling.is_current(published, context.donor, refit=recipe.refit)
             keeps_functions = context.function_digests == published.manifest.function_digests
-            if keeps_scaling and keeps_functions and published.stands(listing.stamp, recipe):
+            if keeps_scaling and keeps_functions and published.is_up_to_date(listing.stamp, recipe):
                 return _unchanged(context, published, (), dry_run)
             is_same_recipe = published.manifest.recipe == stored_options(recipe.data_options())
             if is_same_recipe and listing.is_self_contained and not recipe.grow_vocab and not context.kind.is_one_task:

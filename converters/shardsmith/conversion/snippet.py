@@ -3,7 +3,8 @@
 import math
 
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
-from shardsmith.options import text_layout, validation
+from shardsmith.messages import text_layout
+from shardsmith.options import validation
 from shardsmith.store import gaps
 from shardsmith.store.manifest import Manifest
 

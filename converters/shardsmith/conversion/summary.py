@@ -12,8 +12,8 @@ from shardsmith.conversion.commit.drift import lines as drift_lines
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.results import TaskResult
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages import wording
+from shardsmith.messages.command_result import CommandResult
 from shardsmith.store import overview
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest

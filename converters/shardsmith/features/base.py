@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from shardsmith.features import tfds
 from shardsmith.features.gathering import Gatherer, SequenceGatherer, ValueGatherer
 from shardsmith.features.preview import ListPreview
-from shardsmith.records import arrays, wire
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.records import wire
 
 MAX_UNASKED_BYTES = 256 << 20  # of a batch of sequences for which the user has not chosen a view
 

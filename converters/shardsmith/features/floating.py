@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from shardsmith.features import tfds
 from shardsmith.features.base import Feature, Items
-from shardsmith.records import arrays, wire
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.records import wire
 
 
 class _FloatFeature(Feature):

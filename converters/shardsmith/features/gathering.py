@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.statistics import Statistics, finite_or_none
-from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutDoubles, OutInts, kernel, summing_kernel
-from shardsmith.records.machine import widen
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Doubles, Int32s, Ints, OutDoubles, OutInts, kernel, summing_kernel
+from shardsmith.kernels.machine import widen
 from shardsmith.records.streaming import Items
 
 _COUNT, _LOW, _HIGH, _TOTAL = range(4)

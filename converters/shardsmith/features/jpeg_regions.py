@@ -7,8 +7,8 @@ others, and the tiles of a region make a valid JPEG of their own. Inside coded d
 The same markers can join several JPEGs into one, which saves setting up the decoder for each.
 """
 
-from shardsmith.records.jit import Bytes, Ints, OutBytes, inline, kernel
-from shardsmith.records.machine import bytes_equal, load8, move, trailing_zeros
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, inline, kernel
+from shardsmith.kernels.machine import bytes_equal, load8, move, trailing_zeros
 
 _BASELINE, _PROGRESSIVE, _RESTART, _END, _SCAN, _INTERVAL = 0xC0, 0xC2, 0xD0, 0xD9, 0xDA, 0xDD
 _MAX_SIDE, _MAX_INTERVAL = 65_500, 0xFFFF

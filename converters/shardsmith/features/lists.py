@@ -10,8 +10,9 @@ from shardsmith.features import tfds
 from shardsmith.features.base import Feature
 from shardsmith.features.ids import HashedId, Id
 from shardsmith.features.scalars import SCALARS
+from shardsmith.kernels import arrays
 from shardsmith.options.columns import ScalarType
-from shardsmith.records import arrays, wire
+from shardsmith.records import wire
 
 
 class List(Feature):

@@ -11,7 +11,8 @@ from shardsmith.features import tfds
 from shardsmith.features.base import Feature
 from shardsmith.features.gathering import Gatherer, SequenceGatherer
 from shardsmith.features.lists import List
-from shardsmith.records import arrays, wire
+from shardsmith.kernels import arrays
+from shardsmith.records import wire
 
 
 class SparseFeature(Feature):

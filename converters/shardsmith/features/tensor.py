@@ -14,8 +14,9 @@ from shardsmith.features.base import Feature, Items, SegmentReader
 from shardsmith.features.gathering import Gatherer, ValueGatherer
 from shardsmith.features.preview import ListPreview
 from shardsmith.features.statistics import Statistics
-from shardsmith.records import arrays, wire
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.records import wire
 
 TensorItem = Literal[
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 from shardsmith.features import tfds
 from shardsmith.features.base import Feature, SegmentReader
 from shardsmith.features.preview import ListPreview
-from shardsmith.records import arrays, wire
+from shardsmith.kernels import arrays
+from shardsmith.records import wire
 
 DefaultPart = Literal["head", "tail", "random"]
 

@@ -11,7 +11,7 @@ import xxhash
 
 from shardsmith.filesystems import base, local, object_store
 from shardsmith.options.paths import is_url
-from shardsmith.options.resources import check_platform
+from shardsmith.system.resources import check_platform
 
 _LOCAL, _OBJECT_STORE = local.LocalFileSystem(), object_store.ObjectStore()
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from shardsmith.filesystems.base import FolderListing, FolderNames, PathInfo
+from shardsmith.messages.wording import printable
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
-from shardsmith.options.wording import printable
 
 
 class LocalFile(io.FileIO):

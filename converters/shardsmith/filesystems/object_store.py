@@ -22,7 +22,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardsmith.filesystems.base import AccessDenied, FolderListing, FolderNames, PathInfo, R, T
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import Error, UsageError
 
 MAX_BYTES = 5_000_000_000  # the largest object that S3 copies in one request

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
+from shardsmith.kernels import jit
 from shardsmith.layouts.base import Layout
 from shardsmith.layouts.packed.layout import USE_ROWS, PackedLayout
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.records import jit
 
 
 def check_features(name: str, features: Sequence[Feature]) -> None:

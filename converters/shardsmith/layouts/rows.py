@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
 from shardsmith.layouts.base import FramedRecords, Layout, keys_of
-from shardsmith.records import arrays, framing
+from shardsmith.records import framing
 from shardsmith.records.decode import Column, Decoder, MalformedRecord
 from shardsmith.records.encode import Encoder
 from shardsmith.records.streaming import Items, LongRecord

@@ -14,7 +14,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from shardsmith.options import user_modules, wording
+from shardsmith.messages import wording
+from shardsmith.options import user_modules
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import Flag
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.model import Flag
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Union
 
 from pydantic import BeforeValidator, GetJsonSchemaHandler, TypeAdapter, WithJsonSchema
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.source import Source
 

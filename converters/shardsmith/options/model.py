@@ -9,7 +9,7 @@ import pydantic
 from pydantic import BeforeValidator, WithJsonSchema
 from pydantic.fields import FieldInfo
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.brief_help import BriefHelp
 from shardsmith.options.errors import UsageError
 

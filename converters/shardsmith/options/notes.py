@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 
 _SHOWN_PER_CHECK = 3

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import check_split_name
 

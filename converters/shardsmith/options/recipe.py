@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.checks import Checks
 from shardsmith.options.kinds import BUILT_IN, AnySource
 from shardsmith.options.model import Flag, LayoutName, Names, Options, Size, SplitName, as_named, as_pairs

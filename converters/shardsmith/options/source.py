@@ -9,7 +9,8 @@ from typing import Annotated, Any, ClassVar, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from shardsmith.options import joins, tokenizer_names, wording
+from shardsmith.messages import wording
+from shardsmith.options import joins, tokenizer_names
 from shardsmith.options.columns import ScalarType
 from shardsmith.options.model import STRING_OR_LIST, Flag, Names, Options, SplitName, as_pairs
 

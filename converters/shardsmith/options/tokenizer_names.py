@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 
 PREFIX = "hf:"
 FILE_NAME = "tokenizer.json"

@@ -7,7 +7,7 @@ import numbers
 import os
 from collections.abc import Collection, Iterable
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import parse_size
 

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Doubles, OutBytes, OutInts, kernel
+from shardsmith.kernels.machine import bits_of
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import dates, numbers
 from shardsmith.parsing.codes import BOOL, DATE, DECIMAL, INT, KIND, LONG_DECIMAL, UINT, WHOLE, WORD
-from shardsmith.records import arrays
-from shardsmith.records.jit import Doubles, OutBytes, OutInts, kernel
-from shardsmith.records.machine import bits_of
-from shardsmith.records.spans import Spans
 
 
 @dataclass(frozen=True, slots=True)

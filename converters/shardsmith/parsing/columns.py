@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, fitting, typed
 from shardsmith.parsing.fitting import FittedColumn
 from shardsmith.parsing.spread import NO_NUMBERS
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn, UntypedText
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
 
 _TYPE_NAMES = {
     pa.int64(): "int64",

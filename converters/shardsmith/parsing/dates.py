@@ -7,10 +7,10 @@ guess or round, such as a year of two digits or a fraction of a microsecond, sta
 
 import numpy as np
 
+from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import load8, widen
 from shardsmith.parsing.codes import DATE, DAY_FIRST, EITHER_FIRST, MONTH_FIRST, WORD
 from shardsmith.parsing.numbers import is_digit, trimmed
-from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.records.machine import load8, widen
 
 
 def _spelt(word: str) -> int:

@@ -8,14 +8,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutDoubles, inline, kernel
+from shardsmith.kernels.machine import bits_of, double_of
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
 from shardsmith.parsing.spread import NO_NUMBERS, Spread
-from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutDoubles, inline, kernel
-from shardsmith.records.machine import bits_of, double_of
 
 _MISSING, _FITS, _MISFIT = range(3)
 _NUMBERS = (INT, UINT, WHOLE, DECIMAL)

@@ -4,10 +4,8 @@ import re
 
 import numpy as np
 
-from shardsmith.parsing import numbers
-from shardsmith.parsing.codes import CODE, INT, WHOLE
-from shardsmith.records.jit import Bytes, Int32s, Ints, OutInt32s, inline, kernel
-from shardsmith.records.machine import (
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutInt32s, inline, kernel
+from shardsmith.kernels.machine import (
     bytes_above,
     bytes_equal,
     count_ones,
@@ -22,6 +20,8 @@ from shardsmith.records.machine import (
     widen,
     wrapping_add,
 )
+from shardsmith.parsing import numbers
+from shardsmith.parsing.codes import CODE, INT, WHOLE
 
 MAX_ID = (1 << 31) - 1
 SEPARATORS = b" \t\n\v\f\r,;\"'[]\x1a"  # also those of a quoted cell or a printed list, and DOS's end of file

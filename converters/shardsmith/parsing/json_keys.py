@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records.hashing import mix
-from shardsmith.records.jit import Bytes, OutInts, inline, kernel
-from shardsmith.records.machine import bytes_equal, leading_zeros, load64, shift_right, trailing_zeros, wrapping_add
+from shardsmith.kernels.hashing import mix
+from shardsmith.kernels.jit import Bytes, OutInts, inline, kernel
+from shardsmith.kernels.machine import bytes_equal, leading_zeros, load64, shift_right, trailing_zeros, wrapping_add
 
 _QUOTE, _COLON = b'":'
 _SLOT_BITS = 17

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.parsing import names
 from shardsmith.parsing.typed import RawColumn, UntypedText
-from shardsmith.records import arrays
 
 _LONG_LINE = 1 << 18
 _LONG_LIST = 100

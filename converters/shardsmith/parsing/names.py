@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean, matches
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note

@@ -2,6 +2,18 @@
 
 import numpy as np
 
+from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import (
+    bits_of,
+    load8,
+    load16,
+    load64,
+    shift_right,
+    store8,
+    widen,
+    wrapping_add,
+    wrapping_mul,
+)
 from shardsmith.parsing.codes import (
     BOOL,
     CODE,
@@ -18,18 +30,6 @@ from shardsmith.parsing.codes import (
     WHOLE,
     WORD,
     YES_NO,
-)
-from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInt32s, OutInts, inline, kernel, outline
-from shardsmith.records.machine import (
-    bits_of,
-    load8,
-    load16,
-    load64,
-    shift_right,
-    store8,
-    widen,
-    wrapping_add,
-    wrapping_mul,
 )
 
 MARKERS = ("na", "n/a", "nan", "-nan", "nat", "null", "(null)", "none", "?", "-", "--", ".", "#n/a", "<na>", "\\n")

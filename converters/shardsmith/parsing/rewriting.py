@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
 from shardsmith.parsing import literals, typed
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn, UntypedText
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
 
 
 def _as_binary(raw: RawColumn) -> pa.Array | None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import spans
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text, tokenizer
 from shardsmith.parsing.tokenizer import CELLS, END, FILLED, LINE, MAX_ROW, NO_BYTE, START
-from shardsmith.records import spans
-from shardsmith.records.spans import Spans
 
 _SLACK = 256
 _LF, _CR = b"\n\r"

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.kernels.jit import Bytes, Ints, inline, summing_kernel
+from shardsmith.kernels.machine import bits_of, double_of
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, WHOLE
-from shardsmith.records.jit import Bytes, Ints, inline, summing_kernel
-from shardsmith.records.machine import bits_of, double_of
 
 _TOLERANCE = 1e-3  # of the standard deviation
 _FLOAT32_DIGITS = 6  # that float32 gives back of any decimal

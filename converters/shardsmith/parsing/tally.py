@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 import pydantic
 
-from shardsmith.options import wording
+from shardsmith.kernels.jit import Bytes, Ints, OutInts, kernel
+from shardsmith.kernels.machine import double_of
+from shardsmith.messages import wording
 from shardsmith.parsing import codes
 from shardsmith.parsing.cells import Cells
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, UINT, WHOLE
 from shardsmith.parsing.spread import NO_NUMBERS, Spread
-from shardsmith.records.jit import Bytes, Ints, OutInts, kernel
-from shardsmith.records.machine import double_of
 
 _KINDS = {
     codes.MARKER: "marker",

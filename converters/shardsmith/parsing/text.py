@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown

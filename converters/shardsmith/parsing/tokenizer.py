@@ -7,8 +7,8 @@ With ESCAPES, a quoted cell may also write a quote or a backslash with a backsla
 `data[end]` must be a line feed, with 64 readable bytes after it.
 """
 
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInt32s, OutInt32Table, inline, kernel, outline
-from shardsmith.records.machine import (
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInt32s, OutInt32Table, inline, kernel, outline
+from shardsmith.kernels.machine import (
     bytes_equal,
     count_ones,
     leading_zeros,

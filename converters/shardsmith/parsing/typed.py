@@ -6,13 +6,20 @@ from typing import TypeAlias, cast
 
 import pyarrow as pa
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
+
+ROUNDING = {  # by type, what the note about its lost digits ends with
+    "float32": "To keep them, use --type COL=float64.",
+    "float64": "To keep them, use --type COL=text.",
+    "timestamp": "Times are truncated to microseconds.",
+    "int64": "Durations are truncated to microseconds.",
+}
 
 _t = pa.types
 _IS_LIST = (_t.is_list, _t.is_large_list, _t.is_fixed_size_list, _t.is_list_view, _t.is_large_list_view)
@@ -136,3 +143,8 @@ def cell_text(column: RawColumn, row: int) -> str:
         return "" if array.null_count else str(array[0].as_py())
     except (ValueError, OverflowError):  # invalid UTF-8 in a list, or a year that Python does not have
         return str(array.to_string(skip_new_lines=True))
+
+
+def lost_digits(kind: str, columns: Sequence[str]) -> str:
+    """Returns the note about columns whose values were rounded to fit the type `kind`."""
+    return f"Lost digits when storing {wording.listing(columns, 50)} as {kind}. {ROUNDING[kind]}"

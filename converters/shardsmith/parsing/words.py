@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Int32s, OutBytes, OutInt32s, kernel
-from shardsmith.records.machine import load8, store8, store32, widen
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInt32s, kernel
+from shardsmith.kernels.machine import load8, store8, store32, widen
+from shardsmith.kernels.spans import Spans
 
 _BREAK, _DROP = 256, 512
 _SPACE = b" \t\n\v\f\r"

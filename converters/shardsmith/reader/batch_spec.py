@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
-from shardsmith.options import wording
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ChunkSamples, ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
@@ -22,7 +23,6 @@ from shardsmith.reader.views.images import Image
 from shardsmith.reader.views.sequences import Buckets
 from shardsmith.reader.views.sparse import AsSparseTensor
 from shardsmith.records.decode import Column
-from shardsmith.records.spans import Spans
 from shardsmith.store import gaps
 from shardsmith.store.gaps import FeatureGaps
 from shardsmith.store.manifest import Manifest

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options import text_layout, wording
+from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import quantiles
 from shardsmith.reader.batch_spec import choose

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import text_layout, wording
+from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.selection.rowset import all_rows

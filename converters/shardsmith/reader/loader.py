@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import parse_size
 from shardsmith.reader import filling, process_group, quantiles, targets

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels.hashing import GAMMA, mix
+from shardsmith.kernels.jit import OutInts, kernel
+from shardsmith.kernels.machine import shift_right, wrapping_add
 from shardsmith.options.errors import UsageError
-from shardsmith.records.hashing import GAMMA, mix
-from shardsmith.records.jit import OutInts, kernel
-from shardsmith.records.machine import shift_right, wrapping_add
 
 # Saved states carry this. Raise it whenever the same data and options would give other batches or other random views.
 ALGORITHM = 1

@@ -5,7 +5,8 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from shardsmith.options import paths, wording
+from shardsmith.messages import wording
+from shardsmith.options import paths
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.reader.batch_spec import choose
 from shardsmith.reader.views.base import View, ViewContext

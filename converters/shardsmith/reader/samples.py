@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import hashing
+from shardsmith.kernels.hashing import GAMMA, mix
+from shardsmith.kernels.jit import Ints, OutIntTable, kernel
+from shardsmith.kernels.machine import shift_right, wrapping_add
 from shardsmith.reader.sampler import Sampler
-from shardsmith.records import hashing
-from shardsmith.records.hashing import GAMMA, mix
-from shardsmith.records.jit import Ints, OutIntTable, kernel
-from shardsmith.records.machine import shift_right, wrapping_add
 from shardsmith.store.fetched import FetchedBlocks
 from shardsmith.store.index import Segments
 

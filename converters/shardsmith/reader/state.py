@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from shardsmith.options import wording
+from shardsmith.kernels import hashing
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.order import ALGORITHM
 from shardsmith.reader.selection.selections import Selection
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import View, integer
-from shardsmith.records import hashing
 
 # The world sizes that an epoch had before its present one, each with the step at which it stopped.
 History = list[tuple[int, int]]

@@ -15,7 +15,6 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import resources
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.order import ShuffleWindow
 from shardsmith.reader.sampler import Sampler, steps_by_window
@@ -23,6 +22,7 @@ from shardsmith.reader.samples import ChunkSamples
 from shardsmith.reader.selection.fetching import FetchedRows, JoinedBlocks
 from shardsmith.reader.selection.sampling import DrawnWindow, SelectionSampler
 from shardsmith.store.fetched import FetchedBlocks
+from shardsmith.system import resources
 
 T = TypeVar("T")
 Finish = Callable[[list[Any], NDArray[np.int64]], T]  # takes a chunk's values, and the bounds of its batches

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardsmith.features.base import Feature
-from shardsmith.options import text_layout, wording
+from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
 from shardsmith.reader.batch_spec import SampleWeights, choose

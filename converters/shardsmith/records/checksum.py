@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shardsmith.records.jit import Bytes, Ints, OutInts, inline, kernel
-from shardsmith.records.machine import crc_word, load8, load64
+from shardsmith.kernels.jit import Bytes, Ints, OutInts, inline, kernel
+from shardsmith.kernels.machine import crc_word, load8, load64
 
 _ONES = 0xFFFFFFFF
 

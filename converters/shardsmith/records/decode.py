@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays, decode_any, decode_tiles, keys, pool
+from shardsmith.kernels import arrays, pool
+from shardsmith.kernels.jit import Bytes, Ints, kernel
+from shardsmith.kernels.machine import load64
+from shardsmith.kernels.spans import Spans
+from shardsmith.records import decode_any, decode_tiles, keys
 from shardsmith.records.decode_any import MALFORMED, NOT_ONE, WRONG_KIND
 from shardsmith.records.framing import HEADER
-from shardsmith.records.jit import Bytes, Ints, kernel
-from shardsmith.records.machine import load64
-from shardsmith.records.spans import Spans
 from shardsmith.records.wire import BYTES, FLOAT, INT, Key
 
 # The buffer must go on for this many bytes after its last record, because the decoders load whole words.

@@ -4,10 +4,7 @@ It fills three tables, [column, row]: `present`, `values` and `sizes`. A float's
 some bytes take only 4 bytes each of their row of `values`. A list is copied to the heap as it is, for `lists`.
 """
 
-from shardsmith.records import fields, keys, varint
-from shardsmith.records.fields import BROKEN
-from shardsmith.records.framing import HEADER
-from shardsmith.records.jit import (
+from shardsmith.kernels.jit import (
     Bytes,
     Int32s,
     Ints,
@@ -21,7 +18,7 @@ from shardsmith.records.jit import (
     inline,
     kernel,
 )
-from shardsmith.records.machine import (
+from shardsmith.kernels.machine import (
     bytes_above,
     copy16,
     load8,
@@ -38,6 +35,9 @@ from shardsmith.records.machine import (
     trailing_zeros,
     widen,
 )
+from shardsmith.records import fields, keys, varint
+from shardsmith.records.fields import BROKEN
+from shardsmith.records.framing import HEADER
 from shardsmith.records.wire import BYTES, FIELD_1, FLOAT, INT
 
 SOUND, MALFORMED, WRONG_KIND, NOT_ONE = range(4)

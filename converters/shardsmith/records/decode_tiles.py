@@ -10,9 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records import fields, varint
-from shardsmith.records.framing import HEADER
-from shardsmith.records.jit import (
+from shardsmith.kernels.jit import (
     Bytes,
     Ints,
     IntTable,
@@ -26,7 +24,9 @@ from shardsmith.records.jit import (
     kernel,
     outline,
 )
-from shardsmith.records.machine import copy16, load32, load64, move, prefetch, shift_right, store32, wrapping_add
+from shardsmith.kernels.machine import copy16, load32, load64, move, prefetch, shift_right, store32, wrapping_add
+from shardsmith.records import fields, varint
+from shardsmith.records.framing import HEADER
 from shardsmith.records.wire import FIELD_1, FLOAT, INT, SHORT_KEY, SIZES, Key, short_form
 
 _KIND, _FORM_AT, _FORM_SIZE, _COLUMN = range(4)

@@ -14,10 +14,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays, varint
-from shardsmith.records.framing import HEADER, put_footers, put_header
-from shardsmith.records.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
-from shardsmith.records.machine import (
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
+from shardsmith.kernels.machine import (
     copy16,
     load8,
     load32,
@@ -29,6 +28,8 @@ from shardsmith.records.machine import (
     store32,
     store64,
 )
+from shardsmith.records import varint
+from shardsmith.records.framing import HEADER, put_footers, put_header
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, SHORT_KEY, SIZES, Key, short_form
 
 # The kernel sees each column as one row of a table, with these fields. From _PRESENT on, all but one are addresses.

@@ -1,8 +1,8 @@
 """Walks protobuf fields of any size and order, checking each length against the message around it."""
 
+from shardsmith.kernels.jit import Bytes, OutInt32s, OutInts, inline, outline
+from shardsmith.kernels.machine import load32, load64
 from shardsmith.records import varint
-from shardsmith.records.jit import Bytes, OutInt32s, OutInts, inline, outline
-from shardsmith.records.machine import load32, load64
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT
 
 BROKEN = -1

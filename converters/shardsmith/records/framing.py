@@ -1,7 +1,7 @@
 """TFRecord framing: size (8 bytes), masked CRC-32C of those, payload, masked CRC-32C of the payload."""
 
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.records.machine import crc_word, load32, load64, shift_right, store32, store64
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import crc_word, load32, load64, shift_right, store32, store64
 
 HEADER = 12
 FOOTER = 4

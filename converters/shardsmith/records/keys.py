@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records.jit import Bytes, Int32s, IntTable, inline
-from shardsmith.records.machine import load64, shift_right, widen, wrapping_mul
+from shardsmith.kernels.jit import Bytes, Int32s, IntTable, inline
+from shardsmith.kernels.machine import load64, shift_right, widen, wrapping_mul
 from shardsmith.records.wire import Key
 
 KIND, MANY, _AT, _SIZE = range(4)

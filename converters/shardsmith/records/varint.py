@@ -1,7 +1,7 @@
 """Base-128 integers: seven bits a byte, lowest first, with the top bit set on all bytes but the last."""
 
-from shardsmith.records.jit import Bytes, OutBytes, inline, outline
-from shardsmith.records.machine import leading_zeros, load8, shift_right, store8, store64, trailing_zeros
+from shardsmith.kernels.jit import Bytes, OutBytes, inline, outline
+from shardsmith.kernels.machine import leading_zeros, load8, shift_right, store8, store64, trailing_zeros
 
 _TOP_BITS = 0x8080808080808080 - (1 << 64)
 

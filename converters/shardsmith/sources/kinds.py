@@ -5,16 +5,18 @@ import pkgutil
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Piece, Scan
+from shardsmith.kernels import hashing
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import text
-from shardsmith.records import hashing
-from shardsmith.records.spans import Spans
-from shardsmith.sources.base import Batch, Piece, Scan, SchemaPolicy
-from shardsmith.sources.columnar import arrow, rules
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.inference import InputReader, SchemaInference
+from shardsmith.schema.batch import Batch
+from shardsmith.schema.columns import arrow, rules
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.store.scratch import Scratch
 
 
@@ -49,7 +51,7 @@ class Kind:
         """Returns the pieces of an input: one, unless an override calls `divide` on it. Threads may call it at once."""
         key, size = self.source_key(source), input.size
         piece = arrow.FilePiece(input=input, exclude=source.exclude, source_key=key)
-        return [piece.but(estimated_bytes=size + 100, input_bytes=size)]
+        return [piece.replace(estimated_bytes=size + 100, input_bytes=size)]
 
     def read(self, piece: Any, reader: InputReader) -> Iterable[Any]:
         """Yields the records of a piece as `pyarrow.RecordBatch`es, and gives those that it cannot read to `reject`.

@@ -8,12 +8,12 @@ import pyarrow as pa
 import xxhash
 
 from shardsmith.features.tokens import TokensFeature
+from shardsmith.kernels import arrays
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
 from shardsmith.parsing import opcodes
-from shardsmith.records import arrays
-from shardsmith.sources.samples import SampleRules
-from shardsmith.sources.summary import InputSummary
+from shardsmith.schema.summary import InputSummary
+from shardsmith.sources.sample_kind import SampleRules
 from shardsmith.store.schema import Schema
 
 NAME = "tokens"

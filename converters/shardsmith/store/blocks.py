@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import pool
+from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import COLUMN_ENTRY, Layout
 from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.layouts.rows import RowsLayout
 from shardsmith.options.errors import DatasetError
-from shardsmith.records import checksum, pool
-from shardsmith.records.spans import Spans
+from shardsmith.records import checksum
 from shardsmith.store import column_index
 from shardsmith.store.fetched import FetchedBlocks, FetchedColumns, FetchedRecords
 from shardsmith.store.folder import DatasetFolder

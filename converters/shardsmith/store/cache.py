@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import filelock
 import xxhash
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.store.manifest import File
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import COLUMN_ENTRY
 from shardsmith.layouts.packed.row_format import MAX_BLOCK_BYTES, MAX_ROWS, MAX_VARIABLE_BYTES
 from shardsmith.records import checksum, framing
 from shardsmith.records.framing import FOOTER, HEADER
-from shardsmith.records.spans import Spans
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.index import Index
 from shardsmith.store.manifest import Shard

@@ -10,12 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.options import resources
-from shardsmith.records import arrays
+from shardsmith.kernels import arrays
 from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Shard
+from shardsmith.system import resources
 
 Doubles = NDArray[np.float64]
 

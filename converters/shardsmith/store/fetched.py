@@ -7,14 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import pool, spans
+from shardsmith.kernels.jit import Bytes, Ints, OutInts, OutIntTable, kernel
+from shardsmith.kernels.machine import widen
 from shardsmith.layouts.base import Layout, keys_of
 from shardsmith.layouts.packed import unpack
 from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.records import checksum, fields, framing, pool, spans
+from shardsmith.records import checksum, fields, framing
 from shardsmith.records.decode import PADDING, Column, MalformedRecord
-from shardsmith.records.jit import Bytes, Ints, OutInts, OutIntTable, kernel
-from shardsmith.records.machine import widen
 from shardsmith.records.wire import FIELD_1, Key
 from shardsmith.store import absent
 

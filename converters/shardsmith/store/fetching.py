@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith import filesystems
-from shardsmith.records import ranges
+from shardsmith.kernels import ranges
 from shardsmith.store.cache import PAGE, PageCache
 from shardsmith.store.manifest import File
 

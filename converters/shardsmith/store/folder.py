@@ -11,7 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardsmith import filesystems
-from shardsmith.options import paths, wording
+from shardsmith.messages import wording
+from shardsmith.options import paths
 from shardsmith.options.errors import DatasetError
 from shardsmith.store import fetching, manifest, parquet, readers
 from shardsmith.store.cache import PageCache

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays
+from shardsmith.kernels import arrays
 from shardsmith.store.members import Members
 
 BLOCK_BYTES = 256 * 1024

@@ -13,7 +13,8 @@ from shardsmith.features.catalog import AnyFeature
 from shardsmith.features.statistics import Statistics
 from shardsmith.layouts.base import Layout
 from shardsmith.layouts.catalog import layout_for
-from shardsmith.options import functions, wording
+from shardsmith.messages import wording
+from shardsmith.options import functions
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.model import LayoutName, SplitName

@@ -1,6 +1,6 @@
 """Lines that describe a version, for the summary of a conversion, for `inspect` and for notebooks."""
 
-from shardsmith.options import text_layout, wording
+from shardsmith.messages import text_layout, wording
 from shardsmith.store.manifest import Manifest
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import CONTENTS, SOURCE, Manifest, Shard, SplitKey

@@ -10,7 +10,7 @@ import xxhash
 from shardsmith import filesystems
 from shardsmith.filesystems.base import FolderListing
 from shardsmith.filesystems.direct_writer import DirectWriter
-from shardsmith.records import hashing
+from shardsmith.kernels import hashing
 from shardsmith.store import lease
 from shardsmith.store.manifest import File
 from shardsmith.store.scratch import Scratch

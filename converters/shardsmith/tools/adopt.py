@@ -22,16 +22,20 @@ from shardsmith.conversion.commit import assemble, scaling
 from shardsmith.conversion.commit.version import publish_version
 from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path, to_rows
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.published_splits import PublishedSplits
 from shardsmith.conversion.results import SplitOutput
 from shardsmith.conversion.summary import Summary, described, summarize
 from shardsmith.conversion.workers import progress
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.split_folders import SplitContext
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.options import resources, validation, wording
+from shardsmith.messages import wording
+from shardsmith.options import validation
 from shardsmith.options.adoption import ADOPTED, Adoption
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError, UsageError
@@ -39,19 +43,17 @@ from shardsmith.options.notes import Doubt, Note, enforce
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.validation import StrPath
-from shardsmith.records import arrays
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.split_folders import SplitContext
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Split
 from shardsmith.store.staging import Staging
-from shardsmith.tools import foreign
+from shardsmith.system import resources
+from shardsmith.tools import external_records
 from shardsmith.tools.infer_features import FeatureInference
 from shardsmith.tools.report.origins import RecordOrigins
 
 T = TypeVar("T")
-Chunks = Iterator[foreign.RecordChunk]
+Chunks = Iterator[external_records.RecordChunk]
 
 _NAME = re.compile(r"(?is).*\.(tfrec|tfr|(tf[-_]?)?records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz|\.gzip)?")
 _NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})([^/]*)", re.DOTALL)
@@ -182,7 +184,7 @@ def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T])
     stop = threading.Event()
 
     def chunks(input: Input) -> Chunks:
-        for chunk in foreign.chunks(input.path):
+        for chunk in external_records.chunks(input.path):
             if stop.is_set():
                 raise InterruptedError
             yield chunk
@@ -242,7 +244,7 @@ def _features(options: Adoption, found: Sequence[Input], notes: list[Note]) -> l
 
 def _index(features: Sequence[Feature], staging: Staging, input: Input, chunks: Chunks) -> _Indexed:
     """A compressed file cannot be entered in the middle, and an object store has no links. Those are copied."""
-    is_packed = foreign.compression(input.path) is not None
+    is_packed = external_records.compression(input.path) is not None
     is_in_place = not is_packed and filesystems.of(input.path).is_local and staging.filesystem.is_local
     size = input.size if is_in_place else DataOptions.model_fields["shard_size"].default
     writer = ShardWriter(staging, ShardOptions(size, "gzip" if is_packed else None), (), keep=not is_in_place)
@@ -279,7 +281,7 @@ def _shrunk(published: PublishedVersion, done: Sequence[_Indexed]) -> list[Doubt
     for each in done:
         now = sum(shard.records for shard in each.output.shards) if each.output else 0
         if 2 * now < (had := before[shown(stored_path(each.input.path))]):
-            doubts.append(replace(fates.shrunk(each.input.path, published, now, had), fix="Restore it."))
+            doubts.append(replace(missing_inputs.shrunk(each.input.path, published, now, had), fix="Restore it."))
     return doubts
 
 

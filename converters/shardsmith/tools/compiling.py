@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numba
 
-from shardsmith.options import resources, wording
+from shardsmith.kernels import jit, precompile
+from shardsmith.kernels.kernel_cache import Target, own_target, portable_targets
+from shardsmith.messages import wording
 from shardsmith.options.errors import Error, UsageError
-from shardsmith.records import jit, precompile
-from shardsmith.records.kernel_cache import Target, own_target, portable_targets
+from shardsmith.system import resources
 
 _PACKAGE = Path(__file__).parents[1]
 _KERNEL_MARK = re.compile(rb"^\s*@[\w.]*kernel\b", re.MULTILINE)

@@ -15,11 +15,12 @@ import pyarrow.csv
 import xxhash
 
 from shardsmith.conversion.workers import progress
+from shardsmith.kernels import arrays
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.options import os_errors, paths, text_layout, validation, wording
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages import text_layout, wording
+from shardsmith.messages.command_result import CommandResult
+from shardsmith.options import os_errors, paths, validation
 from shardsmith.options.errors import UsageError
-from shardsmith.records import arrays
 from shardsmith.records.streaming import LongRecord
 from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder

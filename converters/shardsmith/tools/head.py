@@ -7,11 +7,12 @@ import numpy as np
 
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
-from shardsmith.options import paths, text_layout, validation, wording
+from shardsmith.messages import text_layout, wording
+from shardsmith.options import paths, validation
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.reader import Dataset
 from shardsmith.store.blocks import Blocks
-from shardsmith.tools import phrases
+from shardsmith.tools import formatting
 
 
 class RecordPreviewer:
@@ -89,7 +90,7 @@ def lines(found: Sequence[dict[str, Any]]) -> list[str]:
     names = [wording.shorten(name, 40) for name in found[0]]
 
     def cells(width: int) -> list[list[str]]:
-        return [[phrases.brief(value, width) for value in record.values()] for record in found]
+        return [[formatting.brief(value, width) for value in record.values()] for record in found]
 
     for width in (100, 70, 40):
         if text_layout.fits(table := text_layout.table([names, *cells(width)])):

@@ -11,19 +11,19 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, IntTable, OutInt32s, OutInts, OutIntTable, inline, kernel
+from shardsmith.kernels.machine import load8, load64
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import ScalarType
 from shardsmith.options.errors import DataError
 from shardsmith.parsing.names import MAX_COLUMNS, MAX_NAME
 from shardsmith.records import fields, keys
 from shardsmith.records.fields import BROKEN
 from shardsmith.records.framing import FOOTER, HEADER
-from shardsmith.records.jit import Bytes, Int32s, Ints, IntTable, OutInt32s, OutInts, OutIntTable, inline, kernel
-from shardsmith.records.machine import load8, load64
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
-from shardsmith.tools import foreign, ranking_lists
-from shardsmith.tools.foreign import RecordChunk
+from shardsmith.tools import external_records, ranking_lists
+from shardsmith.tools.external_records import RecordChunk
 
 # What is noted of each key. Seeing a record twice changes none of it. The last three are the first row with that kind.
 _RANK, _NOT_ONE, _NOT_TEXT, _FIRST_BYTES, _FIRST_FLOAT, _FIRST_INT = range(6)
@@ -133,7 +133,7 @@ def _refuse_ranking_list(chunk: RecordChunk, row: int) -> None:
 def head(path: str, count: int, skip: int = 0) -> tuple[list[Feature], pa.Table]:
     """Returns some records of a TFRecord file, with the features that those suggest. Later damage is not seen."""
     chunks, inference = [], FeatureInference()
-    with contextlib.closing(foreign.chunks(path)) as every:
+    with contextlib.closing(external_records.chunks(path)) as every:
         while count and (chunk := next(every, None)):
             if (start := max(skip - chunk.first, 0)) < len(chunk):
                 chunks.append(replace(chunk, first=chunk.first + start, bounds=chunk.bounds[start:][: count + 1]))

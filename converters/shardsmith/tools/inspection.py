@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from shardsmith.features.base import Feature
-from shardsmith.options import text_layout, validation, wording
+from shardsmith.messages import text_layout, wording
+from shardsmith.options import validation
 from shardsmith.options.errors import DatasetError
 from shardsmith.store import history, overview
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
-from shardsmith.tools import phrases
+from shardsmith.tools import formatting
 
 
 def open_version(dataset: validation.StrPath, version: int | None) -> tuple[DatasetFolder, Manifest]:
@@ -76,7 +77,7 @@ def _beside(lines: list[str], texts: list[str]) -> list[str]:
 
 def _values(folder: DatasetFolder, manifest: Manifest, feature: Feature) -> str:
     whole = manifest.overall(feature.name)
-    parts = phrases.summary(feature, whole)
+    parts = formatting.summary(feature, whole)
     if file := manifest.vocabularies.get(feature.name):
         names = folder.words(file)
         if whole.classes:

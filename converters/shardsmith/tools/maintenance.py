@@ -5,8 +5,9 @@ import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shardsmith.options import validation, wording
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages import wording
+from shardsmith.messages.command_result import CommandResult
+from shardsmith.options import validation
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import LayoutName
 from shardsmith.options.validation import StrPath

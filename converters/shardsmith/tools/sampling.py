@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from shardsmith.conversion.workers import progress
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.layouts.rows import SEGMENT_BYTES
 from shardsmith.reader import Dataset
-from shardsmith.records import arrays
 from shardsmith.store.blocks import Blocks, Ints
 
 _STEP = 8 << 20

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from shardsmith.features import tfds
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 

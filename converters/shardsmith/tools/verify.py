@@ -10,13 +10,15 @@ import numpy as np
 from shardsmith.conversion import repair as repairing
 from shardsmith.conversion.workers import progress
 from shardsmith.filesystems import hash_of
-from shardsmith.options import resources, validation, wording
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages import wording
+from shardsmith.messages.command_result import CommandResult
+from shardsmith.options import validation
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.records import checksum, framing
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder, without_remedy
 from shardsmith.store.manifest import File, Manifest, Shard
+from shardsmith.system import resources
 
 _STEP = 4 << 20
 

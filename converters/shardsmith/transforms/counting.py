@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays, lexicon
+from shardsmith.kernels.jit import Ints, OutInts, kernel
+from shardsmith.kernels.lexicon import Lexicon
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
-from shardsmith.records import arrays, lexicon
-from shardsmith.records.jit import Ints, OutInts, kernel
-from shardsmith.records.lexicon import Lexicon
-from shardsmith.records.spans import Spans
 from shardsmith.store.scratch import Scratch
 
 RESERVED = ("", "[UNK]")  # as in Keras's lookup layers

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Int32s, Ints, OutInts, inline, kernel, outline
-from shardsmith.records.machine import load8, load32, load64, widen
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import load8, load32, load64, widen
 
 _K0, _K1, _K2 = u64(0xC3A5C85C97CB3127), u64(0xB492B66FBE98F273), u64(0x9AE16A3B2F90404F)
 _JOIN, _CROSS_KEY = u64(0xC6A4A7935BD1E995), 0xDECAFCAFFE

@@ -11,9 +11,9 @@ import pyarrow as pa
 from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.records import arrays
 
 _TYPES = {make(name="").arrow_type: name for name, make in SCALARS.items()}
 _WIDER: tuple[tuple[Callable[[Any], bool], pa.DataType], ...] = (

@@ -11,12 +11,12 @@ import pyarrow as pa
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
 from shardsmith.features.ids import HashedId
-from shardsmith.options import wording
+from shardsmith.kernels import arrays, hashing
+from shardsmith.kernels.lexicon import Lexicon
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.records import arrays, hashing
-from shardsmith.records.lexicon import Lexicon
-from shardsmith.records.spans import Spans
 from shardsmith.store import parquet
 from shardsmith.store.manifest import File
 from shardsmith.store.schema import Schema

@@ -13,10 +13,10 @@ import xxhash
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
 from shardsmith.features.tokens import TokenizerInfo, TokensFeature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, DatasetError, UsageError
 from shardsmith.options.paths import shown
-from shardsmith.records import arrays
 from shardsmith.store.manifest import File
 
 # A tokenizer.json names its padding token only if it was saved with padding switched on.

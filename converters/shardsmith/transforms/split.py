@@ -13,12 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features import tensor
+from shardsmith.kernels import arrays, lexicon
+from shardsmith.kernels.hashing import mix
+from shardsmith.kernels.jit import Bytes, Doubles, Int32s, Ints, OutInts, kernel
+from shardsmith.kernels.machine import bits_of, shift_right, wrapping_add
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.records import arrays, lexicon
-from shardsmith.records.hashing import mix
-from shardsmith.records.jit import Bytes, Doubles, Int32s, Ints, OutInts, kernel
-from shardsmith.records.machine import bits_of, shift_right, wrapping_add
-from shardsmith.records.spans import Spans
 from shardsmith.store.manifest import SplitKey
 from shardsmith.transforms import split_rules
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.records import arrays
 
 Reached = list[tuple[str, arrays.Mask]]  # each split with the rows from its start on, the earliest start first
 

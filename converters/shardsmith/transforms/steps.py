@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
-from shardsmith.options import tokenizer_names, wording
+from shardsmith.messages import wording
+from shardsmith.options import tokenizer_names
 from shardsmith.options.columns import clean, lags_of, matches
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import DataOptions

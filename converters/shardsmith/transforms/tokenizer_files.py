@@ -8,7 +8,8 @@ import xxhash
 
 from shardsmith import filesystems
 from shardsmith.features.tokens import TokensFeature
-from shardsmith.options import paths, tokenizer_names, wording
+from shardsmith.messages import wording
+from shardsmith.options import paths, tokenizer_names
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest

@@ -16,12 +16,12 @@ from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path
 from shardsmith.conversion.results import SplitOutput, TaskResult, merged_statistics
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.kernels import arrays, hashing
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note, doubts_in
 from shardsmith.options.recipe import Recipe
-from shardsmith.records import arrays, hashing
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.schema.inference import SchemaInference
 from shardsmith.store import parquet
 from shardsmith.store.manifest import CONTENTS, File, Split, StoredJoin
 from shardsmith.store.staging import Staging
@@ -81,7 +81,7 @@ def task_record(plan: TaskPlan, settings: TaskSettings, group: PieceGroup, found
     if group.settled:
         return TaskRecord(found.key, found)
     if found.digests:
-        pieces = (p if p.digest else p.but(digest=found.digests.get(p.input.path, "")) for p in group.pieces)
+        pieces = (p if p.digest else p.replace(digest=found.digests.get(p.input.path, "")) for p in group.pieces)
         group = PieceGroup(tuple(pieces))
     key, rows = group.key(settings.basis), []
     for piece, identity in zip(group.pieces, group.identities, strict=True):

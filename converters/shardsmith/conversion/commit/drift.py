@@ -8,7 +8,7 @@ from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.results import TaskResult, merged_statistics
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.checks import Checks
 from shardsmith.options.errors import DataError
 from shardsmith.store.manifest import Split

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DatasetError
 from shardsmith.store import distributions
 from shardsmith.store.manifest import FrozenScaling, Split, VersionReference

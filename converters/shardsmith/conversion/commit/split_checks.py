@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.provenance import Provenance, TaskRecord, integers, to_table
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
-from shardsmith.records import arrays
 from shardsmith.store.manifest import CONTENTS, SOURCE, Split, SplitKey
 from shardsmith.transforms.split import MISORDERED, UNMATCHED
 

@@ -13,7 +13,7 @@ from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import Provenance, TaskRecord
 from shardsmith.conversion.published import PublishedVersion, stored_options
 from shardsmith.options.notes import enforce, worded
-from shardsmith.sources.class_checks import class_notes
+from shardsmith.schema.class_checks import class_notes
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import FORMAT_VERSION, Manifest

@@ -4,7 +4,7 @@ from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.options.columns import clean
 from shardsmith.options.recipe import Recipe
-from shardsmith.options.samples import SampleSource
+from shardsmith.options.sample_source import SampleSource
 from shardsmith.store import split_key
 from shardsmith.store.manifest import CONTENTS, SOURCE, SplitKey
 from shardsmith.transforms.plan import TransformPlan

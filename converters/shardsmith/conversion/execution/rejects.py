@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from shardsmith.records import arrays
-from shardsmith.sources.base import Reject
+from shardsmith.kernels import arrays
+from shardsmith.parsing.rejects import Reject
 from shardsmith.store import parquet
 from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging

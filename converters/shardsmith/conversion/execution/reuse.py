@@ -10,11 +10,13 @@ import pyarrow as pa
 from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import KeptPiece
 from shardsmith.conversion.results import SplitOutput, TaskResult
+from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
+from shardsmith.kernels.arrays import Mask
 from shardsmith.layouts.catalog import layout_for
-from shardsmith.records.arrays import Mask
+from shardsmith.parsing.rejects import Reject
 from shardsmith.records.streaming import Items
-from shardsmith.sources.base import Piece, Reject, Report
+from shardsmith.schema.summary import Report
 from shardsmith.store import parquet, split_key
 from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import key_choice, vocabularies
-from shardsmith.conversion.execution.receipts import ResultStore
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.task import Task, TaskSettings
+from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.results import TaskResult
 from shardsmith.layouts.catalog import check_features
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.schema.inference import SchemaInference
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
@@ -47,7 +47,7 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
         transforms = replace(settings.plan, vocabularies=used.plan.vocabularies, tokenizer=used.plan.tokenizer)
         settings = replace(settings, plan=transforms)
         if settings.plan.counted == used.plan.counted and all(
-            task.key == result.key and not task.objection(result)
+            task.key == result.key and not task.validation_error(result)
             for task, result in zip(tasks(plan, settings), results, strict=True)
         ):
             # Where every record is a reject, no column was seen, and the rejects tell the cause.
@@ -81,7 +81,7 @@ def tasks(plan: TaskPlan, settings: TaskSettings) -> list[Task]:
     pieces = (piece for group in plan.groups for piece in group.pieces if isinstance(piece, KeptPiece))
     for piece in {piece.result.key: piece for piece in pieces}.values():
         if not settings.fits(piece):
-            raise fates.cannot_keep(piece)
+            raise missing_inputs.cannot_keep(piece)
     return [Task(group, settings) for group in plan.groups]
 
 

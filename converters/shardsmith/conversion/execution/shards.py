@@ -9,9 +9,10 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
 from shardsmith.layouts.base import Encoded, PackedBlock
 from shardsmith.options.model import LayoutName
-from shardsmith.records import arrays, framing
+from shardsmith.records import framing
 from shardsmith.records.streaming import LongRecord
 from shardsmith.store import column_index
 from shardsmith.store.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments

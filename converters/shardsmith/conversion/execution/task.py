@@ -17,13 +17,13 @@ from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import REVISION, KeptPiece, PieceGroup
 from shardsmith.conversion.results import ResultConditions, TaskResult
 from shardsmith.features.base import Feature
+from shardsmith.kernels import hashing
 from shardsmith.layouts.packed.layout import RecordTooLong
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import SplitDestinations
-from shardsmith.records import hashing
-from shardsmith.sources.inference import InputReader, SchemaInference
+from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan, keep_only
@@ -104,7 +104,7 @@ class Task:
         reached = self.group.settled.conditions.unlabelled if self.group.settled else self.settings.destinations(*bound)
         return {name: name in self.settings.inference.schema.unlabelled for name in sorted(reached)}
 
-    def objection(self, result: TaskResult) -> str | None:
+    def validation_error(self, result: TaskResult) -> str | None:
         """Returns why a result with this task's key no longer holds."""
         conditions = result.conditions
         is_accepted = all(map(self.settings.inference.rules.accepts, conditions.reports))

@@ -8,9 +8,9 @@ from shardsmith import filesystems
 from shardsmith.conversion.execution.task import TaskSettings
 from shardsmith.conversion.groups import KeptPiece, PieceGroup
 from shardsmith.conversion.published import PublishedVersion
+from shardsmith.kernels import arrays
 from shardsmith.options.paths import shown
-from shardsmith.records import arrays
-from shardsmith.sources.base import Report
+from shardsmith.schema.summary import Report
 from shardsmith.store import parquet
 from shardsmith.store.staging import Staging
 from shardsmith.transforms import counting

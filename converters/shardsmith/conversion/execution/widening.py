@@ -9,8 +9,9 @@ import pyarrow as pa
 from shardsmith.conversion.results import SplitOutput, TaskResult
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
-from shardsmith.sources.base import Report, SchemaPolicy
+from shardsmith.messages import wording
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.summary import Report
 from shardsmith.store.schema import Schema
 from shardsmith.transforms.counting import UNKNOWN
 from shardsmith.transforms.plan import TransformPlan

@@ -11,11 +11,11 @@ from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
 from shardsmith.conversion.results import ResultConditions, SplitOutput, TaskResult
 from shardsmith.features import gathering
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.layouts.catalog import layout_for
 from shardsmith.layouts.packed import estimate
-from shardsmith.records import arrays
+from shardsmith.parsing.rejects import Reject
 from shardsmith.records.streaming import Items
-from shardsmith.sources.base import Reject
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.counting import UNKNOWN
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.conversion.provenance import Provenance, integers
-from shardsmith.records import arrays
+from shardsmith.kernels import arrays
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shardsmith.conversion.planning import function_digests
 from shardsmith.conversion.published import PublishedVersion
-from shardsmith.options import function_digests, wording
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import Recipe

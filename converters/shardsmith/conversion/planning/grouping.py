@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from shardsmith.conversion.groups import MAX_TASK_PIECES, PieceGroup, fill
 from shardsmith.conversion.provenance import InputRow, stored_path
-from shardsmith.sources.base import Piece
+from shardsmith.discovery.pieces import Piece
 
 # Pieces are sized for the rows layout, so a packed task takes up to this many times as much to fill one shard.
 _PACKED_GROWTH = 8

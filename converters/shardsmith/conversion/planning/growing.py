@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.provenance import InputRow
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
 from shardsmith.parsing import text
 from shardsmith.parsing.rows import RowScanner
 from shardsmith.parsing.tokenizer import BAD_QUOTE, START
-from shardsmith.sources.base import Piece, Scan
-from shardsmith.sources.cutting import TextPiece
-from shardsmith.sources.files import Input
 from shardsmith.sources.kinds import Kind
+from shardsmith.tables.cutting import TextPiece
 
 # Is recorded as the change time of an input whose last row waits. No file has it, so the next run cuts the input again.
 WAITING = -1
@@ -35,7 +35,11 @@ def cut(kind: Kind, input: Input, spec: Source, scan: Scan, rows: Sequence[Input
     if not (rows and input.size > rows[0].size and pieces and isinstance(last := pieces[-1], TextPiece)):
         return pieces
     published_end = rows[-1].end
-    if _ends_line(last.file, last.end) or not _ends_line(last.file, published_end) or not fates.holds(pieces, rows):
+    if (
+        _ends_line(last.file, last.end)
+        or not _ends_line(last.file, published_end)
+        or not missing_inputs.holds(pieces, rows)
+    ):
         return pieces
     scan.notes.clear()
     pieces = kind.cut(input, spec, replace(scan, text_limit=_last_row_start(last, max(last.start, published_end))))
@@ -43,7 +47,7 @@ def cut(kind: Kind, input: Input, spec: Source, scan: Scan, rows: Sequence[Input
         f"Skipped the last row of {shown(input.path)}, which has no line end yet and may be incomplete. The next run "
         "stores it if the file is unchanged."
     )
-    return [piece.but(input=input._replace(ctime_ns=WAITING)) for piece in pieces]
+    return [piece.replace(input=input._replace(ctime_ns=WAITING)) for piece in pieces]
 
 
 @contextlib.contextmanager

@@ -9,21 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.conversion.groups import REVISION
-from shardsmith.conversion.planning import fates
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.provenance import integers, stored_path, to_rows, to_table
 from shardsmith.conversion.published import stored_options, with_layout
 from shardsmith.conversion.published_splits import PublishedSplits
 from shardsmith.conversion.workers.pool import spread
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.split_folders import SplitContext
+from shardsmith.discovery.split_names import TRAIN
 from shardsmith.filesystems import object_store
+from shardsmith.kernels import arrays, hashing
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
-from shardsmith.records import arrays, hashing
-from shardsmith.sources.files import Input, InputFinder
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.split_folders import SplitContext
-from shardsmith.sources.split_names import TRAIN
 from shardsmith.store.folder import DatasetFolder
 
 
@@ -72,7 +72,7 @@ def list_inputs(recipe: Recipe, kind: Kind, *, is_update: bool) -> Listing:
         options = json.dumps([REVISION, recipe.grow_vocab, with_layout(stored_options(recipe.data_options()), None)])
         states = [(*input, source) for input, source in zip(inputs, sources, strict=True)]
         stamp = hashing.digest([options, [*map(tuple, sides)], states])
-    fates.check_twins(paths)
+    missing_inputs.check_twins(paths)
     return Listing(
         table=to_table(inputs, Input._fields).append_column("source", arrays.from_ints(np.array(sources))),
         sources=recipe.sources,

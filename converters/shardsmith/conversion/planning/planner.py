@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs, PieceGroup, SettledTask, identity
-from shardsmith.conversion.planning import fates, grouping
+from shardsmith.conversion.planning import grouping, missing_inputs
 from shardsmith.conversion.planning.changes import Changes
-from shardsmith.conversion.planning.fates import InputFates
 from shardsmith.conversion.planning.growing import WAITING
 from shardsmith.conversion.planning.listing import Listing
+from shardsmith.conversion.planning.missing_inputs import InputFates
 from shardsmith.conversion.planning.scanning import InputScan, InputScanner
 from shardsmith.conversion.provenance import InputRow, real_path, stored_path, to_rows
+from shardsmith.discovery.files import ABSENT
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.discovery.pieces import Piece
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note, enforce
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import Recipe
-from shardsmith.sources.base import Piece, SchemaPolicy
-from shardsmith.sources.files import ABSENT
-from shardsmith.sources.inference import SchemaInference
-from shardsmith.sources.ordering import natural_sorted
+from shardsmith.schema.inference import SchemaInference
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.store.schema import Schema
 
 
@@ -72,9 +73,9 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     waiting, must_publish = set[str](), False
     if published:
         listed = [input.path for input, _ in found if input.size != ABSENT]
-        listed += [fates.IN_MEMORY for source in recipe.sources if source.in_memory]
-        fate = fates.follow(known, pieces, listed)
-        remarks = fates.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
+        listed += [missing_inputs.IN_MEMORY for source in recipe.sources if source.in_memory]
+        fate = missing_inputs.follow(known, pieces, listed)
+        remarks = missing_inputs.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
         enforce(remarks, recipe.allow)
         if recipe.on_missing == "keep":
             kept = keep(context, rows, [*fate.gone, *fate.emptied], {*fate.overwritten, *fate.emptied})
@@ -92,7 +93,7 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
         groups = _groups(context, [*pieces, *kept], rows, settled)
         # Outdated records have no basis to compare, which would show a changed side table.
         if kept and kept[0].is_outdated and _side_tables(policy.frozen) != _side_tables(inference.schema):
-            raise fates.cannot_keep(kept[0])
+            raise missing_inputs.cannot_keep(kept[0])
     return TaskPlan(
         groups, inference, policy, pieces, scans, known, rows, settled, fate, kept, remarks, len(waiting), must_publish
     )
@@ -104,9 +105,9 @@ def keep(
     """Does what `fates.kept` does, unless the options would now make other records of those inputs."""
     assert context.published
     published, options = context.published, context.recipe.data_options()
-    kept = fates.kept(published, rows, paths, replaced)
+    kept = missing_inputs.kept(published, rows, paths, replaced)
     if kept and (published.reads_differently(options) or (published.is_outdated and published.changes(options))):
-        raise fates.cannot_keep(kept[0])
+        raise missing_inputs.cannot_keep(kept[0])
     return kept
 
 
@@ -115,7 +116,7 @@ def with_kept(context: RunContext, earlier: TaskPlan, kept: Sequence[KeptPiece],
     assert context.published
     replaced = {name: now for name, now in earlier.fates.rewritten.items() if name not in cut}
     fate = replace(earlier.fates, rewritten=replaced, cut=cut)
-    remarks = fates.explain(fate, context.published, "keep", is_ordered=context.kind.is_ordered)
+    remarks = missing_inputs.explain(fate, context.published, "keep", is_ordered=context.kind.is_ordered)
     groups = _groups(context, [*earlier.pieces, *kept], earlier.rows, earlier.settled)
     return replace(earlier, groups=groups, kept=kept, fates=fate, remarks=remarks)
 
@@ -154,8 +155,8 @@ def _groups(
         homes = grouping.by_name(sorted([*rows, *settled], key=lambda row: provenance.numbers[row.task]))
     if kind.is_ordered and any(isinstance(piece, KeptPiece | SettledTask) for piece in pieces):
         # The earlier states of an input come before it, the oldest first.
-        pieces.sort(key=lambda piece: (fates.state_number(piece.input.path) or math.inf, piece.start))
-        pieces = natural_sorted(pieces, lambda piece: real_path(fates.present_path(piece.input.path)))
+        pieces.sort(key=lambda piece: (missing_inputs.state_number(piece.input.path) or math.inf, piece.start))
+        pieces = natural_sorted(pieces, lambda piece: real_path(missing_inputs.present_path(piece.input.path)))
     if kind.is_one_task:
         return [PieceGroup(tuple(pieces))]
     is_packed = context.recipe.layout == "packed"

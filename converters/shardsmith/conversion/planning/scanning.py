@@ -16,15 +16,15 @@ from shardsmith.conversion.planning import growing
 from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.pool import WorkerPool
-from shardsmith.options import resources
+from shardsmith.discovery.files import ABSENT, Input
+from shardsmith.discovery.pieces import Piece, Scan
+from shardsmith.kernels import hashing
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
-from shardsmith.records import hashing
-from shardsmith.sources.base import Piece, Scan
-from shardsmith.sources.files import ABSENT, Input
 from shardsmith.sources.kinds import Kind
 from shardsmith.store.staging import Staging
+from shardsmith.system import resources
 
 _SMALL = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
 
@@ -97,7 +97,7 @@ class InputScanner:
             for piece in kind.in_memory(spec, Scan(self._max_bytes, lambda _: None, kind.notes)):
                 # Data in memory has no path to tell copies apart, and no two tasks may have the same key.
                 seen[key := identity(piece)] += 1
-                pieces.append(piece.but(digest=f"{piece.digest}-{seen[key]}") if seen[key] > 1 else piece)
+                pieces.append(piece.replace(digest=f"{piece.digest}-{seen[key]}") if seen[key] > 1 else piece)
         return pieces, scans
 
     def _spread(self, found: Sequence[tuple[Input, Source]], workers: WorkerPool) -> None:
@@ -149,7 +149,7 @@ class InputScanner:
             return pieces
         with contextlib.suppress(OSError):  # its task will say why
             digest = rows[0].hash if rows[0][1:5] == input[1:] else pieces[0].read_digest()
-            pieces = [piece.but(digest=digest) for piece in pieces]
+            pieces = [piece.replace(digest=digest) for piece in pieces]
         return pieces
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from shardsmith.conversion.published import PublishedVersion
-from shardsmith.options import paths, wording
+from shardsmith.messages import wording
+from shardsmith.options import paths
 from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe

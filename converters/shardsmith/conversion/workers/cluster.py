@@ -20,9 +20,11 @@ from typing import Any, TypeVar
 import xxhash
 
 from shardsmith import filesystems
+from shardsmith.conversion.planning import function_digests
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
-from shardsmith.options import function_digests, user_modules, wording
+from shardsmith.messages import wording
+from shardsmith.options import user_modules
 from shardsmith.options.errors import Error, UsageError
 from shardsmith.store.staging import Staging
 

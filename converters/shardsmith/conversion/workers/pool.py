@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from shardsmith.conversion.workers.cluster import DaskCluster
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
 from shardsmith.conversion.workers.progress import ProgressReporter, ProgressTracker
-from shardsmith.options import resources
 from shardsmith.store.staging import Staging
+from shardsmith.system import resources
 
 R = TypeVar("R")
 

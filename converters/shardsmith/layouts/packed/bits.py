@@ -7,8 +7,8 @@
 A word is 8 little-endian bytes. A value has 0 to 56 bits, so that one unaligned word holds it, or else 64.
 """
 
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInts, inline, outline
-from shardsmith.records.machine import leading_zeros, load64, move, shift_right, store64, wrapping_add
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, inline, outline
+from shardsmith.kernels.machine import leading_zeros, load64, move, shift_right, store64, wrapping_add
 
 BROKEN = -1
 _LOWEST = -(1 << 63)

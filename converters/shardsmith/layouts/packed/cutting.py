@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
 from shardsmith.layouts.base import PackedBlock
 from shardsmith.layouts.packed.encode import BlockEncoder, ColumnBatch
 from shardsmith.layouts.packed.row_format import MAX_VARIABLE_BYTES
-from shardsmith.records import arrays
 
 # Small blocks let sorted data mix well. A wide table needs some rows in each to outweigh the names of its columns.
 _MOST_ROWS, _LEAST_ROWS, _CELLS = 2048, 128, 1 << 17

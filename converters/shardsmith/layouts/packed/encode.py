@@ -14,13 +14,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlock
-from shardsmith.layouts.packed import bits
-from shardsmith.records import checksum, varint
-from shardsmith.records.framing import HEADER, put_footers, put_header
-from shardsmith.records.hashing import GAMMA
-from shardsmith.records.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
-from shardsmith.records.machine import (
+from shardsmith.kernels.hashing import GAMMA
+from shardsmith.kernels.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
+from shardsmith.kernels.machine import (
     load8,
     load16,
     load32,
@@ -34,6 +30,10 @@ from shardsmith.records.machine import (
     widen,
     wrapping_mul,
 )
+from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlock
+from shardsmith.layouts.packed import bits
+from shardsmith.records import checksum, varint
+from shardsmith.records.framing import HEADER, put_footers, put_header
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
 
 # How the values of a key compare, for the minimum and maximum in the index.

@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.layouts.packed.cutting import most_rows
-from shardsmith.records import arrays
 
 _MOST_FEATURES = 64  # to look at
 _COLUMN_BYTES = 48  # the tags and headers of a column in each block, without its name

@@ -5,22 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.layouts.packed.row_format import (
-    BASE,
-    BITS,
-    HALVES,
-    ITEM_BYTES,
-    LOW,
-    PLACE,
-    PRESENT,
-    TARGET,
-    TARGET_ROW,
-    WORDS,
-    RowFormat,
-)
-from shardsmith.records import arrays, pool
-from shardsmith.records.decode import Column
-from shardsmith.records.jit import (
+from shardsmith.kernels import arrays, pool
+from shardsmith.kernels.jit import (
     Bytes,
     Int32s,
     Int32Table,
@@ -34,8 +20,22 @@ from shardsmith.records.jit import (
     OutIntTable,
     kernel,
 )
-from shardsmith.records.machine import load32, load64, move, prefetch, shift_right, store64, widen, wrapping_add
-from shardsmith.records.spans import Spans
+from shardsmith.kernels.machine import load32, load64, move, prefetch, shift_right, store64, widen, wrapping_add
+from shardsmith.kernels.spans import Spans
+from shardsmith.layouts.packed.row_format import (
+    BASE,
+    BITS,
+    HALVES,
+    ITEM_BYTES,
+    LOW,
+    PLACE,
+    PRESENT,
+    TARGET,
+    TARGET_ROW,
+    WORDS,
+    RowFormat,
+)
+from shardsmith.records.decode import Column
 from shardsmith.records.wire import BYTES, FLOAT
 
 _TILE = 128

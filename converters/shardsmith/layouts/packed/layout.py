@@ -12,7 +12,7 @@ from shardsmith.layouts.base import Encoded, Layout, keys_of
 from shardsmith.layouts.packed import encode, gather
 from shardsmith.layouts.packed.cutting import BlockCutter
 from shardsmith.layouts.packed.row_format import MAX_SIZE, KeyLimits, RowFormat
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.records import wire
 from shardsmith.records.decode import Column

@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import pool, utf8
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, IntTable, OutBytes, OutInts, OutIntTable, kernel, outline
+from shardsmith.kernels.machine import copy16, load64, move, store16, store32, store64, widen
 from shardsmith.layouts.packed import bits
 from shardsmith.layouts.packed.bits import BROKEN
 from shardsmith.layouts.packed.row_format import (
@@ -21,10 +24,8 @@ from shardsmith.layouts.packed.row_format import (
     VALUE_PLACE,
     RowFormat,
 )
-from shardsmith.records import fields, keys, pool, utf8
+from shardsmith.records import fields, keys
 from shardsmith.records.decode import MalformedRecord
-from shardsmith.records.jit import Bytes, Int32s, Ints, IntTable, OutBytes, OutInts, OutIntTable, kernel, outline
-from shardsmith.records.machine import copy16, load64, move, store16, store32, store64, widen
 from shardsmith.records.wire import BYTES, FIELD_1
 
 # The fields of a block's row in the table that `unpack` takes.

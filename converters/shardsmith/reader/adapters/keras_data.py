@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.parsing.spread import Spread
 from shardsmith.reader.adapters import input_names

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from shardsmith.kernels.spans import Spans
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.reader.views.sparse import SparseRows
-from shardsmith.records.spans import Spans
 
 
 class ChunkPacker:

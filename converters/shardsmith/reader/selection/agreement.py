@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.store.manifest import Manifest, Split

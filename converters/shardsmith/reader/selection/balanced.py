@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import hashing
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import classes, populations
 from shardsmith.reader.selection.classes import RowClasses
@@ -15,7 +16,6 @@ from shardsmith.reader.selection.populations import MixedPopulation, Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import MAX_SAMPLES, Selection, SourcePlaces
-from shardsmith.records import hashing
 
 if TYPE_CHECKING:
     from shardsmith.reader.selection.rows import RowSelection

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import comparisons, expression_tree
 from shardsmith.reader.selection.comparisons import COMPARISONS, ArrowValues
 from shardsmith.reader.selection.expression_tree import Constant, ExpressionNode, FeatureReference, FunctionCall
 from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
-from shardsmith.records import arrays
 from shardsmith.transforms.counting import UNKNOWN
 
 _EQUALITIES = ("equal", "not_equal", "is_in")

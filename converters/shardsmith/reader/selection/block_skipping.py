@@ -7,13 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
+from shardsmith.kernels.arrays import Mask
 from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.reader.selection import comparisons, expression_tree
 from shardsmith.reader.selection.binding import BoundFilter
 from shardsmith.reader.selection.expression_tree import Constant, ExpressionNode, FeatureReference, FunctionCall
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.records import arrays
-from shardsmith.records.arrays import Mask
 
 # Whether a comparison holds for a value below the constant, equal to it, and above it.
 _HOLDS = {

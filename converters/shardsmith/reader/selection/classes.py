@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Ints, IntTable, OutInts, kernel
+from shardsmith.kernels.machine import trailing_zeros
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import keys, rowset
 from shardsmith.reader.selection.rowset import RowSet, without_lowest
 from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
-from shardsmith.records import arrays
-from shardsmith.records.jit import Ints, IntTable, OutInts, kernel
-from shardsmith.records.machine import trailing_zeros
 
 _MAX_CLASSES = 1 << 16
 _GOLDEN = (math.sqrt(5) - 1) / 2

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays
+from shardsmith.kernels import arrays
 
 ArrowValues: TypeAlias = pa.Array | pa.Scalar
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays, pool
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
+from shardsmith.kernels.machine import move
+from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import Layout
 from shardsmith.reader.selection.populations import BlockTable
 from shardsmith.reader.selection.scanning import joined_ranges
-from shardsmith.records import arrays, pool
 from shardsmith.records.decode import PADDING, Column, MalformedRecord
-from shardsmith.records.jit import Bytes, Ints, OutBytes, OutInts, kernel
-from shardsmith.records.machine import move
-from shardsmith.records.spans import Spans
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.index import Segments
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import block_skipping, expression_tree, rowset
 from shardsmith.reader.selection.binding import BoundFilter
 from shardsmith.reader.selection.expression_tree import Constant
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.records import arrays
 
 
 def matching(source: SelectedSplits, rows: RowSet, expression: object) -> RowSet:

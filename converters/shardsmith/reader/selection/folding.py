@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.kernels.jit import Ints, OutInts, inline, kernel
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import classes, keys, rowset, stratifying, subsets
@@ -16,7 +17,6 @@ from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.keys import By, RowKey
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits, SourceKey
-from shardsmith.records.jit import Ints, OutInts, inline, kernel
 from shardsmith.store import split_key
 
 MAX_FOLDS = 1 << 14

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import keys, populations
 from shardsmith.reader.selection.folding import Fold

@@ -12,15 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays, hashing
+from shardsmith.kernels.hashing import mix
+from shardsmith.kernels.jit import Ints, OutInts, kernel
+from shardsmith.kernels.machine import shift_right
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.records import arrays, hashing
-from shardsmith.records.hashing import mix
-from shardsmith.records.jit import Ints, OutInts, kernel
-from shardsmith.records.machine import shift_right
 from shardsmith.store import split_key
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.transforms.counting import UNKNOWN

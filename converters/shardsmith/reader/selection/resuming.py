@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.populations import (

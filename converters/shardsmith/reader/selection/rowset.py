@@ -4,8 +4,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.records.jit import Ints, OutInts, inline, kernel
-from shardsmith.records.machine import count_ones, trailing_zeros
+from shardsmith.kernels.jit import Ints, OutInts, inline, kernel
+from shardsmith.kernels.machine import count_ones, trailing_zeros
 
 _STRIDE = 8  # words between the counts that are kept
 

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from shardsmith.features.base import Feature
-from shardsmith.options import resources, wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.batch_spec import choose
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
+from shardsmith.system import resources
 
 SourceKey = tuple[str, int, tuple[str, ...], tuple[str, ...]]  # the folder, the version, the splits and their shards
 

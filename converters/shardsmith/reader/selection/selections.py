@@ -14,7 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.batch_spec import RECORD_NUMBER
 from shardsmith.reader.selection import folding, rowset
@@ -24,7 +25,6 @@ from shardsmith.reader.selection.populations import BlockTable, EpochKey, Popula
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.views.base import integer
-from shardsmith.records import arrays
 
 if TYPE_CHECKING:
     import pyarrow.compute

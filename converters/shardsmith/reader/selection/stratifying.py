@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels.jit import Doubles, Ints, OutInts, OutIntTable, kernel
 from shardsmith.reader.selection import keys
-from shardsmith.records.jit import Doubles, Ints, OutInts, OutIntTable, kernel
 
 
 def of_rows(codes: NDArray[np.int64], numbers: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:

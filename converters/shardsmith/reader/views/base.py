@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.brief_help import BriefHelp
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import pool
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, image_size, integer
-from shardsmith.records import pool
 from shardsmith.records.decode import Column
 
 Ints = NDArray[np.int64]

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature, Items
-from shardsmith.options import wording
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer
 from shardsmith.reader.views.tensors import BoundTensorFill
 from shardsmith.records.decode import Column
-from shardsmith.records.spans import Spans
 
 _HARMLESS_LENGTH = 64  # padding lists to this length is not worth a warning
 

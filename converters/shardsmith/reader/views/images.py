@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.image import size_of
+from shardsmith.kernels import pool
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, image_size
-from shardsmith.records import pool
 from shardsmith.records.decode import Column
-from shardsmith.records.spans import Spans
 
 _TRIES = 10
 _TOP, _LEFT, _FLIP, _SHAPES = range(4)  # the draws of a sample. An area and a ratio follow for each try.

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import pool, spans
+from shardsmith.kernels.jit import Bytes, Ints, OutInt32Table, kernel
+from shardsmith.kernels.machine import load8, load16, move
+from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.rows import SEGMENT_BYTES
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer, one_of
-from shardsmith.records import pool, spans
 from shardsmith.records.decode import Column
-from shardsmith.records.jit import Bytes, Ints, OutInt32Table, kernel
-from shardsmith.records.machine import load8, load16, move
-from shardsmith.records.spans import Spans
 
 Keep = Literal["head", "centre", "center", "tail", "random"]
 Pad = Literal["right", "left", "random"]

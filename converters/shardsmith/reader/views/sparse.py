@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.sparse import SparseFeature
-from shardsmith.options import wording
+from shardsmith.kernels import pool
+from shardsmith.kernels.jit import Int32s, Ints, OutIntTable, kernel
+from shardsmith.kernels.machine import load64, prefetch, store64, widen
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.samples import ViewSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer
 from shardsmith.reader.views.fill import spread
-from shardsmith.records import pool
 from shardsmith.records.decode import Column
-from shardsmith.records.jit import Int32s, Ints, OutIntTable, kernel
-from shardsmith.records.machine import load64, prefetch, store64, widen
 
 
 class SparseBatch(NamedTuple):

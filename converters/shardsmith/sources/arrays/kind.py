@@ -11,23 +11,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.discovery import split_names
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Scan
+from shardsmith.discovery.split_folders import MIXED_SPLITS
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
-from shardsmith.sources import split_names
+from shardsmith.schema.columns import arrow, rules
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.arrays import naming, pieces
 from shardsmith.sources.arrays.options import Arrays
 from shardsmith.sources.arrays.pieces import ArraysPiece, MemoryArraysPiece
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.columnar import arrow, block, rules
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.inference import InputReader, SchemaInference
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.numpy_values import rounds_integers
-from shardsmith.sources.split_folders import MIXED_SPLITS
+from shardsmith.tables import block
+from shardsmith.values.numpy_values import rounds_integers
 
 _IN_MEMORY = "arrays"  # stands for the path of a dict of arrays
 _CHUNK_NAME = re.compile(r"(?i)(part|chunk|batch|shard|block|data|day|sample)[-_.]?\d|(?<!\d)0\d\d|^\d+$")
@@ -69,7 +71,7 @@ class ArraysKind(Kind):
                 openers[array]().verify(scan.report)
         digest = whole.read_digest()
         whole.check_unchanged()
-        return [piece.but(digest=digest) for piece in found]
+        return [piece.replace(digest=digest) for piece in found]
 
     def in_memory(self, source: Arrays, scan: Scan) -> Sequence[ArraysPiece]:
         given = {str(name): values for name, values in source.arrays.items()}
@@ -78,8 +80,8 @@ class ArraysKind(Kind):
         found = []
         for piece in self._cut(whole, openers, "the dict of arrays", scan):
             rows = slice(piece.start - piece.earlier, piece.end - piece.earlier)
-            piece = piece.but(values={name: openers[array]()[rows] for array, name in piece.features})
-            found.append(piece.but(digest=piece.read_digest()))
+            piece = piece.replace(values={name: openers[array]()[rows] for array, name in piece.features})
+            found.append(piece.replace(digest=piece.read_digest()))
         return found
 
     def _fields(self, source: Arrays) -> dict[str, Any]:
@@ -116,7 +118,7 @@ class ArraysKind(Kind):
             step = max(count if is_compressed else scan.estimated_bytes // stored, 1)
             for start in range(0, count, step):
                 rows = min(step, count - start)
-                yield whole.but(
+                yield whole.replace(
                     start=earlier + start,
                     end=earlier + start + rows,
                     earlier=earlier,
@@ -136,7 +138,7 @@ class ArraysKind(Kind):
         """Arrays that are named for train follow `--split`, so that it can set a part of them aside."""
         for place, piece in enumerate(found):
             if not piece.input.split and piece.named_split not in (None, "train"):
-                found[place] = piece.but(input=piece.input._replace(split=piece.named_split))
+                found[place] = piece.replace(input=piece.input._replace(split=piece.named_split))
         label, may_add = clean(self.options.shared("label") or ""), self.options.adds_columns
         optional = () if policy.is_predicting else _optional_arrays(found, label, policy, may_add)
         # Every task carries the sources, so they must not carry all rows of a dict.

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from shardsmith.options import wording
+from shardsmith.discovery.split_names import SPLIT_WORDS
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.parsing import names
-from shardsmith.sources.split_names import SPLIT_WORDS
 
 _SPLIT = f"(?P<split>{'|'.join(sorted(SPLIT_WORDS))})"
 _BARE = "x"  # the feature of arrays that are called just train and test

@@ -13,14 +13,14 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
-from shardsmith.sources import npy, numpy_values
-from shardsmith.sources.columnar import block
-from shardsmith.sources.columnar.arrow import FilePiece
-from shardsmith.sources.npy import NpyArray
+from shardsmith.schema.columns.arrow import FilePiece
+from shardsmith.tables import block, npy
+from shardsmith.tables.npy import NpyArray
+from shardsmith.values import numpy_values
 
 
 @dataclass(frozen=True, kw_only=True)

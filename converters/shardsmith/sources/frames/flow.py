@@ -9,11 +9,11 @@ import numpy as np
 import simplejpeg
 
 from shardsmith.features import jpeg
+from shardsmith.media import checking
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
-from shardsmith.sources.base import Rejected
+from shardsmith.parsing.rejects import Rejected
 from shardsmith.sources.frames import folders
-from shardsmith.sources.imaging import checking
 
 _AXIS = re.compile(r"(?i).*?(?:([xyuv])[-_]?[0-9]+|([xy]))\.[a-z]+", re.DOTALL)
 _FLOW_FOLDER = re.compile(r"(?i)(?:.*[-_])?(?:optical[-_]?)?flows?[-_]?(?P<flow>[xyuv]?)|(?P<bare>[xyuv])")

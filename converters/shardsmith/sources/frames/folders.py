@@ -7,10 +7,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.parsing import text
-from shardsmith.sources.base import Rejected
+from shardsmith.parsing.rejects import Rejected
 
 COUNT_FILE = "n_frames"
 IF_SEPARATE = "shardsmith convert images if these are separate images"  # the remedy for what a folder of photos has

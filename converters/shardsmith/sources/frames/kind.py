@@ -6,23 +6,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardsmith import filesystems
-from shardsmith.options import wording
+from shardsmith.discovery import split_names
+from shardsmith.discovery.files import ABSENT, Input, InputFinder, PathMatch
+from shardsmith.discovery.pieces import Scan
+from shardsmith.discovery.split_folders import MIXED_SPLITS
+from shardsmith.media import video
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import normal, shown
-from shardsmith.sources import lists, split_names
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.class_order import ClassOrder
-from shardsmith.sources.files import ABSENT, Input, InputFinder, PathMatch
-from shardsmith.sources.frames import flow, folders, reading, splits, video
+from shardsmith.schema import lists
+from shardsmith.schema.class_order import ClassOrder
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.sample_labels import SampleOrigin
+from shardsmith.sources.frames import flow, folders, splits, video_record
 from shardsmith.sources.frames.list_format import ListedNumbers, ListInterpreter
 from shardsmith.sources.frames.options import Frames
-from shardsmith.sources.frames.reading import FrameRules, VideoPiece
 from shardsmith.sources.frames.splits import VideoEntry
-from shardsmith.sources.inference import InputReader, SchemaInference
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.sample_labels import SampleOrigin
-from shardsmith.sources.samples import SampleKind, SamplePiece
-from shardsmith.sources.split_folders import MIXED_SPLITS
+from shardsmith.sources.frames.video_record import FrameRules, VideoPiece
+from shardsmith.sources.sample_kind import SampleKind, SamplePiece
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
@@ -131,7 +134,7 @@ class FramesKind(SampleKind):
         options = spec.short_side, spec.fps, spec.images, entry and entry.frames
         estimated_bytes = size * (8 if video.is_video(input.path) else 1) + 100
         piece = VideoPiece(input=input, estimated_bytes=estimated_bytes, input_bytes=size, options=options)
-        return [piece.but(problem=problem, has_flow=self._has_flow)]
+        return [piece.replace(problem=problem, has_flow=self._has_flow)]
 
     def infer_schema(
         self, pieces: list[SamplePiece], policy: SchemaPolicy
@@ -153,7 +156,7 @@ class FramesKind(SampleKind):
             elif not (entry.class_name and self.options.shared("classes")):
                 self.origins[path] = at._replace(label=None)  # its folder is not one of the numbered classes
         pieces = [
-            piece.but(options=(*piece.options[:-1], numbers[piece.input.path].frames))
+            piece.replace(options=(*piece.options[:-1], numbers[piece.input.path].frames))
             if piece.input.path in numbers
             else piece
             for piece in pieces
@@ -183,7 +186,7 @@ class FramesKind(SampleKind):
 
     @staticmethod
     def read(piece: VideoPiece, reader: InputReader) -> Iterator[tuple[Any, str]]:
-        yield reading.read(piece, reader.rules.scratch.folder, reader.summary.counts)
+        yield video_record.read(piece, reader.rules.scratch.folder, reader.summary.counts)
 
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
         if not common.label and not labels.policy.frozen:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from shardsmith import filesystems
+from shardsmith.discovery.walking import FolderWalker
+from shardsmith.media import video
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
-from shardsmith.sources.base import Rejected
-from shardsmith.sources.frames import folders, video
+from shardsmith.parsing.rejects import Rejected
+from shardsmith.schema.lists import AMBIGUOUS_LIST
+from shardsmith.sources.frames import folders
 from shardsmith.sources.frames.options import Frames
 from shardsmith.sources.frames.splits import VideoEntry
-from shardsmith.sources.lists import AMBIGUOUS_LIST
-from shardsmith.sources.walking import FolderWalker
 
 _SAMPLE = 8
 _WAY_OUT = "Use --list-format labels if it is a label, or --list-format tsn if it is a number of frames."

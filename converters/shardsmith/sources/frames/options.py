@@ -6,7 +6,7 @@ import pydantic
 from pydantic import Field
 
 from shardsmith.options.model import Flag
-from shardsmith.options.samples import SampleSource
+from shardsmith.options.sample_source import SampleSource
 from shardsmith.options.source import Paths
 
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from shardsmith.options import wording
+from shardsmith.media import video
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
-from shardsmith.sources import annotations
-from shardsmith.sources.frames import video
+from shardsmith.schema import annotations
 
 _LINE = re.compile(r'"?(.+?)"?(?:[\s,]+([0-9]{1,9}))?(?:[\s,]+([0-9]{1,9}))?,?')
 # Labels that are written as one cell: `0,3` after white space, or any numbers inside quotes or brackets.

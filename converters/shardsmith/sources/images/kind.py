@@ -8,21 +8,22 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardsmith.discovery import files
+from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.discovery.pieces import Scan
 from shardsmith.features.image import ImageFeature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.media import checking
+from shardsmith.messages import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
-from shardsmith.records import arrays
-from shardsmith.sources import files
-from shardsmith.sources.base import Rejected, Scan
-from shardsmith.sources.files import Input, InputFinder, PathMatch
+from shardsmith.parsing.rejects import Rejected
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.images.options import Images
-from shardsmith.sources.imaging import checking
-from shardsmith.sources.inference import InputReader, SchemaInference
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.ordering import natural_sorted
-from shardsmith.sources.samples import SampleKind, SamplePiece, SampleRules
-from shardsmith.sources.summary import InputSummary
+from shardsmith.sources.sample_kind import SampleKind, SamplePiece, SampleRules
 from shardsmith.store.schema import Schema
 
 # Photos in these formats are rejected and not skipped, so that a user cannot overlook that they are left out.

@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from shardsmith import filesystems
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.parsing import names
-from shardsmith.sources import numpy_values
-from shardsmith.sources.base import Rejected
-from shardsmith.sources.columnar import block
-from shardsmith.sources.numpy_values import Form, UnstorableValue
+from shardsmith.parsing.rejects import Rejected
+from shardsmith.tables import block
+from shardsmith.values import numpy_values
+from shardsmith.values.numpy_values import Form, UnstorableValue
 
 SOURCE = "source"  # the feature that names each record's file
 

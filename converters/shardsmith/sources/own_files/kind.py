@@ -5,12 +5,13 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels import hashing
 from shardsmith.parsing import names
-from shardsmith.records import hashing
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.columnar import arrow, rules
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.inference import InputReader, SchemaInference
+from shardsmith.schema.columns import arrow, rules
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.own_files import calling, sampling
 from shardsmith.sources.own_files.options import Files

@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardsmith.sources import files
-from shardsmith.sources.base import Reject, Rejected
-from shardsmith.sources.columnar.arrow import FilePiece
-from shardsmith.sources.inference import InputReader
+from shardsmith.discovery import files
+from shardsmith.parsing.rejects import Reject, Rejected
+from shardsmith.schema.columns.arrow import FilePiece
+from shardsmith.schema.inference import InputReader
 from shardsmith.sources.own_files import calling
 from shardsmith.sources.own_files.spool import BatchSpool
 

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from shardsmith.records import hashing
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.kernels import hashing
+from shardsmith.schema.inference import SchemaInference
 from shardsmith.sources.own_files.piece import FunctionPiece
 
 _LEAST_FILES = 50  # with fewer, a second run costs no more than looking would

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardsmith.kernels import arrays, hashing
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.records import arrays, hashing
-from shardsmith.sources.base import Batch, Reject
-from shardsmith.sources.columnar.reading import ColumnReader
-from shardsmith.sources.columnar.rules import ColumnRules
-from shardsmith.sources.inference import SchemaInference
+from shardsmith.parsing.rejects import Reject
+from shardsmith.schema.batch import Batch
+from shardsmith.schema.columns.column_reader import ColumnReader
+from shardsmith.schema.columns.rules import ColumnRules
+from shardsmith.schema.inference import SchemaInference
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.own_files.calling import SOURCE
 from shardsmith.sources.own_files.piece import FunctionPiece
 from shardsmith.sources.own_files.spool import BatchSpool
-from shardsmith.sources.summary import InputSummary
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
@@ -66,7 +67,7 @@ class WholeFileReader(ColumnReader):
         failures: dict[int, Reject] = {}
         with BatchSpool() as spool:
             owners = []
-            for batch in super().batches([pieces[places[0]].but(records=records)]):
+            for batch in super().batches([pieces[places[0]].replace(records=records)]):
                 for reject in batch.rejects:
                     place = int(places[file := bounds.searchsorted(reject.line - 1, "right") - 1])
                     line = reject.line - int(bounds[file])

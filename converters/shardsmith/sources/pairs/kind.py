@@ -7,29 +7,33 @@ from typing import Any
 import numpy as np
 
 from shardsmith import filesystems
-from shardsmith.options import tokenizer_names, wording
+from shardsmith.discovery import files, table_formats
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Piece, Scan
+from shardsmith.discovery.split_folders import MIXED_SPLITS
+from shardsmith.kernels import hashing
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
+from shardsmith.options import tokenizer_names
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.ids import holds_ids
 from shardsmith.parsing.rows import Syntax
-from shardsmith.records import hashing
-from shardsmith.records.spans import Spans
-from shardsmith.sources import files, lists, table_formats
-from shardsmith.sources.base import Batch, Piece, Scan, SchemaPolicy
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.inference import InputReader, SchemaInference, spread
+from shardsmith.schema import lists
+from shardsmith.schema.batch import Batch
+from shardsmith.schema.inference import InputReader, SchemaInference, spread
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.pairs import reading, relations
+from shardsmith.sources.pairs import pair_reader, relations
 from shardsmith.sources.pairs.lookup import TextLookup, TextStore
 from shardsmith.sources.pairs.options import Pairs
-from shardsmith.sources.pairs.reading import SIDES, PairBlock, PairRules
+from shardsmith.sources.pairs.pair_reader import SIDES, PairBlock, PairRules
 from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
-from shardsmith.sources.split_folders import MIXED_SPLITS
-from shardsmith.sources.summary import InputSummary
 
 _building = threading.Lock()
 
@@ -117,13 +121,13 @@ class PairsKind(Kind):
     @staticmethod
     def read(piece: RelationPiece, reader: InputReader) -> Iterator[PairBlock]:
         for found in piece.relations(1 << 18):
-            yield from reading.join(found, reader.kept(reading.open_texts))
+            yield from pair_reader.join(found, reader.kept(pair_reader.open_texts))
 
     def infer_schema(
         self, pieces: list[RelationPiece], policy: SchemaPolicy
     ) -> tuple[list[RelationPiece], SchemaInference]:
         digest = hashing.digest([each.digest for each in self._texts])
-        pieces = [piece.but(texts=digest) for piece in pieces]
+        pieces = [piece.replace(texts=digest) for piece in pieces]
         if not policy.is_predicting:
             self.notes += _ignored_splits(pieces)
         rules = self._rules(policy, (self._texts[0].table, self._texts[1].table))
@@ -133,7 +137,7 @@ class PairsKind(Kind):
 
     def parse_texts(self, texts: dict[str, Spans], policy: SchemaPolicy) -> Batch:
         assert policy.frozen
-        reader = reading.PairReader(SchemaInference(policy.frozen, self._rules(policy, ()), InputSummary()))
+        reader = pair_reader.PairReader(SchemaInference(policy.frozen, self._rules(policy, ()), InputSummary()))
         return reader.convert_texts(Piece(input=Input("", None, 0), estimated_bytes=0, input_bytes=0), texts)
 
     def _rules(self, policy: SchemaPolicy, stores: tuple[TextStore, ...]) -> PairRules:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
-from shardsmith.records import arrays, lexicon, ranges
-from shardsmith.records.lexicon import Lexicon
-from shardsmith.records.spans import Spans
-from shardsmith.sources.chunks import PADDING
+from shardsmith.discovery.chunks import PADDING
+from shardsmith.kernels import arrays, lexicon, ranges
+from shardsmith.kernels.lexicon import Lexicon
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.sources.pairs.texts import Part
 from shardsmith.store.scratch import Scratch
 

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from shardsmith.options import tokenizer_names, wording
+from shardsmith.messages import wording
+from shardsmith.options import tokenizer_names
 from shardsmith.options.model import Flag, Names
 from shardsmith.options.source import Count, Encoding, Paths, Source, VocabSize
 

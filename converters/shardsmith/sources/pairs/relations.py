@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardsmith.options import wording
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text, words
+from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import Syntax, TextRows, of_head
 from shardsmith.parsing.text import TextFile
 from shardsmith.parsing.tokenizer import START
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
-from shardsmith.sources import cutting
-from shardsmith.sources.base import Reject, Scan
-from shardsmith.sources.cutting import TextPiece
-from shardsmith.sources.files import Input
 from shardsmith.sources.pairs.lookup import ABSENT, TextLookup
 from shardsmith.sources.pairs.options import Pairs
+from shardsmith.tables import cutting
+from shardsmith.tables.cutting import TextPiece
 
 _ROLES = {  # where two columns have names of one role, the earlier name wins
     "query": "qid|q|query|queryid|idleft|topic|topicid|question|questionid",

@@ -9,7 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options import wording
+from shardsmith.discovery import files
+from shardsmith.kernels import arrays
+from shardsmith.kernels.jit import Bytes, Int32s, OutInt32Table, kernel
+from shardsmith.kernels.machine import load8, widen
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
@@ -17,11 +22,6 @@ from shardsmith.parsing import text, words
 from shardsmith.parsing.numbers import is_blank_byte
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file, of_head
 from shardsmith.parsing.tokenizer import MAX_ROW
-from shardsmith.records import arrays
-from shardsmith.records.jit import Bytes, Int32s, OutInt32Table, kernel
-from shardsmith.records.machine import load8, widen
-from shardsmith.records.spans import Spans
-from shardsmith.sources import files
 from shardsmith.sources.pairs import quoted
 
 LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv")

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardsmith import filesystems
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.discovery.walking import FolderWalker
 from shardsmith.filesystems.local import broken_link
 from shardsmith.options.errors import DataError
 from shardsmith.parsing import text
-from shardsmith.sources.files import Input
-from shardsmith.sources.ordering import natural_sorted
-from shardsmith.sources.walking import FolderWalker
 
 _CODE_FOLDER = re.compile(r"smali(_.+)?")
 _CLASS = re.compile(rb"\.class [a-z ]*L([^\s;]+);")

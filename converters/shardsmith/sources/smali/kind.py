@@ -13,16 +13,17 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardsmith import filesystems
+from shardsmith.discovery import chunks, files, split_folders, split_names
+from shardsmith.discovery.chunks import ChunkReader
+from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.pieces import Scan
 from shardsmith.options import paths
 from shardsmith.parsing import text
-from shardsmith.sources import chunks, files, split_folders, split_names
-from shardsmith.sources.base import Rejected, Scan
-from shardsmith.sources.chunks import ChunkReader
-from shardsmith.sources.files import Input, InputFinder, PathMatch
-from shardsmith.sources.inference import InputReader, SchemaInference
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.sample_labels import SampleOrigin
-from shardsmith.sources.samples import SampleKind, SamplePiece
+from shardsmith.parsing.rejects import Rejected
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.sample_labels import SampleOrigin
+from shardsmith.sources.sample_kind import SampleKind, SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS, SequenceRules
 from shardsmith.sources.smali import apps, scanner
 from shardsmith.sources.smali.options import Smali
@@ -91,7 +92,7 @@ class SmaliKind(SampleKind):
         # The record is about a fortieth of the text. A larger estimate keeps each task from running for too long.
         size = input.size
         piece = AppPiece(input=input, estimated_bytes=size // 4 + 100, input_bytes=size, options=(spec.exclude,))
-        return [piece.but(listing=self._listings.get(input.path))]
+        return [piece.replace(listing=self._listings.get(input.path))]
 
     @staticmethod
     def read(piece: AppPiece, reader: InputReader) -> Iterator[tuple[NDArray[Any], str]]:

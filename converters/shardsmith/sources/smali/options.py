@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from shardsmith.options.model import Flag, Names
-from shardsmith.options.samples import SampleSource
+from shardsmith.options.sample_source import SampleSource
 
 
 class Smali(SampleSource):

@@ -7,9 +7,8 @@ outside annotations and the tables of switches and arrays.
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.parsing.opcodes import MNEMONICS
-from shardsmith.records.jit import Bytes, IntTable, OutInt32s, OutInts, inline, kernel, outline
-from shardsmith.records.machine import (
+from shardsmith.kernels.jit import Bytes, IntTable, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import (
     bytes_above,
     bytes_equal,
     load8,
@@ -21,6 +20,7 @@ from shardsmith.records.machine import (
     trailing_zeros,
     wrapping_mul,
 )
+from shardsmith.parsing.opcodes import MNEMONICS
 
 # Why a scan stopped.
 DONE, UNKNOWN, CLASS, UNCLOSED = range(4)

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.sources.base import Piece, RawBlock, RowFault
-from shardsmith.sources.inference import InputReader
-from shardsmith.sources.labels import RawLabels
+from shardsmith.discovery.pieces import Piece
+from shardsmith.parsing.rejects import RawBlock, RowFault
+from shardsmith.schema.inference import InputReader
+from shardsmith.schema.labels import RawLabels
 from shardsmith.sources.sparse.rows import CsrRows
 
 FEATURES, FIELDS, QID, WEIGHT = "features", "fields", "qid", "weight"

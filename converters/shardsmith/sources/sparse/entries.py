@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.sources.npy import MAX_EMPTY_ROWS, NpyArray
 from shardsmith.sources.sparse import block, rows
 from shardsmith.sources.sparse.rows import CsrRows
 from shardsmith.sources.sparse.slots import SlotTable
 from shardsmith.store.scratch import Scratch
+from shardsmith.tables.npy import MAX_EMPTY_ROWS, NpyArray
 
 STEP = 1 << 16
 

@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardsmith.options import wording
+from shardsmith.discovery import files
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
-from shardsmith.sources import files, npy
-from shardsmith.sources.files import Input
-from shardsmith.sources.inference import InputReader
-from shardsmith.sources.npy import NpyArray
-from shardsmith.sources.ordering import natural_sorted
+from shardsmith.schema.inference import InputReader
 from shardsmith.sources.sparse import entries
 from shardsmith.sources.sparse.block import SparseBlock, SparsePiece
 from shardsmith.sources.sparse.entries import STEP, SparseEntries
+from shardsmith.tables import npy
+from shardsmith.tables.npy import NpyArray
 
 _OUTPUTS, _META = "outputs.npy", "meta.txt"
 MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")

@@ -5,23 +5,25 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shardsmith.options import wording
+from shardsmith.discovery import table_formats
+from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.discovery.pieces import Scan
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.rows import Syntax
-from shardsmith.sources import lists, table_formats
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.files import Input, InputFinder, PathMatch
-from shardsmith.sources.inference import InputReader, SchemaInference, spread
+from shardsmith.schema import lists
+from shardsmith.schema.inference import InputReader, SchemaInference, spread
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.ordering import natural_sorted
 from shardsmith.sources.sparse import folders, libsvm, matrices
 from shardsmith.sources.sparse.block import QID, WEIGHT, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.options import Sparse
-from shardsmith.sources.sparse.reading import SparseRules
+from shardsmith.sources.sparse.row_reader import SparseRules
 
 _MATRICES = (".npz", ".npy")
 _LIBSVM = (".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm")

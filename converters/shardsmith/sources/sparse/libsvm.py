@@ -9,29 +9,30 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
 from shardsmith.features.floating import Float64
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import cells, fitting
+from shardsmith.parsing.rejects import Reject, RowFault
 from shardsmith.parsing.rows import Syntax, TextRows, of_file
 from shardsmith.parsing.text import TextFile
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
-from shardsmith.sources import cutting
-from shardsmith.sources.base import Reject, RowFault, Scan
-from shardsmith.sources.cutting import TextPiece
-from shardsmith.sources.files import Input
-from shardsmith.sources.inference import InputReader
-from shardsmith.sources.labels import RawLabels
+from shardsmith.schema.inference import InputReader
+from shardsmith.schema.labels import RawLabels
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sparse import libsvm_lines
 from shardsmith.sources.sparse.block import FEATURES, FIELDS, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.libsvm_lines import BLANK, ENTRIES, FAULT, LABELS, QID, SOUND, WEIGHT_SIZE, WEIGHT_START
 from shardsmith.sources.sparse.options import Sparse
 from shardsmith.sources.sparse.rows import CsrRows
-from shardsmith.sources.summary import InputSummary
+from shardsmith.tables import cutting
+from shardsmith.tables.cutting import TextPiece
 
 _LINES = Syntax()
 _POINT = Spelling(decimal=".")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records.jit import Bytes, Int32s, OutInt32Table, OutIntTable, inline, kernel
-from shardsmith.records.machine import load8, load32, widen
-from shardsmith.records.spans import Spans
+from shardsmith.kernels.jit import Bytes, Int32s, OutInt32Table, OutIntTable, inline, kernel
+from shardsmith.kernels.machine import load8, load32, widen
+from shardsmith.kernels.spans import Spans
 
 # What is noted of a line: its counts, its qid or -1, the place of a fault or else one of the two states, and the start
 # and size of its weight. Without a weight, the size is -1.

@@ -10,22 +10,23 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.discovery import files
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
-from shardsmith.records import arrays
-from shardsmith.sources import files, npy
-from shardsmith.sources.base import Scan
-from shardsmith.sources.files import Input
-from shardsmith.sources.inference import InputReader
-from shardsmith.sources.npy import NpyArray
+from shardsmith.schema.inference import InputReader
 from shardsmith.sources.sparse import block, entries
 from shardsmith.sources.sparse.block import FEATURES, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.entries import STEP, SparseEntries
 from shardsmith.sources.sparse.options import Sparse
 from shardsmith.sources.sparse.rows import CsrRows
 from shardsmith.store.scratch import Scratch
+from shardsmith.tables import npy
+from shardsmith.tables.npy import NpyArray
 
 _MAX_ROW = 1 << 24
 _LABEL_MEMBERS = ("y", "label", "labels", "outputs")
@@ -216,5 +217,5 @@ def memory_pieces(spec: Sparse, scan: Scan) -> list[MatrixPiece]:
         digests = (xxhash.xxh3_128_digest(f"{part.dtype}{part.shape}".encode() + part.tobytes()) for part in parts)
         size, input = int(weights[stop] - weights[start]), Input("matrix", spec.split, 0)
         piece = MatrixPiece(input=input, estimated_bytes=size, input_bytes=size, width=width, parts=parts)
-        pieces.append(piece.but(start=start, end=stop, digest=files.combine_digests(digests)))
+        pieces.append(piece.replace(start=start, end=stop, digest=files.combine_digests(digests)))
     return pieces

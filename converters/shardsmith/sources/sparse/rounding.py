@@ -9,13 +9,13 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.parsing import cells
 from shardsmith.parsing.spread import Spread
-from shardsmith.records import arrays
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sparse.rows import CsrRows
-from shardsmith.sources.summary import InputSummary
 
 _SAMPLED_ROWS = 4
 _MOST_COLUMNS = 32  # of one block, the largest values first

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records.jit import Doubles, Int32s, Ints, OutDoubles, OutInt32s, OutInts, inline, kernel, outline
-from shardsmith.records.machine import prefetch, widen
+from shardsmith.kernels.jit import Doubles, Int32s, Ints, OutDoubles, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import prefetch, widen
 
 _NO_VALUES = np.zeros(0)
 _SHORT = 48

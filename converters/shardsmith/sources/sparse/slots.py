@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records import arrays, pool
-from shardsmith.records.jit import Bytes, OutBytes, OutInt32s, OutInt32Table, OutInts, StridedInts, inline, kernel
-from shardsmith.records.machine import load8, load32, prefetch, store8, store32, store64
+from shardsmith.kernels import arrays, pool
+from shardsmith.kernels.jit import Bytes, OutBytes, OutInt32s, OutInt32Table, OutInts, StridedInts, inline, kernel
+from shardsmith.kernels.machine import load8, load32, prefetch, store8, store32, store64
 from shardsmith.sources.sparse.rows import CsrRows
 
 _MOST_LINES = 255  # a row's count is one byte

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from shardsmith.options import wording
+from shardsmith.discovery.files import Input
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.codes import INT, KIND, WHOLE
-from shardsmith.records import arrays
-from shardsmith.sources.base import SchemaPolicy
-from shardsmith.sources.files import Input
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sparse.block import SparseBlock
-from shardsmith.sources.summary import InputSummary
 
 # Counts add up and cannot hold a maximum, so there is one for each bit length.
 _LABEL_BITS, _LEADING_BITS = "label bits ", "leading bits "

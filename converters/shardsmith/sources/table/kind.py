@@ -3,48 +3,30 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardsmith import filesystems
+from shardsmith.discovery import split_names
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Scan
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import json_documents, text
-from shardsmith.parsing.rows import Syntax
-from shardsmith.sources import split_names
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.columnar import joins, rules
-from shardsmith.sources.columnar.block import ColumnBlock, ColumnPiece
-from shardsmith.sources.columnar.joins import SideTable
-from shardsmith.sources.files import Input, InputFinder
-from shardsmith.sources.inference import InputReader, SchemaInference
+from shardsmith.schema.columns import agreement, joins, rules, side_tables
+from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.table import (
-    agreement,
-    dataframe,
-    delimited,
-    json_lines,
-    parquet,
-    partitions,
-    side_tables,
-    spooling,
-    streams,
-)
 from shardsmith.sources.table.options import Table
 from shardsmith.store.scratch import Scratch
-
-_ENDINGS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
-}
-_FOR_DELIMITED = ("columns", "header", "delimiter", "quotes", "backslash_escapes", "row_names", "skip_rows")
+from shardsmith.tables import dataframe, partitions, spooling, table_files
+from shardsmith.tables.block import ColumnBlock, ColumnPiece
+from shardsmith.values import streams
 
 
 class TableKind(Kind):
     """Delimited text, JSON Lines, Parquet, DataFrames and streams."""
 
-    extensions = tuple(_ENDINGS)
-    remembered = (delimited.DelimitedPiece, json_lines.JsonPiece, parquet.ParquetPiece, text.TextFile, Syntax)
+    extensions = table_files.EXTENSIONS
+    remembered = table_files.PIECE_CLASSES
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         super().__init__(options, scratch, notes)
@@ -77,28 +59,13 @@ class TableKind(Kind):
 
     def cut(self, input: Input, spec: Table, scan: Scan) -> list[ColumnPiece]:
         spec = self._with_keys(spec)
-        with filesystems.open(input.path) as raw:
-            is_parquet = raw.read(5) == b"PAR1\x15"
-        kind = spec.format or ("parquet" if is_parquet else _ENDINGS.get(text.ending(input.path)))
-        if kind == "parquet":
-            pieces = parquet.pieces(input, spec, scan)
-        else:
-            file = text.TextFile.detect(input.path, spec.encoding, scan.text_limit)
-            if kind is None and (text.ending(input.path) == ".json" or json_documents.looks_like_json(file.head(256))):
-                kind = "jsonl"
-            pieces = (json_lines if kind == "jsonl" else delimited).pieces(input, file, spec, scan)
-        unused = [name for name in _FOR_DELIMITED if getattr(spec, name) is not None]
-        is_side_table = all(spec.paths != source.paths for source in self.options.sources)  # its options are ours
-        if kind in ("parquet", "jsonl") and unused and not is_side_table:
-            flags = ", ".join(f"--{name.replace('_', '-')}" for name in unused)
-            scan.notes.append(f"Ignored {flags} for Parquet and JSON Lines. Such options apply only to delimited text.")
-        input.check_unchanged()
+        pieces = table_files.cut(input, spec, scan)
         if spec.partitions is False:
             return pieces
         partition = self._partitions.partition(input.path, "nearest" if spec.partitions else "adjacent")
         if not spec.partitions:
             partition = partitions.without_split(partition, input.split or split_names.TRAIN, self.options.split_by)
-        return [piece.but(partition=partition) for piece in pieces] if partition else pieces
+        return [piece.replace(partition=partition) for piece in pieces] if partition else pieces
 
     @staticmethod
     def read(piece: Any, reader: InputReader) -> Iterator[ColumnBlock]:
@@ -123,7 +90,7 @@ class TableKind(Kind):
         if not policy.is_predicting:
             label, may_add = self.options.shared("label"), self.options.adds_columns
             optional = agreement.optional_columns(pieces, label, policy, may_add=may_add)
-            sides = side_tables.load(self, policy, pieces)
+            sides = side_tables.load(self.options, self.scratch, self.notes, policy, pieces)
         elif self.options.shared("join"):
             raise UsageError(
                 "a preprocessor joins the side tables that the dataset was converted with. Leave out join."

@@ -3,29 +3,16 @@
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
-from pydantic.json_schema import SkipJsonSchema
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.functions import FunctionOption, FunctionVersion
 from shardsmith.options.joins import Joins
-from shardsmith.options.model import STRING_OR_LIST, Flag, Names, as_named, as_pairs
-from shardsmith.options.source import ColumnSource, Count, Encoding
+from shardsmith.options.model import Flag, Names, as_named, as_pairs
+from shardsmith.options.source import Count
+from shardsmith.options.table_source import TableSource
 from shardsmith.options.tokenizer_names import TokenizerName
-from shardsmith.sources.table import streams
-
-TableFormat = Literal["csv", "parquet", "jsonl"]
-
-
-def _delimiter(value: str) -> str:
-    value = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
-    if not 1 <= len(value) <= 8 or not value.isascii() or set(value) & set('"\r\n\0'):
-        raise ValueError(f"expected 1 to 8 ASCII characters without a quote or line end, got {wording.quote(value)}.")
-    return value
-
-
-def _one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+from shardsmith.values import streams
 
 
 def _as_texts(value: Any) -> object:
@@ -62,7 +49,7 @@ def _is_held(value: object) -> bool:
 Buckets = Annotated[int, Field(ge=1, lt=2**63)]
 
 
-class Table(ColumnSource):
+class Table(TableSource):
     """Rows from CSV, TSV, Parquet or JSON Lines files. In Python, also from a DataFrame or a stream.
 
     A stream is anything with `__arrow_c_stream__` (Polars, DuckDB, pyarrow), or an iterable of dicts.
@@ -101,43 +88,11 @@ class Table(ColumnSource):
 
     kind: Literal["table"] = "table"
 
-    frame: SkipJsonSchema[Any] = Field(default=None, exclude=True, repr=False)
-
-    format: Annotated[TableFormat | None, Flag("csv|parquet|jsonl")] = None
-    """The format of the files. By default it is detected from their extensions and contents."""
-
-    columns: Annotated[Names | None, Flag("NAMES")] = None
-    """The names of all columns, in order and separated by commas."""
-
-    header: Annotated[bool | None, Flag(name="--header/--no-header")] = None
-    """Whether the first row is a header. Without a header, the columns are named c0, c1 and so on."""
-
-    delimiter: Annotated[Annotated[str, AfterValidator(_delimiter)] | None, Flag("TEXT")] = None
-    """The text that separates cells, such as ";", "::", ", " or tab."""
-
-    quotes: Annotated[bool | None, Flag(name="--quotes/--no-quotes")] = None
-    """Whether double quotes enclose cells, or are ordinary characters."""
-
-    backslash_escapes: Annotated[bool | None, Flag(name="--backslash-escapes/--no-backslash-escapes")] = None
-    """Whether a backslash escapes a quote inside a quoted cell, as in files from Spark and R."""
-
-    row_names: Annotated[bool | None, Flag(name="--row-names/--no-row-names")] = None
-    """Whether each row starts with a name that has no cell in the header, as in files from R's write.table."""
-
-    encoding: Encoding = None
-    """The encoding of the text, such as utf-8, utf-16 or cp1252."""
-
-    skip_rows: Annotated[Annotated[int, Field(ge=0)] | None, Flag("N")] = None
-    """The number of lines to skip at the top of each file, before the header."""
-
     partitions: Annotated[bool | None, Flag(name="--partitions/--no-partitions")] = None
     """Whether the names of Hive partition folders, such as day=3/, become columns. In a new dataset they do."""
 
     join: Joins = ()
     """Add the columns of a side table, such as users.csv=user_id, to the rows that have the same key."""
-
-    null: Annotated[tuple[str, ...], BeforeValidator(_one_or_many), STRING_OR_LIST, Flag("TEXT", repeats=True)] = ()
-    """Read this text as a missing value in every column, including text columns."""
 
     decimal: Annotated[Literal[".", ","] | None, Flag(".|,")] = None
     """The decimal mark. The other character may be used as a thousands separator."""

@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.discovery import files
+from shardsmith.discovery.chunks import ChunkReader
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.parsing import ids, text, words
 from shardsmith.parsing.ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.parsing.numbers import MARKERS
+from shardsmith.parsing.rejects import Rejected
 from shardsmith.parsing.text import report_encoding
-from shardsmith.records import arrays
-from shardsmith.records.spans import Spans
-from shardsmith.sources import files
-from shardsmith.sources.base import Rejected
-from shardsmith.sources.chunks import ChunkReader
-from shardsmith.sources.inference import InputReader
-from shardsmith.sources.samples import SamplePiece
+from shardsmith.schema.inference import InputReader
+from shardsmith.sources.sample_kind import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS
 
 _MAX_WORD_BYTES = 128 << 20

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from shardsmith.options import wording
+from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.pieces import Scan
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import opcodes, text
 from shardsmith.parsing.ids import holds_ids
-from shardsmith.sources.base import Scan, SchemaPolicy
-from shardsmith.sources.files import Input, InputFinder, PathMatch
-from shardsmith.sources.inference import InputReader, SchemaInference, spread
-from shardsmith.sources.labels import LabelRules
-from shardsmith.sources.samples import SampleKind, SamplePiece
+from shardsmith.schema.inference import InputReader, SchemaInference, spread
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.sources.sample_kind import SampleKind, SamplePiece
 from shardsmith.sources.sequences import SequenceRules
 from shardsmith.sources.tokens.files import TokenFileReader, lone_first_word
 from shardsmith.sources.tokens.options import Tokens

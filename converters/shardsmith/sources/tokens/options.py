@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from shardsmith.options.model import STRING_OR_LIST, Flag
-from shardsmith.options.samples import SampleSource
+from shardsmith.options.sample_source import SampleSource
 from shardsmith.options.source import Count, Encoding, VocabSize
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from shardsmith import reader
-from shardsmith.options import validation, wording
+from shardsmith.messages import wording
+from shardsmith.options import validation
 from shardsmith.options.errors import UsageError
-from shardsmith.options.optimizers import SLOTS
 from shardsmith.options.validation import StrPath
 from shardsmith.reader import filling
 from shardsmith.reader.views.base import View
 from shardsmith.tools.plan import planning, request
+from shardsmith.tools.plan.optimizers import SLOTS
 from shardsmith.tools.plan.result import TrainingPlan
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.records import lexicon
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import lexicon
+from shardsmith.kernels.spans import Spans
 
 
 class ValueCounter:

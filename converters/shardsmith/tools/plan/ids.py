@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.records import arrays, lexicon
-from shardsmith.records.spans import Spans
+from shardsmith.kernels import arrays, lexicon
+from shardsmith.kernels.spans import Spans
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools.plan.counter import ValueCounter
 from shardsmith.tools.sampling import BlockSample

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.reader import Clip
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.order import EpochOrder
 from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.state import spell_call
 from shardsmith.reader.views.base import ArraySpec
-from shardsmith.records import arrays
 from shardsmith.store.blocks import Ints
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.sampling import BlockSample

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.options.optimizers import SLOTS
 from shardsmith.reader import Dataset, filling
 from shardsmith.reader.batch_spec import choose
 from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec
-from shardsmith.records import arrays
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools.plan import ids, memory, padding
 from shardsmith.tools.plan.measure import measure
+from shardsmith.tools.plan.optimizers import SLOTS
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.plan.result import ArrayPlan, TrainingPlan
 from shardsmith.tools.sampling import BlockSample

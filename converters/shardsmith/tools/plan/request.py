@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardsmith import reader
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
 from shardsmith.reader.adapters import input_names

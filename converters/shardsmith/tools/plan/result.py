@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages.command_result import CommandResult
 from shardsmith.tools.plan.ids import IdSummary
 from shardsmith.tools.plan.measure import Measurement
 from shardsmith.tools.plan.memory import EmbeddingSize, MemoryVerdict

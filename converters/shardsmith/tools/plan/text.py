@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from shardsmith.options import text_layout, wording
-from shardsmith.options.wording import size
-from shardsmith.tools.phrases import share
+from shardsmith.messages import text_layout, wording
+from shardsmith.messages.wording import size
+from shardsmith.tools.formatting import share
 from shardsmith.tools.plan.ids import MIN_COUNTS, IdSummary
 from shardsmith.tools.plan.measure import Measurement
 from shardsmith.tools.plan.padding import ViewFit

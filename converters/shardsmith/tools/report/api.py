@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardsmith import reader
-from shardsmith.options import os_errors, paths, validation, wording
-from shardsmith.options.command_result import CommandResult
+from shardsmith.messages import wording
+from shardsmith.messages.command_result import CommandResult
+from shardsmith.options import os_errors, paths, validation
 from shardsmith.options.errors import UsageError
 from shardsmith.options.validation import StrPath
 from shardsmith.tools.report import page

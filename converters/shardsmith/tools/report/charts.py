@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
-from shardsmith.tools import phrases
+from shardsmith.messages import wording
+from shardsmith.tools import formatting
 from shardsmith.tools.report.markup import note, tag
 
 COLOURS = 4
@@ -34,7 +34,7 @@ def bars(rows: Sequence[tuple[str, Sequence[float]]]) -> Element:
         (
             tag("span.value", name, title=name),
             tag("div", *(bar(part / most, place) for place, part in enumerate(shares))),
-            tag("span.number" + f".own.s{first}" * bool(first), phrases.share(shares[first])),
+            tag("span.number" + f".own.s{first}" * bool(first), formatting.share(shares[first])),
         )
         for name, shares in rows
         for first in [int(np.flatnonzero(shares)[0])]
@@ -56,14 +56,14 @@ def histogram(splits: Sequence[NDArray[Any]], *, is_length: bool = False, is_tim
 
     def mark(value: float) -> str:
         if is_time:
-            return phrases.number(value, is_time)[:16]
+            return formatting.number(value, is_time)[:16]
         return f"{np.ceil(value):,.0f}" if is_whole and abs(value) < 1e12 else f"{value:.4g}"
 
     shapes = []
     for i, (low, high) in enumerate(itertools.pairwise(edges)):
         span = " to ".join(dict.fromkeys([mark(low), mark(min(high - is_whole, last))]))
         top = min(heights[0][i], _HEIGHT - 1) if shares[0][i] else _HEIGHT
-        tip = tag("title", f"{span}: {' / '.join(phrases.share(each[i]) for each in shares)}")
+        tip = tag("title", f"{span}: {' / '.join(formatting.share(each[i]) for each in shares)}")
         shapes.append(tag("rect.s0", tip, x=i + 0.06, width=0.88, y=f"{top:.1f}", height=f"{_HEIGHT - top:.1f}"))
     for place in (place for place in range(1, len(splits)) if len(splits[place])):
         steps = " ".join(f"{i},{y:.1f} {i + 1},{y:.1f}" for i, y in enumerate(heights[place]))
@@ -72,8 +72,8 @@ def histogram(splits: Sequence[NDArray[Any]], *, is_length: bool = False, is_tim
     middle = edges[count // 2] if count % 2 == 0 or is_log else edges[0] / 2 + edges[-1] / 2 - is_whole / 2
     marks = dict.fromkeys(mark(value) for value in (edges[0], middle, last))
     outside = float(np.mean((every < edges[0]) | (every > last)))
-    remarks = [f"The tallest bin holds {phrases.share(max(map(max, shares)))}."]
-    remarks += ["The scale is logarithmic."] * is_log + [f"{phrases.share(outside)} lie outside the chart."] * bool(
+    remarks = [f"The tallest bin holds {formatting.share(max(map(max, shares)))}."]
+    remarks += ["The scale is logarithmic."] * is_log + [f"{formatting.share(outside)} lie outside the chart."] * bool(
         outside
     )
     return tag(

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.reader import Dataset
 from shardsmith.store.blocks import Ints
-from shardsmith.tools import phrases
+from shardsmith.tools import formatting
 from shardsmith.tools.report.markup import Child, note, table, tag
 from shardsmith.tools.report.origins import RecordOrigins
-from shardsmith.tools.report.reading import NO_LABEL, SplitSample
+from shardsmith.tools.report.split_scan import NO_LABEL, SplitSample
 
 _GROUPS = 200
 _MEMBERS = 10  # that are shown of one group
@@ -46,7 +46,7 @@ def overlaps(seen: Sequence[SplitSample]) -> list[Overlap]:
 
 def identical(found: Sequence[Overlap], seen: Sequence[SplitSample]) -> list[Child]:
     said = ["Two records count as identical if all their stored inputs are equal, whatever their labels are."]
-    if parts := [f"{phrases.share(each.share)} of {each.name}" for each in seen if each.share < 1]:
+    if parts := [f"{formatting.share(each.share)} of {each.name}" for each in seen if each.share < 1]:
         said.append(f"Only {' and '.join(parts)} was compared, so there can be many more. Use --sample to read more.")
     if not found:
         said.append("No identical records were found.")
@@ -57,7 +57,7 @@ def identical(found: Sequence[Overlap], seen: Sequence[SplitSample]) -> list[Chi
             each.split.name,
             "the same split" if each.split is each.other else tag("strong", each.other.name),
             f"{each.records:,}",
-            phrases.share(each.records / each.split.records),
+            formatting.share(each.records / each.split.records),
             f"{each.split.name} record {each.example[0]} = {each.other.name} record {each.example[1]}",
         ]
         for each in found
@@ -147,5 +147,5 @@ class DuplicateGroups:
                 numbers[places] - sample.blocks.first[block]
             )
             for place, value in zip(places, label.preview(column, names, 20), strict=True):
-                texts[place] = None if value is None else phrases.brief(value, 60)
+                texts[place] = None if value is None else formatting.brief(value, 60)
         return texts

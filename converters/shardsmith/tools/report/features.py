@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.reader import Dataset
-from shardsmith.records import arrays
-from shardsmith.tools import phrases
+from shardsmith.tools import formatting
 from shardsmith.tools.plan.padding import percentiles
 from shardsmith.tools.report import charts
 from shardsmith.tools.report.markup import Child, note, table, tag
-from shardsmith.tools.report.reading import SplitSample
+from shardsmith.tools.report.split_scan import SplitSample
 
 TOKEN_BYTES = 4_000_000
 
@@ -30,7 +30,7 @@ _NUMBERS = 500_000  # of a tensor that are charted, in each split
 
 def _names(data: Dataset, feature: Feature, items: pa.Array, width: int) -> list[str]:
     file = data._manifest.vocabularies.get(feature.name)
-    return [phrases.brief(item, width) for item in feature.element.preview(items, file and data._folder.words(file))]
+    return [formatting.brief(item, width) for item in feature.element.preview(items, file and data._folder.words(file))]
 
 
 def _items(feature: Feature, seen: SplitSample) -> pa.Array:
@@ -93,8 +93,8 @@ def cards(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
     (features, said), found = first(data, _CARDS), []
     for feature in features:
         whole = data._manifest.overall(feature.name)
-        missing = [f"{phrases.share(whole.missing_rate)} missing"] * bool(whole.missing)
-        found.append(_card(feature, [*phrases.summary(feature, whole), *missing], _chart(data, feature, seen)))
+        missing = [f"{formatting.share(whole.missing_rate)} missing"] * bool(whole.missing)
+        found.append(_card(feature, [*formatting.summary(feature, whole), *missing], _chart(data, feature, seen)))
     return [note(said) if said else None, tag("div.cards", *found)]
 
 
@@ -144,7 +144,7 @@ def classes(data: Dataset, seen: Sequence[SplitSample]) -> tuple[list[str], NDAr
         counts = np.zeros((len(names), len(seen)), np.int64)
         for place, each in enumerate(own):
             counts[: len(each.classes or ()), place] = each.classes or ()
-        return [phrases.brief(name, 60) for name in names], counts, True
+        return [formatting.brief(name, 60) for name in names], counts, True
     values, counts = _counts([_items(label, each) for each in seen])
     if not 0 < len(values) <= (_FEW if label.element.dtype.kind == "f" else 1000) or len(values) > counts.sum() / 2:
         return None
@@ -165,7 +165,7 @@ def balance(
 
     def cells(row: int, place: int) -> list[Child]:
         part = shares[row, place]
-        return [f"{counts[row, place]:,}", phrases.share(part), charts.bar(part / shares.max(), place)]
+        return [f"{counts[row, place]:,}", formatting.share(part), charts.bar(part / shares.max(), place)]
 
     header: list[Child] = [wording.shorten(label, 40)]
     header += [cell for place in places for cell in (charts.key(place, seen[place].name), "share", "")]
@@ -185,7 +185,7 @@ def sizes(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
     ranked.append((tag("em", "framing and checksums"), max(stored - sum(found.values()), 0)))
     total, most = sum(size for _, size in ranked), max(size for _, size in ranked)
     rows = (
-        [name, wording.size(size), f"{size / records:,.1f}", phrases.share(size / total), charts.bar(size / most)]
+        [name, wording.size(size), f"{size / records:,.1f}", formatting.share(size / total), charts.bar(size / most)]
         for name, size in ranked
     )
     return [

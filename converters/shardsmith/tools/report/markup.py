@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 
 Child = Element | str | None
 

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.reader import Dataset
-from shardsmith.tools.phrases import share
+from shardsmith.tools.formatting import share
 from shardsmith.tools.report import charts, duplicates, features, records, versions
 from shardsmith.tools.report.markup import Child, note, table, tag
-from shardsmith.tools.report.reading import SplitSample
+from shardsmith.tools.report.split_scan import SplitSample
 
 START = b'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="Shardsmith">'
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -12,15 +12,15 @@ import simplejpeg
 
 from shardsmith.features import image
 from shardsmith.features.base import Feature
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.reader import Dataset
 from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
-from shardsmith.tools import phrases
+from shardsmith.tools import formatting
 from shardsmith.tools.head import RecordPreviewer
 from shardsmith.tools.report import charts, features
 from shardsmith.tools.report.markup import Child, note, table, tag
-from shardsmith.tools.report.reading import SplitSample
+from shardsmith.tools.report.split_scan import SplitSample
 
 _REJECTS = 100_000
 _CAUSES = 20
@@ -42,7 +42,7 @@ def rejects(data: Dataset) -> list[Child]:
         row = examples[cause]
         place = f"{row['file']}:{row['line']}" if row["line"] else row["file"]
         value = row["record"] if row["value"] is None else row["value"]
-        return [f"{count:,}", *cause, place, None if value is None else tag("code", phrases.brief(value, 80))]
+        return [f"{count:,}", *cause, place, None if value is None else tag("code", formatting.brief(value, 80))]
 
     said = [f"{wording.count(manifest.rejected, 'record')} rejected." if causes else "No record was rejected."]
     said += [f"The first {causes.total():,} are counted here."] * (causes.total() < manifest.rejected)
@@ -63,7 +63,7 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
     for place, sample in enumerate(seen):
         numbers = np.unique(np.linspace(0, sample.split.records - 1, _SAMPLES).astype(np.int64)).tolist()
         rows = {number: next(head.records(sample.name, number, 1)) for number in numbers}
-        cells = {number: [phrases.brief(row[name], width) for name in names] for number, row in rows.items()}
+        cells = {number: [formatting.brief(row[name], width) for name in names] for number, row in rows.items()}
         found.append(tag("h3", charts.key(place, sample.name)))
         for feature in stills:
             found.append(tag("figure.strip", tag("div", *(_still(data, sample.blocks, feature, n) for n in numbers))))

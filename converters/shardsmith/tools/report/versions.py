@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.options import wording
+from shardsmith.messages import wording
 from shardsmith.options.errors import DatasetError
 from shardsmith.reader import Dataset
 from shardsmith.store import history
 from shardsmith.store.manifest import Manifest
-from shardsmith.tools.phrases import number, share
+from shardsmith.tools.formatting import number, share
 from shardsmith.tools.report import charts
 from shardsmith.tools.report.markup import Child, note, table, tag
 

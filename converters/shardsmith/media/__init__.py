@@ -1,0 +1,1 @@
+"""Checks images and videos, and brings them to their stored form."""

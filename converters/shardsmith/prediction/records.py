@@ -1,0 +1,74 @@
+"""New records with the places that they came from, and the errors that name those places."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardsmith.messages import wording
+from shardsmith.options.errors import DataError
+from shardsmith.options.paths import shown
+from shardsmith.parsing.rejects import Reject
+
+IN_MEMORY = ""  # the source of rows that came from no file
+
+
+@dataclass(frozen=True)
+class NewRecords:
+    """Columns of new records, with the file and the line of each record."""
+
+    columns: dict[str, pa.Array]
+    sources: NDArray[np.object_]
+    lines: NDArray[np.int64]  # from 1; the row, where there are no lines; 0 for a whole file or folder
+
+    @classmethod
+    def of(cls, columns: dict[str, pa.Array], source: str, lines: NDArray[np.int64]) -> "NewRecords":
+        (sources := np.empty(len(lines), object)).fill(source)
+        return cls(columns, sources, lines)
+
+    @classmethod
+    def joined(cls, parts: Sequence["NewRecords"]) -> "NewRecords":
+        """Always copies, so that the result does not depend on a buffer that a source reuses."""
+        columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(columns, np.concatenate([p.sources for p in parts]), np.concatenate([p.lines for p in parts]))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> "NewRecords":
+        return NewRecords({n: column[rows] for n, column in self.columns.items()}, self.sources[rows], self.lines[rows])
+
+    def place(self, row: int) -> str:
+        return place(self.sources[row], int(self.lines[row]))
+
+
+def place(source: str, line: int) -> str:
+    if source == IN_MEMORY:
+        return f"row {line} (index {line - 1})"
+    return f"{shown(source)}:{line}" if line else shown(source)
+
+
+def bad_value(where: str, column: str | None, reason: str, value: Any, way_out: str = "Fix the input.") -> DataError:
+    subject = "" if column is None else f"column {wording.quote(column)} "
+    got = "" if value is None else f", got {wording.quote(value)}"
+    return DataError(wording.printable(f"{where}: {subject}{reason}{got}. {way_out}"))
+
+
+def bad_cell(index: int, column: str, reason: str, value: Any, way_out: str = "Fix the input.") -> DataError:
+    """Returns the error for a value in a row that was given in Python. `index` counts from 0."""
+    return bad_value(place(IN_MEMORY, index + 1), column, reason, value, way_out)
+
+
+def rejected(reject: Reject) -> DataError:
+    """Turns a reject into an error. Its advice is left out, because that names options of a conversion."""
+    return bad_value(place(reject.file, reject.line), reject.column, reject.reason, reject.value)
+
+
+def missing_columns(where: str, names: Sequence[str]) -> DataError:
+    columns = f"the column {wording.listing(names)}" if len(names) == 1 else f"the columns {wording.listing(names)}"
+    return DataError(
+        f"{where} lacks {columns}, which the model needs. A value may be missing, but its column must be there."
+    )

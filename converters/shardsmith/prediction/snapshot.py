@@ -1,0 +1,162 @@
+"""What a preprocessor knows of a dataset and a loader, and its saved form as a folder."""
+
+import contextlib
+import json
+import math
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+import xxhash
+
+from shardsmith import filesystems, reader
+from shardsmith.features.catalog import AnyFeature
+from shardsmith.features.statistics import Statistics
+from shardsmith.messages import wording
+from shardsmith.options import functions, paths
+from shardsmith.options.errors import DatasetError, UsageError
+from shardsmith.reader.views.base import View
+from shardsmith.store.manifest import File, Stored
+from shardsmith.store.schema import Schema
+
+FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 2
+
+_NAME = "preprocessor.json"
+_SAVE_AGAIN = "Copy the whole folder again, or save the preprocessor again."
+
+
+class SavedView(Stored):
+    """A view as JSON: the name of its class and its arguments."""
+
+    type: str
+    options: dict[str, Any]  # those that are not at their defaults
+
+    @classmethod
+    def of(cls, view: View) -> "SavedView":
+        if getattr(reader, type(view).__name__, None) is not type(view):
+            raise UsageError(f"a preprocessor takes only the views of shardsmith.reader, got {type(view).__name__}.")
+        given = {name: _to_json(value) for name, value in view._given_options().items()}
+        return cls(type=type(view).__name__, options=given)
+
+    def view(self) -> View:
+        kind = vars(reader).get(self.type)
+        if not (isinstance(kind, type) and issubclass(kind, View)):
+            raise ValueError(f"there is no view {wording.quote(self.type)}")
+        return kind(**{name: _from_json(value) for name, value in self.options.items()})
+
+
+def _to_json(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    return {"float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return bytes.fromhex(value["bytes"]) if "bytes" in value else float(value["float"])
+
+
+class Snapshot(Stored):
+    """The contents of preprocessor.json. docs/prediction.md describes the fields."""
+
+    format: Literal["shardsmith-preprocessor"]
+    format_version: Literal[1, 2]
+    source: dict[str, Any]
+    source_schema: Schema
+    features: tuple[AnyFeature, ...]
+    views: dict[str, SavedView]
+    unfilled: tuple[str, ...] = ()  # the features for whose gaps the loader had no value. Format 1 makes them 0.
+    statistics: dict[str, Statistics]
+    scaling: dict[str, list[float]]
+    vocabularies: dict[str, File]
+    tokenizer: File | None = None
+    other_classes: tuple[str, ...] | None = None  # of the loader's label, if that is not the dataset's
+    real_nulls: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  # the `null` texts whose numbers a feature also holds
+    allowed: tuple[str, ...] = ()  # the checks that do not stop new input
+
+    @pydantic.field_validator("source")
+    @classmethod
+    def _names_no_code(cls, source: dict[str, Any]) -> dict[str, Any]:
+        return functions.without_functions(source)
+
+    def files(self) -> list[File]:
+        joined = (join.file for join in self.source_schema.joins)
+        return [*self.vocabularies.values(), *filter(None, [self.tokenizer, *joined])]
+
+    def only(self, names: Collection[str]) -> "Snapshot":
+        """Returns the snapshot of a loader that has only these of the features."""
+        features = tuple(feature for feature in self.features if feature.name in names)
+        views = {name: view for name, view in self.views.items() if name in names}
+        return self.model_copy(update={"features": features, "views": views})
+
+
+def save(path: str | os.PathLike[str], snapshot: Snapshot, files: Mapping[str, bytes]) -> None:
+    """Vocabularies are named by their contents and the JSON is replaced last, so an interrupted save breaks nothing.
+
+    The files of a preprocessor that it replaces are deleted, because they may hold values that this one leaves out.
+    """
+    if not filesystems.of(os.fspath(path)).is_local:
+        raise UsageError(f"{paths.shown(os.fspath(path))} is not a local folder. Save to one, and upload that.")
+    fields = snapshot.model_dump(mode="json", exclude_none=True)
+    document = json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode() + b"\n"
+    replaced = []
+    with contextlib.suppress(DatasetError):
+        replaced = [file.path for file in _parse(paths.absolute(os.fspath(path))).files() if file.path not in files]
+    try:
+        for name, data in (*files.items(), (_NAME, document)):
+            (target := Path(path, name)).parent.mkdir(parents=True, exist_ok=True)
+            (partial := target.with_name(f".{os.urandom(8).hex()}.partial")).write_bytes(data)
+            partial.replace(target)
+        for name in replaced:
+            Path(path, name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{paths.shown(os.fspath(path))}: {error.strerror}. Save to a writable folder.") from error
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(fields).encode())
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Snapshot, dict[str, bytes]]:
+    snapshot = _parse(root := paths.absolute(os.fspath(path)))
+    return snapshot, {file.path: _read(root, file) for file in snapshot.files()}
+
+
+def _parse(root: str) -> Snapshot:
+    place = paths.shown(f"{root}/{_NAME}")
+    if not filesystems.exists(f"{root}/{_NAME}"):
+        raise DatasetError(f"{place} does not exist. Give the folder that Preprocessor.save wrote.")
+    try:
+        fields = json.loads(filesystems.read(f"{root}/{_NAME}"))
+    except (ValueError, RecursionError):
+        raise DatasetError(f"{place} is damaged: it is not valid JSON. {_SAVE_AGAIN}") from None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise DatasetError(f"{place} is not a saved preprocessor. Give the folder that Preprocessor.save wrote.")
+    if isinstance(found := fields.get("format_version"), int) and found > FORMAT_VERSION:
+        raise DatasetError(
+            f"{place} has format version {found}, and this Shardsmith reads up to {FORMAT_VERSION}. Upgrade Shardsmith."
+        )
+    if fields.pop("checksum", None) != _checksum(fields):
+        raise DatasetError(f"{place} is damaged or was edited: it fails its checksum. {_SAVE_AGAIN}")
+    try:
+        snapshot = Snapshot.model_validate(fields)
+        for view in snapshot.views.values():
+            view.view()
+    except (pydantic.ValidationError, ValueError, TypeError) as error:
+        problem = wording.printable(re.sub(r"\s+", " ", str(error))[:200])
+        raise DatasetError(f"{place} uses something that this release lacks ({problem}). Upgrade Shardsmith.") from None
+    return snapshot
+
+
+def _read(root: str, file: File) -> bytes:
+    path = f"{root}/{file.path}"
+    data = filesystems.read(path) if filesystems.exists(path) else b""
+    if xxhash.xxh3_128_hexdigest(data) != file.hash:
+        raise DatasetError(f"{paths.shown(path)} is missing or damaged. {_SAVE_AGAIN}")
+    return data

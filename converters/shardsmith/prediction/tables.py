@@ -1,0 +1,219 @@
+"""Parses table rows that are given in Python, with the reader that parses a table's files."""
+
+import numbers
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from shardsmith.discovery.files import Input
+from shardsmith.features.base import Feature
+from shardsmith.features.lists import List
+from shardsmith.kernels import arrays
+from shardsmith.kernels.spans import Spans
+from shardsmith.messages import wording
+from shardsmith.options.columns import clean, lags_of
+from shardsmith.options.errors import DataError
+from shardsmith.options.recipe import DataOptions
+from shardsmith.parsing import typed
+from shardsmith.parsing.typed import RawColumn, UntypedText
+from shardsmith.prediction import cells, records
+from shardsmith.prediction.cells import Cells
+from shardsmith.prediction.records import IN_MEMORY, NewRecords
+from shardsmith.prediction.snapshot import Snapshot
+from shardsmith.prediction.transforming import FeatureTransformer
+from shardsmith.schema.batch import Batch
+from shardsmith.schema.columns import joins, rules
+from shardsmith.schema.inference import InputReader
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.tables.block import ColumnBlock, ColumnPiece
+from shardsmith.transforms.lags import LagOptions
+from shardsmith.values import tensors
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RowsPiece(ColumnPiece):
+    block: ColumnBlock | None = None
+
+
+def _read(piece: _RowsPiece, reader: InputReader) -> Iterator[ColumnBlock | None]:
+    yield piece.block
+
+
+class RowParser:
+    """Finds the columns that the model's features need, and parses their cells to the dataset's types.
+
+    With `has_history`, the lags of a row are taken from the rows before it. Otherwise each row must have its own lists
+    of earlier values. Threads may share one parser.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, options: DataOptions, transformer: FeatureTransformer, *, has_history: bool
+    ) -> None:
+        schema, steps = snapshot.source_schema, transformer.steps
+        lagged = [clean(name) for name in options.transform("lags") or ()]
+        lists = [List(name=lags_of(f.name), item=f.type) for f in schema.features if f.name in lagged]
+        needed = {feature.name for feature in transformer.parts}
+        optional: set[str] = set()
+        if steps.function:
+            needed = {f.name for f in (*schema.features, *lists) if f.role == "input" and f.name not in lagged}
+            optional = {feature.name for feature in schema.features}
+        self.lists = [feature.name for feature in lists if feature.name in needed]
+        self.lags = LagOptions.of(options) if self.lists and has_history else None
+        if self.lags:
+            needed |= {*lagged, *filter(None, [self.lags.series])}
+            optional |= {f.name for f in schema.features if f.is_time or f.name == self.lags.time}
+        features = [f for f in (*schema.features, *lists * (not self.lags)) if f.name in needed | optional]
+        self.schema = schema.model_copy(update={"features": tuple(features)})
+        self.joins, keys = joins.needed_for(transformer.side_tables, [feature.name for feature in features])
+        needed -= {*schema.optional, *(name for join in schema.joins for name in join.columns)}
+        self.required = list(dict.fromkeys([*(feature.name for feature in features if feature.name in needed), *keys]))
+        self.names = tuple(dict.fromkeys([*(feature.name for feature in features), *keys]))
+
+        inference = rules.infer(options, SchemaPolicy(self.schema, is_predicting=True), [], _read)
+        self._rules = replace(cast(rules.ColumnRules, inference.rules), lags=self.lags, joins=self.joins)
+        self._inference = replace(inference, rules=self._rules)
+        self._readers: deque[InputReader] = deque()  # idle ones, because making one costs as much as parsing a row
+        self._features = {feature.name: feature for feature in features}
+        self._lengths = (
+            {} if self.lags else {lags_of(clean(n)): k for n, k in (options.transform("lags") or {}).items()}
+        )
+        self._ids = {*steps.hashed, *steps.counted, *steps.tokenized, *transformer.crossed} & self._rules.plain_text
+        # In a CSV file an empty cell is missing. Parquet and DataFrames can also hold an empty text.
+        seen = snapshot.statistics
+        self._keeps_empty = {
+            name
+            for name in self._rules.plain_text & seen.keys()
+            if (seen[name].min == 0 if name in steps.counted else seen[name].min_length == 0)
+        }
+        nulls = tuple(getattr(options.sources[0], "null", ()))
+        self._piece = _RowsPiece(
+            input=Input(IN_MEMORY, None, 0), estimated_bytes=0, input_bytes=0, exclude=(), nulls=nulls
+        )
+
+    def way_of_parsing(self, name: str) -> object:
+        """Returns a value that is equal for columns whose cells are parsed in the same way."""
+        is_declared = bool(self._rules.declared(name))
+        return self._features[name].type, is_declared, name in self._ids, name in self._keeps_empty
+
+    def parse(self, given: dict[str, Cells], count: int) -> NewRecords:
+        # The row to predict has no value of its own in a lagged column.
+        cells.require(given, self.required, count, [name for name, _ in self.lags.counts] if self.lags else ())
+        raw = {name: self._raw(name, values) for name, values in given.items()}
+        try:
+            reader = self._readers.pop()
+        except IndexError:
+            reader = self._inference.reading()
+        batch = self._convert(reader, raw, count)
+        self._readers.append(reader)
+        assert batch.kept is not None
+        if self.lags:
+            self._check_history(self.lags, given, batch.kept)
+        found = NewRecords.of(batch.columns, IN_MEMORY, np.flatnonzero(batch.kept) + 1)
+        for name in self._lengths.keys() & self.lists:
+            lengths = np.diff(arrays.offsets(column := found.columns[name]))
+            if lengths[row := int((lengths != self._lengths[name]).argmax())] != self._lengths[name]:
+                reason = f"expects the last {self._lengths[name]:,} values, the oldest first"
+                raise records.bad_value(found.place(row), name, reason, column[row].as_py() or [])
+        return found
+
+    def _convert(self, reader: InputReader, raw: dict[str, RawColumn], count: int) -> Batch:
+        [batch] = reader.batches([self._piece.replace(block=ColumnBlock(raw, count, line=lambda row: row + 1))])
+        if batch.rejects:
+            raise records.rejected(batch.rejects[0])
+        return batch
+
+    def _raw(self, name: str, values: Cells) -> RawColumn:
+        """Strings become cells of a CSV file, and other values a typed column as in Parquet."""
+        if (feature := self._features.get(name)) is None:  # a key that the model does not take
+            is_list = isinstance(values, list)
+            return _as_text([None if cells.is_missing(cell) else cell for cell in values]) if is_list else values
+        if feature.is_tensor:
+            values = list(map(_nested, values)) if isinstance(values, list) else values
+            return tensors.of_cells(values, feature, lambda row, *why: records.bad_cell(row, name, *why))
+        array = self._array(feature, values) if isinstance(values, list) else values
+        if isinstance(array, UntypedText):
+            return array
+        if (kind := typed.target(array.type)) is None:
+            row = int(arrays.present(array).argmax())
+            raise records.bad_cell(row, name, "expects a value or a flat list", array[row])
+        if name in self._ids and pa.types.is_floating(getattr(kind, "value_type", kind)):
+            for row, cell in enumerate(array.to_pylist()):
+                if cell not in (None, []):
+                    raise _float_error(row, name, cell)
+        if kind == pa.string() and name not in self._keeps_empty and not pa.types.is_decimal(array.type):
+            return Spans.of(array if array.type == kind else typed.narrow(array)[0])
+        return array
+
+    def _array(self, feature: Feature, values: list[Any]) -> pa.Array | UntypedText:
+        if not set(map(type, values)) <= {str, type(None)}:
+            values = [cell[()] if isinstance(cell, np.ndarray) and not cell.ndim else cell for cell in values]
+            values = [None if cells.is_missing(cell) else cell for cell in values]
+        if feature.name in self._ids:
+            values = [_as_id(row, feature.name, cell) for row, cell in enumerate(values)]
+        kinds = set(map(type, values)) - {type(None)}
+        if all(issubclass(kind, str) for kind in kinds):
+            return arrays.from_strings(values, "surrogatepass")
+        if len(kinds) > 1:
+            return self._mixed(feature, values, kinds)
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):  # the parser says what is wrong with its text
+            return _as_text(values)
+
+    def _mixed(self, feature: Feature, values: list[Any], kinds: set[type]) -> pa.Array:
+        """Parses the values of each Python type on their own, so that no value depends on the other rows."""
+        parts, order = [pa.nulls(1, pa.string() if feature.has_classes else feature.stored_type)], np.zeros(len(values))
+        for kind in sorted(kinds, key=str):
+            own = [cell if type(cell) is kind else None for cell in values]
+            reader = replace(self._inference, rules=replace(self._rules, lags=None, joins=())).reading()
+            batch = self._convert(reader, {feature.name: self._raw(feature.name, own)}, len(own))
+            rows = np.flatnonzero([cell is not None for cell in own])
+            order[rows] = sum(map(len, parts)) + rows
+            parts.append(batch.columns[feature.name])
+        return pa.concat_arrays(parts).take(arrays.from_ints(order))
+
+    def _check_history(self, lags: LagOptions, given: dict[str, Cells], kept: arrays.Mask) -> None:
+        """Raises an error if the last row of a series, which is the one to predict, has too little history."""
+        series = given[lags.series] if lags.series else [None] * len(kept)
+        names = series if isinstance(series, list) else series.to_pylist()
+        for name, row in {name: row for row, name in enumerate(names)}.items():
+            if not kept[row]:
+                whose = f" in the series {wording.quote(name)}" if lags.series else ""
+                raise DataError(
+                    f"{records.place(IN_MEMORY, row + 1)}: its lags need {wording.count(lags.depth, 'row')} of history "
+                    f"before it{whose}, with a value in {wording.listing(each for each, _ in lags.counts)}. Pass those "
+                    f"rows first, or give the values themselves in {wording.listing(self.lists)}."
+                )
+
+
+def _nested(cell: Any) -> Any:
+    """pandas holds a tensor as an object array of arrays, which NumPy reads as one array only if it is a list."""
+    return list(map(_nested, cell)) if isinstance(cell, np.ndarray) and cell.dtype.hasobject and cell.ndim else cell
+
+
+def _as_id(row: int, name: str, cell: Any) -> Any:
+    if cell is None or type(cell) is str:
+        return cell
+    if isinstance(cell, list | tuple | np.ndarray):
+        return [_as_id(row, name, item) for item in cell]
+    if isinstance(cell, float | np.floating):
+        raise _float_error(row, name, cell)
+    return str(cell) if isinstance(cell, numbers.Integral) and not isinstance(cell, bool) else cell
+
+
+def _float_error(row: int, name: str, value: Any) -> DataError:
+    reason = "becomes an id by its text, so it takes strings and integers but no floats"
+    return records.bad_cell(row, name, reason, value, "Pass it as it was written in the dataset's files.")
+
+
+def _as_text(values: list[Any]) -> UntypedText:
+    if not all(cell is None or isinstance(cell, list | tuple | np.ndarray) for cell in values):
+        return UntypedText(arrays.from_strings([cell if cell is None else str(cell) for cell in values]))
+    items = [item if item is None else str(item) for cell in values if cell is not None for item in cell]
+    bounds = arrays.bounds_of(np.array([0 if cell is None else len(cell) for cell in values]))
+    present = np.array([cell is not None for cell in values])
+    return UntypedText(arrays.from_items(bounds, arrays.from_strings(items), present))

@@ -1,0 +1,1 @@
+"""Decides the features of a dataset: types, labels and joins."""

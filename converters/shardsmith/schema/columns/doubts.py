@@ -1,0 +1,104 @@
+"""The checks on what the cells of each column have turned out to be, once all input is read."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shardsmith.features.base import Feature
+from shardsmith.messages import wording
+from shardsmith.options.notes import Doubt, Note
+from shardsmith.parsing.tally import CellTally
+from shardsmith.schema import precision
+from shardsmith.schema.columns.findings import DRESSED_NUMBER, as_argument, example
+from shardsmith.schema.summary import InputSummary
+from shardsmith.store.schema import Schema
+
+if TYPE_CHECKING:
+    from shardsmith.schema.columns.rules import ColumnRules
+
+_MANY_CLASSES = 20
+
+
+def about_columns(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[Note]:
+    found: list[Note] = []
+    for feature in schema.features:
+        if tally := summary.columns.get(feature.name):
+            found += _brackets(feature.name, tally)
+            # The few rows that --schema-from may get say nothing about the spread that its types were chosen for.
+            if not rules.declared(feature.name) and not rules.has_donor:
+                found += _lost_digits(feature, tally, rules)
+            if rules.as_id(feature.name):
+                found += _two_spellings(feature.name, tally)
+            if feature.has_classes and not rules.is_fixed(feature.name):
+                found += _numbers_as_classes(feature.name, tally, len(schema.classes))
+    if rules.lags and not rules.lags.time_of(schema):
+        times = [feature.name for feature in schema.features if feature.is_time]
+        why = f"{wording.listing(times)} all hold times" if times else "no column holds dates"
+        cause = f"--lags: the order of the rows is not checked, because {why}, so lags could be later values."
+        found.append(Doubt("lag-order", cause, "Name the column that must increase with --time."))
+    return found
+
+
+def _lost_digits(feature: Feature, tally: CellTally, rules: "ColumnRules") -> Iterator[Note]:
+    name, spread = feature.name, tally.spread
+    fix = f"To keep their digits, use --type {as_argument(name)}=float64 --rebuild."
+    yield from precision.doubts(feature, spread, rules.policy, fix)
+    if not tally.counts["rounded"] or spread.size < 2:
+        return
+    if feature.element.dtype == np.float64 and spread.squares and not spread.hides(math.ulp(spread.mean) / 2):
+        cause = f"The values of {wording.quote(name)} differ in digits that even float64 does not keep."
+        yield Doubt(
+            precision.CHECK, cause, f"Subtract what they have in common, or use --type {as_argument(name)}=text."
+        )
+    elif feature.element.is_number and feature.element.dtype == np.int64 and not spread.hides(1):
+        cause = f"The durations in {wording.quote(name)} differ by so little that whole microseconds are too coarse."
+        yield Doubt(precision.CHECK, cause, "Convert them to integers that count nanoseconds.")
+
+
+def _brackets(name: str, tally: CellTally) -> Iterator[Doubt]:
+    if tally.counts["literal"] and tally.counts["separated"]:
+        cause = (
+            f"In {wording.quote(name)}, some cells are read as list literals, such as [1, 2], and the others are split "
+            "at the separator."
+        )
+        yield Doubt("list-brackets", cause, "If the brackets belong to the items, use --keep-brackets.")
+    elif 10 * tally.counts["bracketed"] > tally.counts["separated"]:
+        cause = (
+            f"Cells in {wording.quote(name)} are in brackets but are not Python or JSON lists, so the brackets stay in "
+            "the items."
+        )
+        yield Doubt(
+            "list-brackets", cause, "Remove them or quote the items. If they belong there, use --keep-brackets."
+        )
+
+
+def _two_spellings(name: str, tally: CellTally) -> Iterator[Doubt]:
+    is_typed = tally.total("typed float32", "typed float64")  # these are written as 1 before they become ids
+    has_mark = tally.counts["whole"] and tally.total("own_mark", "either_mark")  # a hex id such as 6223e5 has none
+    if tally.counts["int"] and has_mark and 2 * tally.numbers > tally.values and not is_typed:
+        cause = (
+            f"Whole numbers are written both as 1 and as 1.0 in {wording.quote(name)}. Ids are made from a cell's "
+            "text, so these are different vocabulary entries or buckets."
+        )
+        yield Doubt("id-spelling", cause, "Write them in one way.")
+
+
+def _numbers_as_classes(name: str, tally: CellTally, classes: int) -> Iterator[Doubt]:
+    """A few cells that are no numbers, or a unit in every cell, must not turn a regression into a classification."""
+    if not tally.total("word", "other_mark"):
+        return
+    place, value = example(tally, "word", "other_mark")
+    are_numbers = 2 * (tally.numbers + tally.counts["other_mark"]) > tally.values and not tally.counts["code"]
+    has_unit = "word" in tally.examples and DRESSED_NUMBER.fullmatch(tally.examples["word"][1].strip())
+    if (are_numbers and tally.counts["decimal"]) or (classes > _MANY_CLASSES and (are_numbers or has_unit)):
+        cause = (
+            f"The label {wording.quote(name)} seems to hold numbers, but would become "
+            f"{wording.count(classes, 'class')}, because {value} ({place}) is not a plain number."
+        )
+        fix = (
+            f"Correct such cells, or reject them with --type {as_argument(name)}=float32. If the values are classes, "
+            f"use --type {as_argument(name)}=text."
+        )
+        yield Doubt("numbers-as-classes", cause, fix)

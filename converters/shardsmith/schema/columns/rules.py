@@ -1,0 +1,281 @@
+"""Infers the types of named columns. The same cells give the same schema, however the input was cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from shardsmith.features.base import Feature, Role
+from shardsmith.features.classes import ClassId
+from shardsmith.features.lists import List
+from shardsmith.features.scalars import SCALARS
+from shardsmith.options.columns import Spelling, clean, matches
+from shardsmith.options.notes import Note
+from shardsmith.options.recipe import DataOptions, Recipe
+from shardsmith.parsing import names
+from shardsmith.parsing.tally import CellTally, number_type
+from shardsmith.schema.columns import doubts, findings, joins, totals
+from shardsmith.schema.columns.column_reader import ColumnReader
+from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.inference import SchemaInference, SchemaRules, spread
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.summary import InputSummary, Report
+from shardsmith.store.manifest import StoredJoin
+from shardsmith.store.schema import Schema
+from shardsmith.tables import block
+from shardsmith.tables.block import ColumnPiece
+from shardsmith.transforms.lags import LagOptions
+from shardsmith.values import tensors
+
+_SAMPLES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnRules(SchemaRules):
+    """Gives each column the type that the user chose, or that was published, or that its cells call for."""
+
+    reader = ColumnReader
+
+    types: tuple[tuple[str, str], ...]  # pattern and type
+    given: Spelling  # by the user
+    ids: tuple[str, ...]  # patterns
+    separators: tuple[tuple[str, str], ...]  # pattern and separator
+    list_literals: bool
+    label_map: tuple[tuple[str, str], ...]
+    lags: LagOptions | None
+    split_time: str | None  # the column by which --split-from divides the rows
+    has_donor: bool  # whether --schema-from has given the types
+    may_add: bool = False  # whether a published schema may gain columns
+    optional: tuple[str, ...] = ()  # the columns that some of the files lack
+    joins: tuple[SideTable, ...] = ()
+    hidden: frozenset[str] = frozenset()  # the keys that are read for a join, and not stored
+    block_bytes: int = block.BLOCK_BYTES
+    plain_text: frozenset[str] = frozenset()  # the columns that the samples show to be text beyond doubt
+
+    def declared(self, name: str) -> str | None:
+        """Returns the type that the user gave a column."""
+        return _chosen(name, self.types) or self.as_id(name)
+
+    def as_id(self, name: str) -> str | None:
+        """Returns "text" for a column whose cells become ids."""
+        return "text" if name != self.labels.name and any(matches(name, pattern) for pattern in self.ids) else None
+
+    def separator(self, name: str) -> str | None:
+        return _chosen(name, self.separators)
+
+    def is_fixed(self, name: str) -> bool:
+        """Whether no cell can change a column's type."""
+        is_joined = any(name in side.stored.columns for side in self.joins)
+        return bool(is_joined or self.declared(name) or (self.policy.frozen and self.policy.frozen.feature(name)))
+
+    def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
+        frozen, labels = self.policy.frozen, self.labels
+        published = {feature.name: feature for feature in frozen.features} if frozen else {}
+        features, optional = [] if self.policy.is_open else list(published.values()), set(self.optional)
+        if self.policy.is_open or self.may_add:
+            features += [
+                _feature(name, tally, self, published.get(name))
+                for name, tally in summary.columns.items()
+                if self.policy.is_open or name not in published
+                if tally.values or tally.counts["marker"] or name == labels.name or not names.UNNAMED.fullmatch(name)
+            ]
+        if frozen and not self.policy.is_open:
+            tensors.check_added(features[len(published) :])
+            optional |= {*frozen.optional, *(feature.name for feature in features[len(published) :])}
+        elif frozen:  # --rebuild and --schema-from must not change the id that a missing value gets
+            optional |= set(filter(self.as_id, frozen.optional))
+        features += [f for side in self.joins for f in side.features if self.policy.is_open or f.name not in published]
+        classes: tuple[str, ...] = ()
+        if label := next((feature for feature in features if feature.has_classes), None):
+            classes = labels.classes(
+                frozen.classes if frozen and frozen.label == label else (), summary.classes, summary.class_orders
+            )
+        # A column that is text whatever its cells look like says nothing about how numbers are written.
+        voters = [tally for name, tally in summary.columns.items() if _may_be_parsed(name, self, published.get(name))]
+        decimal, order = read_as.decimal or _decimal(voters), read_as.date_order or _date_order(voters)
+        spelling = Spelling(decimal=decimal, date_order=order)
+        return Schema(
+            features=features,
+            classes=classes,
+            spelling=spelling,
+            unlabelled=labels.unlabelled(summary),
+            optional=[feature.name for feature in features if feature.name in optional],
+            joins=[side.stored for side in self.joins],
+        )
+
+    def basis(self) -> object:
+        lags = self.lags
+        lagging = lags and {"counts": lags.counts, "horizon": lags.horizon, "series": lags.series, "time": lags.time}
+        added = [] if self.list_literals else ["keep brackets"]
+        return [self.types, self.ids, self.separators, self.label_map, lagging, *added]
+
+    def accepts(self, report: Report) -> bool:
+        return self.plain_text.issuperset(report.get("plain_text", ()))
+
+    def combine(self, prior: InputSummary, reported: InputSummary, is_all: bool) -> InputSummary:
+        """Merges the counts. In every round, the samples decide the column order and the plain text columns."""
+        order = InputSummary(columns={name: CellTally() for name in prior.columns})
+        whole = InputSummary.of(order, reported, *[prior] * (not is_all))
+        whole.columns |= {name: prior.columns[name] for name in self.plain_text & prior.columns.keys()}
+        return whole
+
+    def reads_alike(self, first: Schema, second: Schema) -> bool:
+        ways = {(each.spelling.decimal == ",", bool(each.label and each.label.has_classes)) for each in (first, second)}
+        return len(ways) == 1
+
+    def check_names(self, inference: SchemaInference, options: DataOptions, pieces: Sequence[ColumnPiece]) -> None:
+        """Checks the column names in the options. For JSON Lines and dicts, that is possible only at the end."""
+        if inference.is_final or all(piece.names for piece in pieces):
+            named = {(name, piece.exclude): None for piece in pieces for name in piece.column_names}
+            excluded = inference.prior.excluded | {name for name, globs in named if names.is_excluded(name, globs)}
+            kept = [name for name, globs in named if not names.is_excluded(name, globs)]
+            if self.policy.frozen and (not self.policy.is_open or self.has_donor):
+                # New files need not have the columns that were left out of the earlier ones.
+                excluded |= set(options.merged("exclude"))
+            stored = [feature.name for feature in inference.schema.features]
+            joins.check_keys(self.joins, dict.fromkeys([*inference.prior.columns, *kept, *inference.prior.excluded]))
+            excluded |= {name for side in self.joins for name in side.excluded}
+            findings.check_names(options, dict.fromkeys([*inference.prior.columns, *kept, *stored]), excluded)
+            if self.lags and inference.is_final:
+                self.lags.check(inference.schema)
+
+    def side_tables(self) -> list[tuple[StoredJoin, bytes]]:
+        return [(side.stored, side.to_bytes()) for side in self.joins]
+
+    def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[Note]:
+        findings.check_ambiguity(summary, schema, self, {piece.delimiter for piece in pieces})
+        return [
+            *summary.notes,
+            *findings.notes(summary, schema, self),
+            *joins.notes(self.joins, summary),
+            *doubts.about_columns(summary, schema, self),
+            *totals.doubts(summary.sums),
+        ]
+
+
+def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any) -> ColumnRules:
+    """Returns the rules that some options set for the blocks that `read` yields."""
+    columns = {name for each in {piece.column_names for piece in pieces} for name in each}
+    if policy.frozen and policy.is_predicting:
+        columns |= {feature.name for feature in policy.frozen.features}
+    known, option = policy.frozen.spelling if policy.frozen else Spelling(), options.transform
+    given = Spelling(decimal=option("decimal"), date_order=option("date_order"))
+    types = sorted(option("types"), key=lambda pair: clean(pair[0]) in columns)
+    is_split_by_time = options.split_from and not option("function_version")  # a function may fill in the time
+    return ColumnRules(
+        read=read,
+        labels=LabelRules(clean(option("label") or ""), options.destinations, policy),
+        spelling=Spelling(decimal=given.decimal or known.decimal, date_order=given.date_order or known.date_order),
+        given=given,
+        types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
+        # Ids are made of a cell's text, so that 0123 is not 123. No glob takes the label.
+        ids=names.patterns(
+            [*(option("vocab") or ()), *dict(option("hash") or ()), *(option("tokenize") or ())], columns
+        ),
+        separators=tuple((names.patterns([name], columns)[0], mark) for name, mark in option("multi") or ()),
+        list_literals=not option("keep_brackets"),
+        label_map=tuple(option("label_map") or ()),
+        lags=LagOptions.of(options),
+        split_time=clean(options.split_by) if is_split_by_time and options.split_by else None,
+        has_donor=has_donor(options),
+        may_add=options.adds_columns,
+    )
+
+
+def has_donor(options: DataOptions) -> bool:
+    return isinstance(options, Recipe) and options.schema_from is not None
+
+
+def infer(
+    options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any, **fields: Any
+) -> SchemaInference:
+    """Returns the first guess at the schema of the blocks that `read` yields. `fields` are those of the rules."""
+    rules = replace(of(options, policy, pieces, read), **fields)
+    if policy.frozen and policy.is_predicting:  # a row must give the same values whichever rows come with it
+        plain = frozenset(f.name for f in policy.frozen.features if f.element.is_string or f.has_classes)
+        return SchemaInference(policy.frozen, replace(rules, plain_text=plain), InputSummary(), is_final=True)
+    chosen = spread(pieces, _SAMPLES, with_last=True)
+    if rules.optional:  # a column that no sample shows would cost a second round
+        unseen = set(rules.optional).difference(*(piece.column_names for piece in chosen))
+        firsts = {name: piece for piece in reversed(pieces) for name in unseen.intersection(piece.column_names)}
+        chosen += {id(firsts[name]): firsts[name] for name in sorted(firsts)}.values()
+    guess = SchemaInference.sample(
+        chosen, replace(rules, block_bytes=block.SAMPLE_BYTES * (4 if len(chosen) < 3 else 1))
+    )
+    texts = (feature.name for feature in guess.schema.features if feature.element.is_string or feature.has_classes)
+    plain = frozenset(name for name in texts if rules.is_fixed(name) or _is_plain(guess.prior.column(name)))
+    rules.check_names(guess, options, pieces)
+    return replace(guess, rules=replace(rules, plain_text=plain))
+
+
+def _is_plain(tally: CellTally) -> bool:
+    words = tally.total("word", "text", "bytes")
+    return tally.values >= 100 and (2 * words > tally.values or tally.counts["code"] > 0 < words)
+
+
+def _chosen(name: str, choices: tuple[tuple[str, str], ...]) -> str | None:
+    """Returns an option's value for a column: that for its exact name, or else for the last glob that matches."""
+    fitting = [(clean(pattern) == name, choice) for pattern, choice in choices if matches(name, pattern)]
+    return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else None
+
+
+def _may_be_parsed(name: str, rules: ColumnRules, published: Feature | None) -> bool:
+    if declared := rules.declared(name):
+        return declared not in ("text", "bytes")
+    return not (published and (published.element.is_string or published.has_classes))
+
+
+def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Role:
+    """Row numbers would give away the label of sorted rows, and part duplicates, so they are no input."""
+    if name == rules.labels.name:
+        return "label"
+    if published and published.role != "label":
+        return published.role
+    return "meta" if names.ROW_NUMBERS.fullmatch(name) and tally.is_mostly(tally.counts["int"]) else "input"
+
+
+def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Feature:
+    role = _role(name, tally, rules, published)
+    if tensor := tensors.feature_for(name, role, tally, rules.declared(name), published):
+        return tensor
+    published = None if published and published.is_tensor else published
+    old = None if role == "label" and rules.label_map else published
+    kind = rules.declared(name) or (scalar_type(tally) if not old else "text" if old.has_classes else old.element.type)
+    counts = tally.counts
+    was_list = published and published.is_list and (counts["list"] or not counts["single"])
+    if was_list or rules.separator(name) or (not published and counts["list"] > counts["single"]):
+        return List(name=name, role=role, item=kind)
+    return ClassId(name=name, role=role) if role == "label" and kind == "text" else SCALARS[kind](name=name, role=role)
+
+
+def scalar_type(tally: CellTally) -> str:
+    counts = tally.counts
+    if counts["bytes"]:
+        return "bytes"
+    if not tally.values:
+        return next((kind for kind in SCALARS if counts[f"typed {kind}"]), "text")
+    if tally.is_mostly(tally.numbers) and not counts["code"]:
+        has_fractions = counts["decimal"] or counts["typed float64"] or (counts["whole"] and not counts["huge"])
+        if not has_fractions and (counts["uint"] or (counts["typed uint64"] and not counts["negative"])):
+            return "text" if counts["negative"] else "uint64"
+        return number_type(has_fractions, tally.needs_float64)
+    if tally.is_mostly(counts["bool"]):
+        return "bool"
+    return "timestamp" if tally.is_mostly(tally.dates) else "text"
+
+
+def _decimal(tallies: list[CellTally]) -> Literal[".", ","] | None:
+    # Most, not 99%: one bad cell in a short column of 1.5s does not make its point any less a point.
+    numeric = [tally for tally in tallies if 2 * (tally.numbers + tally.counts["other_mark"]) > tally.values]
+    points = sum(tally.counts["own_mark"] for tally in numeric)
+    # A stray 1,5 among integers is a bad cell. It must not turn another column's 1.234 into 1234.
+    commas = sum(tally.counts["other_mark"] for tally in numeric if 100 * tally.counts["other_mark"] > tally.values)
+    return "," if commas > points else "." if points else None
+
+
+def _date_order(tallies: list[CellTally]) -> Literal["dmy", "mdy"] | None:
+    dated = [tally for tally in tallies if tally.is_mostly(tally.dates)]
+    by_day, by_month = (sum(tally.counts[name] for tally in dated) for name in ("day_first", "month_first"))
+    if min(by_day, by_month) * 99 > max(by_day, by_month) or by_day == by_month:
+        return None
+    return "dmy" if by_day > by_month else "mdy"

@@ -1,0 +1,334 @@
+"""The shared code of kinds in which each file or folder is one record, such as tokens, images and frames."""
+
+import abc
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardsmith.discovery import files, split_folders, table_formats
+from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.pieces import Piece
+from shardsmith.features.base import Feature
+from shardsmith.features.text import Text
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
+from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.notes import Note
+from shardsmith.options.paths import shown
+from shardsmith.options.sample_source import SampleSource
+from shardsmith.parsing.rejects import Rejected
+from shardsmith.schema import class_checks, lists, sample_labels
+from shardsmith.schema.batch import Batch
+from shardsmith.schema.class_order import ClassOrder
+from shardsmith.schema.inference import InputReader, SchemaInference, SchemaRules
+from shardsmith.schema.labels import LabelRules
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.sample_labels import LabelResolver, Problem, SampleOrigin
+from shardsmith.sources.kinds import Kind
+from shardsmith.store.manifest import CONTENTS
+from shardsmith.store.schema import Schema
+
+_NOT_UTF8 = re.compile("[\\udc80-\\udcff]")  # how Python holds such bytes of a file name
+_BATCH_ROWS = 2048
+_BATCH_ITEMS = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplePiece(Piece):
+    """One sample, with the name, the label and the extracted features that its path gives it."""
+
+    options: tuple[Any, ...] = ()  # the options of its source that affect how it is read
+    source: str = ""
+    label: str | int | float | None = None
+    extracted: tuple[str, ...] = ()
+    problem: Problem | None = None  # why it is rejected, if its path or a list already shows that
+
+    def identity(self) -> list[Any]:
+        return [self.input.path, self.input.split, self.options, self.source, self.label, self.extracted, self.problem]
+
+    def variant(self) -> object:
+        root = self.input.path.removesuffix(self.source) if self.source else ""
+        return root, os.sep in self.source, self.label is None, self.problem is None
+
+    @property
+    def estimated_cost(self) -> int:
+        return self.estimated_bytes + (16 << 10)
+
+
+class SampleReader(InputReader):
+    """Gathers samples into batches. The kind's `read` yields a sample's contents and digest, or raises `Rejected`."""
+
+    def batches(self, pieces: Sequence[SamplePiece]) -> Generator[Batch, None, None]:
+        waiting: dict[int, Any] = {}
+        items = 0
+        for place, piece in enumerate(pieces):
+            try:
+                if piece.problem:
+                    raise Rejected(piece.input.path, *piece.problem)
+                [(waiting[place], self.digests[piece.input.path])] = self.rules.read(piece, self)
+                items += len(waiting[place]) if hasattr(waiting[place], "__len__") else _BATCH_ITEMS
+            except Rejected as rejected:
+                self.digests[piece.input.path] = piece.read_digest()
+                yield Batch({}, 0, [rejected.reject], input_bytes=piece.input_bytes, piece=place)
+            self.check_digest(piece)
+            is_last = place + 1 == len(pieces) or pieces[place + 1].input.split != piece.input.split
+            if waiting and (is_last or items >= _BATCH_ITEMS or len(waiting) >= _BATCH_ROWS):
+                yield self._batch([pieces[place] for place in waiting], waiting)
+                waiting, items = {}, 0
+
+    def _batch(self, pieces: Sequence[SamplePiece], values: dict[int, Any]) -> Batch:
+        input_bytes, places = sum(piece.input_bytes for piece in pieces), list(values)
+        if not self.holds():
+            return Batch({}, 0, input_bytes=input_bytes)
+        columns, others = self.rules.columns(list(values.values()), self.schema), _from_path(self.schema)
+        extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
+        for feature in others:
+            if feature.role == "label":
+                columns[feature.name] = sample_labels.column([piece.label for piece in pieces], feature)
+            else:
+                texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
+                columns[feature.name] = arrays.from_strings(texts)
+        digests = (self.digests[piece.input.path] for piece in pieces)
+        hashes = np.fromiter(map(self.rules.content_hash, values.values(), digests), np.uint64, len(pieces))
+        columns[CONTENTS] = arrays.from_values(pa.uint64(), hashes)
+        return Batch(columns, len(pieces), input_bytes=input_bytes, piece=places[0], pieces=np.array(places))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleRules(SchemaRules):
+    """The schema of samples. A subclass defines the features for their contents, and their paths give the others."""
+
+    reader = SampleReader
+
+    common: Schema  # the label and the meta features
+    split_key: str | None = CONTENTS
+
+    def content_hash(self, value: Any, digest: str) -> int:
+        """Returns 64 bits that are equal for copies of a sample. `digest` is that of its files."""
+        return int(digest[:16], 16)
+
+    def with_contents(self, *features: Feature, **more: Any) -> Schema:
+        return self.common.model_copy(update={"features": (*features, *self.common.features), **more})
+
+    def columns(self, values: list[Any], schema: Schema) -> dict[str, pa.Array]:
+        """Returns the contents of some samples as columns. A kind with several input features overrides this."""
+        return {schema.features[0].name: self.column(values, schema.features[0])}
+
+    @abc.abstractmethod
+    def column(self, values: list[Any], feature: Any) -> pa.Array:
+        """Returns the contents of some samples as one column of this feature."""
+
+
+class SampleKind(Kind, abc.ABC):
+    """A kind of input in which each file or folder is one sample, with a name and a class taken from its path."""
+
+    is_ordered = False
+    remembered = ()
+    names_omit_split: ClassVar[bool] = False  # whether a sample's name starts below its split folder in any case
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.origins: dict[str, SampleOrigin] = {}
+
+    @abc.abstractmethod
+    def discover(self, match: PathMatch, spec: Any, finder: InputFinder, passed_over: list[str]) -> Iterable[Input]:
+        """Yields the samples at or below a match."""
+
+    @abc.abstractmethod
+    def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
+        """Returns a first guess at the schema. `common` has the label and the meta features."""
+
+    def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
+        found: list[tuple[Input, Any]] = []
+        for spec in self.options.of_kind(SampleSource):
+            self.find_in(spec, finder, found)
+        return self._without_links(self._in_named_splits(found, finder), finder)
+
+    def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        """`list_inputs` has done this, because the split folders decide which folders are the classes."""
+        return found
+
+    def _in_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        assigned = finder.named_splits(found, are_samples=True, skips_loose_files=True)
+        for folder, split, paths in assigned.named:
+            old = new = None
+            for path in paths:
+                if (origin := self.origins[path]) is not old:
+                    has_classes_below = self.names_omit_split or self._has_class_folders(origin)
+                    root = max(origin.root, folder, key=len) if has_classes_below and path != folder else origin.root
+                    old, new = origin, origin._replace(root=root, split=split)
+                self.origins[path] = new or origin
+        for path in assigned.skipped:
+            del self.origins[path]
+        self._note_skipped(assigned.skipped)
+        return files.with_splits(found, assigned)
+
+    def find_in(self, spec: Any, finder: InputFinder, found: list[tuple[Input, Any]]) -> None:
+        """Adds the samples of one source to `found`. The source's own label lists and class file are no samples."""
+        own = {lists.locate(entry) for entry in (*spec.labels, *spec.classes)}
+        own |= {os.path.realpath(path) for path in own}
+        passed_over: list[str] = []
+        origin: SampleOrigin | None = None
+        for match in finder.matches(spec):
+            is_empty = match.base is None
+            for input in self.discover(match, spec, finder, passed_over):
+                if not own or own.isdisjoint((input.path, finder.real(input.path))):
+                    root, is_empty = self.root(match, input.path), False
+                    if not origin or origin.root != root or origin.split != input.split:
+                        origin = SampleOrigin(root, input.split, spec)
+                    self.place(found, input, origin)
+            if is_empty:
+                finder.nothing_in(shown(match.path), f"it holds no samples of kind {spec.kind}. Check the path.")
+        self._note_skipped(sorted(set(passed_over) - own))
+
+    def root(self, match: PathMatch, path: str) -> str:
+        """Returns the folder that a sample's name is relative to."""
+        return match.base or (os.path.dirname(path) if path == match.path else match.path)
+
+    def place(self, found: list[tuple[Input, Any]], input: Input, origin: SampleOrigin) -> None:
+        """Adds a sample, unless an overlapping source has added it already."""
+        if (earlier := self.origins.get(input.path)) is None:
+            self.origins[input.path] = origin
+            found.append((input, origin.spec))
+        elif earlier.split != origin.split or earlier.spec is not origin.spec:
+            raise files.named_twice(input._replace(split=earlier.split), input)
+        elif earlier.root != origin.root and self._has_class_folders(origin):
+            outer, inner = sorted((earlier, origin), key=lambda each: len(each.root))
+            classes = [split_folders.top_folder(input.path, each.root) for each in (outer, inner)]
+            if classes[1]:
+                raise DataError(
+                    f"{shown(input.path)} has the class {wording.quote(classes[0])} in the source {shown(outer.root)}, "
+                    f"and {wording.quote(classes[1])} in the source {shown(inner.root)}. Keep one of the two sources."
+                )
+            self.origins[input.path] = outer
+
+    def _has_class_folders(self, origin: SampleOrigin) -> bool:
+        is_extracted = (self.options.shared("label") or "label") in (self.options.shared("extract") or {})
+        return not (is_extracted or origin.spec.labels or origin.label)
+
+    def _without_links(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        """Keeps one path to each sample that links lead to. All its paths must give the same class and split.
+
+        The real path is preferred, unless only a link gives the sample a class.
+        """
+        groups = [[found[place][0] for place in group] for group in finder.repeats([each.path for each, _ in found])]
+        if not groups:
+            return found
+        said = self._said_by_paths([input.path for group in groups for input in group])
+        repeated = []
+        for group in groups:
+            kept, *others = sorted(group, key=lambda input: said[input.path].get("class") is None)
+            for other in others:
+                if other.split != kept.split or self.origins[other.path].spec is not self.origins[kept.path].spec:
+                    raise files.named_twice(kept, other)
+                for name, value in said[other.path].items():
+                    if value is not None and value != said[kept.path][name]:
+                        raise DataError(
+                            f"{shown(kept.path)} and {shown(other.path)} are the same sample, but one has the {name} "
+                            f"{wording.quote(said[kept.path][name])} and the other {wording.quote(value)}. "
+                            "Remove the link, or name the sources so that only one of the paths is included."
+                        )
+                del self.origins[other.path]
+                repeated.append((other.path, kept.path))
+        finder.note_repeats(repeated)
+        return [pair for pair in found if pair[0].path in self.origins]
+
+    def _said_by_paths(self, paths: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """Returns the class that each path would give its sample, and the extracted feature that decides its split."""
+        patterns = {name: re.compile(pattern) for name, pattern in (self.options.shared("extract") or {}).items()}
+        said: dict[str, dict[str, Any]] = {path: {} for path in paths}
+        # A list may name a sample in a way that fits all of its paths. Any other problem shows again in `infer_schema`.
+        with contextlib.suppress(DataError):
+            resolver = LabelResolver(
+                self.options, self.origins, patterns, LabelRules.of(self.options, SchemaPolicy()), [], self.has_counts
+            )
+            names = [name for name in patterns if name != resolver.name]
+            for path in paths:
+                fields = resolver.describe(path, None)
+                said[path]["class"] = fields["label"]
+                if self.options.split_by in names:
+                    said[path]["--split-by value"] = fields["extracted"][names.index(self.options.split_by)]
+        return said
+
+    def _note_partitions(self, origins: dict[str, SampleOrigin], patterns: dict[str, re.Pattern[str]]) -> None:
+        """A partition folder is stored if it is the class folder, or if an --extract matches its value."""
+        left_out = table_formats.partition_folders(origins)
+        for name, folder in list(left_out.items()):
+            path, origin = next(item for item in origins.items() if item[0].startswith(f"{folder}/"))
+            is_class = self._has_class_folders(origin) and os.path.dirname(folder) == origin.root
+            matches = (match for each in patterns.values() for match in each.finditer(path, len(origin.root) + 1))
+            spans = (match.span(match.re.groups) for match in matches)
+            if is_class or name in patterns or any(folder.rfind("/") < a < len(folder) for a, _ in spans):
+                del left_out[name]
+        self.notes += table_formats.partition_notes(left_out, "To store one, use --extract 'NAME=NAME=([^/]+)'.")
+
+    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[Note]) -> bool:
+        """Whether the first number after each name in a list of labels is the sample's length, and not a label."""
+        return False
+
+    def class_order(self) -> ClassOrder:
+        """Returns the order that the source's own lists give the classes, if they give one."""
+        return ()
+
+    def _note_skipped(self, paths: Sequence[str]) -> None:
+        if paths:
+            self.skipped += len(paths)
+            self.notes.append(f"Skipped files that do not look like samples: {wording.listing(map(shown, paths), 3)}.")
+
+    def patterns(self, paths: list[str], policy: SchemaPolicy) -> dict[str, str]:
+        """Returns the regular expression of each feature that is extracted from these paths."""
+        return dict(self.options.shared("extract") or {})
+
+    def infer_schema(
+        self, pieces: list[SamplePiece], policy: SchemaPolicy
+    ) -> tuple[list[SamplePiece], SchemaInference]:
+        paths = [piece.input.path for piece in pieces]
+        patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
+        origins = {path: self.origins[path] for path in paths}
+        labels = LabelRules.of(self.options, policy)
+        if policy.frozen and policy.is_predicting:
+            common = Schema(features=_from_path(policy.frozen))
+            metas = [each.name for each in common.features if each.role == "meta" and each.name != "source"]
+            described = (sample_labels.without_label(path, origins[path], map(patterns.get, metas)) for path in paths)
+            named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
+            return named, self.first_guess(named, labels, common)
+        resolver = LabelResolver(
+            self.options, origins, patterns, labels, self.notes, self.has_counts, self.class_order()
+        )
+        self.skipped += resolver.unused_entries
+        self._note_partitions(origins, patterns)
+        if odd := [path for path in paths if not path.isascii() and _NOT_UTF8.search(path, len(origins[path].root))]:
+            self.notes.append(
+                f"Found {wording.count(len(odd), 'sample')} whose name is not UTF-8, such as {shown(odd[0])}. Such a "
+                "name is stored with escapes like \\udce9 in place of those bytes. Rename the files to avoid that."
+            )
+        texts = [Text(name=name, role="meta") for name in ("source", *patterns) if name != resolver.name]
+        features = (*filter(None, [resolver.feature]), *texts)
+        if policy.frozen and not policy.rebuild and features != _from_path(policy.frozen):
+            was, now = (
+                wording.listing(f"{f.name}: {f.type}" for f in each) for each in (_from_path(policy.frozen), features)
+            )
+            raise UsageError(f"the samples had the features {was}, but now have {now}. Use --rebuild to accept that.")
+        named = [piece.replace(**resolver.describe(piece.input.path, piece.problem)) for piece in pieces]
+        # An order by hash mixes the classes in every shard, and does not change when samples are added.
+        splits = list(Counter(piece.input.split for piece in named))
+        named.sort(
+            key=lambda p: (splits.index(p.input.split), xxhash.xxh3_64_intdigest(os.fsencode(p.source)), p.input.path)
+        )
+        if not policy.frozen:
+            self.notes += class_checks.single_class(resolver.classes, (piece.source for piece in named))
+        common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
+        return named, self.first_guess(named, labels, common)
+
+
+def _from_path(schema: Schema) -> tuple[Feature, ...]:
+    """Returns the label and the meta features. The inputs are what a sample's contents fill."""
+    return tuple(feature for feature in schema.features if feature.role != "input")

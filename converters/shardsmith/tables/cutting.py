@@ -1,0 +1,123 @@
+"""Cuts a text file into runs of whole rows, in one quick pass that also hashes them and finds the encoding.
+
+A cut chosen by offset alone could fall inside quotes, where both sides would parse cleanly and be wrong.
+Each cut depends only on the bytes before it, so appending to a file leaves its earlier pieces as they were.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Piece, Scan
+from shardsmith.kernels.spans import Spans
+from shardsmith.parsing import text
+from shardsmith.parsing.rows import RowScanner, Syntax, TextRows
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextPiece(Piece):
+    """Rows of a text file. `start` and `end` count bytes."""
+
+    file: text.TextFile
+    line: int
+    syntax: Syntax
+    lead_lines: int = 0  # the lines to skip at its start
+
+    def identity(self) -> list[object]:
+        file, syntax = self.file, self.syntax
+        return [
+            *super().identity(),
+            *(file.path, file.compression, file.encoding, file.mark),
+            self.line,
+            *(syntax.delimiter, syntax.quotes, syntax.trim),
+            self.lead_lines,
+            *["escapes"] * syntax.escapes,
+        ]
+
+    def input_holds(self, ranges: Sequence[tuple[int, int, str]]) -> bool:
+        buffer = memoryview(bytearray(1 << 18))
+        with self.file.undecoded(ranges[0][0]) as stream:
+            for start, end, digest in ranges:
+                part = text.HashingStream(stream, hasher := xxhash.xxh3_128(), end - start)
+                while text.fill(part, buffer):
+                    pass
+                if hasher.hexdigest() != digest:
+                    return False
+        return True
+
+    @contextlib.contextmanager
+    def scanner(self, size: int) -> Iterator[RowScanner]:
+        """Yields a scanner that must be read to its end. Raises afterwards if the bytes have changed since the cut."""
+        hasher = xxhash.xxh3_128()
+        with self.file.undecoded(self.start) as stream:
+            decoded = self.file.decode(text.HashingStream(stream, hasher, self.end - self.start))
+            scanner = RowScanner(
+                decoded, self.file.path, self.syntax, size=min(size, self.input_bytes + 1), line=self.line
+            )
+            scanner.skip_lines(self.lead_lines)
+            yield scanner
+        if hasher.hexdigest() != self.digest:
+            raise self.input.changed()
+
+
+def cut(
+    input: Input,
+    file: text.TextFile,
+    syntax: Syntax,
+    scan: Scan,
+    growth: float = 1,
+    lead: tuple[int, int] = (0, 0),
+    see_rows: Callable[[TextRows], None] = lambda _: None,
+) -> list[TextPiece]:
+    """Returns at least one piece, with the file's encoding detected. `growth` is the shard bytes per byte of text.
+
+    `lead` is a number of lines and then a number of rows, all of which go into the first piece.
+    """
+    lead_lines, lead_rows = lead
+    size = max(int(scan.estimated_bytes / growth), 1) if file.can_seek else sys.maxsize // 2
+    accents = text.EncodingDetector()
+    hasher = xxhash.xxh3_128()
+
+    def see(data: NDArray[np.uint8]) -> None:
+        scan.report(len(data))
+        hasher.update(data.data)
+        if file.encoding is None:
+            accents.update(data)
+
+    cuts: list[TextPiece] = []
+    with file.undecoded() as stream:
+        scanner = RowScanner(stream, file.path, syntax, size=1 << 19)
+        piece = TextPiece(input=input, file=file, syntax=syntax, line=1, lead_lines=lead_lines)
+        scanner.skip_lines(lead_lines, see)
+        for _ in range(lead_rows):
+            scanner.skip(1, see, see_rows)
+        has_more = True
+        while has_more:
+            has_more, length = scanner.skip(size, see, see_rows), scanner.progress()
+            sizes = {"input_bytes": length, "estimated_bytes": int(length * growth)}
+            cuts.append(piece.replace(end=scanner.offset, digest=hasher.hexdigest(), **sizes))
+            piece = piece.replace(start=scanner.offset, line=scanner.line, lead_lines=0)
+            hasher.reset()
+    settled = replace(file, encoding=file.encoding or accents.encoding(file.path))
+    return [piece.replace(file=settled) for piece in cuts]
+
+
+def header_repeats(header: Sequence[str], rows: NDArray[np.int64], column: Callable[[int], Spans]) -> list[int]:
+    """Returns those of the rows that repeat the header, as they do in files that were joined end to end."""
+    for place in range(1, len(header)):
+        cells, name = column(place), header[place].encode()
+        rows = rows[cells.sizes[rows] == len(name)]
+        for i, byte in enumerate(name):
+            if not len(rows):
+                return []
+            rows = rows[cells.data[cells.starts[rows] + i] == byte]
+    # The first cell may follow a byte-order mark, and is then not unquoted.
+    first = header[0].strip('"')
+    texts = {row: column(0).item(row).decode("utf-8", "backslashreplace") for row in rows.tolist()}
+    return [row for row, cell in texts.items() if cell.removeprefix("\ufeff").strip('"') == first]

@@ -1,0 +1,196 @@
+"""Detects the delimiter, quoting and header from the start of a file. An option can override each of them."""
+
+import itertools
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardsmith.messages import wording
+from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.paths import shown
+from shardsmith.options.table_source import TableSource
+from shardsmith.parsing import names
+from shardsmith.parsing.rows import Syntax, of_head
+from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.tokenizer import MAX_ROW
+from shardsmith.tables import top_rows
+
+# If two delimiters fit equally well, the one that gives more cells wins. These are the weights of their cells.
+_DELIMITERS = {"\t": 100.0, "::": 3.0, ";": 2.0, ",": 1.1, "|": 1.0}
+_ROWS = 200
+_LINE = re.compile(rb"[^\r\n]*(?:\r\r\n|\r\n|\r|\n|\Z)")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a delimited file is written, and where its records begin."""
+
+    syntax: Syntax
+    width: int  # cells in a row
+    header: tuple[bytes, ...] | None  # not decoded yet, since the encoding may show only later
+    lead: int  # rows before the first record: titles, blank lines and the header
+    lead_lines: int  # lines before those, which are not even tokenized
+    bytes_per_row: float
+
+
+@dataclass(frozen=True)
+class _DialectGuess:
+    """The head of a file as one syntax reads it."""
+
+    syntax: Syntax
+    rows: list[list[bytes]]  # those with content; one with a bad quote has no cells
+    numbers: list[int]  # of those rows among all
+    first: int  # of the table proper, in `rows`
+    width: int
+    has_row_names: bool = False  # if so, the header has been given an empty first cell
+
+    @property
+    def share(self) -> float:
+        """The part of the rows that have the table's width."""
+        return sum(len(row) == self.width for row in self.rows) / len(self.rows)
+
+    @property
+    def score(self) -> tuple[float, float]:
+        return (self.share if self.width > 1 else 0), self.width * _DELIMITERS.get(self.syntax.delimiter, 0)
+
+
+def sniff(file: TextFile, spec: TableSource, notes: list[Note]) -> Dialect | None:
+    """Returns None for a file without a row."""
+    head, skipped = _head(file, spec)
+    delimiter = spec.delimiter
+    if separator := re.match(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n|\r|\n)', head, re.IGNORECASE):  # Excel's
+        head, skipped, delimiter = head[separator.end() :], skipped + 1, delimiter or separator[1].decode()
+    if not head.strip():
+        return None
+    guess = _best_guess(head, file.path, spec, delimiter)
+    if guess is None:
+        return None
+    if guess.has_row_names:
+        notes.append(
+            "The header has one cell fewer than the rows, so their first cell is read as a row name, as R writes it. "
+            "To drop that column, use --exclude unnamed_0. If another name is missing, use --header and --columns."
+        )
+    has_header = guess.has_row_names or top_rows.has_header(
+        guess.rows[guess.first :], guess.width, spec, file.path, notes
+    )
+    header = guess.rows[guess.first] + [b""] * (guess.width - len(guess.rows[guess.first]))
+    for row in guess.rows[: guess.first][:5]:
+        title = guess.syntax.delimiter.encode().join(row).decode("utf-8", "replace")
+        notes.append(f"Skipped the title {wording.quote(title)}. To keep such lines, use --skip-rows 0.")
+    # Without a header, the blank lines before the first record are left to be read like any others.
+    lead = guess.numbers[guess.first] + 1 if has_header else guess.numbers[guess.first - 1] + 1 if guess.first else 0
+    body = guess.rows[guess.first + has_header :] or guess.rows
+    if guess.width == 1 and has_header:
+        notes += _hidden_columns(header[0], [row[0] for row in body if row], file.path)
+    size = sum(len(cell) + 1 for row in body for cell in row) / len(body)
+    return Dialect(guess.syntax, guess.width, tuple(header) if has_header else None, lead, skipped, max(size, 1))
+
+
+def _hidden_columns(name: bytes, cells: list[bytes], path: str) -> list[Doubt]:
+    """Doubts an only column whose name and cells all fall into the same number of parts. Two words are no sign."""
+    for mark in (b",", b";", b"|", b"\t", None):
+        parts = len(name.split(mark))
+        if parts > (1 if mark else 2) and sum(len(cell.split(mark)) == parts for cell in cells) >= 0.9 * len(cells):
+            cause = (
+                f"{shown(path)} is read as only one column, {wording.quote(name.decode('utf-8', 'replace'))}, but its "
+                f"rows seem to have {parts:,}."
+            )
+            return [Doubt("one-column", cause, "Give the --delimiter, or remove any quotes around whole lines.")]
+    return []
+
+
+def _after_lines(data: bytes, count: int) -> int:
+    """Returns the offset of the line that follows the first `count`."""
+    return max((line.end() for line in itertools.islice(_LINE.finditer(data), count)), default=0)
+
+
+def _head(file: TextFile, spec: TableSource) -> tuple[bytes, int]:
+    """Returns whole lines from the top of the file, after `skip_rows`, and the number of lines that it skipped."""
+    size, skipped = 1 << 16, spec.skip_rows or 0
+    while True:
+        head = file.head(size)
+        is_all = len(head) < size
+        if b"\0" in head[: _after_lines(head[:4096], 1)]:
+            raise DataError(
+                f"{shown(file.path)} is not text: its first line holds a zero byte. "
+                "A table must be CSV, TSV, JSON Lines or Parquet. If it is text in another encoding, use --encoding."
+            )
+        head = head[_after_lines(head, skipped) :]
+        lines = max(head.count(b"\n"), head.count(b"\r"))
+        if is_all or lines >= (20 if size < 1 << 22 else 2) or size > MAX_ROW:
+            return (head if is_all or not lines else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]), skipped
+        size = min(8 * size, MAX_ROW + 1024)
+
+
+def _best_guess(head: bytes, path: str, spec: TableSource, delimiter: str | None) -> _DialectGuess | None:
+    quotes = spec.quotes is not False
+    if delimiter:
+        return _guess(head, path, Syntax(delimiter.strip(" ") or " ", quotes, trim=delimiter.endswith(" ")), spec)
+    syntaxes = [Syntax(mark, quotes) for mark in _DELIMITERS if mark == "," or mark.encode() in head]
+    if b' "' in head:  # a quote after padding opens a cell only where padding is trimmed
+        syntaxes += [replace(syntax, trim=True) for syntax in syntaxes if f'{syntax.delimiter} "'.encode() in head]
+    if b'"' in head and b"\t" in head and spec.quotes is None:
+        syntaxes.append(Syntax("\t"))
+    guesses = [guess for syntax in syntaxes if (guess := _guess(head, path, syntax, spec))]
+    if not guesses:
+        return None
+    best = max(guesses, key=lambda guess: guess.score)
+    if best.width == 1:
+        spaced = _guess(head, path, Syntax(" ", quotes, trim=True), spec)
+        if spaced and spaced.score[0] == 1 and spaced.rows[1:]:
+            is_from_r = spaced.has_row_names or re.match(rb'"[^"]*" "', head)
+            if is_from_r or not top_rows.has_words(spaced.rows[1:]):
+                return spaced
+        return _guess(head, path, Syntax("\t" if ".tsv" in path.lower() else ",", quotes), spec)
+    if not best.syntax.trim and _is_padded(best, head):
+        return _guess(head, path, replace(best.syntax, trim=True), spec)
+    return best
+
+
+def _is_padded(guess: _DialectGuess, head: bytes) -> bool:
+    """Whether a space follows every delimiter, as in `39, State-gov, 77516`."""
+    rows = [row for row in guess.rows[guess.first :] if len(row) == guess.width]
+    later = [cell for row in (rows[1:] if len(rows) > 3 and guess.width > 2 else rows) for cell in row[1:] if cell]
+    # Where a cell had to be quoted, its writer may have put the space inside the quotes or left it out.
+    spaced, others = ([cell for cell in later if cell.startswith(b" ") == wanted] for wanted in (True, False))
+
+    def is_quoted(cell: bytes) -> bool:
+        return b'"' + cell.replace(b'"', b'""') + b'"' in head
+
+    return not all(map(is_quoted, spaced[:50])) and all(map(is_quoted, others[:50]))
+
+
+def _guess(head: bytes, path: str, syntax: Syntax, spec: TableSource) -> _DialectGuess | None:
+    """Reads the head with a syntax. Backslashes are escapes only if more rows are well formed that way."""
+    guess = _read(head, path, replace(syntax, escapes=syntax.quotes and bool(spec.backslash_escapes)), spec)
+    if guess and syntax.quotes and spec.backslash_escapes is None and b'\\"' in head:
+        escaped = _read(head, path, replace(syntax, escapes=True), spec)
+        if escaped and escaped.share > guess.share:
+            return escaped
+    return guess
+
+
+def _read(head: bytes, path: str, syntax: Syntax, spec: TableSource) -> _DialectGuess | None:
+    widest = int(of_head(head, path, syntax, 0, _ROWS).cells.max())
+    width = min(max(widest, 1), names.MAX_COLUMNS + 1)
+    found = of_head(head, path, syntax, width, min(_ROWS, max(20, 4000 // width)))
+    names.check_count(int(found.cells[0]), path)
+    numbers = [row for row in np.flatnonzero(~found.empty).tolist() if found.raw(row).strip()]
+    if not numbers:
+        return None
+    rows = [found.values(row) for row in numbers]
+    usual = Counter(len(row) for row in rows if row).most_common(1)
+    usual_width = usual[0][0] if usual else 1
+    first = 0 if spec.skip_rows is not None else top_rows.count_titles(rows, numbers, usual_width, spec)
+    width = len(rows[first]) or usual_width
+    if top_rows.has_row_names(rows[first:], [found.raw(row) for row in numbers[first:]], spec):
+        rows[first] = [b"", *rows[first]]
+        return _DialectGuess(syntax, rows, numbers, first, len(rows[first]), has_row_names=True)
+    if spec.header is False or spec.columns:
+        width = usual_width
+    elif usual_width == width + 1 and all(not row[-1].strip() for row in rows if len(row) == usual_width):
+        width = usual_width  # every record ends in a delimiter, and the header does not
+    return _DialectGuess(syntax, rows, numbers, first, width)

@@ -1,0 +1,256 @@
+"""Reads `.npy` arrays in parts, alone or inside an `.npz`. Nothing is ever unpickled."""
+
+import contextlib
+import io
+import math
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardsmith import filesystems
+from shardsmith.discovery import files
+from shardsmith.options.errors import DataError
+from shardsmith.options.paths import shown
+from shardsmith.parsing import text
+
+MAX_EMPTY_ROWS = 1 << 24
+
+_MAX_ARRAYS = 20_000  # as many as a table may have columns
+_MAX_HEADER = 1 << 20
+_READ_BYTES = 8 << 20
+_SLAB_BYTES = 128 << 20  # of the rows that are collected in one pass over an array in Fortran order
+_GAP_BYTES = 64 << 10  # that are read and dropped, because a seek would cost more
+
+
+class NpyArray:
+    """An array whose rows are taken in order."""
+
+    is_compressed = False
+
+    def __init__(self, stream: IO[bytes], place: str, size: int) -> None:
+        self.place, self._stream, self._taken = place, stream, 0
+        try:
+            self.shape, is_fortran, self.dtype = _header(stream)
+        except Exception as error:  # NumPy's parser of headers raises errors of many types
+            stream.seek(0)
+            if stream.read(1) == b"\x80":
+                raise self.error("it is a pickle, which is never loaded", "Write it with numpy.save") from None
+            raise self.error(f"it is not a valid .npy array ({error})", "Write it again with numpy.save") from None
+        if self.dtype.hasobject:
+            raise self.error(
+                "it holds pickled Python objects, which are never loaded", "Save an array of numbers or strings"
+            )
+        self._start = stream.tell()
+        self._is_fortran = is_fortran and len(self.shape) > 1 and math.prod(self.shape) > 0
+        self._by_column = is_fortran and len(self.shape) == 2 and min(self.shape) > 1
+        wanted = self._start + math.prod(self.shape) * self.dtype.itemsize
+        if size != wanted or min(self.shape, default=0) < 0:
+            how = "is cut short" if size < wanted else "has more after its array"
+            raise self.error(f"it {how}: its shape {self.shape} takes {wanted:,} bytes, not {size:,}", "Write it again")
+        if wanted == self._start and len(self) > MAX_EMPTY_ROWS:  # the size of its file does not bound the work
+            problem = f"it has the shape {self.shape} and no data, and the limit is {MAX_EMPTY_ROWS:,} empty rows"
+            raise self.error(problem, "Write it again")
+        stream.seek(0)
+        self._hasher = xxhash.xxh3_128(stream.read(self._start))
+
+    def __len__(self) -> int:
+        return int(self.shape[0]) if self.shape else 1
+
+    def error(self, problem: str, way_out: str) -> DataError:
+        return DataError(f"{shown(self.place)}: {problem}. {way_out}.")
+
+    def expect(self, kinds: str, what: str, *, dimensions: tuple[int, ...]) -> "NpyArray":
+        if (
+            self.dtype.kind not in (kinds if math.prod(self.shape) else "biuf")
+            or len(self.shape) not in dimensions
+            or self.dtype.itemsize > 8
+        ):
+            raise self.error(
+                f"it should hold {what}, and has type {self.dtype} and shape {self.shape}", "Write it again"
+            )
+        return self
+
+    def take(self, count: int) -> NDArray[Any]:
+        count = min(count, len(self) - self._taken)
+        if self._by_column:
+            out = np.empty((self.shape[1], count), self.dtype)
+            for i, column in enumerate(out):
+                self._stream.seek(self._start + (i * len(self) + self._taken) * self.dtype.itemsize)
+                self._fill(column)
+            out = out.T
+        else:
+            self._fill(out := np.empty((count, *self.shape[1:]), self.dtype))
+            self._hasher.update(out.reshape(-1).view(np.uint8).data)
+        self._taken += count
+        return out
+
+    def blocks(self, start: int, stop: int, count: int) -> Iterator[NDArray[Any]]:
+        """Yields the rows from `start` to `stop`, `count` at a time. Unlike `take`, it leaves `digest` alone."""
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        if not self._is_fortran:
+            self._stream.seek(self._start + start * row_bytes)
+            for at in range(start, stop, count):
+                self._fill(out := np.empty((min(count, stop - at), *self.shape[1:]), self.dtype))
+                yield out
+            return
+        most = max(_SLAB_BYTES // (row_bytes * count), 1) * count
+        for first in range(start, stop, most):
+            slab = self._by_columns(first, min(most, stop - first))
+            yield from (slab[at : at + count] for at in range(0, len(slab), count))
+
+    def _by_columns(self, first: int, count: int) -> NDArray[Any]:
+        """In Fortran order, the file has a run of all rows for each place within a row."""
+        out, size = np.empty((math.prod(self.shape[1:]), count), self.dtype), self.dtype.itemsize
+        if (len(self) - count) * size > _GAP_BYTES:
+            for place, run in enumerate(out):
+                self._stream.seek(self._start + (place * len(self) + first) * size)
+                self._fill(run)
+        else:
+            self._stream.seek(self._start)
+            for at in range(0, len(out), step := max(_READ_BYTES // (len(self) * size), 1)):
+                self._fill(runs := np.empty((len(out[at : at + step]), len(self)), self.dtype))
+                out[at : at + step] = runs[:, first : first + count]
+        return out.reshape(*self.shape[:0:-1], count).T
+
+    def verify(self, report: Callable[[int], None]) -> None:
+        """Checks the CRC of an array that is stored in an `.npz` as it is. Decompressing checks that of any other."""
+        if isinstance(self._stream, _StoredMember) and not self._stream.is_sound(report):
+            raise self.error("it fails its checksum", "Copy or write the file again")
+
+    def peek(self) -> NDArray[Any]:
+        """Returns all of a small array, any number of times."""
+        if math.prod(self.shape) * self.dtype.itemsize > 1024:
+            raise self.error(f"it should be small, and has shape {self.shape}", "Write it again")
+        self._stream.seek(self._start)
+        self._fill(out := np.empty(self.shape or 1, self.dtype))
+        return out
+
+    def _fill(self, array: NDArray[Any]) -> None:
+        if text.fill(self._stream, array.reshape(-1).view(np.uint8).data) < array.nbytes:  # type: ignore[arg-type]
+            raise self.error("it is cut short", "Write it again")
+
+    def digest(self) -> bytes:
+        """Returns the digest of an array that is a file of its own, for `files.combine_digests`."""
+        return files.digest_of(self.place) if self._by_column or self._taken < len(self) else self._hasher.digest()
+
+
+def _header(stream: IO[bytes]) -> tuple[Any, bool, np.dtype[Any]]:
+    """Returns the shape, whether the order is Fortran's, and the dtype."""
+    version = np.lib.format.read_magic(stream)
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    if version == (3, 0):  # which is version 2 in UTF-8, and for which NumPy has no public function
+        size = int.from_bytes(stream.read(4), "little")
+        escaped = stream.read(min(size, _MAX_HEADER)).decode().encode("ascii", "backslashreplace")
+        stream = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
+    return np.lib.format.read_array_header_2_0(stream)
+
+
+def check_count(place: str, count: int) -> None:
+    if count > _MAX_ARRAYS:
+        raise DataError(
+            f"{shown(place)} has {count:,} arrays, and the limit is {_MAX_ARRAYS:,}, because each array is a feature. "
+            "If each is a record, stack them into one array, or read a file for each record with shardsmith.Files."
+        )
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[NpyArray]:
+    with filesystems.open(path) as stream:
+        yield NpyArray(stream, path, stream.size)
+
+
+@contextlib.contextmanager
+def archive(path: str) -> Iterator[dict[str, NpyArray]]:
+    try:
+        with filesystems.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
+            check_count(path, len(zipped.infolist()))
+            yield {
+                member.filename.removesuffix(".npy"): NpyArray(
+                    stack.enter_context(_unpacked(zipped, member)), f"{path}, {member.filename}", member.file_size
+                )
+                for member in zipped.infolist()
+            }
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DataError(
+            f"{shown(path)} is not a valid .npz file ({error}). Write it with scipy.sparse.save_npz."
+        ) from None
+
+
+@contextlib.contextmanager
+def members(path: str) -> Iterator[dict[str, Callable[[], NpyArray]]]:
+    """Gives a function that opens each array of an `.npz`. One that is not compressed can be read from any row."""
+
+    def opener(member: zipfile.ZipInfo) -> Callable[[], NpyArray]:
+        def opened() -> NpyArray:
+            stream: Any = stack.enter_context(_unpacked(zipped, member))  # which checks the member's header
+            is_stored = member.compress_type == zipfile.ZIP_STORED
+            stream = _StoredMember(file, member) if is_stored else stream
+            array = NpyArray(stream, f"{path}, {member.filename}", member.file_size)
+            array.is_compressed = not is_stored
+            return array
+
+        return opened
+
+    try:
+        with filesystems.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
+            listed = [
+                each for each in zipped.infolist() if not (each.is_dir() or each.filename.startswith("__MACOSX/"))
+            ]
+            check_count(path, len(listed))
+            found = {member.filename.removesuffix(".npy"): opener(member) for member in listed}
+            if len(found) < len(listed):
+                raise zipfile.BadZipFile("two of its arrays have the same name")
+            yield found
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DataError(
+            f"{shown(path)} is not a complete .npz file ({error}). Copy it again, or write it with numpy.savez."
+        ) from None
+
+
+class _StoredMember(io.RawIOBase):
+    """The bytes of an uncompressed member of a ZIP file. Before Python 3.12, `zipfile` seeks in one by reading it."""
+
+    def __init__(self, file: Any, member: zipfile.ZipInfo) -> None:
+        file.seek(member.header_offset + 26)  # the sizes of the name and of the extra field, which end the header
+        self._first = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+        self._file, self._member, self._at = file, member, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self._at = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._at, os.SEEK_END: self._member.file_size}[whence]
+        return self._at
+
+    def readinto(self, buffer: Any, /) -> int:
+        self._file.seek(self._first + self._at)
+        count: int = self._file.readinto(memoryview(buffer)[: max(self._member.file_size - self._at, 0)])
+        self._at += count
+        return count
+
+    def is_sound(self, report: Callable[[int], None]) -> bool:
+        crc, buffer = self.seek(0), memoryview(bytearray(min(_READ_BYTES, self._member.file_size)))
+        while count := self.readinto(buffer):
+            crc = zlib.crc32(buffer[:count], crc)
+            report(count)
+        return crc == self._member.CRC
+
+
+def _unpacked(zipped: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    try:
+        return zipped.open(member)
+    except RuntimeError:
+        raise zipfile.BadZipFile("it is encrypted, or packed by a method that Python lacks") from None
+
+
+def integers(array: NDArray[Any]) -> NDArray[np.int64]:
+    """An unsigned value past int64 becomes negative, and so is out of every range."""
+    return np.ascontiguousarray(array, np.int64)

@@ -1,0 +1,1 @@
+"""Turns Python, NumPy and pandas values into Arrow."""
