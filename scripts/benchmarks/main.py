@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import (
     adopted,
+    cores,
     frames,
     images,
     nightly,
@@ -41,6 +42,7 @@ GROUPS = {
     "nightly": nightly.rows,
     "many-files": nightly.many_files,
     "scaling": scaling.rows,
+    "cores": cores.rows,
     "counting-memory": tables.counting,
     "sparse-memory": sparse.limits,
     "pairs-memory": pairs.limits,

@@ -15,11 +15,13 @@ from typing import Any
 import psutil
 
 
-def measure(contender: str, *arguments: object, python: str = sys.executable) -> dict[str, Any]:
-    """`contender` is `module.function`, and returns a dict of figures."""
+def measure(contender: str, *arguments: object, python: str = sys.executable, cores: int = 0) -> dict[str, Any]:
+    """`contender` is `module.function`, and returns a dict of figures. `cores` confines it to that many."""
     os.sync()  # so that nobody pays for what the one before left to write
     environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
     command, given = [python, "-m", "benchmarks.meter", contender], json.dumps(arguments, default=str)
+    if cores:
+        command = ["taskset", "--cpu-list", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])), *command]
     done = subprocess.run(
         command, cwd=Path(__file__).parents[1], env=environment, input=given, capture_output=True, text=True
     )

@@ -46,7 +46,7 @@ def _frames(folder: Path, count: int) -> Made:
 
 _WINDOWS = {"tokens": ("Window", 4096)}
 # By source: how to make it, how many of what at the smaller size, and the batch size and views to read it with.
-_KINDS = {
+KINDS = {
     "Table": (_table, 900_000, "rows", 4096, {}),
     "Tokens": (_tokens, 1000, "files", 64, _WINDOWS),
     "Smali": (_smali, 200, "apps", 64, _WINDOWS),
@@ -57,7 +57,7 @@ _KINDS = {
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for kind, (make, count, unit, batch_size, views) in _KINDS.items():
+    for kind, (make, count, unit, batch_size, views) in KINDS.items():
         runs: dict[str, list[dict[str, Any]]] = {"converting": [], "reading": []}
         (few := bench.folder / kind).mkdir()
         warm_up, _ = make(few, max(bench.scaled(count) // 200, 4))
