@@ -11,8 +11,7 @@ from helpers import write_files
 from shardsmith import Table, UsageError, reader
 from shardsmith.cli.convert_commands import convert
 from shardsmith.cli.convert_commands import run as run_command
-from shardsmith.conversion import run
-from shardsmith.options import recipe_file
+from shardsmith.conversion import recipe_file, run
 
 MODULE = """import pyarrow.compute as pc
 def scale(batch):

@@ -18,7 +18,7 @@ from helpers import files_in, run_cli, run_python, write_files
 from outside_kinds import FASTA, PAGE, fasta, install
 from shardsmith import DataError, UsageError, reader
 from shardsmith.cli.main import shardsmith as command
-from shardsmith.options import recipe_file
+from shardsmith.conversion import recipe_file
 from shardsmith.options.recipe import Recipe
 
 ARROW = """

@@ -189,7 +189,7 @@ with publish.writing(folder.DatasetFolder(sys.argv[1])) as staging:
         monkeypatch.setattr(threading.Thread, "run", lambda _: None)
         time.sleep(1)
         with publish.writing(folder), pytest.raises(shardsmith.DatasetError, match=r"took .* over"):
-            lease.check(first)
+            first.check_lease()
 
 
 def test_ranges_are_joined_and_a_rank_fetches_its_share(large):

@@ -10,7 +10,7 @@ import pytest
 import shardsmith
 from helpers import files_in, numbered_csv
 from shardsmith import Table
-from shardsmith.options import recipe_file
+from shardsmith.conversion import recipe_file
 from shardsmith.options.recipe import Recipe
 
 

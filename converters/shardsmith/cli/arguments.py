@@ -1,12 +1,11 @@
 """The command class, and the arguments and flags that several commands share."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 
 _ABOUT_OUT = "OUT is a dataset: the folder that `convert` wrote, or its s3:// or gs:// URL."
 
@@ -35,12 +34,10 @@ class ShardsmithCommand(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except UsageError as error:
+        except OptionError as error:
             flags = {each.name: each.opts[-1] for each in self.params if isinstance(each, click.Option)}
-            named = re.match(r"(\w+)(\.[^:]*)?:", str(error))
-            # A message can also start with the name of a recipe, such as `output.toml`.
-            if named and named[1] in flags and named[0][:-1] != ctx.params.get("recipe"):
-                raise UsageError(f"{flags[named[1]]}:{str(error)[named.end() :]}") from None
+            if error.option in flags:
+                raise OptionError(flags[error.option], error.problem) from None
             raise
 
 
@@ -53,7 +50,8 @@ def command(short_help: str | None = None) -> Callable[[Callable[..., None]], cl
 
 def option(flag: str, metavar: str, help: str, default: object = None, **settings: Any) -> Decorator:
     """Makes a flag that takes a value. Its help ends with the default."""
-    help += f" The default is {default}." * bool(default)
+    if default:
+        help += f" The default is {default}."
     return click.option(flag, metavar=metavar, help=help, default=default, **settings)
 
 

@@ -96,7 +96,6 @@ def _kind_command(kind: str) -> click.Command:
     from pathlib import Path
 
     from shardsmith.cli import model_flags
-    from shardsmith.options import recipe_file
     from shardsmith.options.kinds import KINDS
     from shardsmith.options.recipe import Recipe
 
@@ -105,10 +104,10 @@ def _kind_command(kind: str) -> click.Command:
     def call(paths: tuple[str, ...], output: str, save_recipe: Path | None, **values: Any) -> None:
         source = model(paths, **model_flags.given(model, values))
         recipe = Recipe(sources=[source], output=output, **model_flags.given(Recipe, values))
+        with importing():
+            from shardsmith.conversion import api, recipe_file
         if save_recipe:
             recipe_file.save(recipe, save_recipe)
-        with importing():
-            from shardsmith.conversion import api
         _print(api.run_recipe(recipe, rebuild=values["rebuild"], dry_run=values["dry_run"]), values["as_json"])
 
     params = [
@@ -128,7 +127,7 @@ def _kind_command(kind: str) -> click.Command:
         raise UsageError(f'the kind "{kind}" has an option that all kinds have: {wording.listing(taken)}. Rename it.')
     summary = (model.__doc__ or "").partition("Args:")[0].strip().partition("\n")[0].replace("`", "")
     summary = summary or f"Inputs of the kind {kind}."
-    compressed = " Text files may be compressed." * model.may_be_compressed
+    compressed = " Text files may be compressed." if model.may_be_compressed else ""
     sources = f"A SOURCE is a file, a folder or a glob. Write val=PATH to put one in the split val.{compressed}"
     help = f"{summary}\n\n{sources}\n\n\b\nshardsmith convert {kind} {model.example}"
     return ShardsmithCommand(kind, callback=call, params=params, help=help, short_help=summary)

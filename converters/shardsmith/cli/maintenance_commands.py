@@ -24,12 +24,13 @@ def verify(as_json: bool, **options: Any) -> None:
     from shardsmith.tools.verify import verify
 
     result = verify(**options)
-    *messages, verdict = str(result).split("\n")
-    printing.say(*messages, *[verdict] * (not result.ok), err=True)
+    printing.say(*result.notes, err=True)
+    if not result.ok:
+        printing.say(result._verdict(), err=True)
     if as_json:
         printing.say_json({"version": result.version, "damaged": result.damaged, "repaired": result.repaired})
     elif result.ok:
-        printing.say(verdict)
+        printing.say(result._verdict())
     sys.exit(0 if result.ok else 1)
 
 
@@ -41,7 +42,7 @@ def gc(**options: Any) -> None:
     """Delete old versions, and the files that only they use."""
     from shardsmith.tools.maintenance import gc
 
-    outcome, *warnings = str(gc(**options)).split("\n")
+    outcome, *warnings = gc(**options)._lines()
     printing.say(outcome)
     printing.say(*warnings, err=True)
 

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from shardsmith.conversion import recipe_file
 from shardsmith.conversion import run as running
 from shardsmith.conversion.summary import Summary, described
-from shardsmith.options import recipe_file, validation
+from shardsmith.options import validation
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source

@@ -23,12 +23,12 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.adoption import ADOPTED
-from shardsmith.options.errors import DataError, DatasetError, UsageError
+from shardsmith.options.errors import DamagedFile, DataError, DatasetError, UsageError
 from shardsmith.options.kinds import BUILT_IN
 from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.sources import kinds
 from shardsmith.store import publish
-from shardsmith.store.folder import MANIFEST, DatasetFolder, without_remedy
+from shardsmith.store.folder import MANIFEST, DatasetFolder
 from shardsmith.store.manifest import File, Manifest, Shard
 from shardsmith.store.staging import Staging
 
@@ -59,8 +59,10 @@ def repair(folder: DatasetFolder, damaged: Collection[File], workers: int | None
         published = PublishedVersion(folder, folder.manifest())
         try:
             made = _write_again(published, set(damaged), staging, workers)
+        except DamagedFile as error:
+            raise CannotRepair(error.finding) from None
         except (DataError, DatasetError, UsageError) as error:
-            raise CannotRepair(without_remedy(str(error))) from None
+            raise CannotRepair(str(error)) from None
         restored = {file.path for file in made} & {file.path for file in damaged}
         for file in (file for file in made if file.path not in restored):
             staging.filesystem.delete(staging.staged(file))

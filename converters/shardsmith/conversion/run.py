@@ -27,7 +27,6 @@ from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.filesystems.object_store import MAX_BYTES
 from shardsmith.layouts.catalog import expect_encoding
 from shardsmith.messages import wording
-from shardsmith.options import user_modules
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.notes import Doubt, Note, enforce, worded
 from shardsmith.options.recipe import Recipe
@@ -36,6 +35,7 @@ from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
+from shardsmith.system import user_modules
 from shardsmith.system.gc_pause import uncollected
 
 

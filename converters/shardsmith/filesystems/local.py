@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import os
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from shardsmith.filesystems.base import FolderListing, FolderNames, PathInfo
 from shardsmith.messages.wording import printable
+from shardsmith.options import os_errors
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 
@@ -101,6 +103,26 @@ class LocalFileSystem:
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes a local file and its folders. If that fails, an earlier file stays as it was, and no part is left."""
+    with os_errors.explained(str(path)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():  # a device or a pipe
+            path.write_bytes(data)
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{os.urandom(8).hex()}.partial")
+        try:
+            draft.write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror) from error  # without the name of the draft
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def is_broken_link(path: str) -> bool:

@@ -15,9 +15,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema
 
 from shardsmith.messages import wording
-from shardsmith.options import user_modules
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import Flag
+from shardsmith.system import user_modules
 
 _FUNCTION_OPTIONS = ("function", "read")
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, WithJsonSchema
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from shardsmith.messages import wording
 from shardsmith.options.brief_help import BriefHelp
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 
 
 @dataclass(frozen=True)
@@ -88,26 +89,34 @@ class Options(pydantic.BaseModel, metaclass=_OptionsType):
         try:
             super().__init__(**values)
         except pydantic.ValidationError as error:
-            raise UsageError(self._explain(error)) from None
+            raise self._usage_error(error.errors()[0]) from None
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         """Leaves out the options that were not given."""
         return [(name, value) for name, value in super().__repr_args__() if name in self.model_fields_set]
 
     @classmethod
-    def _explain(cls, error: pydantic.ValidationError) -> str:
-        problem = error.errors()[0]
-        place = ".".join(str(part) for part in problem["loc"])
+    def _usage_error(cls, problem: ErrorDetails) -> UsageError:
+        """Turns pydantic's description of a mistake into an error."""
+        location = tuple(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            return f"there is no option {wording.quote(place)}. {wording.choices(place, cls.model_fields)}"
+            return cls._unknown_option(".".join(location))
         if problem["type"] == "missing":
-            return f"the option {wording.quote(place)} is required."
-        reason = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "too_short":
+            return UsageError(f"the option {wording.quote('.'.join(location))} is required.")
+        if problem["type"] == "value_error":
+            cause = problem["ctx"]["error"]
+            if isinstance(cause, UsageError) and not location:
+                return cause
+            reason = str(cause)
+        elif problem["type"] == "too_short":
             reason = "must not be empty."
-        elif problem["type"] != "value_error":
-            reason = f"{reason[0].lower()}{reason[1:]}, got {wording.quote(problem['input'])}."
-        return f"{place}: {reason}" if place else reason
+        else:
+            reason = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, got {wording.quote(problem['input'])}."
+        return OptionError(location[0], reason, location[1:]) if location else UsageError(reason)
+
+    @classmethod
+    def _unknown_option(cls, name: str) -> UsageError:
+        return UsageError(f"there is no option {wording.quote(name)}. {wording.choices(name, cls.model_fields)}")
 
 
 def parse_size(value: object) -> int:

@@ -1,11 +1,9 @@
-"""Turns the errors of the operating system, such as a full disk, into errors with a place and a remedy."""
+"""The errors that come from the operating system, such as a full disk, each with a place and a remedy."""
 
 import contextlib
 import errno
-import os
-import shutil
+import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from shardsmith.options.errors import Error
 from shardsmith.options.paths import shown
@@ -23,21 +21,10 @@ def explained(place: str, reassurance: str = "") -> Iterator[None]:
         raise Error(f"{message} {reassurance}".rstrip()) from error
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Writes a local file and its folders. If that fails, an earlier file stays as it was, and no part is left."""
-    with explained(str(path)):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not path.is_file():  # a device or a pipe
-            path.write_bytes(data)
-            return
-        target = path.resolve()
-        draft = target.with_name(f".{os.urandom(8).hex()}.partial")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror) from error  # without the name of the draft
-        finally:
-            draft.unlink(missing_ok=True)
+def check_platform() -> None:
+    """Refuses Windows, which lacks the paths, positioned reads and folder syncs that datasets rely on."""
+    if sys.platform == "win32":
+        raise Error(
+            "Shardsmith cannot convert or read data on Windows itself, so install and run it in WSL2: "
+            "https://learn.microsoft.com/windows/wsl/install"
+        )

@@ -1,14 +1,11 @@
-"""Checks the arguments of the functions behind the commands.
-
-Each message starts with the argument's name and a colon. The command line replaces that name with the flag.
-"""
+"""Checks the arguments of the functions behind the commands."""
 
 import numbers
 import os
 from collections.abc import Collection, Iterable
 
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.options.model import parse_size
 
 StrPath = str | os.PathLike[str]
@@ -19,17 +16,16 @@ _MOST = 1 << 40
 def path(name: str, value: object) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or not text:
-        raise UsageError(f"{name}: expected a path, got {wording.shorten(repr(value), 60)}.")
+        raise OptionError(name, f"expected a path, got {wording.shorten(repr(value), 60)}.")
     return text
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise UsageError(f"{name}: expected a whole number, got {wording.shorten(repr(value), 60)}.")
+        raise OptionError(name, f"expected a whole number, got {wording.shorten(repr(value), 60)}.")
     if not least <= (number := int(value)) <= _MOST:
-        raise UsageError(
-            f"{name}: expected {f'at most {_MOST:,}' if number > _MOST else f'{least} or more'}, got {number}."
-        )
+        limit = f"at most {_MOST:,}" if number > _MOST else f"{least} or more"
+        raise OptionError(name, f"expected {limit}, got {number}.")
     return number
 
 
@@ -41,12 +37,12 @@ def size(name: str, value: object) -> int:
     try:
         return parse_size(value)
     except UsageError as error:
-        raise UsageError(f"{name}: {error}") from None
+        raise OptionError(name, str(error)) from None
 
 
 def choice(name: str, value: object, known: Collection[str]) -> None:
     if not isinstance(value, str) or value not in known:
-        raise UsageError(f"{name}: expected one of {wording.listing(known, 20)}, got {wording.quote(value)}.")
+        raise OptionError(name, f"expected one of {wording.listing(known, 20)}, got {wording.quote(value)}.")
 
 
 def feature_names(given: Iterable[str], known: Collection[str]) -> list[str]:
@@ -56,7 +52,7 @@ def feature_names(given: Iterable[str], known: Collection[str]) -> list[str]:
     names = [name if name in known else name.strip() for name in parts]
     for name in names:
         if name not in known:
-            raise UsageError(f"features: there is no feature {wording.quote(name)}. {wording.choices(name, known)}")
+            raise OptionError("features", f"there is no feature {wording.quote(name)}. {wording.choices(name, known)}")
     return names
 
 

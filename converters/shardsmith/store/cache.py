@@ -17,7 +17,7 @@ import filelock
 import xxhash
 
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.store.manifest import File
 
 PAGE = 32 << 10
@@ -41,7 +41,7 @@ class PageCache:
             os.makedirs(self.folder, exist_ok=True)
         except OSError as error:
             folder = wording.quote(self.folder, 200)
-            raise UsageError(f"cache_dir: {folder}: {error.strerror}. Choose another.") from None
+            raise OptionError("cache_dir", f"{folder}: {error.strerror}. Choose another.") from None
 
     def read(self, file: File, start: int, end: int, fetch: Callable[[int, int], bytes]) -> memoryview:
         """Returns a range of the file. `fetch` is asked for the whole pages that are not here."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shardsmith import filesystems
 from shardsmith.messages import wording
 from shardsmith.options import paths
-from shardsmith.options.errors import DatasetError
+from shardsmith.options.errors import DamagedFile, DatasetError
 from shardsmith.store import fetching, manifest, parquet, readers
 from shardsmith.store.cache import PageCache
 from shardsmith.store.fetching import Ints, WrongSize
@@ -21,11 +21,6 @@ from shardsmith.store.index import Index
 from shardsmith.store.manifest import PARTS, File, Manifest, ProvenanceFiles, Shard
 
 MANIFEST = "manifest.json"
-
-
-def without_remedy(message: str) -> str:
-    """Returns the message about a damaged file without its advice to repair, for use in a repair."""
-    return message.partition(" Restore it, or run `shardsmith")[0]
 
 
 class DatasetFolder:
@@ -142,10 +137,10 @@ class DatasetFolder:
     def damaged(self, file: File, problem: str) -> DatasetError:
         if self._cache:
             self._cache.forget(file)
-        place, remedy = self.locate(file), "verify --repair"
+        place, command = self.locate(file), "verify --repair"
         if os.path.islink(place):
-            place, remedy = f"{place}, a link to {wording.printable(os.readlink(place))},", "adopt"
-        return DatasetError(f"{place} is damaged: {problem}. Restore it, or run `shardsmith {remedy}`.")
+            place, command = f"{place}, a link to {wording.printable(os.readlink(place))},", "adopt"
+        return DamagedFile(place, problem, f"Restore it, or run `shardsmith {command}`.")
 
     def _wrong_size(self, file: File, size: int | None) -> DatasetError:
         problem = "the file is missing" if size is None else f"it has {size:,} bytes and should have {file.bytes:,}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shardsmith import filesystems
 from shardsmith.options.errors import DatasetError
-from shardsmith.store import lease, publish, readers
+from shardsmith.store import publish, readers
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import FILE_PATH, Manifest
 
@@ -83,7 +83,7 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         # A kept version that cannot be read stops everything, since nothing says which files are its own.
         needed = {folder.locate(file) for n in numbers if n not in expired for file in folder.files(folder.manifest(n))}
         deleted, held, strangers, named, size = [], [], [], set[str](), 0
-        lease.check(staging)
+        staging.check_lease()
         for number in expired:  # the versions go first, so that none is left without its files
             try:
                 own = {folder.locate(file) for file in folder.files(folder.manifest(number))}
@@ -117,7 +117,7 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         strangers += [path for path in old if path not in ours]
         ours |= {path: entry for path, entry in staging.own_files().items() if entry.mtime_ns / 1e9 <= horizon}
         size += sum(entry.size for entry in ours.values())
-        lease.check(staging)
+        staging.check_lease()
         if not dry_run:
             list(folder.filesystem.map(folder.filesystem.delete, ours))
     return Collected(deleted, held, len(deleted) + len(ours), size, strangers)

@@ -14,16 +14,12 @@ import re
 import shutil
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import filelock
 
 from shardsmith import filesystems
 from shardsmith.options.errors import DatasetError, Error
-from shardsmith.store import scratch
-
-if TYPE_CHECKING:
-    from shardsmith.store.staging import Staging
+from shardsmith.store.scratch import Scratch, local_folder
 
 SECONDS = 120  # that a lease lasts, by the store's clock
 
@@ -55,9 +51,9 @@ _held: dict[str, _Lease] = {}  # by run
 
 
 @contextlib.contextmanager
-def holding(staging: "Staging") -> Iterator[None]:
+def holding(root: str, scratch: Scratch) -> Iterator[None]:
     """Makes this run the only writer of a dataset, or raises if another one is alive."""
-    run, stop = staging.scratch.run, threading.Event()
+    run, stop = scratch.run, threading.Event()
 
     def keep_renewing() -> None:
         while not stop.wait(SECONDS / 6):
@@ -66,38 +62,36 @@ def holding(staging: "Staging") -> Iterator[None]:
 
     renewing = threading.Thread(target=keep_renewing, daemon=True)
     with contextlib.ExitStack() as stack:
-        stack.callback(staging.scratch.clear_host)
-        stack.enter_context(filelock.FileLock(staging.scratch.folder / "lock"))
-        lease = _held[run] = _Lease(f"{staging.path}/{run}.lease")
+        stack.callback(scratch.clear_host)
+        stack.enter_context(filelock.FileLock(scratch.folder / "lock"))
+        lease = _held[run] = _Lease(f"{scratch.staging}/{run}.lease")
         renewing.start()
         try:
-            _take_over(staging, lease)
+            _take_over(root, scratch.staging, lease)
             yield
         finally:
             stop.set()
             renewing.join()
             del _held[run]
             with contextlib.suppress(Error):  # it runs out by itself
-                staging.filesystem.delete(lease.path)
+                filesystems.of(root).delete(lease.path)
 
 
-def _take_over(staging: "Staging", lease: _Lease) -> None:
+def _take_over(root: str, staging: str, lease: _Lease) -> None:
     """Raises if another run's lease is alive. Otherwise it deletes the drafts and the leases of other runs."""
-    listing = {path: info for path, info in filesystems.listing(staging.path).items() if path != lease.path}
+    listing = {path: info for path, info in filesystems.listing(staging).items() if path != lease.path}
     now = lease.renewed_ns
     others = {path: match[1] for path in listing if (match := _NAME.fullmatch(os.path.basename(path)))}
     if any(not _died_here(run) and now - listing[path].mtime_ns < SECONDS * 10**9 for path, run in others.items()):
-        raise DatasetError(
-            f"another run is writing to {staging.root}. Wait for it to end, or for {SECONDS} s after it died."
-        )
+        raise DatasetError(f"another run is writing to {root}. Wait for it to end, or for {SECONDS} s after it died.")
     drafts = [path for path in listing if others and re.fullmatch(r"[0-9a-f]{32}\.partial", os.path.basename(path))]
     for path in (*drafts, *others):
-        staging.filesystem.delete(path)
+        filesystems.of(root).delete(path)
 
 
 def _died_here(run: str) -> bool:
     """The kernel frees a dead run's lock on its own host. Its temporary files go with its lease."""
-    if not (lock := scratch.local_folder(run) / "lock").exists():
+    if not (lock := local_folder(run) / "lock").exists():
         return False
     try:
         with filelock.FileLock(lock, timeout=0):
@@ -107,10 +101,10 @@ def _died_here(run: str) -> bool:
     return True
 
 
-def check(staging: "Staging") -> None:
+def check(root: str, scratch: Scratch) -> None:
     """Renews the run's lease, if it took one, and raises if the lease is lost."""
-    if (lease := _held.get(staging.scratch.run)) and not lease.renew():
+    if (lease := _held.get(scratch.run)) and not lease.renew():
         raise DatasetError(
-            f"this run could not renew its lease in time, so it cannot be sure that no other run took {staging.root} "
+            f"this run could not renew its lease in time, so it cannot be sure that no other run took {root} "
             "over. Nothing was published. Run again. Finished work is kept."
         )

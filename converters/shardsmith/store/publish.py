@@ -50,13 +50,13 @@ def writing(folder: DatasetFolder, staging: Staging | None = None) -> Iterator[S
     staging = staging or Staging(folder.root)
     with os_errors.explained(folder.root, "Finished work is kept."):
         _mark(folder)
-        with (_locked if folder.filesystem.is_local else lease.holding)(staging):
+        with _locked(staging) if folder.filesystem.is_local else lease.holding(staging.root, staging.scratch):
             try:
                 _restore_manifest(folder, staging)
                 yield staging
             finally:
                 with contextlib.suppress(Error):  # what has stopped the run matters more
-                    lease.check(staging)
+                    staging.check_lease()
                     staging.clear(".partial")
 
 
@@ -96,7 +96,7 @@ def commit(folder: DatasetFolder, staging: Staging, manifest: Manifest) -> Manif
     _place(folder, staging, manifest.files())
     _place(folder, staging, files := folder.files(manifest))
     folder.check_sizes(files)
-    lease.check(staging)
+    staging.check_lease()
     manifest = _numbered(folder, manifest)
     staging.replace(folder.version_path(manifest.version), text := manifest.to_json())
     staging.replace(f"{folder.root}/{MANIFEST}", text)

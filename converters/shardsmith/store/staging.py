@@ -51,9 +51,13 @@ class Staging:
     def replace(self, path: str, data: bytes) -> None:
         """Gives `path` these contents, durably, and either wholly or not at all."""
         self.filesystem.write(draft := f"{self.path}/{self.scratch.name()}", data)
-        lease.check(self)  # after the draft, which a run that takes over deletes
+        self.check_lease()  # after the draft, which a run that takes over deletes
         self.filesystem.move(draft, path)
         self.filesystem.sync(os.path.dirname(path))
+
+    def check_lease(self) -> None:
+        """Raises if another run may have taken the dataset over, which can happen only in an object store."""
+        lease.check(self.root, self.scratch)
 
     def own_files(self) -> FolderListing:
         return {

@@ -1,4 +1,4 @@
-"""What the machine offers: its system, and the cores and memory that this process may use, also in a container."""
+"""What the machine offers: the cores and memory that this process may use, also in a container."""
 
 import contextlib
 import functools
@@ -7,19 +7,8 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
-from shardsmith.options.errors import Error
-
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _WORKER_BYTES = 512 << 20  # the memory that is set aside for each worker process
-
-
-def check_platform() -> None:
-    """Refuses Windows, which lacks the paths, positioned reads and folder syncs that datasets rely on."""
-    if sys.platform == "win32":
-        raise Error(
-            "Shardsmith cannot convert or read data on Windows itself, so install and run it in WSL2: "
-            "https://learn.microsoft.com/windows/wsl/install"
-        )
 
 
 def cpu_count() -> int:

@@ -14,7 +14,8 @@ import numba
 from shardsmith.kernels import jit, precompile
 from shardsmith.kernels.kernel_cache import Target, own_target, portable_targets
 from shardsmith.messages import wording
-from shardsmith.options.errors import Error, UsageError
+from shardsmith.options import os_errors
+from shardsmith.options.errors import Error, OptionError
 from shardsmith.system import resources
 
 _PACKAGE = Path(__file__).parents[1]
@@ -47,13 +48,13 @@ def compile_kernels(cpu: str | None = None, workers: int | None = None) -> Compi
             and each machine then loads the fastest version that it can run.
         workers: The number of processes. The default is one for each core.
     """
-    resources.check_platform()
+    os_errors.check_platform()
     if cpu not in (None, "native", "generic"):
-        raise UsageError(
-            f"--cpu: {wording.quote(str(cpu))} is not a choice. Use native for this machine, or generic for any."
+        raise OptionError(
+            "cpu", f"{wording.quote(str(cpu))} is not a choice. Use native for this machine, or generic for any."
         )
     if workers is not None and workers < 1:
-        raise UsageError(f"--workers: expected at least 1, got {workers}.")
+        raise OptionError("workers", f"expected at least 1, got {workers}.")
     began, kernels = time.perf_counter(), all_kernels()
     compiled: dict[jit.Kernel, None] = {}
     for target in portable_targets() if cpu == "generic" else [own_target()]:

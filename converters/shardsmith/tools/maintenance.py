@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardsmith.messages import wording
 from shardsmith.messages.command_result import CommandResult
 from shardsmith.options import validation
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.options.model import LayoutName
 from shardsmith.options.validation import StrPath
 from shardsmith.store import history
@@ -63,9 +63,9 @@ def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_ru
         dry_run: Delete nothing, and only report what would be deleted.
     """
     if not isinstance(keep_days, numbers.Real):
-        raise UsageError(f"keep_days: expected a number, got {wording.shorten(repr(keep_days), 60)}.")
+        raise OptionError("keep_days", f"expected a number, got {wording.shorten(repr(keep_days), 60)}.")
     if not (days := float(keep_days)) >= 0:
-        raise UsageError(f"keep_days: expected 0 or more, got {days:g}.")
+        raise OptionError("keep_days", f"expected 0 or more, got {days:g}.")
     kept = validation.whole_number("keep_versions", keep_versions)
     done = history.collect(DatasetFolder(validation.path("dataset", dataset)), days, kept, dry_run=dry_run)
     deleted, held = tuple(done.versions), tuple(done.open_versions)

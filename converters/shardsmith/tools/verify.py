@@ -1,7 +1,7 @@
 """`shardsmith.verify`: reads all of a version, and reports the files that differ from what was written."""
 
 import contextlib
-from collections.abc import Iterator
+import copy
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -13,10 +13,10 @@ from shardsmith.filesystems import hash_of
 from shardsmith.messages import wording
 from shardsmith.messages.command_result import CommandResult
 from shardsmith.options import validation
-from shardsmith.options.errors import DatasetError, UsageError
+from shardsmith.options.errors import DamagedFile, DatasetError, OptionError
 from shardsmith.records import checksum, framing
 from shardsmith.store.blocks import Blocks
-from shardsmith.store.folder import DatasetFolder, without_remedy
+from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest, Shard
 from shardsmith.system import resources
 
@@ -46,13 +46,15 @@ class VerifyResult(CommandResult):
     def __bool__(self) -> bool:
         return self.ok
 
-    def _lines(self) -> Iterator[str]:
-        yield from self.notes
+    def _lines(self) -> list[str]:
+        return [*self.notes, self._verdict()]
+
+    def _verdict(self) -> str:
         state = f"has {wording.count(len(self.damaged), 'damaged file')}"
         if self.ok:
             state = f"is sound: {wording.count(self.records, 'record')}"
         repaired = f" Repaired {wording.count(len(self.repaired), 'file')}." if self.repaired else ""
-        yield f"Version {self.version} {state}.{repaired}"
+        return f"Version {self.version} {state}.{repaired}"
 
 
 def verify(
@@ -74,7 +76,7 @@ def verify(
     """
     version, workers = validation.optional_number("version", version), validation.optional_number("workers", workers)
     if repair and version:
-        raise UsageError("version: only the current version can be repaired. Leave out the version or the repair.")
+        raise OptionError("version", "only the current version can be repaired. Leave out the version or the repair.")
     folder = DatasetFolder(validation.path("dataset", dataset))
     repaired = repairing.restore_manifests(folder) if repair else []
     manifest = folder.open_version(version)
@@ -82,7 +84,7 @@ def verify(
     faults = {file.path: problem for file, problem in found.items()}
     if problem := copy_problem(folder, manifest):
         faults[f"versions/{manifest.version}.json"] = problem
-    notes = [without_remedy(problem) if repair else problem for problem in faults.values()]
+    notes = [error.finding if repair and isinstance(error, DamagedFile) else str(error) for error in faults.values()]
     reason = "Only unchanged inputs give the same bytes again."
     if any(file in manifest.rejects for file in found):
         reason += " A rejects file also differs if another release worded its reasons differently."
@@ -91,14 +93,14 @@ def verify(
             repaired += [file.path for file in repairing.repair(folder, list(found), workers)]
         except repairing.CannotRepair as error:
             reason = str(error)
-    damaged = {path: problem for path, problem in faults.items() if path not in repaired}
+    damaged = {path: str(error) for path, error in faults.items() if path not in repaired}
     if damaged and repair:
         left = [file for file in found if file.path in damaged]
         notes += [f"Could not repair {wording.listing(damaged, 3)}. {reason}", repairing.advice(folder, manifest, left)]
     return VerifyResult(not damaged, manifest.version, manifest.records, damaged, tuple(repaired), tuple(notes))
 
 
-def problems(folder: DatasetFolder, manifest: Manifest) -> dict[File, str]:
+def problems(folder: DatasetFolder, manifest: Manifest) -> dict[File, DatasetError]:
     """Returns the first fault of each damaged file."""
     files = list(dict.fromkeys(manifest.files()))
     with contextlib.suppress(DatasetError):  # a damaged list of further files is among those above
@@ -113,16 +115,16 @@ def problems(folder: DatasetFolder, manifest: Manifest) -> dict[File, str]:
     return found
 
 
-def copy_problem(folder: DatasetFolder, manifest: Manifest) -> str | None:
+def copy_problem(folder: DatasetFolder, manifest: Manifest) -> DatasetError | None:
     """Returns what is wrong with the manifest's copy in `versions/`, which serves as its checksum."""
     try:
         folder.manifest_at(folder.version_path(manifest.version))
     except DatasetError as error:
-        return str(error)
+        return error
     return None
 
 
-def _problem(folder: DatasetFolder, manifest: Manifest, file: File) -> str | None:
+def _problem(folder: DatasetFolder, manifest: Manifest, file: File) -> DatasetError | None:
     try:
         folder.check_sizes([file])
         if isinstance(file, Shard) and not _problem(folder, manifest, file.index):
@@ -130,7 +132,7 @@ def _problem(folder: DatasetFolder, manifest: Manifest, file: File) -> str | Non
         if hash_of(folder.locate(file)) != file.hash:
             raise folder.damaged(file, "its hash differs from the manifest's")
     except DatasetError as error:
-        return str(error)
+        return copy.copy(error)  # without its traceback, which holds the blocks that were read
     return None
 
 

@@ -24,9 +24,9 @@ from shardsmith.conversion.planning import function_digests
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
 from shardsmith.messages import wording
-from shardsmith.options import user_modules
 from shardsmith.options.errors import Error, UsageError
 from shardsmith.store.staging import Staging
+from shardsmith.system import user_modules
 
 R = TypeVar("R")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from shardsmith import reader
 from shardsmith.messages import wording
 from shardsmith.options import validation
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.options.validation import StrPath
 from shardsmith.reader import filling
 from shardsmith.reader.views.base import View
@@ -59,7 +59,7 @@ def plan(
     given = embedding.items() if isinstance(embedding, Mapping) else [(None, embedding)]
     widths = {name: validation.whole_number("embedding", width) for name, width in given}
     if not isinstance(views, Mapping | None):
-        raise UsageError(f"views: expected a dict from features to views, got {wording.quote(views)}.")
+        raise OptionError("views", f"expected a dict from features to views, got {wording.quote(views)}.")
     data = reader.open(path, version=version)
     wanted = request.PlanRequest(
         path=path,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardsmith import reader
+from shardsmith.filesystems import local
 from shardsmith.messages import wording
 from shardsmith.messages.command_result import CommandResult
-from shardsmith.options import os_errors, paths, validation
-from shardsmith.options.errors import UsageError
+from shardsmith.options import paths, validation
+from shardsmith.options.errors import OptionError
 from shardsmith.options.validation import StrPath
 from shardsmith.tools.report import page
 
@@ -52,21 +53,23 @@ def report(
     data = reader.open(validation.path("dataset", dataset), version=validation.optional_number("version", version))
     path = _checked_output(output)
     html, findings = page.render(data, budget)
-    os_errors.write_whole(path, html)
+    local.write_whole(path, html)
     return ReportResult(output, data.version, len(html), tuple(findings))
 
 
 def _checked_output(output: str) -> Path:
     paths.local(output, "Write the report to a local file, such as report.html.")
     if output == "-":
-        raise UsageError("output: a report cannot be written to the terminal. Name a file, such as report.html.")
+        raise OptionError("output", "a report cannot be written to the terminal. Name a file, such as report.html.")
     path, shown = Path(paths.expanded(output)), wording.quote(output, 200)
     if path.is_dir():
-        raise UsageError(f"output: {shown} is a folder. Name a file, such as report.html.")
+        raise OptionError("output", f"{shown} is a folder. Name a file, such as report.html.")
     if path.is_file():
         with path.open("rb") as file:
             if not page.START.startswith(file.read(len(page.START))):
-                raise UsageError(f"output: {shown} exists, and is not a report. Choose another name.")
+                raise OptionError("output", f"{shown} exists, and is not a report. Choose another name.")
     if blocking := next((each for each in path.parents if each.is_file()), None):
-        raise UsageError(f"output: {wording.quote(str(blocking), 200)} is a file, not a folder. Choose another path.")
+        raise OptionError(
+            "output", f"{wording.quote(str(blocking), 200)} is a file, not a folder. Choose another path."
+        )
     return path

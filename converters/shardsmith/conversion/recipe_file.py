@@ -6,7 +6,8 @@ from typing import Any
 
 import tomli_w
 
-from shardsmith.options import functions, os_errors, paths
+from shardsmith.filesystems import local
+from shardsmith.options import functions, paths
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import Recipe
 
@@ -39,7 +40,7 @@ def save(recipe: Recipe, path: Path) -> None:
         with path.open("rb") as file:
             if file.read(len(_FIRST_LINE)) != _FIRST_LINE.encode():
                 raise UsageError(f"{path} exists and is not a saved recipe. Give --save-recipe another name.")
-    os_errors.write_whole(path, (_FIRST_LINE + tomli_w.dumps(_rebased(recipe, ".", str(path.parent)))).encode())
+    local.write_whole(path, (_FIRST_LINE + tomli_w.dumps(_rebased(recipe, ".", str(path.parent)))).encode())
 
 
 def _rebased(recipe: Recipe, old: str, new: str) -> dict[str, Any]:
