@@ -267,7 +267,7 @@ def test_the_code_has_the_recommended_views_which_pad_less(kinds, kind):
 def test_a_view_that_was_asked_for_stays_in_the_code(kinds):
     view = reader.Buckets(np.array([50_000, 60_000]), mask=True)
     plan = shardsmith.plan(kinds["tokens"], views={"tokens": view})
-    assert (plan.recommended, "reader.Buckets(lengths=[50000, 60000], mask=True)" in plan.code) == ({}, True)
+    assert (plan.recommended, "reader.Buckets(lengths=(50000, 60000), mask=True)" in plan.code) == ({}, True)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from shardsmith.records import wire
 MAX_UNASKED_BYTES = 256 << 20  # of a batch of sequences for which the user has not chosen a view
 
 Role = Literal["input", "label", "meta"]
+DefaultPart = Literal["head", "tail", "random"]
 Items = NDArray[Any] | Spans
 SegmentReader = Callable[[int], NDArray[np.uint8]]  # returns the bytes of the first so many segments of a value
 
@@ -50,6 +51,8 @@ class Feature(pydantic.BaseModel):
     is_quantity: ClassVar[bool] = False  # whether its values lie on a scale, so that a histogram shows them
     has_mean: ClassVar[bool] = False  # whether its mean is worth showing as a number
     has_classes: ClassVar[bool] = False  # whether it is a label's class id, whose statistics count each class
+    images_per_frame: ClassVar[int] = 1  # of a video, the stored items that make one step of a clip
+    channels: ClassVar[int] = 3  # of each stored image
 
     # The reader lies above this folder, so views are given by the names of their classes.
     views: ClassVar[tuple[str, ...]] = ("Fill", "OneHot")
@@ -80,6 +83,16 @@ class Feature(pydantic.BaseModel):
         return self.dtype.hasobject
 
     @property
+    def is_read_as_text(self) -> bool:
+        """Whether its cells, or the items of its lists, are kept as they are written instead of being parsed."""
+        return self.element.is_string or self.has_classes
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it has one value in each row."""
+        return not pa.types.is_nested(self.stored_type)
+
+    @property
     def is_number(self) -> bool:
         return self.is_quantity and not self.is_time
 
@@ -103,6 +116,21 @@ class Feature(pydantic.BaseModel):
         return self.item_dtype.itemsize * math.prod(self.fixed_shape)
 
     @property
+    def delivered_step_bytes(self) -> int:
+        """The bytes that one step of a sequence takes in a batch."""
+        return self.dtype.itemsize * math.prod(self.fixed_shape)
+
+    @property
+    def default_keep(self) -> DefaultPart:
+        """The part of a long sequence that a window takes by default."""
+        return "head"
+
+    @property
+    def special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The ids before and after each text, which a window that crops the sequence must keep."""
+        return (), ()
+
+    @property
     def fixed_bytes(self) -> int | None:
         """The size of every value, if it is stored in `bytes_list` and always has the same one."""
         return self.dtype.itemsize if self.kind == wire.BYTES and self.is_number else None
@@ -116,6 +144,9 @@ class Feature(pydantic.BaseModel):
     def padding(self) -> int:
         """The default for the items that pad it."""
         return 0
+
+    def takes_view(self, name: str) -> bool:
+        return name in self.element.views
 
     def takes_fill(self, *, has_vocabulary: bool) -> bool:
         """Whether no value is set aside for its padding and its missing values, so that a reader must be given one."""
@@ -139,6 +170,11 @@ class Feature(pydantic.BaseModel):
     def measured(self, column: pa.Array) -> pa.Array:
         """Returns the part of its stored values whose lengths and items the statistics describe."""
         return column
+
+    def lengths(self, column: pa.Array) -> NDArray[np.int32]:
+        """Returns the length of each stored value, in `length_unit`. That of a missing value is 0."""
+        column = self.measured(column)
+        return np.diff(arrays.offsets(column)) * arrays.present(column)
 
     def items(self, column: pa.Array) -> pa.Array:
         """Returns all items of its stored values in one flat array, without those that are missing."""

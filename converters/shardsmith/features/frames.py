@@ -1,6 +1,6 @@
 """The frames of a video, as one RGB JPEG each in `bytes_list`."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,6 @@ class FramesFeature(Feature):
     can_be_long = is_always_long = True
     views, default_view = ("Clip",), ("Clip", {"short_side": 128})
     length_unit = "frame"
-    channels: ClassVar[int] = 3  # of each stored image
-    images_per_frame: ClassVar[int] = 1
 
     @property
     def keys(self) -> list[wire.Key]:

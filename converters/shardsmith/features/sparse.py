@@ -54,7 +54,7 @@ class SparseFeature(Feature):
         return [{"indices": own, "values": weights} for own, weights in zip(indices, values, strict=True)]
 
     def describe(self) -> str:
-        return f"{'binary ' * self.binary}sparse of width {self.width:,}"
+        return f"{'binary ' if self.binary else ''}sparse of width {self.width:,}"
 
     def form(self) -> dict[str, Any]:
         return self.model_dump(exclude={"width"})

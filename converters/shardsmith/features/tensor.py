@@ -23,12 +23,8 @@ TensorItem = Literal[
 ]
 TENSOR_ITEMS: tuple[str, ...] = get_args(TensorItem)
 
-_DECODED_AS = {
-    "bool": "uint8",
-    "float16": "int16",
-    "uint32": "int32",
-    "uint64": "int64",
-}  # the types that `decode_raw` lacks
+# TensorFlow's `decode_raw` lacks these types.
+_DECODED_AS = {"bool": "uint8", "float16": "int16", "uint32": "int32", "uint64": "int64"}
 _GATHER_ITEMS = 1 << 16  # that are widened at a time, so that they stay in the CPU's cache
 
 
@@ -97,6 +93,9 @@ class TensorFeature(Feature):
             kind = pa.list_(kind, size or -1)
         return kind
 
+    def takes_view(self, name: str) -> bool:
+        return name in self.views and (self.is_sequence or name in ("Fill", "Standardize"))
+
     def describe(self) -> str:
         return f"{self.item} [{', '.join(str(size or '?') for size in self.shape)}]"
 
@@ -161,7 +160,7 @@ class TensorFeature(Feature):
         return self.pack(data[bounds[0] : bounds[-1]].view(self.dtype), spans.sizes // self.step_bytes, present)
 
     def to_batch(self, items: Items) -> Items:
-        """Is for a fixed shape. A tensor that is missing is all zeros."""
+        """Takes tensors of a fixed shape. A missing tensor becomes all zeros."""
         assert isinstance(items, Spans)
         whole = items.sizes == self.step_bytes
         if items.sizes[~whole].any():

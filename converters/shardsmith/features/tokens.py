@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
 from shardsmith.features import tfds
-from shardsmith.features.base import Feature, SegmentReader
+from shardsmith.features.base import DefaultPart, Feature, SegmentReader
 from shardsmith.features.preview import ListPreview
 from shardsmith.kernels import arrays
 from shardsmith.records import wire
-
-DefaultPart = Literal["head", "tail", "random"]
 
 _TF_TYPES = {1: "uint8", 2: "uint16", 4: "int32"}  # TensorFlow decodes no uint32, and no id needs the last bit
 
@@ -79,6 +77,14 @@ class TokensFeature(Feature):
     @property
     def padding(self) -> int:
         return (self.tokenizer and self.tokenizer.pad_id) or 0
+
+    @property
+    def default_keep(self) -> DefaultPart:
+        return self.keep
+
+    @property
+    def special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (self.tokenizer.opening, self.tokenizer.closing) if self.tokenizer else ((), ())
 
     def takes_fill(self, *, has_vocabulary: bool) -> bool:
         """The vocabularies of words and of opcodes set 0 aside. That of a tokenizer may have no padding token."""

@@ -98,3 +98,10 @@ def to_strings(array: pa.Array) -> list[str | None]:
 
 def from_ints(numbers: Sequence[int] | NDArray[Any]) -> pa.Array:
     return from_values(pa.int64(), np.asarray(numbers, np.int64))
+
+
+def joined_ranges(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns `counts[i]` consecutive numbers from each `starts[i]`, end to end."""
+    shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    numbers: NDArray[np.int64] = shifts + np.arange(len(shifts))
+    return numbers

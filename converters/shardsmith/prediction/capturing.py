@@ -13,11 +13,13 @@ from shardsmith.options.errors import UsageError
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.notes import Doubt
 from shardsmith.prediction import checks, concealing
-from shardsmith.prediction.snapshot import FORMAT, FORMAT_VERSION, SavedView, Snapshot
+from shardsmith.prediction.snapshot import FORMAT, FORMAT_VERSION, Snapshot
 from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.reader import filling
-from shardsmith.reader.batch_spec import RECORD_NUMBER, BatchSpec
+from shardsmith.reader.arguments import RECORD_NUMBER
+from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader.views.saved import SavedView
 from shardsmith.schema.columns.joins import SideTable
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest

@@ -11,7 +11,7 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
 from shardsmith.prediction.records import NewRecords, bad_value
-from shardsmith.reader.samples import BlockStore, JobMap, ViewSamples
+from shardsmith.reader.views.samples import BlockStore, JobMap, ViewSamples
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
 from shardsmith.store.index import Segments

@@ -22,7 +22,7 @@ from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import RecordViewer
 from shardsmith.reader import Loader
-from shardsmith.reader.views.base import integer
+from shardsmith.reader.arguments import integer
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch

@@ -2,24 +2,22 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pydantic
 import xxhash
 
-from shardsmith import filesystems, reader
+from shardsmith import filesystems
 from shardsmith.features.catalog import AnyFeature
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 from shardsmith.options import functions, paths
 from shardsmith.options.errors import DatasetError, UsageError
-from shardsmith.reader.views.base import View
+from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.manifest import File, Stored
 from shardsmith.store.schema import Schema
 
@@ -27,39 +25,6 @@ FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 2
 
 _NAME = "preprocessor.json"
 _SAVE_AGAIN = "Copy the whole folder again, or save the preprocessor again."
-
-
-class SavedView(Stored):
-    """A view as JSON: the name of its class and its arguments."""
-
-    type: str
-    options: dict[str, Any]  # those that are not at their defaults
-
-    @classmethod
-    def of(cls, view: View) -> "SavedView":
-        if getattr(reader, type(view).__name__, None) is not type(view):
-            raise UsageError(f"a preprocessor takes only the views of shardsmith.reader, got {type(view).__name__}.")
-        given = {name: _to_json(value) for name, value in view._given_options().items()}
-        return cls(type=type(view).__name__, options=given)
-
-    def view(self) -> View:
-        kind = vars(reader).get(self.type)
-        if not (isinstance(kind, type) and issubclass(kind, View)):
-            raise ValueError(f"there is no view {wording.quote(self.type)}")
-        return kind(**{name: _from_json(value) for name, value in self.options.items()})
-
-
-def _to_json(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, bytes):
-        return {"bytes": value.hex()}
-    return {"float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _from_json(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return bytes.fromhex(value["bytes"]) if "bytes" in value else float(value["float"])
 
 
 class Snapshot(Stored):

@@ -15,11 +15,13 @@ from shardsmith.features.integer import Int64
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ChunkSamples, ViewSamples
+from shardsmith.reader.arguments import RECORD_NUMBER, choose, require_unused
+from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill, spread
 from shardsmith.reader.views.images import Image
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.reader.views.sequences import Buckets
 from shardsmith.reader.views.sparse import AsSparseTensor
 from shardsmith.records.decode import Column
@@ -27,19 +29,10 @@ from shardsmith.store import gaps
 from shardsmith.store.gaps import FeatureGaps
 from shardsmith.store.manifest import Manifest
 
-RECORD_NUMBER, GROUP_MASK = "record_number", "mask"
+GROUP_MASK = "mask"
 
 _MAX_BATCH_BYTES = 2 << 30
 _DEFAULT_VIEWS: dict[str, type[View]] = {view.__name__: view for view in (Fill, Buckets, Clip, Image, AsSparseTensor)}
-
-
-def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Feature]:
-    known = {feature.name: feature for feature in manifest.features}
-    for name in names:
-        if name not in known:
-            choices = wording.choices(str(name), known)
-            raise UsageError(f"{option}: there is no feature {wording.quote(name)}. {choices}")
-    return [known[name] for name in dict.fromkeys(names)]
 
 
 def default_view(feature: Feature) -> View:
@@ -173,10 +166,7 @@ class BatchSpec:
             self.fields = [replace(field, shape=(self.width, *field.shape)) for field in self.fields]
 
     def _add(self, feature: Feature, option: str) -> None:
-        if any(field.name == feature.name for field in self.fields):
-            raise UsageError(
-                f'{option} adds "{feature.name}", but a feature has that name. Leave it out with features=.'
-            )
+        require_unused(feature.name, [field.name for field in self.fields], option)
         self.fields.append(ArraySpec(feature.name, feature.dtype, ()))
         self.owners.append(feature)
 

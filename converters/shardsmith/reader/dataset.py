@@ -11,11 +11,10 @@ import pyarrow as pa
 from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import quantiles
-from shardsmith.reader.batch_spec import choose
+from shardsmith.reader.arguments import choose, integer
 from shardsmith.reader.selection.rows import RowSelection
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection
-from shardsmith.reader.views.base import integer
 from shardsmith.reader.views.numbers import MAX_QUANTILES
 from shardsmith.store import overview, parquet
 from shardsmith.store.blocks import Blocks

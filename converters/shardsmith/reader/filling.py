@@ -57,7 +57,7 @@ def open_gaps(spec: BatchSpec, rows: Selection) -> OpenGaps:
 def require_filled(spec: BatchSpec, rows: Selection) -> None:
     found = open_gaps(spec, rows)
     if spec.fill is not None and (unfit := [*found.missing, *found.padded]):
-        view = "Fill(VALUE)" if "Fill" in unfit[0].element.views else "Buckets(pad_value=VALUE)"
+        view = "Fill(VALUE)" if unfit[0].takes_view("Fill") else "Buckets(pad_value=VALUE)"
         raise UsageError(
             f"{does_not_fit(spec.fill, unfit[0])} Choose another value, or give this feature its own with "
             f"views={{{text_layout.literal(unfit[0].name)}: reader.{view}}}."

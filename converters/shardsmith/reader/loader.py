@@ -15,6 +15,7 @@ from shardsmith.options.model import parse_size
 from shardsmith.reader import filling, process_group, quantiles, targets
 from shardsmith.reader import state as states
 from shardsmith.reader.adapters.cursor import EpochCursor
+from shardsmith.reader.arguments import integer
 from shardsmith.reader.batch_spec import BatchParts, BatchSpec
 from shardsmith.reader.dataset import Dataset
 from shardsmith.reader.order import EpochOrder
@@ -26,7 +27,7 @@ from shardsmith.reader.selection.resuming import rest_of_epoch
 from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, stretches
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
-from shardsmith.reader.views.base import BoundView, View, integer
+from shardsmith.reader.views.base import BoundView, View
 from shardsmith.store.blocks import Blocks
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
 from shardsmith.kernels.hashing import GAMMA, mix
 from shardsmith.kernels.jit import OutInts, kernel
 from shardsmith.kernels.machine import shift_right, wrapping_add
@@ -49,7 +50,7 @@ class ShuffleWindow:
         bounds = np.concatenate([[0], np.cumsum(stops - starts)])
         if steps.step == 1:
             return samples[starts[0] : stops[-1]], bounds
-        return samples[np.repeat(starts - bounds[:-1], stops - starts) + np.arange(bounds[-1])], bounds
+        return samples[arrays.joined_ranges(starts, stops - starts)], bounds
 
     def group(self, samples: NDArray[np.int64], kinds: NDArray[np.int64], batch_size: int) -> NDArray[np.int64]:
         """Puts arranged samples with the same value in `kinds` into the same batches, and shuffles those batches.
@@ -85,7 +86,7 @@ class EpochOrder:
             raise UsageError(f"{where} leave some ranks without any. Use a world_size of {total:,} or less.")
         if self.steps == 0:
             raise UsageError(
-                f"{where} do not fill one batch of {self.batch_size:,}{' on each rank' * (ranks > 1)}. "
+                f"{where} do not fill one batch of {self.batch_size:,}{' on each rank' if ranks > 1 else ''}. "
                 f"Use a batch_size of {total // ranks:,} or less with drop_remainder=True."
             )
         if self.steps > total // ranks:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.errors import DatasetError, UsageError
-from shardsmith.reader.batch_spec import choose
+from shardsmith.reader.arguments import choose
 from shardsmith.reader.views.base import View, ViewContext
 from shardsmith.reader.views.numbers import Quantiles
 from shardsmith.store import distributions

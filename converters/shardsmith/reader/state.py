@@ -1,20 +1,19 @@
 """Saves and checks a reader's position, as JSON values that include everything its batches depend on."""
 
 import copy
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from shardsmith.kernels import hashing
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
+from shardsmith.reader.arguments import integer
 from shardsmith.reader.order import ALGORITHM
 from shardsmith.reader.selection.selections import Selection
 from shardsmith.reader.stream import BatchStream
-from shardsmith.reader.views.base import View, integer
+from shardsmith.reader.views.base import View
+from shardsmith.reader.views.saved import SavedView
 
 # The world sizes that an epoch had before its present one, each with the step at which it stopped.
 History = list[tuple[int, int]]
@@ -45,7 +44,7 @@ def identity(
         "options": {
             "split": split,
             "batch_size": order.batch_size,
-            "views": {name: _spell(views[name]) for name in sorted(views)},
+            "views": {name: str(SavedView.of(views[name], explicit_defaults=False)) for name in sorted(views)},
             "training": training,
             "shuffle": order.shuffle,
             "shuffle_bytes": order.window_bytes if order.shuffle else None,
@@ -56,17 +55,6 @@ def identity(
             **optional,
         },
     }
-
-
-def _spell(view: Any) -> str:
-    """Writes a view as a call without its defaults, so that a state stays valid when the view gains an option."""
-    values = ((field, getattr(view, field.name)) for field in dataclasses.fields(view))
-    plain = ((field, value.item() if isinstance(value, np.generic) else value) for field, value in values)
-    return spell_call(type(view).__name__, {field.name: value for field, value in plain if value != field.default})
-
-
-def spell_call(name: str, options: Mapping[str, Any]) -> str:
-    return f"{name}({', '.join(f'{key}={value!r}' for key, value in options.items())})"
 
 
 def at_step(own: Mapping[str, Any], step: int, steps: int, history: History) -> dict[str, Any]:
@@ -133,10 +121,10 @@ def _step_of(state: object, own: Mapping[str, Any]) -> int:
         )
     if changed:
         then, now = (", ".join(f"{name}={each.get(name)!r}" for name in changed) for each in (options, ours))
-        hint = f" To change world_size, keep batch_size * world_size at {global_batch:,}." * ("world_size" in changed)
+        hint = f" To change world_size, keep batch_size * world_size at {global_batch:,}."
         raise UsageError(
             f"cannot resume: the state was saved with {then}, but this loader has {now}. "
-            f"Use the same options, or start training again.{hint}"
+            f"Use the same options, or start training again.{hint if 'world_size' in changed else ''}"
         )
     if state["version"] != own["version"]:
         raise UsageError(

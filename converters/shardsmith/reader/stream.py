@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.order import ShuffleWindow
 from shardsmith.reader.sampler import Sampler, steps_by_window
-from shardsmith.reader.samples import ChunkSamples
 from shardsmith.reader.selection.fetching import FetchedRows, JoinedBlocks
 from shardsmith.reader.selection.sampling import DrawnWindow, SelectionSampler
 from shardsmith.store.fetched import FetchedBlocks

@@ -10,9 +10,10 @@ from shardsmith.features.base import Feature
 from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
-from shardsmith.reader.batch_spec import SampleWeights, choose
+from shardsmith.reader.arguments import choose, require_scalar
+from shardsmith.reader.batch_spec import SampleWeights
 from shardsmith.reader.selection.classes import by_class
-from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection
 from shardsmith.reader.views.base import View
 from shardsmith.reader.views.fill import Fill

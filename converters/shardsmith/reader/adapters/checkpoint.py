@@ -15,8 +15,8 @@ from shardsmith.filesystems.local import LocalFileSystem
 from shardsmith.options import paths
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.adapters import keras_data
+from shardsmith.reader.arguments import integer
 from shardsmith.reader.loader import Loader
-from shardsmith.reader.views.base import integer
 
 _WEIGHTS, _SEEDS, _STATE = "model.weights.h5", "seeds.json", "reader.json"
 _WAY_TO_FIT = "Call model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], ...)."

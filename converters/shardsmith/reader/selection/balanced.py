@@ -1,7 +1,7 @@
 """The result of `Selection.balance`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,23 +13,18 @@ from shardsmith.reader.selection import classes, populations
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.folding import Fold
 from shardsmith.reader.selection.populations import MixedPopulation, Population
-from shardsmith.reader.selection.rowset import RowSet
-from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import MAX_SAMPLES, Selection, SourcePlaces
-
-if TYPE_CHECKING:
-    from shardsmith.reader.selection.rows import RowSelection
+from shardsmith.reader.selection.selections import MAX_SAMPLES, DerivedSelection, Selection, SourcePlaces
 
 
-class BalancedSelection(Selection):
+class BalancedSelection(DerivedSelection):
     """Has a fixed number of rows of each class in each epoch."""
 
-    def __init__(self, base: "RowSelection", weights: Mapping[Any, float] | None, by: str | None) -> None:
-        source, self._base, self._sources, self._training = base._source, base, base._sources, base._training
-        self._outer_folds = base._outer_folds
+    def __init__(self, base: Selection, weights: Mapping[Any, float] | None, by: str | None) -> None:
+        super().__init__(base)
+        source = self._source
         feature = classes.class_feature(source, by, "balance")
         base._require_rows("balance")
-        self._classes = found = RowClasses(source, base._rows, feature, "balance")
+        self._classes = found = RowClasses(source, self._rows, feature, "balance")
         targets = np.full(len(found.counts), float(found.counts.min()))
         if weights is not None:
             targets = found.counts * np.array(classes.by_class(source, feature, weights, found.values, "weights"))
@@ -56,15 +51,12 @@ class BalancedSelection(Selection):
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).balance(self._weights, by=self._by)
 
-    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
-        return self._base._row_sets()
-
     def _population(self, places: SourcePlaces) -> Population:
         found = self._classes
         if not places.times:
             return populations.BalancedPopulation(places.tables[found.source.key], found, self._targets)
         # Rows give different numbers of samples, so only balancing those samples keeps the epoch's length.
-        parts = [self._base._only(found.only(code))._population(places) for code in range(len(found.counts))]
+        parts = [places.population(self._source, found.only(code)) for code in range(len(found.counts))]
         counts = [min(part.size for part in parts)] * len(parts)
         if self._weights is not None:
             factors = classes.by_class(found.source, found.feature, self._weights, found.values, "weights")

@@ -13,10 +13,11 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
+from shardsmith.reader.arguments import require_scalar
 from shardsmith.reader.selection import comparisons, expression_tree
 from shardsmith.reader.selection.comparisons import COMPARISONS, ArrowValues
 from shardsmith.reader.selection.expression_tree import Constant, ExpressionNode, FeatureReference, FunctionCall
-from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
+from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.transforms.counting import UNKNOWN
 
 _EQUALITIES = ("equal", "not_equal", "is_in")

@@ -1,7 +1,6 @@
 """The class of each row of a selection, for balancing, class weights and stratified folds."""
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +13,10 @@ from shardsmith.kernels.jit import Ints, IntTable, OutInts, kernel
 from shardsmith.kernels.machine import trailing_zeros
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
+from shardsmith.reader.arguments import factor, require_scalar
 from shardsmith.reader.selection import keys, rowset
 from shardsmith.reader.selection.rowset import RowSet, without_lowest
-from shardsmith.reader.selection.scanning import SelectedSplits, require_scalar
+from shardsmith.reader.selection.scanning import SelectedSplits
 
 _MAX_CLASSES = 1 << 16
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -115,9 +115,3 @@ def by_class(source: SelectedSplits, feature: Feature, weights: Any, values: Seq
             raise UsageError(f"{option}: {wording.quote(feature.name)} has no class {key!r}. {choices}")
         found[value] = factor(f"{option}: the weight of class {key!r}", weight)
     return [found.get(value, 1.0) for value in values]
-
-
-def factor(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise UsageError(f"{name} must be a number of 0 or more, got {value!r}.")
-    return float(value)

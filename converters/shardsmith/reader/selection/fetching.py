@@ -13,7 +13,6 @@ from shardsmith.kernels.machine import move
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import Layout
 from shardsmith.reader.selection.populations import BlockTable
-from shardsmith.reader.selection.scanning import joined_ranges
 from shardsmith.records.decode import PADDING, Column, MalformedRecord
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.index import Segments
@@ -155,7 +154,7 @@ def _joined(parts: Sequence[Column], places: NDArray[np.int64], heaps: dict[tupl
     if parts[0].bounds is not None:
         counts = np.concatenate([np.diff(np.asarray(part.bounds)) for part in parts]).astype(np.int64)
         bounds = arrays.bounds_of(counts[places])
-        places = joined_ranges((np.cumsum(counts) - counts)[places], counts[places])
+        places = arrays.joined_ranges((np.cumsum(counts) - counts)[places], counts[places])
     if not (texts := [part.items for part in parts if isinstance(part.items, Spans)]):
         return Column(present, np.concatenate([np.asarray(part.items) for part in parts])[places], bounds)
     if (key := tuple(id(each.data) for each in texts)) not in heaps:

@@ -2,44 +2,39 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
+from shardsmith.reader.arguments import integer
 from shardsmith.reader.selection import keys, populations
 from shardsmith.reader.selection.folding import Fold
 from shardsmith.reader.selection.keys import By
 from shardsmith.reader.selection.populations import Population
-from shardsmith.reader.selection.rowset import RowSet
-from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.selection.selections import Selection, SourcePlaces
-from shardsmith.reader.views.base import integer
-
-if TYPE_CHECKING:
-    from shardsmith.reader.selection.rows import RowSelection
+from shardsmith.reader.selection.selections import DerivedSelection, Selection, SourcePlaces
 
 
-class GroupSelection(Selection):
+class GroupSelection(DerivedSelection):
     """Has one sample for each value of a key, made of the rows that have that value."""
 
     _width: int
 
-    def __init__(self, base: "RowSelection", by: str | Sequence[str], size: int | None) -> None:
-        self._base, self._sources, self._training = base, base._sources, base._training
-        self._by = tuple(feature.name for feature in base._source.features(by, "by"))
-        self._groupings, self._outer_folds = (self._by,), base._outer_folds
-        self._size = None if size is None else integer("size", size, 1, 1 << 24)
+    def __init__(self, base: Selection, by: str | Sequence[str], size: int | None) -> None:
+        super().__init__(base)
+        self._by = tuple(feature.name for feature in self._source.features(by, "by"))
+        self._groupings = (self._by,)
+        size = None if size is None else integer("size", size, 1, 1 << 24)
         base._require_rows("groups")
         key = keys.named(self._sources, self._by)
-        key.require_unhashed(base._source, "groups")
-        key.require_known(base._source, base._rows, "groups")
-        groups = keys.group_numbers(key.all_hashes(base._source, base._rows, "groups"))
+        key.require_unhashed(self._source, "groups")
+        key.require_known(self._source, self._rows, "groups")
+        groups = keys.group_numbers(key.all_hashes(self._source, self._rows, "groups"))
         sizes = np.bincount(groups)
-        self._rows = base._rows.members(np.argsort(groups, kind="stable"))
-        self._bounds, self._width = np.concatenate([[0], np.cumsum(sizes)]), self._size or int(sizes.max())
+        self._members = self._rows.members(np.argsort(groups, kind="stable"))
+        self._bounds, self._width = np.concatenate([[0], np.cumsum(sizes)]), size or int(sizes.max())
         if not self._training and (larger := int((sizes > self._width).sum())):
             logging.getLogger("shardsmith").warning(
                 "Found %s with more than %s. Outside training, only the first rows of such a group are read. "
@@ -66,16 +61,13 @@ class GroupSelection(Selection):
     def _map(self, step: Callable[[Selection], Selection]) -> Selection:
         return step(self._base).groups(self._by, self._width)
 
-    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
-        return self._base._row_sets()
-
     def _population(self, places: SourcePlaces) -> Population:
         if places.times:
             raise UsageError(
                 "views: Windows cannot be used with groups. Use Window, which gives one window for each row."
             )
-        table = places.tables[self._base._source.key]
-        return populations.GroupPopulation(table, self._rows, self._bounds, self._width)
+        table = places.tables[self._source.key]
+        return populations.GroupPopulation(table, self._members, self._bounds, self._width)
 
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         return self._base._class_counts(feature)

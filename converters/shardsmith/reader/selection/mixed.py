@@ -8,13 +8,13 @@ from typing import Any
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.selection import agreement, classes, populations
+from shardsmith.reader.arguments import factor, integer
+from shardsmith.reader.selection import agreement, populations
 from shardsmith.reader.selection.folding import Fold
 from shardsmith.reader.selection.populations import MixedPopulation, Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import MAX_SAMPLES, Selection, SourcePlaces
-from shardsmith.reader.views.base import integer
 
 
 class MixedSelection(Selection):
@@ -94,7 +94,7 @@ def mix(
     if weights is not None:
         if isinstance(weights, Mapping) or not hasattr(weights, "__len__") or len(weights) != len(selections):
             raise UsageError(f"mix: weights must be a list of {len(selections)} numbers, got {wording.quote(weights)}.")
-        weights = [classes.factor("mix: a weight", weight) for weight in weights]
+        weights = [factor("mix: a weight", weight) for weight in weights]
         if not 0 < sum(weights) < math.inf:
             raise UsageError(f"mix: the weights must have a finite sum above 0, got {weights}.")
     samples = None if samples is None else integer("samples", samples, 1, MAX_SAMPLES)

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import arrays
 from shardsmith.reader.order import deal
 from shardsmith.reader.selection import keys
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.rowset import RowSet, has_rows
-from shardsmith.reader.selection.scanning import joined_ranges
 
 Ints = NDArray[np.int64]
 
@@ -129,7 +129,7 @@ class ExpandedPopulation(Population):
     def _rows_of(self, blocks: Ints) -> tuple[Ints, Ints, Ints]:
         """Returns the rows of some blocks, the times of each, and where each block begins among them."""
         counts = self._ranks[blocks + 1] - self._ranks[blocks]
-        rows = self._rows.members(joined_ranges(self._ranks[blocks], counts))
+        rows = self._rows.members(arrays.joined_ranges(self._ranks[blocks], counts))
         return rows, self._times(rows), np.cumsum(counts) - counts
 
     def epoch(self, key: EpochKey) -> Picker:

@@ -1,13 +1,13 @@
 """The selection that holds a set of rows. Every other selection is built from selections of this class."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.selection import classes, populations, rowset, subsets
+from shardsmith.reader.arguments import factor, integer
+from shardsmith.reader.selection import rowset, subsets
 from shardsmith.reader.selection.balanced import BalancedSelection
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.folding import Fold, FoldDraw
@@ -17,7 +17,6 @@ from shardsmith.reader.selection.populations import Population
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
-from shardsmith.reader.views.base import integer
 
 if TYPE_CHECKING:
     import pyarrow.compute
@@ -45,7 +44,7 @@ class RowSelection(Selection):
         return self._only(filtering.matching(self._source, self._rows, expression))
 
     def sample(self, share: float, *, seed: int = 0, by: By = None) -> Selection:
-        if not 0 < classes.factor("sample: the share", share) <= 1:
+        if not 0 < factor("sample: the share", share) <= 1:
             raise UsageError(f"sample: the share must be above 0 and at most 1, got {share!r}.")
         return self._only(subsets.sample(self._source, self._rows, float(share), by, integer("seed", seed, 0)))
 
@@ -76,10 +75,7 @@ class RowSelection(Selection):
         return [(self._source, self._rows)]
 
     def _population(self, places: SourcePlaces) -> Population:
-        table = places.tables[self._source.key]
-        if not places.times:
-            return populations.RowPopulation(table, self._rows)
-        return populations.ExpandedPopulation(table, self._rows, functools.partial(places.times, table.offset), "parts")
+        return places.population(self._source, self._rows)
 
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         found = RowClasses(self._source, self._rows, feature, "weight")

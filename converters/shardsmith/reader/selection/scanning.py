@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.batch_spec import choose
+from shardsmith.reader.arguments import choose
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
@@ -60,7 +61,7 @@ class SelectedSplits:
         blocks = np.flatnonzero(counts) if blocks is None else blocks[counts[blocks] > 0]
 
         def read(run: NDArray[np.int64]) -> tuple[NDArray[np.int64], pa.RecordBatch]:
-            numbers = rows.members(joined_ranges(ranks[run], counts[run]))
+            numbers = rows.members(arrays.joined_ranges(ranks[run], counts[run]))
             shifts = np.cumsum(stored.records[run]) - stored.first[run + 1]
             values = stored.fetch(run, layout, whole=whole).stored(numbers + np.repeat(shifts, counts[run]))
             return numbers, pa.RecordBatch.from_arrays(values, names=[feature.name for feature in features])
@@ -81,17 +82,3 @@ class SelectedSplits:
         batches = [values for _, values in self.scan(rows, features, "read")]
         schema = pa.schema({feature.name: feature.stored_type for feature in features})
         return pa.Table.from_batches(batches, None if batches else schema)
-
-
-def joined_ranges(starts: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Returns `counts[i]` consecutive numbers from each `starts[i]`, end to end."""
-    shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-    numbers: NDArray[np.int64] = shifts + np.arange(len(shifts))
-    return numbers
-
-
-def require_scalar(feature: Feature, option: str) -> Feature:
-    if pa.types.is_nested(feature.stored_type):
-        name = wording.quote(feature.name)
-        raise UsageError(f"{option} needs a feature with one value in each row, but {name} is {feature.describe()}.")
-    return feature

@@ -4,6 +4,7 @@ Its subclasses are in `rows.py`, `balanced.py`, `grouped.py` and `mixed.py`.
 """
 
 import abc
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,14 +18,13 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.batch_spec import RECORD_NUMBER
+from shardsmith.reader.arguments import RECORD_NUMBER, integer, require_unused
 from shardsmith.reader.selection import folding, rowset
 from shardsmith.reader.selection.folding import Fold, FoldDraw, FoldRequest
 from shardsmith.reader.selection.keys import By
-from shardsmith.reader.selection.populations import BlockTable, EpochKey, Population
+from shardsmith.reader.selection.populations import BlockTable, EpochKey, ExpandedPopulation, Population, RowPopulation
 from shardsmith.reader.selection.rowset import RowSet
-from shardsmith.reader.selection.scanning import SelectedSplits
-from shardsmith.reader.views.base import integer
+from shardsmith.reader.selection.scanning import SelectedSplits, SourceKey
 
 if TYPE_CHECKING:
     import pyarrow.compute
@@ -38,8 +38,15 @@ MAX_SAMPLES = 1 << 44
 class SourcePlaces:
     """Where the rows of each source lie, by its key, and how many samples a view makes of each row if that varies."""
 
-    tables: Mapping[Any, BlockTable]
+    tables: Mapping[SourceKey, BlockTable]
     times: Callable[[int, NDArray[np.int64]], NDArray[np.int64]] | None = None  # takes an offset and rows
+
+    def population(self, source: SelectedSplits, rows: RowSet) -> Population:
+        """Returns the samples that these rows give."""
+        table = self.tables[source.key]
+        if not self.times:
+            return RowPopulation(table, rows)
+        return ExpandedPopulation(table, rows, functools.partial(self.times, table.offset), "parts")
 
 
 class Selection(abc.ABC):
@@ -126,10 +133,8 @@ class Selection(abc.ABC):
         """
         first = self._sources[0]
         chosen = first.manifest.features if features is None else first.features(features, "features")
-        if record_number and any(feature.name == RECORD_NUMBER for feature in chosen):
-            raise UsageError(
-                f'record_number=True adds "{RECORD_NUMBER}", but a feature has that name. Leave it out with features=.'
-            )
+        if record_number:
+            require_unused(RECORD_NUMBER, [feature.name for feature in chosen], "record_number=True")
         offsets = np.cumsum([0, *(source.size for source in self._sources)]).tolist()
         pairs = list(zip(self._sources, offsets, strict=False))
         numbers = np.zeros(0, np.int64)
@@ -178,3 +183,15 @@ class Selection(abc.ABC):
     def _require_rows(self, option: str) -> None:
         if not len(self):
             raise UsageError(f"{option}: the selection is empty. Loosen its filters, or take a larger sample.")
+
+
+class DerivedSelection(Selection):
+    """A selection that makes its samples from the rows of a `base`, which is one set of rows of one source."""
+
+    def __init__(self, base: Selection) -> None:
+        [(self._source, self._rows)] = base._row_sets()
+        self._base, self._sources = base, base._sources
+        self._training, self._outer_folds = base._training, base._outer_folds
+
+    def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
+        return [(self._source, self._rows)]

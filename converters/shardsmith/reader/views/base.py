@@ -1,10 +1,9 @@
-"""The base classes of views, and the checks of their arguments."""
+"""The base classes of views."""
 
 import abc
 import math
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 from shardsmith.options.brief_help import BriefHelp
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 from shardsmith.store.manifest import Manifest
 
@@ -82,9 +81,9 @@ class ViewContext:
         """The statistics of all splits together. Shapes come from these, so that one model fits every split."""
         return self.manifest.overall(self.name)
 
-    def require(self, view: str, wanted: str) -> Any:
+    def require(self, view: str, wanted: str) -> Feature:
         """Returns the feature if it supports this view. `wanted` describes the features that do, for the error."""
-        if view not in self.feature.element.views:
+        if not self.feature.takes_view(view):
             name = wording.quote(self.name)
             raise UsageError(f"views: {view} is for {wanted}, but {name} is {self.feature.describe()}.")
         return self.feature
@@ -133,27 +132,3 @@ class View(metaclass=BriefHelp):
 
     def _with_fill(self, value: float) -> "View":
         raise NotImplementedError
-
-    def _given_options(self) -> dict[str, Any]:
-        """Returns the arguments that are not at their defaults. The type counts: `pad_value=0` is not its default."""
-        values = ((each, getattr(self, each.name)) for each in fields(self))  # type: ignore[arg-type]
-        return {f.name: value for f, value in values if type(value) is not type(f.default) or value != f.default}
-
-
-def integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:
-    if not hasattr(value, "__index__") or not low <= value <= high:
-        limits = f"of {low} or more" if high >> 62 else f"from {low} to {high}"
-        raise UsageError(f"{name} must be a whole number {limits}, got {value!r}.")
-    return operator.index(value)
-
-
-def image_size(name: str, value: Any) -> int | tuple[int, ...]:
-    """Checks the side of a square, or a height and a width."""
-    if isinstance(value, Sequence) and len(value) == 2:
-        return tuple(integer(name, side, 1, 1 << 16) for side in value)
-    return integer(name, value, 1, 1 << 16)
-
-
-def one_of(name: str, value: object, *known: str | None) -> None:
-    if value not in known:
-        raise UsageError(f"{name} cannot be {value!r}. {wording.choices(str(value), filter(None, known))}")

@@ -1,6 +1,5 @@
 """The view of frames. It chooses the frames first, and then reads and decodes only those."""
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -10,8 +9,9 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels import pool
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, image_size, integer
+from shardsmith.reader.arguments import image_size, integer
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
 Ints = NDArray[np.int64]
@@ -88,9 +88,11 @@ class _BoundClip(BoundView):
         self._sides: Any = view.short_side
         self._crops = 1 if context.training else view.crops
         self.repeats = view.clips * self._crops
-        # It is imported here and not in a thread, where a fork could interrupt the import.
-        self._pixels = importlib.import_module("shardsmith.features.pixels")
-        feature: Any = context.feature
+        # OpenCV is slow to import. It is imported here and not in a thread, where a fork could interrupt the import.
+        from shardsmith.features import pixels
+
+        self._pixels = pixels
+        feature = context.feature
         self._images = feature.images_per_frame  # an RGB one, or a grey one for each axis of the flow
         self._drawn_as = feature.drawn_as
         self.fields = [
@@ -160,8 +162,8 @@ class _BoundClip(BoundView):
         shape = [-(-each // step) for each in size]  # of a decoded frame
         sides = [min(max(round(min(shape) * crop[i] / side), 1), shape[i]) for i in range(2)]
         rooms = {_TOP: shape[0] - sides[0], _LEFT: shape[1] - sides[1]}
-        corner = [int(draws[i] % (room + 1)) if self._training else room * halves // 2 for i, room in rooms.items()]
-        box, decoder = (*corner, *sides), self._pixels.BoxDecoder(is_fast=self._training)
+        top, left = [int(draws[i] % (room + 1)) if self._training else room * halves // 2 for i, room in rooms.items()]
+        box, decoder = (top, left, sides[0], sides[1]), self._pixels.BoxDecoder(is_fast=self._training)
         is_flipped = bool(self._training and self._view.flip and draws[_FLIP] & 1)
         is_in_order = bool((places == np.arange(len(places))).all())
         plane, done = np.empty((*crop, 1), np.uint8), 0
@@ -177,5 +179,6 @@ class _BoundClip(BoundView):
                     jpeg.resize(pixels, plane)
                     clip[places[frame], ..., axis : axis + 1] = 255 - plane if is_flipped and axis == 0 else plane
             done += len(images)
-        for place in places if is_flipped else ():
-            self._pixels.mirror(clip[place])
+        if is_flipped:
+            for place in places:
+                self._pixels.mirror(clip[place])

@@ -1,5 +1,6 @@
 """The view of scalars, flat lists and tensors."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +13,10 @@ from shardsmith.features.base import Feature, Items
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer
-from shardsmith.reader.views.tensors import BoundTensorFill
+from shardsmith.reader.arguments import integer
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.samples import ViewSamples
+from shardsmith.reader.views.sequences import Window
 from shardsmith.records.decode import Column
 
 _HARMLESS_LENGTH = 64  # padding lists to this length is not worth a warning
@@ -36,17 +38,19 @@ class Fill(View):
 
     def _bind(self, context: ViewContext) -> BoundView:
         feature = context.require("Fill", "scalars, flat lists and tensors")
-        if feature.is_tensor:
-            return BoundTensorFill(context, self.length, self._as_item(self.value, feature), self.mask)
-        value = (feature.padding or None) if self.value is None else self.value
-        if self.length is not None and not feature.is_list:
-            name = wording.quote(context.name)
-            raise UsageError(f"views: length= is for lists, but {name} is {feature.describe()}.")
-        field = ArraySpec(context.name, feature.element.dtype, ())
+        filler = self._as_item((feature.padding or None) if self.value is None else self.value, feature.element)
+        can_grow = self.length is None and context.overall.length_varies
+        if feature.is_sequence:
+            length = max(context.overall.max_length or 0, 1) if self.length is None else self.length
+            window = Window(length, "head", pad_value=0 if filler is None else filler.item(), mask=self.mask)
+            return _BoundSequenceFill(window._bind(context), can_grow=can_grow)
+        field = ArraySpec(context.name, feature.element.dtype, feature.fixed_shape)
         if feature.is_list:
-            can_grow = self.length is None and context.overall.length_varies
             field = replace(field, shape=(self._list_length(context),), can_grow=can_grow)
-        return _BoundFill(feature.element, field, self._as_item(value, feature.element), self.mask)
+        elif self.length is not None:
+            name = wording.quote(context.name)
+            raise UsageError(f"views: length= is for lists and variable tensors, but {name} is {feature.describe()}.")
+        return _BoundFill(feature.element, field, filler, self.mask)
 
     @property
     def _filler(self) -> Any:
@@ -69,7 +73,7 @@ class Fill(View):
         return longest
 
     @staticmethod
-    def _as_item(value: Any, element: Feature) -> NDArray[Any] | None:
+    def _as_item(value: object, element: Feature) -> NDArray[Any] | None:
         """Returns None for a value that decoding has already left in the gaps."""
         if value is None:
             return None
@@ -79,8 +83,7 @@ class Fill(View):
         elif isinstance(value, numbers.Real | np.bool_) and element.holds(value):
             filler = np.array(value, element.dtype)
             return filler if any(filler.tobytes()) else None
-        kind = element.describe() if element.is_tensor else element.type
-        raise UsageError(f"Fill({value!r}) does not fit {wording.quote(element.name)}, which is {kind}.")
+        raise UsageError(f"Fill({value!r}) does not fit {wording.quote(element.name)}, which is {element.describe()}.")
 
 
 class _BoundFill(BoundView):
@@ -101,7 +104,26 @@ class _BoundFill(BoundView):
             items = spread(items, real)
         if self.filler is not None and not real.all():
             items = _filled(items, real, self.filler)
-        return [items, real] if self.mask else [items]
+        return [items, _for_each_item(real, self.shape)] if self.mask else [items]
+
+
+class _BoundSequenceFill(BoundView):
+    """Takes a window from the start of each sequence. Unlike a window's own mask, its mask has the values' shape."""
+
+    def __init__(self, window: BoundView, *, can_grow: bool) -> None:
+        self._window, field = window, replace(window.fields[0], can_grow=can_grow)
+        self.fields = [field, field.mask()] if window.has_mask else [field]
+
+    def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
+        values, *masks = self._window.apply(columns, samples)
+        return [values, *(_for_each_item(real, self.fields[0].shape) for real in masks)]
+
+
+def _for_each_item(real: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Repeats a mask along the last axes of a sample's `shape`, which it lacks if it is that of whole tensors."""
+    if real.ndim > len(shape):
+        return real
+    return real.repeat(math.prod(shape[real.ndim - 1 :])).reshape(len(real), *shape)
 
 
 def spread(items: Items, real: NDArray[np.bool_]) -> Items:
@@ -118,7 +140,7 @@ def spread(items: Items, real: NDArray[np.bool_]) -> Items:
 
 def _filled(items: Items, real: NDArray[np.bool_], filler: NDArray[Any]) -> Items:
     if not isinstance(items, Spans):
-        return np.where(real, items, filler)
+        return np.where(real.reshape(real.shape + (1,) * (items.ndim - real.ndim)), items, filler)
     bounds, data = items.flat().packed()
     starts = np.where(real, bounds[:-1].reshape(real.shape), bounds[-1])
     sizes = np.where(real, items.sizes, np.int32(len(filler)))

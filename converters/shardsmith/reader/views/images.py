@@ -1,6 +1,5 @@
 """The view of images. It chooses each crop from the image's size, and then decodes no more than that crop needs."""
 
-import importlib
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,8 +13,9 @@ from shardsmith.features.image import size_of
 from shardsmith.kernels import pool
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, image_size
+from shardsmith.reader.arguments import image_size
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
 _TRIES = 10
@@ -79,8 +79,10 @@ class _BoundImage(BoundView):
     def __init__(self, view: Image, context: ViewContext) -> None:
         self._view, self._name, self._training = view, context.name, context.training
         self._size = tuple(view.size) if isinstance(view.size, Sequence) else (view.size, view.size)
-        # It is imported here and not in a thread, where a fork could interrupt the import.
-        self._pixels = importlib.import_module("shardsmith.features.pixels")
+        # OpenCV is slow to import. It is imported here and not in a thread, where a fork could interrupt the import.
+        from shardsmith.features import pixels
+
+        self._pixels = pixels
         self.fields = [ArraySpec(context.name, np.dtype(np.uint8), (*self._size, 3))]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:

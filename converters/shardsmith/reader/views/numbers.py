@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer
+from shardsmith.reader.arguments import integer
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.fill import Fill
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
 Doubles = NDArray[np.float64]

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.kernels import pool, spans
+from shardsmith.kernels import arrays, pool, spans
 from shardsmith.kernels.jit import Bytes, Ints, OutInt32Table, kernel
 from shardsmith.kernels.machine import load8, load16, move
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.rows import SEGMENT_BYTES
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer, one_of
+from shardsmith.reader.arguments import integer, one_of
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
 Keep = Literal["head", "centre", "center", "tail", "random"]
@@ -158,13 +159,8 @@ def _check_pad_value(value: object) -> None:
         raise UsageError(f"pad_value must be a number, got {value!r}.")
 
 
-def _require_sequence(context: ViewContext, view: str) -> Any:
-    if context.feature.is_tensor and not context.feature.is_sequence:
-        raise UsageError(
-            f"views: {view} is for tensors with a variable first axis, but {wording.quote(context.name)} is always "
-            f"{context.feature.describe()}. It needs no view."
-        )
-    return context.require(view, "token sequences")
+def _require_sequence(context: ViewContext, view: str) -> Feature:
+    return context.require(view, "token sequences and tensors with a variable first axis")
 
 
 def _pad_value(value: float, feature: Feature) -> Any:
@@ -185,15 +181,15 @@ class _BoundWindow(BoundView):
         feature = self._feature = _require_sequence(context, "Window" if isinstance(view, Window) else "Buckets")
         self._name, self._width, self._lengths = context.name, feature.step_bytes, lengths
         self._pad_value = feature.padding if view._takes_fill else _pad_value(view.pad_value, feature)
-        info = None if feature.is_tensor else feature.tokenizer
-        self._opening, self._closing = list(info.opening if info else ()), list(info.closing if info else ())
+        self._opening, self._closing = feature.special_tokens
+        self._is_widened = feature.item_dtype != feature.dtype  # ids are stored as narrow as they can be
         if lengths[-1] <= (special := len(self._opening) + len(self._closing)):
             raise UsageError(
                 f"views: a length of {lengths[-1]} leaves no room for the text of {wording.quote(context.name)}, whose "
                 f"tokenizer adds {wording.count(special, 'special token')}. Use a longer one."
             )
         self._room = lengths[-1] - special
-        self._keep, self._pad = view.keep or ("head" if feature.is_tensor else feature.keep), view.pad
+        self._keep, self._pad = view.keep or feature.default_keep, view.pad
         if not context.training:
             self._keep = "centre" if self._keep == "random" else self._keep
             self._pad = "right" if self._pad == "random" else self._pad
@@ -231,8 +227,7 @@ class _BoundWindow(BoundView):
             first, skip = first + starts[long] // SEGMENT_BYTES, starts[long] % SEGMENT_BYTES
             spanned = -(-(skip + counts[long] * self._width) // SEGMENT_BYTES)
             before = np.cumsum(spanned) - spanned
-            numbers = np.repeat(first - before, spanned) + np.arange(spanned.sum())
-            data, bounds = blocks.read_segments(self._name, numbers)
+            data, bounds = blocks.read_segments(self._name, arrays.joined_ranges(first, spanned))
             self._copy(data, bounds[before] + skip, counts[long], offsets[long], long, out)
         if self._room < self._lengths[-1]:
             cropped = np.flatnonzero(have > length)  # these start at the first place, or are padded on the right
@@ -245,8 +240,8 @@ class _BoundWindow(BoundView):
 
     def _copy(self, data: Bytes, starts: Ints, counts: Ints, offsets: Ints, rows: Ints, out: NDArray[Any]) -> None:
         """Fills each of `rows` with `counts` steps from `starts`, put at `offsets` between padding."""
-        if not self._feature.is_tensor:
-            _copy(data, starts, counts, offsets, rows, self._width, self._pad_value, out)
+        if self._is_widened:
+            _widen(data, starts, counts, offsets, rows, self._width, self._pad_value, out)
             return
         out[rows[counts < out.shape[1]]] = self._pad_value
         sizes = np.clip(counts * self._width, 0, np.maximum(len(data) - starts, 0))
@@ -286,7 +281,7 @@ def _place(where: str, room: NDArray[np.int64], draws: NDArray[np.int64]) -> NDA
 
 
 @kernel
-def _copy(
+def _widen(
     data: Bytes, starts: Ints, counts: Ints, offsets: Ints, rows: Ints, width: int, pad: int, out: OutInt32Table
 ) -> None:
     """Fills each of `rows` with `counts` ids from `starts`, put at `offsets` between padding."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from shardsmith.kernels.jit import Int32s, Ints, OutIntTable, kernel
 from shardsmith.kernels.machine import load64, prefetch, store64, widen
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.samples import ViewSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext, integer
+from shardsmith.reader.arguments import integer
+from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.fill import spread
+from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
 
@@ -56,11 +57,15 @@ def _ones(count: int) -> NDArray[np.float32]:
 _shared_ones = functools.lru_cache(4)(_ones)
 
 
+def _require_sparse(context: ViewContext, view: str) -> SparseFeature:
+    return cast(SparseFeature, context.require(view, "sparse rows"))
+
+
 class AsSparseTensor(View):
     """The default view of sparse rows, which gives them as a `SparseBatch` or the framework's sparse tensor."""
 
     def _bind(self, context: ViewContext) -> BoundView:
-        return _BoundSparseTensor(context, context.require("AsSparseTensor", "sparse rows"))
+        return _BoundSparseTensor(context, _require_sparse(context, "AsSparseTensor"))
 
 
 class _BoundSparseTensor(BoundView):
@@ -115,7 +120,7 @@ class Padded(View):
     length: int | None = None
 
     def _bind(self, context: ViewContext) -> BoundView:
-        feature = context.require("Padded", "sparse rows")
+        feature = _require_sparse(context, "Padded")
         longest = context.overall.max_length or 1
         length = longest if self.length is None else integer("length", self.length, 1)
         if length < (most := context.statistics.max_length or 0):

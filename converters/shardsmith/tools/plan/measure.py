@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.reader import Loader
-from shardsmith.reader.samples import ChunkSamples
+from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.stream import BatchStream
 from shardsmith.store.blocks import Blocks, Ints
 

@@ -12,8 +12,8 @@ from shardsmith.reader import Clip
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.order import EpochOrder
 from shardsmith.reader.sampler import Sampler
-from shardsmith.reader.state import spell_call
 from shardsmith.reader.views.base import ArraySpec
+from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.blocks import Ints
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.sampling import BlockSample
@@ -84,7 +84,8 @@ class PaddingEstimator:
         if feature.is_sequence:
             return self._tokens(feature, view or _spelt(spec.buckets.get(feature.name, field.shape[:1])))
         if feature.is_always_long:
-            return self._frames(feature, view or spell_call(*feature.default_view), field.shape[0])
+            kind, options = feature.default_view
+            return self._frames(feature, view or str(SavedView(type=kind, options=options)), field.shape[0])
         if not (feature.is_list or "Padded" in feature.views) or (view or "").startswith("OneHot"):
             return None
         split = self._sample.split
@@ -105,7 +106,7 @@ class PaddingEstimator:
 
     def _frames(self, feature: Feature, view: str, length: int) -> PaddingSummary:
         clip = self._request.built_views().get(feature.name) or self._request.built_views().get(feature.drawn_as)
-        have = self._blocks.lengths[feature.name].astype(np.int64) // getattr(feature, "images_per_frame", 1)
+        have = self._blocks.lengths[feature.name].astype(np.int64) // feature.images_per_frame
         # A short video loops, and then a stride that shares a factor with its length meets only some frames.
         used = np.minimum(length, have // np.gcd(have, clip.stride if isinstance(clip, Clip) else 1))
         return PaddingSummary(percentiles(have), _fit(view, have, used, length * len(have)), [], len(have))
@@ -117,7 +118,7 @@ class PaddingEstimator:
         views = [f"Window({length})" for length in windows]
         for last in sorted({windows[-1], longest}):
             buckets = _best_buckets(lengths, last, len(self._order.windows(0)[0].bounds) - 1)
-            views.append(_spelt(buckets, f", keep={feature.form().get('keep', 'head')!r}" * (last < longest)))
+            views.append(_spelt(buckets, f", keep={feature.default_keep!r}" if last < longest else ""))
         planned, samples = self._play(feature, view)
         fits = (self._play(feature, each)[0] for each in dict.fromkeys(views) if each != view)
         better = [fit for fit in fits if fit.waste < planned.waste or fit.lost < planned.lost]

@@ -8,7 +8,7 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import Dataset, filling
-from shardsmith.reader.batch_spec import choose
+from shardsmith.reader.arguments import choose
 from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.store.blocks import Blocks
@@ -111,7 +111,7 @@ def _cropped(request: PlanRequest, manifest: Manifest, blocks: Blocks) -> tuple[
     views, notes = dict(request.views), []
     rows = min(request.batch_size, -(-manifest.split(request.split).records // request.world_size))
     for feature in choose(manifest, request.features or list(blocks.lengths), "features"):
-        step = feature.step_bytes if feature.is_tensor else 4
+        step = feature.delivered_step_bytes
         size = step * rows * (manifest.overall(feature.name).max_length or 0)
         if feature.is_sequence and feature.name not in views and size > MAX_UNASKED_BYTES:
             length = padding.rounded(padding.percentiles(blocks.lengths[feature.name])["p90"])

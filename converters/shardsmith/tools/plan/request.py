@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from shardsmith import reader
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
@@ -14,10 +12,11 @@ from shardsmith.reader import filling
 from shardsmith.reader.adapters import input_names
 from shardsmith.reader.batch_spec import BatchSpec, default_view
 from shardsmith.reader.filling import OpenGaps
+from shardsmith.reader.views import saved
 from shardsmith.reader.views.base import ArraySpec, View
+from shardsmith.reader.views.saved import VIEWS, SavedView
 from shardsmith.store.manifest import Manifest
 
-_VIEWS = {name: kind for name, kind in vars(reader).items() if isinstance(kind, type) and issubclass(kind, View)}
 _MOST_INPUTS = 50  # that are worth spelling out
 
 
@@ -36,7 +35,7 @@ class PlanRequest:
     world_size: int
 
     def built_views(self) -> dict[str, View]:
-        return {name: _build(source) for name, source in self.views.items()}
+        return {name: saved.parse(source) for name, source in self.views.items()}
 
     def _options(self) -> dict[str, Any]:
         """Returns those that differ from the reader's defaults."""
@@ -74,6 +73,8 @@ class PlanRequest:
         lines = []
         if self.views:
             views = ", ".join(f"{_literal(name)}: reader.{source}" for name, source in self.views.items())
+            names = {node.id for node in ast.walk(ast.parse(f"{{{views}}}")) if isinstance(node, ast.Name)}
+            lines += [f'{name} = float("{name}")' for name in ("inf", "nan") if name in names]
             lines.append(f"views = {{{views}}}")
             arguments.append("views=views")
         if self.world_size > 1:
@@ -116,41 +117,22 @@ def parse_view(given: str) -> tuple[str, str]:
             return name, source
     raise UsageError(
         f"views: expected FEATURE=VIEW, such as 'tokens=Window(4096)', got {wording.quote(given)}. "
-        f"The views are {', '.join(sorted(_VIEWS))}."
+        f"The views are {', '.join(sorted(VIEWS))}."
     )
 
 
 def _names_a_view(source: str) -> bool:
-    return source.strip().removeprefix("reader.").partition("(")[0] in _VIEWS
+    return source.strip().removeprefix("reader.").partition("(")[0] in VIEWS
 
 
-def view_source(view: Any) -> str:
+def view_source(view: object) -> str:
     """Returns the call that makes a view, which is given as an object or as text. The text is parsed, and never run."""
-    source = view
-    if type(view) in _VIEWS.values():
-        changed = [(name, np.asarray(value, object).tolist()) for name, value in view._given_options().items()]
-        with np.printoptions(legacy="1.25"):  # which writes a NumPy number as a plain one
-            source = f"{type(view).__name__}({', '.join(f'{name}={value!r}' for name, value in changed)})"
+    source = str(SavedView.of(view)) if isinstance(view, View) else view
     if not isinstance(source, str) or not _names_a_view(source):
         raise UsageError(
             f"views: expected a view such as reader.Window(4096), got {wording.quote(view)}. "
-            f"The views are {', '.join(sorted(_VIEWS))}."
+            f"The views are {', '.join(sorted(VIEWS))}."
         )
-    source = source.strip().removeprefix("reader.") + "()" * ("(" not in source)
-    _build(source)
+    source = source.strip().removeprefix("reader.") + ("" if "(" in source else "()")
+    saved.parse(source)
     return ast.unparse(ast.parse(source))
-
-
-def _build(source: str) -> View:
-    try:
-        call: Any = ast.parse(source, mode="eval").body
-        keywords = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        kind, arguments = _VIEWS[call.func.id], [ast.literal_eval(argument) for argument in call.args]
-    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
-        raise UsageError(
-            f"views: {wording.quote(source)} is not a call with plain values, such as Window(4096, keep='head')."
-        ) from None
-    try:
-        return kind(*arguments, **keywords)
-    except (TypeError, UsageError) as error:
-        raise UsageError(f"views: in {wording.quote(source)}, {str(error).replace('.__init__()', '')}") from None

@@ -1,9 +1,6 @@
-"""What a view can know about the samples that it works on, apart from their decoded columns."""
+"""The samples of a dataset as the views see them: where each comes from, and its random numbers."""
 
-import abc
-from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,62 +10,20 @@ from shardsmith.kernels.hashing import GAMMA, mix
 from shardsmith.kernels.jit import Ints, OutIntTable, kernel
 from shardsmith.kernels.machine import shift_right, wrapping_add
 from shardsmith.reader.sampler import Sampler
+from shardsmith.reader.selection.fetching import FetchedRows
+from shardsmith.reader.selection.sampling import SelectionSampler
+from shardsmith.reader.views.samples import BlockStore, JobMap, ViewSamples
 from shardsmith.store.fetched import FetchedBlocks
-from shardsmith.store.index import Segments
-
-if TYPE_CHECKING:
-    from shardsmith.reader.selection.fetching import FetchedRows
-    from shardsmith.reader.selection.sampling import SelectionSampler
-
-
-JobMap = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # like `map`, but it may use threads
-
-
-class BlockStore(Protocol):
-    """The blocks that samples come from. A view reads the segments of long records from it."""
-
-    @property
-    def segments(self) -> Mapping[str, Segments]: ...
-
-    def read_segments(self, name: str, numbers: NDArray[np.int64]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        """Returns some segments of a feature end to end, and their bounds."""
-
-    def damaged(self, block: int, record: int, problem: str) -> Exception:
-        """Returns the error to raise for a record that cannot be decoded."""
-
-
-class ViewSamples(abc.ABC):
-    """The samples of some consecutive batches. They come from a dataset or, in a preprocessor, from new input."""
-
-    places: NDArray[np.int64]  # modulo a view's `repeats`, this says which of its record's samples each one is
-    bounds: NDArray[np.int64]  # of the batches
-    map: JobMap
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    @property
-    @abc.abstractmethod
-    def store(self) -> BlockStore: ...
-
-    @property
-    @abc.abstractmethod
-    def blocks(self) -> NDArray[np.int64]:
-        """The block of `store` that holds each sample."""
-
-    @abc.abstractmethod
-    def draws(self, feature: str, count: int) -> NDArray[np.int64]:
-        """Returns `[count, sample]` random numbers of 63 bits, which depend only on the seed, epoch and sample."""
 
 
 @dataclass(frozen=True)
 class ChunkSamples(ViewSamples):
     """The samples of one chunk of a dataset, which is a run of batches that are decoded together."""
 
-    fetched: "FetchedBlocks | FetchedRows"
+    fetched: FetchedBlocks | FetchedRows
     places: NDArray[np.int64]  # among the samples of the fetched blocks
     bounds: NDArray[np.int64]
-    sampler: "Sampler | SelectionSampler"
+    sampler: Sampler | SelectionSampler
     epoch: int
     map: JobMap
     members: NDArray[np.bool_] | None = None  # of groups, [group, member]. `places` are those of the real members.
