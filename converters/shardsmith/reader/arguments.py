@@ -8,7 +8,7 @@ from typing import Any
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.store.manifest import Manifest
 
 RECORD_NUMBER = "record_number"
@@ -20,7 +20,7 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
     for name in names:
         if name not in known:
             choices = wording.choices(str(name), known)
-            raise UsageError(f"{option}: there is no feature {wording.quote(name)}. {choices}")
+            raise OptionError(option, f"there is no feature {wording.quote(name)}. {choices}")
     return [known[name] for name in dict.fromkeys(names)]
 
 

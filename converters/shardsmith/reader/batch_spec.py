@@ -14,7 +14,7 @@ from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import RECORD_NUMBER, choose, require_unused
 from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
@@ -93,12 +93,13 @@ class BatchSpec:
             inputs = choose(manifest, names, "features")
         features = [*(feature for feature in inputs if feature.name not in taken), *labels]
         if not features:
-            raise UsageError("features: a batch needs at least one feature.")
+            raise OptionError("features", "a batch needs at least one feature.")
         for feature in choose(manifest, list(views), "views"):
             if not isinstance(views[feature.name], View):
-                raise UsageError(
-                    f"views: {wording.quote(feature.name)} needs a view with its arguments, "
-                    "such as reader.Fill(0) or reader.Window(4096)."
+                raise OptionError(
+                    "views",
+                    f"{wording.quote(feature.name)} needs a view with its arguments, "
+                    "such as reader.Fill(0) or reader.Window(4096).",
                 )
 
         # Optical flow takes the view of its frames, unless it has one of its own.
@@ -121,8 +122,8 @@ class BatchSpec:
         self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}
         if len({field.name for field in self.fields}) < len(self.fields):
             clash = next(f.name for f in self.fields if sum(other.name == f.name for other in self.fields) > 1)
-            raise UsageError(
-                f"views: the mask {wording.quote(clash)} has the name of a feature. Leave out one of them."
+            raise OptionError(
+                "views", f"the mask {wording.quote(clash)} has the name of a feature. Leave out one of them."
             )
         self.repeats = max(bound.repeats for bound in self._bound)
         self.windows = self._windows()
@@ -146,8 +147,8 @@ class BatchSpec:
         """Returns the view whose number of samples differs from record to record, if there is one."""
         uneven = [bound for bound in self._bound if not bound.is_even]
         if uneven and sum(bound.repeats > 1 or not bound.is_even for bound in self._bound) > 1:
-            raise UsageError(
-                "views: Windows cannot be combined with another view that makes several samples of a record."
+            raise OptionError(
+                "views", "Windows cannot be combined with another view that makes several samples of a record."
             )
         return uneven[0] if uneven else None
 

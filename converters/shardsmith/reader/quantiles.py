@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shardsmith.messages import wording
 from shardsmith.options import paths
-from shardsmith.options.errors import DatasetError, UsageError
+from shardsmith.options.errors import DatasetError, OptionError
 from shardsmith.reader.arguments import choose
 from shardsmith.reader.views.base import View, ViewContext
 from shardsmith.reader.views.numbers import Quantiles
@@ -43,9 +43,10 @@ def boundaries(buckets: Mapping[str, int], folder: DatasetFolder, manifest: Mani
             else:
                 found |= _own_boundaries(own, folder, manifest, scaling)
     if lacking := [name for name in buckets if name not in found]:
-        raise UsageError(
-            f"views: Quantiles needs the values of {wording.quote(lacking[0])} in train, but there are none. "
-            "Pass boundaries= instead."
+        raise OptionError(
+            "views",
+            f"Quantiles needs the values of {wording.quote(lacking[0])} in train, but there are none. "
+            "Pass boundaries= instead.",
         )
     return found
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import text_layout, wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader import filling
 from shardsmith.reader.arguments import choose, require_scalar
 from shardsmith.reader.batch_spec import SampleWeights
@@ -34,7 +34,9 @@ def labels(manifest: Manifest, split: str, label: Label) -> Feature | list[Featu
         raise UsageError(f"label must be the name of a feature, a list of names or None, got {wording.quote(label)}.")
     found = choose(manifest, names, "label")
     if manifest.label in found and not is_labelled:
-        raise UsageError(f"label: {split} has rows without the dataset's label. Select only splits that have labels.")
+        raise OptionError(
+            "label", f"{split} has rows without the dataset's label. Select only splits that have labels."
+        )
     return found[0] if isinstance(label, str) else found or None
 
 
@@ -55,10 +57,11 @@ def require_present(label: Feature, rows: Selection) -> None:
     if filling.has_missing(rows, label, nan_too=label.is_number):
         column = f"pc.field({text_layout.literal(label.name)})"
         test = f"~{column}.is_nan()" if label.dtype.kind == "f" and label.is_number else f"{column}.is_valid()"
-        raise UsageError(
-            f"label: {wording.quote(label.name)} is missing in some rows, and a missing label is never filled in for "
+        raise OptionError(
+            "label",
+            f"{wording.quote(label.name)} is missing in some rows, and a missing label is never filled in for "
             f"training. Leave those rows out, as in reader.Loader(data.select().where({test}), ...), where pc is "
-            "pyarrow.compute."
+            "pyarrow.compute.",
         )
 
 
@@ -83,8 +86,8 @@ def weights(
         return FeatureWeights(feature, _missing_weight(feature, rows, views.get(weight), fill))
     [feature, *others] = label if isinstance(label, list) else [label]
     if others:
-        raise UsageError(
-            "weight: class weights need a single label. With several labels, name a feature that holds the weights."
+        raise OptionError(
+            "weight", "class weights need a single label. With several labels, name a feature that holds the weights."
         )
     counts = {value: count for value, count in rows._class_counts(require_scalar(feature, "weight")).items() if count}
     if weight == "balanced":
@@ -101,9 +104,10 @@ def _missing_weight(feature: Feature, rows: Selection, view: View | None, fill: 
         return float(value)
     if filling.has_missing(rows, feature):
         unfit = "" if value is None else f", and {value!r} cannot be a weight"
-        raise UsageError(
-            f"weight: {wording.quote(feature.name)} is missing in some rows{unfit}. Say what weight they get, as in "
-            f"reader.Loader(..., fill=0) or views={{{text_layout.literal(feature.name)}: reader.Fill(1)}}."
+        raise OptionError(
+            "weight",
+            f"{wording.quote(feature.name)} is missing in some rows{unfit}. Say what weight they get, as in "
+            f"reader.Loader(..., fill=0) or views={{{text_layout.literal(feature.name)}: reader.Fill(1)}}.",
         )
     return 0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.store.manifest import Manifest, Split
 
@@ -15,10 +15,11 @@ _MOST_DIFFERENCES = 8
 def require_agreement(first: SelectedSplits, other: SelectedSplits) -> None:
     if found := list(_differences(first, other)):
         more = [f"There are {len(found) - _MOST_DIFFERENCES:,} more differences."] * (len(found) > _MOST_DIFFERENCES)
-        raise UsageError(
-            f"mix: {first.folder.root} and {other.folder.root} do not agree. "
+        raise OptionError(
+            "mix",
+            f"{first.folder.root} and {other.folder.root} do not agree. "
             f"{' '.join([*found[:_MOST_DIFFERENCES], *more])} "
-            "Convert the second dataset again, and give the first as --schema-from."
+            "Convert the second dataset again, and give the first as --schema-from.",
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.selection import classes, populations
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.folding import Fold
@@ -29,7 +29,7 @@ class BalancedSelection(DerivedSelection):
         if weights is not None:
             targets = found.counts * np.array(classes.by_class(source, feature, weights, found.values, "weights"))
         if targets.sum() > MAX_SAMPLES:
-            raise UsageError(f"weights: an epoch would have more than {MAX_SAMPLES:,} samples. Lower the weights.")
+            raise OptionError("weights", f"an epoch would have more than {MAX_SAMPLES:,} samples. Lower the weights.")
         self._targets = np.maximum(targets.round(), targets > 0).astype(np.int64)  # so that no class vanishes
         self._weights, self._by = None if weights is None else dict(weights), by
 
@@ -65,9 +65,10 @@ class BalancedSelection(DerivedSelection):
 
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         if feature.name != self._classes.feature.name:
-            raise UsageError(
-                f"weight: class weights use the label {wording.quote(feature.name)}, but the selection is balanced by "
-                f"{wording.quote(self._classes.feature.name)}. Balance by the label, or take weights from a feature."
+            raise OptionError(
+                "weight",
+                f"class weights use the label {wording.quote(feature.name)}, but the selection is balanced by "
+                f"{wording.quote(self._classes.feature.name)}. Balance by the label, or take weights from a feature.",
             )
         return dict(zip(self._classes.values, self._targets.tolist(), strict=True))
 

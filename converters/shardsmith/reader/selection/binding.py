@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import require_scalar
 from shardsmith.reader.selection import comparisons, expression_tree
 from shardsmith.reader.selection.comparisons import COMPARISONS, ArrowValues
@@ -70,9 +70,10 @@ class BoundFilter:
         names = [each.node.name if isinstance(each.node, FeatureReference) else None for each in arguments]
         features = [require_scalar(self.features[name], "where") for name in names if name is not None]
         if node.function != "cast" and (hashed := [feature.name for feature in features if feature.is_hashed]):
-            raise UsageError(
-                f"where: {wording.quote(hashed[0])} is hashed, so its values are not stored. To filter by value, "
-                f'convert it without --hash. To compare its buckets, use pc.field({hashed[0]!r}).cast("int64").'
+            raise OptionError(
+                "where",
+                f"{wording.quote(hashed[0])} is hashed, so its values are not stored. To filter by value, "
+                f'convert it without --hash. To compare its buckets, use pc.field({hashed[0]!r}).cast("int64").',
             )
         lookups = [None if name is None else self._vocabulary(name) for name in names]
         return self._bind_coded(node, arguments, lookups) if any(lookups) else _call(node, arguments)
@@ -133,10 +134,11 @@ def _apply(node: ExpressionNode, arguments: list[ArrowValues]) -> ArrowValues:
         return node.value
     if isinstance(node, VocabularyLookup):
         if node.has_unknown and arguments[0].index(UNKNOWN).as_py() >= 0:
-            raise UsageError(
-                f"where: some rows have a value of {wording.quote(node.name)} that its vocabulary lacks. Such values "
+            raise OptionError(
+                "where",
+                f"some rows have a value of {wording.quote(node.name)} that its vocabulary lacks. Such values "
                 "are not stored, so the filter cannot tell whether they match. Compare only with names in the "
-                f'vocabulary, or first leave those rows out with where(pc.field({node.name!r}) != "[UNK]").'
+                f'vocabulary, or first leave those rows out with where(pc.field({node.name!r}) != "[UNK]").',
             )
         return node.words.take(arguments[0])
     assert isinstance(node, FunctionCall)
@@ -199,9 +201,10 @@ def _time(other: ExpressionNode, text: pa.Array) -> pa.Array:
         except pa.ArrowInvalid:
             continue
     subject = wording.quote(other.name) if isinstance(other, FeatureReference) else "the other side"
-    raise UsageError(
-        f"where: {subject} holds times, but {wording.quote(text[0].as_py())} is not one. "
-        "Write it as 2024-03-31 or 2024-03-31T08:00:00."
+    raise OptionError(
+        "where",
+        f"{subject} holds times, but {wording.quote(text[0].as_py())} is not one. "
+        "Write it as 2024-03-31 or 2024-03-31T08:00:00.",
     )
 
 
@@ -218,9 +221,10 @@ def _refuse_ambiguous_ids(feature: Feature, words: pa.Array, constants: Sequence
     if is_ambiguous.any():
         id_ = ids[int(is_ambiguous.argmax())].as_py()
         name, field = words[id_].as_py(), f"pc.field({feature.name!r})"
-        raise UsageError(
-            f"where: a number can mean a value of {wording.quote(feature.name)} or an id, and the value "
+        raise OptionError(
+            "where",
+            f"a number can mean a value of {wording.quote(feature.name)} or an id, and the value "
             f"{wording.quote(name)} has the id {id_}. Write values as text, as in {field} == {wording.quote(name)}, "
             f'or compare them as numbers with {field}.cast("int64"). The value of an id is '
-            f"data.vocabulary({feature.name!r})[id]."
+            f"data.vocabulary({feature.name!r})[id].",
         )

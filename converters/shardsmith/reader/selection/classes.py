@@ -12,7 +12,7 @@ from shardsmith.kernels import arrays
 from shardsmith.kernels.jit import Ints, IntTable, OutInts, kernel
 from shardsmith.kernels.machine import trailing_zeros
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import factor, require_scalar
 from shardsmith.reader.selection import keys, rowset
 from shardsmith.reader.selection.rowset import RowSet, without_lowest
@@ -24,7 +24,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 def class_feature(source: SelectedSplits, by: str | None, option: str) -> Feature:
     if not isinstance(by, str | None):
-        raise UsageError(f"{option}: by must be the name of one feature, got {wording.quote(by)}.")
+        raise OptionError(option, f"by must be the name of one feature, got {wording.quote(by)}.")
     if not (feature := source.manifest.label if by is None else source.features([by], "by")[0]):
         raise UsageError(f"{option} needs classes, but {source.folder.root} has no label. Convert it with --label.")
     return feature
@@ -40,14 +40,15 @@ class RowClasses:
         for some, values in source.scan(rows, [feature], option):
             encoded = values[0].dictionary_encode()
             if values[0].null_count or any(value != value for value in encoded.dictionary.to_pylist()):
-                raise UsageError(
-                    f"{option}: some rows have no value in {wording.quote(name)}, so they have no class. Leave them "
-                    f"out with where(~pc.field({name!r}).is_null(nan_is_null=True))."
+                raise OptionError(
+                    option,
+                    f"some rows have no value in {wording.quote(name)}, so they have no class. Leave them "
+                    f"out with where(~pc.field({name!r}).is_null(nan_is_null=True)).",
                 )
             own = np.array([codes.setdefault(value, len(codes)) for value in encoded.dictionary.to_pylist()])
             if len(codes) > _MAX_CLASSES:
-                raise UsageError(
-                    f"{option}: {wording.quote(name)} has more than {_MAX_CLASSES:,} classes. Use a feature with fewer."
+                raise OptionError(
+                    option, f"{wording.quote(name)} has more than {_MAX_CLASSES:,} classes. Use a feature with fewer."
                 )
             found = own[arrays.values(encoded.indices, np.int32)]
             counts[: len(codes)] += np.bincount(found, minlength=len(codes))
@@ -112,6 +113,6 @@ def by_class(source: SelectedSplits, feature: Feature, weights: Any, values: Seq
     for key, weight in weights.items():
         if (value := ids.get(key, key)) not in known and not (isinstance(value, int) and value in between):
             choices = wording.choices(str(key), names or map(str, sorted(values)))
-            raise UsageError(f"{option}: {wording.quote(feature.name)} has no class {key!r}. {choices}")
+            raise OptionError(option, f"{wording.quote(feature.name)} has no class {key!r}. {choices}")
         found[value] = factor(f"{option}: the weight of class {key!r}", weight)
     return [found.get(value, 1.0) for value in values]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardsmith.kernels.jit import Ints, OutInts, inline, kernel
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.selection import classes, keys, rowset, stratifying, subsets
 from shardsmith.reader.selection.classes import RowClasses
 from shardsmith.reader.selection.keys import By, RowKey
@@ -74,9 +74,10 @@ def assign(row_sets: SourceRows, request: FoldRequest) -> list[Fold]:
     held_out = [{s.key: RowSet(own) for (s, _), own in zip(parts, each, strict=True)} for each in words]
     sizes = [sum(map(len, each.values())) for each in held_out]
     if not all(sizes):
-        raise UsageError(
-            f"folds: one of the {request.count:,} folds is empty, because there are too few groups to assign by hash. "
-            f"Use stratify=True, fewer folds or another seed.{_default_key_hint(parts, request)}"
+        raise OptionError(
+            "folds",
+            f"one of the {request.count:,} folds is empty, because there are too few groups to assign by hash. "
+            f"Use stratify=True, fewer folds or another seed.{_default_key_hint(parts, request)}",
         )
     if not groupings:
         subsets.require_sizes(key, sizes, sum(sizes) / request.count, "folds")
@@ -171,9 +172,10 @@ def _require_whole_series(parts: SourceRows, labels: NDArray[np.int64]) -> None:
         if is_stored and _is_within(_hashes(parts, keys.named(sources, name)), labels):
             continue
         by_series = f"Keep each series whole with by={name!r}, or hold" if is_stored else "Hold"
-        raise UsageError(
-            "folds: the dataset has lags, so folds that cut through a series would put validation labels among the "
-            f"training inputs. {by_series} out later times with where()."
+        raise OptionError(
+            "folds",
+            "the dataset has lags, so folds that cut through a series would put validation labels among the "
+            f"training inputs. {by_series} out later times with where().",
         )
 
 
@@ -232,9 +234,10 @@ def _require_groups(groups: int, parts: SourceRows, request: FoldRequest) -> Non
     if groups < request.count:
         is_by_row = request.by is None and groups == sum(len(rows) for _, rows in parts)
         noun, hint = ("row", "") if is_by_row else ("group", _default_key_hint(parts, request))
-        raise UsageError(
-            f"folds: {request.count:,} folds need at least as many {noun}s, but the selection has "
-            f"{wording.count(groups, noun)}. Use fewer folds.{hint}"
+        raise OptionError(
+            "folds",
+            f"{request.count:,} folds need at least as many {noun}s, but the selection has "
+            f"{wording.count(groups, noun)}. Use fewer folds.{hint}",
         )
 
 

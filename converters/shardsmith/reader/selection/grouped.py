@@ -8,7 +8,7 @@ import numpy as np
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.selection import keys, populations
 from shardsmith.reader.selection.folding import Fold
@@ -63,8 +63,8 @@ class GroupSelection(DerivedSelection):
 
     def _population(self, places: SourcePlaces) -> Population:
         if places.times:
-            raise UsageError(
-                "views: Windows cannot be used with groups. Use Window, which gives one window for each row."
+            raise OptionError(
+                "views", "Windows cannot be used with groups. Use Window, which gives one window for each row."
             )
         table = places.tables[self._source.key]
         return populations.GroupPopulation(table, self._members, self._bounds, self._width)

@@ -17,7 +17,7 @@ from shardsmith.kernels.hashing import mix
 from shardsmith.kernels.jit import Ints, OutInts, kernel
 from shardsmith.kernels.machine import shift_right
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
@@ -121,8 +121,8 @@ def of_splits(sources: Sequence[SelectedSplits]) -> RowKey | None:
         return None
     if not all(name == key.feature or (key.feature is None and name in key.row) for key in recorded):
         described = dict.fromkeys(map(split_key.describe, recorded))
-        raise UsageError(
-            f"folds: the mixed datasets have different split keys: {' and '.join(described)}. Choose one with by=."
+        raise OptionError(
+            "folds", f"the mixed datasets have different split keys: {' and '.join(described)}. Choose one with by=."
         )
     return RowKey((), CONTENTS) if name == CONTENTS else named(sources, name)
 
@@ -144,9 +144,10 @@ def _cannot_tell(source: SelectedSplits, feature: Feature, option: str, which: s
         way_out = "Run the conversion again with all its inputs, which stores the exact split key"
     else:
         way_out = f"Convert with {name} as --split-by, which is always exact"
-    return UsageError(
-        f"{option}: cannot tell apart the values of {name} {which}, because they are stored as one id. "
-        f"{way_out}, or name other features in by=.{hint}"
+    return OptionError(
+        option,
+        f"cannot tell apart the values of {name} {which}, because they are stored as one id. "
+        f"{way_out}, or name other features in by=.{hint}",
     )
 
 

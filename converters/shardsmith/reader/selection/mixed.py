@@ -7,7 +7,7 @@ from typing import Any
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import factor, integer
 from shardsmith.reader.selection import agreement, populations
 from shardsmith.reader.selection.folding import Fold
@@ -31,7 +31,9 @@ class MixedSelection(Selection):
         for number, part in enumerate(parts):
             part._require_rows(f"mix, at position {number}")
             if part._width != self._width:
-                raise UsageError("mix: if any selection uses groups, all of them must use groups with the same size.")
+                raise OptionError(
+                    "mix", "if any selection uses groups, all of them must use groups with the same size."
+                )
         self._counts = self._shares([len(part) for part in parts])
 
     def _shares(self, sizes: Sequence[int]) -> list[int]:
@@ -93,9 +95,11 @@ def mix(
         raise UsageError('mix needs a list of selections, such as [data.select("train"), other.select("train")].')
     if weights is not None:
         if isinstance(weights, Mapping) or not hasattr(weights, "__len__") or len(weights) != len(selections):
-            raise UsageError(f"mix: weights must be a list of {len(selections)} numbers, got {wording.quote(weights)}.")
+            raise OptionError(
+                "mix", f"weights must be a list of {len(selections)} numbers, got {wording.quote(weights)}."
+            )
         weights = [factor("mix: a weight", weight) for weight in weights]
         if not 0 < sum(weights) < math.inf:
-            raise UsageError(f"mix: the weights must have a finite sum above 0, got {weights}.")
+            raise OptionError("mix", f"the weights must have a finite sum above 0, got {weights}.")
     samples = None if samples is None else integer("samples", samples, 1, MAX_SAMPLES)
     return MixedSelection(list(selections), weights, samples)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import factor, integer
 from shardsmith.reader.selection import rowset, subsets
 from shardsmith.reader.selection.balanced import BalancedSelection
@@ -45,7 +45,7 @@ class RowSelection(Selection):
 
     def sample(self, share: float, *, seed: int = 0, by: By = None) -> Selection:
         if not 0 < factor("sample: the share", share) <= 1:
-            raise UsageError(f"sample: the share must be above 0 and at most 1, got {share!r}.")
+            raise OptionError("sample", f"the share must be above 0 and at most 1, got {share!r}.")
         return self._only(subsets.sample(self._source, self._rows, float(share), by, integer("seed", seed, 0)))
 
     def distinct(self, by: By = None) -> Selection:

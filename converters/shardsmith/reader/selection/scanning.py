@@ -13,7 +13,7 @@ from tqdm import tqdm
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import choose
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.store.blocks import Blocks
@@ -34,7 +34,7 @@ class SelectedSplits:
         self.folder, self.manifest = folder, manifest
         self.shards = [shard for name in names for shard in manifest.split(name).shards]
         if len(set(names)) < len(names):
-            raise UsageError(f"select: a split is named twice in {wording.listing(names)}. To repeat rows, use mix.")
+            raise OptionError("select", f"a split is named twice in {wording.listing(names)}. To repeat rows, use mix.")
         self.names, self.size = tuple(names), sum(shard.records for shard in self.shards)
         self.key = (folder.root, manifest.version, self.names, tuple(shard.hash for shard in self.shards))
         self._blocks: Blocks | None = None

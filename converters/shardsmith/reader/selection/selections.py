@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import RECORD_NUMBER, integer, require_unused
 from shardsmith.reader.selection import folding, rowset
 from shardsmith.reader.selection.folding import Fold, FoldDraw, FoldRequest
@@ -182,7 +182,7 @@ class Selection(abc.ABC):
 
     def _require_rows(self, option: str) -> None:
         if not len(self):
-            raise UsageError(f"{option}: the selection is empty. Loosen its filters, or take a larger sample.")
+            raise OptionError(option, "the selection is empty. Loosen its filters, or take a larger sample.")
 
 
 class DerivedSelection(Selection):

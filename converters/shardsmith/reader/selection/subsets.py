@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.selection import keys, rowset
 from shardsmith.reader.selection.keys import By, RowKey
 from shardsmith.reader.selection.rowset import RowSet
@@ -29,10 +29,11 @@ def require_sizes(key: RowKey, sizes: Iterable[int], expected: float, option: st
     tolerance = max(6 * math.sqrt(expected) + 6, expected / 10)
     for size in sizes:
         if min(key.blurred_rows, abs(size - expected)) > tolerance:
-            raise UsageError(
-                f"{option}: expected about {round(expected):,} rows and got {size:,}. Too many rows differ only in "
+            raise OptionError(
+                option,
+                f"expected about {round(expected):,} rows and got {size:,}. Too many rows differ only in "
                 "values that a vocabulary lacks or could gain, and so count as equal. Name the features that tell the "
-                "rows apart in by=."
+                "rows apart in by=.",
             )
 
 

@@ -13,7 +13,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 from shardsmith.options.brief_help import BriefHelp
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 from shardsmith.store.manifest import Manifest
@@ -85,7 +85,7 @@ class ViewContext:
         """Returns the feature if it supports this view. `wanted` describes the features that do, for the error."""
         if not self.feature.takes_view(view):
             name = wording.quote(self.name)
-            raise UsageError(f"views: {view} is for {wanted}, but {name} is {self.feature.describe()}.")
+            raise OptionError("views", f"{view} is for {wanted}, but {name} is {self.feature.describe()}.")
         return self.feature
 
 

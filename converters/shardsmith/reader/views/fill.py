@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature, Items
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.samples import ViewSamples
@@ -49,7 +49,9 @@ class Fill(View):
             field = replace(field, shape=(self._list_length(context),), can_grow=can_grow)
         elif self.length is not None:
             name = wording.quote(context.name)
-            raise UsageError(f"views: length= is for lists and variable tensors, but {name} is {feature.describe()}.")
+            raise OptionError(
+                "views", f"length= is for lists and variable tensors, but {name} is {feature.describe()}."
+            )
         return _BoundFill(feature.element, field, filler, self.mask)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.fill import Fill
@@ -38,9 +38,10 @@ class OneHot(View):
         known = len(whole.classes or ()) or element.id_count or max(high + 1, 2)
         depth = known if self.depth is None else integer("depth", self.depth, 1)
         if low < 0 or high >= depth:
-            raise UsageError(
-                f"views: OneHot takes values from 0 to {depth - 1:,}, but {wording.quote(context.name)} runs from "
-                f"{low:,} to {high:,}."
+            raise OptionError(
+                "views",
+                f"OneHot takes values from 0 to {depth - 1:,}, but {wording.quote(context.name)} runs from "
+                f"{low:,} to {high:,}.",
             )
         return _BoundOneHot(ArraySpec(context.name, _FLOAT, (depth,)))
 
@@ -84,8 +85,8 @@ class Standardize(NumberView):
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Standardize", "numbers")
         if not (scaling := context.manifest.moments(context.name)):
-            raise UsageError(
-                f"views: Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
+            raise OptionError(
+                "views", f"Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
             )
         mean, std = scaling
         return _BoundNumbers(self, context, _FLOAT, lambda values: (values - mean) / (std or 1.0))

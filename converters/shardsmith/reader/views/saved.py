@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.views.base import View
 from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
@@ -57,13 +57,13 @@ def parse(text: str) -> View:
         keywords = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
         kind, arguments = VIEWS[call.func.id], [_literal(argument) for argument in call.args]
     except (SyntaxError, ValueError, TypeError, AttributeError, KeyError, RecursionError, MemoryError):
-        raise UsageError(
-            f"views: {wording.quote(text)} is not a call with plain values, such as Window(4096, keep='head')."
+        raise OptionError(
+            "views", f"{wording.quote(text)} is not a call with plain values, such as Window(4096, keep='head')."
         ) from None
     try:
         return kind(*arguments, **keywords)
     except (TypeError, UsageError) as error:
-        raise UsageError(f"views: in {wording.quote(text)}, {str(error).replace('.__init__()', '')}") from None
+        raise OptionError("views", f"in {wording.quote(text)}, {str(error).replace('.__init__()', '')}") from None
 
 
 def _literal(node: ast.expr) -> Any:

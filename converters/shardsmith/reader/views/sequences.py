@@ -15,7 +15,7 @@ from shardsmith.kernels.machine import load8, load16, move
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.rows import SEGMENT_BYTES
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer, one_of
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.samples import ViewSamples
@@ -184,9 +184,10 @@ class _BoundWindow(BoundView):
         self._opening, self._closing = feature.special_tokens
         self._is_widened = feature.item_dtype != feature.dtype  # ids are stored as narrow as they can be
         if lengths[-1] <= (special := len(self._opening) + len(self._closing)):
-            raise UsageError(
-                f"views: a length of {lengths[-1]} leaves no room for the text of {wording.quote(context.name)}, whose "
-                f"tokenizer adds {wording.count(special, 'special token')}. Use a longer one."
+            raise OptionError(
+                "views",
+                f"a length of {lengths[-1]} leaves no room for the text of {wording.quote(context.name)}, whose "
+                f"tokenizer adds {wording.count(special, 'special token')}. Use a longer one.",
             )
         self._room = lengths[-1] - special
         self._keep, self._pad = view.keep or feature.default_keep, view.pad

@@ -13,7 +13,7 @@ from shardsmith.kernels import pool
 from shardsmith.kernels.jit import Int32s, Ints, OutIntTable, kernel
 from shardsmith.kernels.machine import load64, prefetch, store64, widen
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.fill import spread
@@ -124,9 +124,10 @@ class Padded(View):
         longest = context.overall.max_length or 1
         length = longest if self.length is None else integer("length", self.length, 1)
         if length < (most := context.statistics.max_length or 0):
-            raise UsageError(
-                f"views: a row of {wording.quote(context.name)} in {context.split} has {most:,} "
-                f"entries, more than Padded({length}) holds. Use Padded({longest}), which fits every split."
+            raise OptionError(
+                "views",
+                f"a row of {wording.quote(context.name)} in {context.split} has {most:,} "
+                f"entries, more than Padded({length}) holds. Use Padded({longest}), which fits every split.",
             )
         return _BoundPadded(feature, length, can_grow=self.length is None and context.overall.length_varies)
 

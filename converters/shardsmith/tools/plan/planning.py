@@ -6,7 +6,7 @@ from dataclasses import replace
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader import Dataset, filling
 from shardsmith.reader.arguments import choose
 from shardsmith.reader.filling import OpenGaps
@@ -134,9 +134,10 @@ def _embeddings(
             tables[name] = memory.EmbeddingSize(rows, width, size, size * (1 + SLOTS[optimizer]))
             unused = [other for other in unused if all(other != each.name for each in group)]
     if unused:
-        raise UsageError(
-            f"embedding: {wording.quote(unused[0])} brings no ids into these batches, so it needs no embedding. "
-            "To turn text into ids, use `convert --vocab` or `--hash`."
+        raise OptionError(
+            "embedding",
+            f"{wording.quote(unused[0])} brings no ids into these batches, so it needs no embedding. "
+            "To turn text into ids, use `convert --vocab` or `--hash`.",
         )
     return tables
 

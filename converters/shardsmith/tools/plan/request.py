@@ -7,7 +7,7 @@ from typing import Any
 
 from shardsmith import reader
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError
 from shardsmith.reader import filling
 from shardsmith.reader.adapters import input_names
 from shardsmith.reader.batch_spec import BatchSpec, default_view
@@ -106,7 +106,7 @@ def parse_width(given: str) -> tuple[str | None, int]:
     """Turns `user=64` into a feature's name and its embedding's width. Without a name, that is None."""
     name, _, width = given.rpartition("=")
     if not (width.isdecimal() and len(width) < 10 and int(width)):
-        raise UsageError(f"embedding: expected a width such as 64 or user=64, got {wording.quote(given)}.")
+        raise OptionError("embedding", f"expected a width such as 64 or user=64, got {wording.quote(given)}.")
     return name or None, int(width)
 
 
@@ -115,9 +115,10 @@ def parse_view(given: str) -> tuple[str, str]:
     for name, source in ((given[:i], given[i + 1 :]) for i, character in enumerate(given) if character == "="):
         if _names_a_view(source):
             return name, source
-    raise UsageError(
-        f"views: expected FEATURE=VIEW, such as 'tokens=Window(4096)', got {wording.quote(given)}. "
-        f"The views are {', '.join(sorted(VIEWS))}."
+    raise OptionError(
+        "views",
+        f"expected FEATURE=VIEW, such as 'tokens=Window(4096)', got {wording.quote(given)}. "
+        f"The views are {', '.join(sorted(VIEWS))}.",
     )
 
 
@@ -129,9 +130,10 @@ def view_source(view: object) -> str:
     """Returns the call that makes a view, which is given as an object or as text. The text is parsed, and never run."""
     source = str(SavedView.of(view)) if isinstance(view, View) else view
     if not isinstance(source, str) or not _names_a_view(source):
-        raise UsageError(
-            f"views: expected a view such as reader.Window(4096), got {wording.quote(view)}. "
-            f"The views are {', '.join(sorted(VIEWS))}."
+        raise OptionError(
+            "views",
+            f"expected a view such as reader.Window(4096), got {wording.quote(view)}. "
+            f"The views are {', '.join(sorted(VIEWS))}.",
         )
     source = source.strip().removeprefix("reader.") + ("" if "(" in source else "()")
     saved.parse(source)
