@@ -6,25 +6,11 @@ from shardsmith.discovery.pieces import Piece
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note, doubts_in
-from shardsmith.schema.inference import SchemaInference
+from shardsmith.schema.inference import FixedSchema
 from shardsmith.schema.summary import InputSummary
 
-# These doubt how a dataset is built: its splits, classes, columns and types. New input cannot change those, and it may
-# well be a few similar rows about users that no side table has.
-_ABOUT_DATASETS = (
-    "mixed-splits",
-    "beside-splits",
-    "one-class",
-    "no-shared-class",
-    "missing-as-class",
-    "similar-classes",
-    "numbers-as-classes",
-    "partition-folders",
-    "lag-order",
-    "join-no-match",
-    "float32-rounding",
-    "lost-digits",
-)
+# Listing files also checks how they would be divided into splits, which does not matter for new input.
+_ABOUT_SPLITS = ("mixed-splits", "beside-splits")
 
 
 def names(allow: str | Sequence[str]) -> list[str]:
@@ -33,7 +19,7 @@ def names(allow: str | Sequence[str]) -> list[str]:
 
 def enforce(notes: Iterable[Note], allowed: Collection[str]) -> None:
     for doubt in doubts_in(notes):
-        if doubt.check not in allowed and doubt.check not in _ABOUT_DATASETS:
+        if doubt.check not in allowed and doubt.check not in _ABOUT_SPLITS:
             way_out = f'To accept it as it is, pass allow=["{doubt.check}"] to Preprocessor or Preprocessor.load.'
             raise DataError(wording.printable(f"{doubt.cause} {doubt.fix} {way_out}"))
 
@@ -43,13 +29,13 @@ class InputChecks:
 
     def __init__(self, allowed: Collection[str]) -> None:
         self.allowed = allowed
-        self._sources: list[tuple[SchemaInference, Sequence[Piece], list[InputSummary]]] = []
+        self._sources: list[tuple[FixedSchema, Sequence[Piece], list[InputSummary]]] = []
 
-    def summaries_of(self, inference: SchemaInference, pieces: Sequence[Piece]) -> list[InputSummary]:
+    def summaries_of(self, fixed: FixedSchema, pieces: Sequence[Piece]) -> list[InputSummary]:
         """Returns the list to which each reader of these pieces must add its summary when it is done."""
-        self._sources.append((inference, pieces, []))
+        self._sources.append((fixed, pieces, []))
         return self._sources[-1][2]
 
     def conclude(self) -> None:
-        for inference, pieces, summaries in self._sources:
-            enforce(inference.rules.notes(InputSummary.total(summaries), inference.schema, pieces), self.allowed)
+        for fixed, pieces, summaries in self._sources:
+            enforce(fixed.rules.notes(InputSummary.total(summaries), fixed.schema, pieces), self.allowed)

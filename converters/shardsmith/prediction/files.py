@@ -30,9 +30,8 @@ from shardsmith.prediction.streaming import Job
 from shardsmith.records.streaming import Items
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns.joins import SideTable
-from shardsmith.schema.columns.rules import ColumnRules
-from shardsmith.schema.inference import SchemaInference
-from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules
+from shardsmith.schema.inference import FixedSchema
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources import kinds
 from shardsmith.store.schema import Schema
@@ -77,8 +76,8 @@ def jobs(
     enforce(scan.notes, checks.allowed)
     if not pieces:
         return
-    pieces, inference = kind.infer_schema(pieces, SchemaPolicy(schema, is_predicting=True))
-    if inference.schema.names.keys() != schema.names.keys():
+    pieces, fixed = kind.apply_schema(pieces, schema)
+    if fixed.schema.names.keys() != schema.names.keys():
         raise DataError(
             f"{shown(pieces[0].input.path)} does not seem to have the format of the dataset's files. Give it the same "
             "file extension, or pass a source that sets format=."
@@ -90,12 +89,12 @@ def jobs(
         if lacking := [name for name in required if name not in names]:
             raise records.missing_columns(shown(piece.input.path), lacking)
     if joins:
-        inference = replace(inference, rules=replace(cast(ColumnRules, inference.rules), joins=joins))
+        fixed = replace(fixed, rules=replace(cast(ColumnReadingRules, fixed.rules), joins=joins))
     kind.prepare()
     enforce(notes, checks.allowed)
-    summaries = checks.summaries_of(inference, pieces)
+    summaries = checks.summaries_of(fixed, pieces)
     for group in [pieces] if kind.is_one_task else _groups(pieces):
-        yield functools.partial(_read, inference, group, required, source.in_memory, may_drop, finish, summaries)
+        yield functools.partial(_read, fixed, group, required, source.in_memory, may_drop, finish, summaries)
 
 
 def _check_numbered_columns(piece: ColumnPiece, schema: Schema) -> None:
@@ -127,7 +126,7 @@ def _groups(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
 
 
 def _read(
-    inference: SchemaInference,
+    fixed: FixedSchema,
     pieces: Sequence[Piece],
     required: Sequence[str],
     in_memory: bool,
@@ -135,14 +134,12 @@ def _read(
     finish: Callable[[NewRecords], NewRecords],
     summaries: list[InputSummary],
 ) -> Generator[NewRecords, None, None]:
-    reader, has_rows = inference.reading(), False
+    reader, has_rows = fixed.reading(), False
     paths = np.array([records.IN_MEMORY if in_memory else piece.input.path for piece in pieces], object)
     with closing(reader.batches(pieces)) as batches:
         for batch in batches:
             if batch.rejects:
                 raise records.rejected(replace(batch.rejects[0], file="") if in_memory else batch.rejects[0])
-            if reader.refuted:
-                raise DataError(f"{shown(pieces[batch.piece].input.path)} does not fit the dataset's schema.")
             if batch.skipped and batch.kept is None and not may_drop:
                 raise DataError(
                     f"{shown(pieces[batch.piece].input.path)} gives no record, so the predictions would not line up "

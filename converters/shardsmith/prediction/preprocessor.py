@@ -23,7 +23,6 @@ from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import RecordViewer
 from shardsmith.reader import Loader
 from shardsmith.reader.arguments import integer
-from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch
 from shardsmith.system import resources
@@ -268,7 +267,7 @@ class Preprocessor:
         cells.require(given, [feature.name for feature in self._snapshot.features], count)
         kind, takes_ids = self._kind(), not self._snapshot.tokenizer
         texts = {name: cells.as_texts(name, values, takes_ids=takes_ids) for name, values in given.items()}
-        batch = kind.parse_texts(texts, SchemaPolicy(self._snapshot.source_schema, is_predicting=True))
+        batch = kind.parse_texts(texts, self._snapshot.source_schema)
         if batch.rejects:
             raise records.rejected(batch.rejects[0])
         return NewRecords.of(batch.columns, IN_MEMORY, np.arange(1, count + 1))

@@ -26,9 +26,9 @@ from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.schema.batch import Batch
-from shardsmith.schema.columns import joins, rules
+from shardsmith.schema.columns import column_reader, joins
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.inference import InputReader
-from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.transforms.lags import LagOptions
 from shardsmith.values import tensors
@@ -73,9 +73,8 @@ class RowParser:
         self.required = list(dict.fromkeys([*(feature.name for feature in features if feature.name in needed), *keys]))
         self.names = tuple(dict.fromkeys([*(feature.name for feature in features), *keys]))
 
-        inference = rules.infer(options, SchemaPolicy(self.schema, is_predicting=True), [], _read)
-        self._rules = replace(cast(rules.ColumnRules, inference.rules), lags=self.lags, joins=self.joins)
-        self._inference = replace(inference, rules=self._rules)
+        self._fixed = column_reader.fixed_schema(options, self.schema, [], _read, lags=self.lags, joins=self.joins)
+        self._rules = cast(ColumnReadingRules, self._fixed.rules)
         self._readers: deque[InputReader] = deque()  # idle ones, because making one costs as much as parsing a row
         self._features = {feature.name: feature for feature in features}
         self._lengths = (
@@ -106,7 +105,7 @@ class RowParser:
         try:
             reader = self._readers.pop()
         except IndexError:
-            reader = self._inference.reading()
+            reader = self._fixed.reading()
         batch = self._convert(reader, raw, count)
         self._readers.append(reader)
         assert batch.kept is not None
@@ -169,7 +168,7 @@ class RowParser:
         parts, order = [pa.nulls(1, pa.string() if feature.has_classes else feature.stored_type)], np.zeros(len(values))
         for kind in sorted(kinds, key=str):
             own = [cell if type(cell) is kind else None for cell in values]
-            reader = replace(self._inference, rules=replace(self._rules, lags=None, joins=())).reading()
+            reader = replace(self._fixed, rules=replace(self._rules, lags=None, joins=())).reading()
             batch = self._convert(reader, {feature.name: self._raw(feature.name, own)}, len(own))
             rows = np.flatnonzero([cell is not None for cell in own])
             order[rows] = sum(map(len, parts)) + rows

@@ -37,10 +37,11 @@ class InputReader:
     source: Any
     _piece: Piece
 
-    def __init__(self, inference: "SchemaInference") -> None:
-        self.inference, self.schema = inference, inference.schema
-        self.rules: Any = inference.rules
-        self.summary = InputSummary(limit=inference.rules.limit)
+    def __init__(self, schema: Schema, rules: "ReadingRules", prior: InputSummary | None = None) -> None:
+        """`prior` is the summary from which the schema was guessed. Without one, the schema is final."""
+        self.schema, self._prior = schema, prior
+        self.rules: Any = rules
+        self.summary = InputSummary(limit=rules.limit)
         self.refuted = False  # the schema is wrong, so batches come empty and only the summary grows
         self.digests: dict[str, str] = {}  # by path, of the pieces that came without one
         self.rejects: list[Reject] = []  # those that are not yet part of a block
@@ -79,9 +80,9 @@ class InputReader:
 
     def holds(self) -> bool:
         """Whether all that has been seen so far still leads to the schema."""
-        if not self.refuted:
+        if self._prior is not None and not self.refuted:
             old = self.schema
-            new = self.rules.schema(InputSummary.of(self.inference.prior, self.summary), old.spelling)
+            new = self.rules.schema(InputSummary.of(self._prior, self.summary), old.spelling)
             self.refuted = (new.form(), new.unlabelled, new.classes) != (old.form(), old.unlabelled, old.classes)
         return not self.refuted
 
@@ -90,50 +91,18 @@ class InputReader:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SchemaRules(abc.ABC):
-    """What is particular to a kind of input: how its pieces are read, and which schema a summary calls for."""
-
-    reader: ClassVar[type[InputReader]]
+class ReadingRules:
+    """How the pieces of one kind of input are read under a given schema."""
 
     read: Callable[[Any, Any], Iterable[Any]]  # the kind's method
     labels: LabelRules
-    # The default split key: a feature, if the schema has it, or CONTENTS. None is the whole row.
-    split_key: str | None = None
     spelling: Spelling = field(default_factory=Spelling)  # as far as the options and the dataset settle it
     size: int | None = None  # that the user gave the vocabulary or the width
     frozen_size: int | None = None
 
-    @abc.abstractmethod
-    def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        """`read_as` is the spelling under which the summary was gathered."""
-
-    def basis(self) -> object:
-        """Returns, as JSON, what decides the records beside the pieces and the schema's form."""
-        return None
-
-    def side_tables(self) -> list[tuple[StoredJoin, bytes]]:
-        """Returns each side table that the dataset must store, with its Parquet file."""
-        return []
-
     def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[Any]) -> list[Note]:
         """Returns the notes about the final schema, or raises if the input is ambiguous."""
         return []
-
-    def check_names(self, inference: "SchemaInference", options: DataOptions, pieces: Sequence[Any]) -> None:  # noqa: B027
-        """Refuses options that name features which the input lacks."""
-
-    def combine(self, prior: InputSummary, reported: InputSummary, is_all: bool) -> InputSummary:
-        return InputSummary.of(prior, reported)
-
-    def reads_alike(self, first: Schema, second: Schema) -> bool:
-        """Whether reading under either schema gathers the same summary."""
-        return True
-
-    def accepts(self, report: Report) -> bool:
-        """Whether a reader with the same basis gave the records that one with these rules would."""
-        limit = self.limit
-        is_within = not report.get("counts", {}).get("beyond") and (limit is None or report.get("high", -1) < limit)
-        return is_within or report.get("limit") == limit
 
     @property
     def policy(self) -> SchemaPolicy:
@@ -153,6 +122,59 @@ class SchemaRules(abc.ABC):
 
     def way_past_limit(self, flag: str) -> str:
         return f"a larger {flag}" + " and --rebuild" * bool(self.policy.frozen) if self.size else "--grow-vocab"
+
+
+@dataclass(frozen=True)
+class FixedSchema:
+    """A schema that no input can change, with the reader that gives new input its types.
+
+    Such a reader leaves out the steps that only a dataset needs, such as checking labels and looking for totals.
+    """
+
+    schema: Schema
+    rules: ReadingRules
+    reader: type[InputReader]
+
+    def reading(self) -> InputReader:
+        return self.reader(self.schema, self.rules)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SchemaRules(ReadingRules, abc.ABC):
+    """Adds what a conversion needs: which schema a summary calls for, and which earlier results are still valid."""
+
+    reader: ClassVar[type[InputReader]]
+
+    # The default split key: a feature, if the schema has it, or CONTENTS. None is the whole row.
+    split_key: str | None = None
+
+    @abc.abstractmethod
+    def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
+        """`read_as` is the spelling under which the summary was gathered."""
+
+    def basis(self) -> object:
+        """Returns, as JSON, what decides the records beside the pieces and the schema's form."""
+        return None
+
+    def side_tables(self) -> list[tuple[StoredJoin, bytes]]:
+        """Returns each side table that the dataset must store, with its Parquet file."""
+        return []
+
+    def check_names(self, inference: "SchemaInference", options: DataOptions, pieces: Sequence[Any]) -> None:
+        """Refuses options that name features which the input lacks."""
+
+    def combine(self, prior: InputSummary, reported: InputSummary, is_all: bool) -> InputSummary:
+        return InputSummary.of(prior, reported)
+
+    def reads_alike(self, first: Schema, second: Schema) -> bool:
+        """Whether reading under either schema gathers the same summary."""
+        return True
+
+    def accepts(self, report: Report) -> bool:
+        """Whether a reader with the same basis gave the records that one with these rules would."""
+        limit = self.limit
+        is_within = not report.get("counts", {}).get("beyond") and (limit is None or report.get("high", -1) < limit)
+        return is_within or report.get("limit") == limit
 
 
 def spread(pieces: Sequence[Any], most: int, *, with_last: bool = False) -> list[Any]:
@@ -191,7 +213,7 @@ class SchemaInference:
         return guess
 
     def reading(self) -> InputReader:
-        return self.rules.reader(self)
+        return self.rules.reader(self.schema, self.rules, None if self.is_final else self.prior)
 
     def revise(self, reports: Sequence[Report], *, is_all: bool = True) -> "SchemaInference":
         """Returns the inference that follows from the reports on all of the input, or on more of it."""

@@ -86,8 +86,6 @@ class LabelRules:
 
     def unlabelled(self, summary: InputSummary) -> tuple[str, ...]:
         """Returns the splits in which no record has a label."""
-        if self.policy.is_predicting:
-            return ()
         seen, labelled = (self.destinations(*+counts) for counts in (summary.rows, summary.labelled))
         return tuple(sorted({*seen} - {*labelled}))
 
@@ -130,8 +128,6 @@ class LabelRules:
         """Returns the label's column, if there is one, and the rows that cannot be stored."""
         feature, counts = schema.label, np.diff(labels.bounds)
         rebuild = "--rebuild" if self.policy.frozen else None
-        if self.policy.is_predicting:
-            return {}, []
         if feature is None or self.is_unlabelled(split, schema):
             column = {feature.name: pa.nulls(len(counts), feature.stored_type)} if feature else {}
             return column, [RowFault(counts > 0, "it has a label, but the rest of its split has none", rebuild)]

@@ -12,7 +12,6 @@ class SchemaPolicy:
     frozen: Schema | None = None
     rebuild: bool = False  # columns may come and go, and forms may widen
     grow: bool = False  # vocabularies, classes and widths may grow
-    is_predicting: bool = False  # labels and unknown columns are ignored, and samples keep their order
 
     @property
     def is_open(self) -> bool:

@@ -14,9 +14,10 @@ from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import text
 from shardsmith.schema.batch import Batch
-from shardsmith.schema.columns import arrow, rules
-from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.columns import arrow, column_reader, rules
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 
 
@@ -63,8 +64,19 @@ class Kind:
 
     def infer_schema(self, pieces: list[Any], policy: SchemaPolicy) -> tuple[list[Any], SchemaInference]:
         """Returns the pieces, made to agree with each other, and a first guess at their schema."""
+        return pieces, rules.infer(self.options, policy, pieces, self._read_blocks)
+
+    def apply_schema(self, pieces: list[Any], schema: Schema) -> tuple[list[Any], FixedSchema]:
+        """Returns the pieces of input to predict on, in their order, and what reads them under a dataset's schema.
+
+        A kind that overrides `infer_schema` to store more than plain columns overrides this too.
+        """
+        return pieces, column_reader.fixed_schema(self.options, schema, pieces, self._read_blocks)
+
+    @property
+    def _read_blocks(self) -> arrow.Read:
         sources = {self.source_key(source): source for source in self.options.sources}
-        return pieces, rules.infer(self.options, policy, pieces, functools.partial(arrow.blocks, self.read, sources))
+        return functools.partial(arrow.blocks, self.read, sources)
 
     def is_data(self, path: str) -> bool:
         extensions = self.extensions
@@ -73,7 +85,7 @@ class Kind:
     def in_memory(self, source: Any, scan: Scan) -> Sequence[Piece]:
         return []
 
-    def parse_texts(self, texts: dict[str, Spans], policy: SchemaPolicy) -> Batch:
+    def parse_texts(self, texts: dict[str, Spans], schema: Schema) -> Batch:
         """Makes records of one text for each feature. Only a kind that overrides this takes rows in a preprocessor."""
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ from shardsmith.parsing.rejects import Rejected
 from shardsmith.schema import class_checks, lists, sample_labels
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.class_order import ClassOrder
-from shardsmith.schema.inference import InputReader, SchemaInference, SchemaRules
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, SchemaRules
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import LabelResolver, Problem, SampleOrigin
@@ -294,12 +294,6 @@ class SampleKind(Kind, abc.ABC):
         patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
         origins = {path: self.origins[path] for path in paths}
         labels = LabelRules.of(self.options, policy)
-        if policy.frozen and policy.is_predicting:
-            common = Schema(features=_from_path(policy.frozen))
-            metas = [each.name for each in common.features if each.role == "meta" and each.name != "source"]
-            described = (sample_labels.without_label(path, origins[path], map(patterns.get, metas)) for path in paths)
-            named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
-            return named, self.first_guess(named, labels, common)
         resolver = LabelResolver(
             self.options, origins, patterns, labels, self.notes, self.has_counts, self.class_order()
         )
@@ -327,6 +321,16 @@ class SampleKind(Kind, abc.ABC):
             self.notes += class_checks.single_class(resolver.classes, (piece.source for piece in named))
         common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
         return named, self.first_guess(named, labels, common)
+
+    def apply_schema(self, pieces: list[SamplePiece], schema: Schema) -> tuple[list[SamplePiece], FixedSchema]:
+        policy, common = SchemaPolicy(schema), Schema(features=_from_path(schema))
+        paths = [piece.input.path for piece in pieces]
+        patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
+        metas = [patterns.get(f.name) for f in common.features if f.role == "meta" and f.name != "source"]
+        described = (sample_labels.without_label(path, self.origins[path], metas) for path in paths)
+        named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
+        guess = self.first_guess(named, LabelRules.of(self.options, policy), common)
+        return named, FixedSchema(guess.schema, guess.rules, guess.rules.reader)
 
 
 def _from_path(schema: Schema) -> tuple[Feature, ...]:

@@ -68,7 +68,7 @@ def _columns(batch: pa.RecordBatch, piece: FilePiece, reader: InputReader) -> di
             raise DataError(f"{shown(path)}: column {wording.quote(name)} {error}. Fix it, or exclude it.") from None
     typed.check_types({n: columns[n].type for n in kept if not tensors.is_raw(columns[n])}, (), path)
     reader.summary.add_notes(notes)
-    if piece.keeps_float64 and not reader.rules.policy.is_predicting:
+    if piece.keeps_float64:
         for name in kept:  # all of them, since the summary keeps the order in which it meets columns
             kind = getattr(columns[name].type, "value_type", columns[name].type)
             reader.summary.column(name).counts["wide"] += kind == pa.float64()

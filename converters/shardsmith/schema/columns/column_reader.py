@@ -1,9 +1,11 @@
-"""Reads named columns under a schema. Every row ends up in a batch, in its rejects, or counted as skipped."""
+"""Reads named columns under a schema: it gives them their types, joins the side tables and adds the lags.
 
-import re
+Every row ends up in a batch, in its rejects, or counted as skipped.
+"""
+
 from collections.abc import Generator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,165 +14,107 @@ from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import DataError
-from shardsmith.options.paths import shown
+from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import columns, names, rewriting
 from shardsmith.parsing.columns import ColumnTarget
-from shardsmith.parsing.rejects import Reject, RowFault
+from shardsmith.parsing.rejects import RowFault
 from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
-from shardsmith.schema import class_order
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns import joins
-from shardsmith.schema.columns.findings import as_argument
-from shardsmith.schema.columns.totals import TotalsFinder
-from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.columns.cell_faults import CellFault, TypeMisfit
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
+from shardsmith.schema.inference import FixedSchema, InputReader
+from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.summary import InputSummary
+from shardsmith.store.schema import Schema
 from shardsmith.tables.block import ColumnBlock, ColumnPiece, repeated
-from shardsmith.transforms.lags import LagHistory, has_value
+from shardsmith.transforms.lags import LagHistory
 from shardsmith.values import tensors
 
-if TYPE_CHECKING:
-    from shardsmith.schema.columns.rules import ColumnRules
 
-MAX_CLASSES = 1_000_000
+@dataclass
+class TypedRows:
+    """The columns of a block with their types, before any row is rejected."""
 
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
-_EXPECTED = {
-    "int64": "a whole number",
-    "uint64": "a whole number of 0 or more",
-    "float32": "a number",
-    "float64": "a number",
-    "bool": "true or false",
-    "timestamp": "a date or time",
-    "text": "valid UTF-8",
-    "bytes": "bytes",
-}
+    values: dict[str, pa.Array] = field(default_factory=dict)
+    faults: list[RowFault] = field(default_factory=list)
+    spreads: dict[str, Spread] = field(default_factory=dict)  # of the columns that hold single numbers
+    broken_lines: list[int] = field(default_factory=list)  # that could not be read as rows at all
 
 
 class ColumnReader(InputReader):
-    """Gives named columns the schema's types, and counts what their cells hold on the way."""
+    """Gives the schema's columns their types, and counts what their cells hold on the way. It ignores other columns."""
 
-    rules: "ColumnRules"
+    rules: ColumnReadingRules
 
-    def __init__(self, inference: SchemaInference) -> None:
-        super().__init__(inference)
-        self.summary.plain_text = set(self.rules.plain_text)
-        self._features = {f.name: Text(name=f.name) if f.has_classes else f for f in self.schema.features}
-        self._classes = frozenset(self.schema.classes)
+    def __init__(self, schema: Schema, rules: ColumnReadingRules, prior: InputSummary | None = None) -> None:
+        super().__init__(schema, rules, prior)
+        self.summary.plain_text = set(rules.plain_text)
+        self._features = {f.name: Text(name=f.name) if f.has_classes else f for f in schema.features}
         self._separators: dict[str, str | None] = {}
         self._targets: dict[object, dict[str, ColumnTarget | None]] = {}  # by how a piece is written
 
     def batches(self, pieces: Sequence[ColumnPiece]) -> Generator[Batch, None, None]:
         self._histories: dict[str | None, LagHistory] = {}
-        self._totals = TotalsFinder()
         return super().batches(pieces)
 
-    def end_piece(self, piece: ColumnPiece) -> None:
-        super().end_piece(piece)
-        if not self.rules.policy.is_predicting:
-            self._totals.finish(piece, self.summary)
-            self._totals = TotalsFinder()
+    def convert(self, piece: ColumnPiece, block: ColumnBlock) -> Batch:
+        if not (block.columns or block.length or self.rules.lags):
+            return Batch.of({}, np.zeros(0, np.bool_), block.rejects, block.skipped)
+        rows = self._typed(piece, block)
+        self._join(piece, block, rows)
+        return self._with_lags(piece, block, rows, self._sift(piece, block, rows))
+
+    def _feature_for(self, name: str) -> Feature | None:
+        """Returns the feature as which a column is read, or None to ignore the column."""
+        return self._features.get(name)
 
     def _target(self, piece: ColumnPiece, name: str) -> ColumnTarget | None:
-        if self.rules.policy.is_predicting and name not in self._features:
+        if self._is_excluded(piece, name) or (feature := self._feature_for(name)) is None:
             return None
-        feature, declared = self._features.get(name) or Text(name=name), self.rules.declared(name) is not None
-        is_plain, self._separators[name] = name in self.rules.plain_text, self.rules.separator(name)
-        target = ColumnTarget(feature, self.schema.spelling, declared, piece.nulls, piece.delimiter, is_plain)
-        return None if self._is_excluded(piece, name) else target
+        self._separators[name] = self.rules.separator(name)
+        declared, is_plain = self.rules.declared(name) is not None, name in self.rules.plain_text
+        return ColumnTarget(feature, self.schema.spelling, declared, piece.nulls, piece.delimiter, is_plain)
 
     def _is_excluded(self, piece: ColumnPiece, name: str) -> bool:
         return name in self.rules.hidden or names.is_excluded(name, piece.exclude)
 
-    def convert(self, piece: ColumnPiece, found: ColumnBlock) -> Batch:
+    def _typed(self, piece: ColumnPiece, block: ColumnBlock) -> TypedRows:
+        """Gives types to the block's own columns and to those of its partition folders."""
         if piece.exclude or self.rules.hidden:
-            found.keep_private(name for name in found.columns if not self._is_excluded(piece, name))
-        if not (found.columns or found.length or self.rules.lags):
-            return Batch.of({}, np.zeros(0, np.bool_), found.rejects, found.skipped)
-        folders = {name: repeated(value, found.length) for name, value in piece.partition} if found.length else {}
-        found.columns |= {name: column for name, column in folders.items() if name not in found.columns}
+            block.keep_private(name for name in block.columns if not self._is_excluded(piece, name))
+        folders = {name: repeated(value, block.length) for name, value in piece.partition} if block.length else {}
+        in_both = folders.keys() & block.columns.keys()
+        block.columns |= {name: column for name, column in folders.items() if name not in in_both}
         targets = self._targets.setdefault((piece.nulls, piece.exclude, piece.delimiter), {})
-        targets |= {name: self._target(piece, name) for name in found.columns if name not in targets}
-        path = piece.input.path
-        values: dict[str, pa.Array] = {}
-        problems: list[RowFault] = []
-        spreads: dict[str, Spread] = {}
-        for side in () if self.rules.policy.is_predicting else self.rules.joins:
-            if both := [name for name in side.stored.columns if name in found.columns]:
-                raise joins.clash(side, both[0], path)
-        for name, raw in found.columns.items():
+        targets |= {name: self._target(piece, name) for name in block.columns if name not in targets}
+        rows, path = TypedRows(), piece.input.path
+        for name, raw in block.columns.items():
             if (target := targets[name]) is None:
                 self.summary.excluded.add(name)
                 continue
-            if name == self.rules.labels.name:
-                self.summary.class_orders |= class_order.of_categories(raw, dict(self.rules.label_map))
+            tally = self.summary.column(name)
             if separator := self._separators[name]:
-                tally = self.summary.column(name)
                 raw = rewriting.split(raw, separator, piece.nulls, tally, has_literals=self.rules.list_literals)
             elif name == self.rules.labels.name and self.rules.label_map:
-                raw = rewriting.mapped(raw, dict(self.rules.label_map), self.summary.column(name))
-            tally, misfit = (
-                self.summary.column(name),
-                tensors.TensorFault if tensors.is_involved(raw, target.feature) else _Misfit,
-            )
-            if misfit is _Misfit:
-                fitted = columns.convert(raw, target, tally, lambda row: f"{path}:{found.line(row)}")
-            else:
+                raw = rewriting.mapped(raw, dict(self.rules.label_map), tally)
+            if is_tensor := tensors.is_involved(raw, target.feature):
                 fitted = tensors.convert(raw, target, tally, self.rules.declared(name))
-            values[name] = fitted.array
+            else:
+                fitted = columns.convert(raw, target, tally, lambda row: f"{path}:{block.line(row)}")
+            rows.values[name] = fitted.array
             if target.feature.is_number:
-                spreads[name] = fitted.spread
-            if folders.get(name, found.columns[name]) is not found.columns[name] and not separator:
-                values[name], differing = self._with_folder(fitted.array, folders[name], target)
-                folder = wording.quote(dict(piece.partition)[name] or "")
-                reason = f"must agree with its partition folder ({folder})"
-                problems.append(_CellFault(differing, reason, "--no-partitions", name))
-            if name not in self._features:
-                rows = _filled(name, fitted.array) | (False if fitted.misfits is None else fitted.misfits)
-                problems.append(_CellFault(rows, "is not in the dataset", "--add-columns or --rebuild to add it", name))
-            elif fitted.misfits is not None:
-                problems.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
-        names.check_count(len(self.summary.columns), path, may_be_more=True)
-        if self.rules.joins and found.length:
-            self._join(piece, found, values)
-        for name, feature in self._features.items():
-            if name not in values:
-                values[name] = pa.nulls(found.length, feature.stored_type)
-        problems += tensors.gaps(self._features.values(), values)
-        if (label := self.rules.labels.name) and not self.rules.policy.is_predicting:
-            problems += self._check_label(piece, label, values.get(label, pa.nulls(found.length)), problems)
-        if not self.rules.policy.is_predicting:
-            problems += self._check_times(piece, values)
-
-        problems = [problem for problem in problems if problem.rows.any()]
-        if self.refuted or (problems and not self.inference.is_final and not self.holds()):
-            return Batch({}, 0)
-        broken = [*found.gaps, *(each.line for each in found.rejects)]
-        kept, rejects, skipped = found.sift(path, found.length, problems), found.rejects, found.skipped
-        if not self.rules.policy.is_predicting:
-            self._totals.add(piece, found, values, spreads, kept)
-        if not self._features:  # which is an error once the schema is final
-            return Batch.of({}, kept[:0], rejects, skipped)
-        values = {name: values[name] for name in self._features}
-        if lags := self.rules.lags:
-            if not lags.fits(self.schema):  # which is an error once the schema is final
-                return Batch({}, 0)
-            history = self._histories.setdefault(piece.input.split, LagHistory(lags, self.schema))
-            lists, is_whole = history.windows(path, found, values, kept, broken)
-            values, skipped, kept = values | lists, skipped + int(np.count_nonzero(kept & ~is_whole)), kept & is_whole
-        return Batch.of(values, kept, rejects, skipped)
-
-    def _join(self, piece: ColumnPiece, found: ColumnBlock, values: dict[str, pa.Array]) -> None:
-        """Adds the side tables' columns. A row to predict on may bring such a value itself, and that one wins."""
-        import pyarrow.compute as pc
-
-        joined = joins.joined_columns(
-            self.rules.joins, piece, found, self.schema.spelling, self.summary, self.rules.hidden
-        )
-        for name, column in joined.items():
-            is_given = name in values and values[name].null_count < found.length
-            values[name] = pc.coalesce(values[name], column) if is_given else column
+                rows.spreads[name] = fitted.spread
+            if name in in_both and not separator:
+                rows.values[name], differing = self._with_folder(fitted.array, folders[name], target)
+                reason = f"must agree with its partition folder ({wording.quote(dict(piece.partition)[name] or '')})"
+                rows.faults.append(CellFault(differing, reason, "--no-partitions", name))
+            if fitted.misfits is not None:
+                misfit = tensors.TensorFault if is_tensor else TypeMisfit
+                rows.faults.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
+        return rows
 
     def _with_folder(self, own: pa.Array, folder: RawColumn, target: ColumnTarget) -> tuple[pa.Array, arrays.Mask]:
         """Takes a column that both a file and its folder have. Returns its values, and the rows that disagree."""
@@ -185,88 +129,48 @@ class ColumnReader(InputReader):
         differing = arrays.present(is_equal) & ~arrays.values(is_equal, np.bool_)
         return pc.coalesce(own, fitted.array), differing
 
-    def _check_times(self, piece: ColumnPiece, values: dict[str, pa.Array]) -> list[RowFault]:
-        """Returns the rows that cannot be put in order. They would take later values into `train`."""
-        needs = {
-            self.rules.lags and self.rules.lags.time_of(self.schema): "is the time for --lags",
-            None if piece.input.split else self.rules.split_time: "is the time for --split-from",
-        }
-        return [
-            _CellFault(~has_value(values[name]), f"{role} and needs a value", None, name)
-            for name, role in needs.items()
-            if name and name in self._features
-        ]
+    def _join(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows) -> None:
+        """Adds the side tables' columns, and missing values for the features that no column gives.
 
-    def _check_label(self, piece: ColumnPiece, name: str, label: pa.Array, others: list[RowFault]) -> list[RowFault]:
-        present = has_value(label)  # a NaN would make the loss NaN
-        for problem in others:
-            if problem.feature == name:
-                present = present | problem.rows
-        self.rules.labels.count(self.summary, piece.input.split, present)
-        fault = _CellFault(~present, "is the label and needs a value", None, name)
-        if self.rules.labels.is_unlabelled(piece.input.split, self.schema):
-            fault = _CellFault(present, "is the label, and the rest of its split has none", None, name)
-        if self.schema.label and self.schema.label.has_classes:
-            coded = label.dictionary_encode()
-            classes = coded.dictionary.to_pylist()
-            self.summary.classes.update(classes)
-            if len(self.summary.classes) > MAX_CLASSES:
-                raise DataError(
-                    f"{shown(piece.input.path)}: the label {wording.quote(name)} has more than {MAX_CLASSES:,} "
-                    f"classes. If it is a number, use --type {as_argument(name)}=float32."
-                )
-            if not self._classes.issuperset(classes):
-                is_new = np.array([text not in self._classes for text in classes])
-                rows = is_new.take(arrays.values(coded.indices, np.int32), mode="clip") & arrays.present(label)
-                return [fault, _CellFault(rows, "expects one of the dataset's classes", "--grow-vocab to add it", name)]
-        return [fault]
+        A row to predict on may have its own value in a joined column, and that one is kept.
+        """
+        values = rows.values
+        if self.rules.joins and block.length:
+            import pyarrow.compute as pc
 
+            joined = joins.joined_columns(
+                self.rules.joins, piece, block, self.schema.spelling, self.summary, self.rules.hidden
+            )
+            for name, column in joined.items():
+                is_given = name in values and values[name].null_count < block.length
+                values[name] = pc.coalesce(values[name], column) if is_given else column
+        for name, feature in self._features.items():
+            if name not in values:
+                values[name] = pa.nulls(block.length, feature.stored_type)
+        rows.faults += tensors.gaps(self._features.values(), values)
 
-def _filled(name: str, texts: pa.Array) -> arrays.Mask:
-    """Returns the rows with a value. The spaces after a delimiter at the end of a row are none."""
-    if not names.UNNAMED.fullmatch(name) or texts.null_count == len(texts):
-        return arrays.present(texts)
-    import pyarrow.compute as pc
+    def _sift(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows) -> arrays.Mask:
+        """Rejects the rows that have a fault, and returns the others."""
+        rows.broken_lines = [*block.gaps, *(each.line for each in block.rejects)]
+        return block.sift(piece.input.path, block.length, [fault for fault in rows.faults if fault.rows.any()])
 
-    return arrays.present(texts) & (np.diff(arrays.offsets(pc.ascii_trim(texts, " \t"))) > 0)
+    def _with_lags(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> Batch:
+        values, skipped = {name: rows.values[name] for name in self._features}, block.skipped
+        if self.rules.lags:
+            if piece.input.split not in self._histories:
+                self._histories[piece.input.split] = LagHistory(self.rules.lags, self.schema)
+            history = self._histories[piece.input.split]
+            lists, is_whole = history.windows(piece.input.path, block, values, kept, rows.broken_lines)
+            values, skipped, kept = values | lists, skipped + int(np.count_nonzero(kept & ~is_whole)), kept & is_whole
+        return Batch.of(values, kept, block.rejects, skipped)
 
 
-class _CellFault(RowFault):
-    """A fault whose rejects name a column and show its cell."""
-
-    def reject(self, path: str, found: ColumnBlock, row: int) -> Reject:
-        raw = found.columns.get(self.feature)
-        value = "" if raw is None else tensors.cell_text(raw, row)
-        reason, remedy = self.explain(value)
-        return Reject(path, found.line(row), reason, self.feature, value, found.record(row), remedy)
-
-    def explain(self, value: str) -> tuple[str, str | None]:
-        return self.reason, self.remedy
-
-
-class _Misfit(_CellFault):
-    """Rows whose cells do not fit their feature's type."""
-
-    def __init__(self, rows: arrays.Mask, feature: Feature, is_frozen: bool) -> None:
-        super().__init__(rows, f"expects {_EXPECTED[feature.element.type]}", None, feature.name)
-        self._feature, self._rebuild = feature, " --rebuild" if is_frozen else ""
-
-    def explain(self, value: str) -> tuple[str, str | None]:
-        element, name = self._feature.element, as_argument(self.feature)
-        reason, remedy = self.reason, f"--type {name}=text"
-        if self._feature.is_list:
-            reason, remedy = f"expects a list in which every item is {_EXPECTED[element.type]}", f"--exclude {name}"
-            if re.search(r"\s\.\.\.,?\s", value):
-                reason = 'expects a whole list, not one that NumPy has shortened with "..."'
-            elif re.search(r"^\s*\[\s*[\[({]|\b(None|null|nan|NaN)\b", value):
-                reason += " and none is missing or nested"
-        elif value.startswith("[") and element.is_string:
-            reason, remedy = "expects a single value", f"--exclude {name}"
-        elif element.is_text:
-            remedy = "--encoding"
-        elif element.is_number and element.dtype != np.float64 and _PLAIN_NUMBER.fullmatch(value.strip()):
-            reason = "expects a number that fits float32" if element.dtype == np.float32 else reason
-            remedy = f"--type {name}=float64"
-        elif re.fullmatch(r"[-+]?0[0-9]+", value.strip()) and not element.is_time:
-            reason += " without a leading zero"
-        return reason, remedy + self._rebuild
+def fixed_schema(
+    options: DataOptions, schema: Schema, pieces: Sequence[ColumnPiece], read: Any, **changes: Any
+) -> FixedSchema:
+    """Returns what reads the blocks that `read` yields under a schema. `changes` replace fields of the rules."""
+    known = column_names(pieces) | {feature.name for feature in schema.features}
+    # A row must get the same values whichever rows come with it, so no text column is examined for numbers.
+    texts = frozenset(f.name for f in schema.features if f.element.is_string or f.has_classes)
+    rules = ColumnReadingRules.of(options, SchemaPolicy(schema), known, read)
+    return FixedSchema(schema, replace(rules, plain_text=texts, **changes), ColumnReader)

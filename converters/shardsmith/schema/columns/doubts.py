@@ -1,8 +1,7 @@
-"""The checks on what the cells of each column have turned out to be, once all input is read."""
+"""Checks that the types which a dataset's columns have got suit their values, once all input is read."""
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,26 +10,21 @@ from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.parsing.tally import CellTally
 from shardsmith.schema import precision
-from shardsmith.schema.columns.findings import DRESSED_NUMBER, as_argument, example
+from shardsmith.schema.columns.cell_checks import DRESSED_NUMBER, as_argument, example
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.summary import InputSummary
 from shardsmith.store.schema import Schema
-
-if TYPE_CHECKING:
-    from shardsmith.schema.columns.rules import ColumnRules
 
 _MANY_CLASSES = 20
 
 
-def about_columns(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[Note]:
+def about_columns(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> list[Note]:
     found: list[Note] = []
     for feature in schema.features:
         if tally := summary.columns.get(feature.name):
-            found += _brackets(feature.name, tally)
             # The few rows that --schema-from may get say nothing about the spread that its types were chosen for.
             if not rules.declared(feature.name) and not rules.has_donor:
                 found += _lost_digits(feature, tally, rules)
-            if rules.as_id(feature.name):
-                found += _two_spellings(feature.name, tally)
             if feature.has_classes and not rules.is_fixed(feature.name):
                 found += _numbers_as_classes(feature.name, tally, len(schema.classes))
     if rules.lags and not rules.lags.time_of(schema):
@@ -41,7 +35,7 @@ def about_columns(summary: InputSummary, schema: Schema, rules: "ColumnRules") -
     return found
 
 
-def _lost_digits(feature: Feature, tally: CellTally, rules: "ColumnRules") -> Iterator[Note]:
+def _lost_digits(feature: Feature, tally: CellTally, rules: ColumnReadingRules) -> Iterator[Note]:
     name, spread = feature.name, tally.spread
     fix = f"To keep their digits, use --type {as_argument(name)}=float64 --rebuild."
     yield from precision.doubts(feature, spread, rules.policy, fix)
@@ -55,34 +49,6 @@ def _lost_digits(feature: Feature, tally: CellTally, rules: "ColumnRules") -> It
     elif feature.element.is_number and feature.element.dtype == np.int64 and not spread.hides(1):
         cause = f"The durations in {wording.quote(name)} differ by so little that whole microseconds are too coarse."
         yield Doubt(precision.CHECK, cause, "Convert them to integers that count nanoseconds.")
-
-
-def _brackets(name: str, tally: CellTally) -> Iterator[Doubt]:
-    if tally.counts["literal"] and tally.counts["separated"]:
-        cause = (
-            f"In {wording.quote(name)}, some cells are read as list literals, such as [1, 2], and the others are split "
-            "at the separator."
-        )
-        yield Doubt("list-brackets", cause, "If the brackets belong to the items, use --keep-brackets.")
-    elif 10 * tally.counts["bracketed"] > tally.counts["separated"]:
-        cause = (
-            f"Cells in {wording.quote(name)} are in brackets but are not Python or JSON lists, so the brackets stay in "
-            "the items."
-        )
-        yield Doubt(
-            "list-brackets", cause, "Remove them or quote the items. If they belong there, use --keep-brackets."
-        )
-
-
-def _two_spellings(name: str, tally: CellTally) -> Iterator[Doubt]:
-    is_typed = tally.total("typed float32", "typed float64")  # these are written as 1 before they become ids
-    has_mark = tally.counts["whole"] and tally.total("own_mark", "either_mark")  # a hex id such as 6223e5 has none
-    if tally.counts["int"] and has_mark and 2 * tally.numbers > tally.values and not is_typed:
-        cause = (
-            f"Whole numbers are written both as 1 and as 1.0 in {wording.quote(name)}. Ids are made from a cell's "
-            "text, so these are different vocabulary entries or buckets."
-        )
-        yield Doubt("id-spelling", cause, "Write them in one way.")
 
 
 def _numbers_as_classes(name: str, tally: CellTally, classes: int) -> Iterator[Doubt]:

@@ -1,26 +1,20 @@
-"""Reports what was found once all input is read: an ambiguity is an error, and what the cells settled is a note."""
+"""Reports what the columns turned out to be once all input is read, and refuses options that name no column."""
 
-import re
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean, matches
-from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
-from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import ColumnSource
 from shardsmith.parsing import names, typed
 from shardsmith.parsing.tally import CellTally
+from shardsmith.schema.columns.cell_checks import DRESSED_NUMBER, as_argument, example
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.summary import InputSummary
 from shardsmith.store.schema import Schema
-
-if TYPE_CHECKING:
-    from shardsmith.schema.columns.rules import ColumnRules
-
-DRESSED_NUMBER = re.compile(r"[-(]?([$€£¥₹] ?)?-?\d[\d.,\uff0e ]*([%$€£)-]| [A-Za-z°]{1,3})?")
 
 
 def check_names(options: DataOptions, columns: Collection[str], excluded: Collection[str]) -> None:
@@ -48,36 +42,7 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
                     raise refuse(flag, pattern, every)
 
 
-def check_ambiguity(summary: InputSummary, schema: Schema, rules: "ColumnRules", delimiters: Collection[str]) -> None:
-    parsed = [summary.columns.get(f.name, CellTally()) for f in schema.features if f.element.is_number]
-    showing = {mark for mark in delimiters if any(tally.counts[f"shows mark {mark}"] for tally in parsed)}
-    # Files with another delimiter come from another program, so they do not settle each other's decimal mark.
-    on_trust = set(delimiters) - showing if showing and rules.given.decimal is None else set()
-    for feature in schema.features:
-        tally = summary.columns.get(feature.name, CellTally())
-        element, as_text = feature.element, f"--type {as_argument(feature.name)}=text"
-        if element.is_number and tally.counts["either_mark"]:
-            place, value = example(tally, "either_mark")
-            # Where cells are separated by semicolons, even a point may group thousands.
-            is_open = schema.spelling.decimal is None and (";" in delimiters or tally.counts["grouped"])
-            if is_open or any(tally.counts[f"needs mark {mark}"] for mark in on_trust):
-                raise DataError(
-                    f"{place}: column {wording.quote(feature.name)} has {value}, and nothing shows whether its "
-                    f"separator marks decimals or thousands. Give the decimal mark with --decimal, or use {as_text}."
-                )
-        if element.is_time and schema.spelling.date_order is None and tally.dates > tally.counts["date"]:
-            place, value = example(tally, "either_first", "day_first", "month_first")
-            raise DataError(
-                f"{place}: column {wording.quote(feature.name)} has {value}, and the dates do not show whether "
-                f"the day or the month comes first. Use --date-order dmy, --date-order mdy or {as_text}."
-            )
-
-
-def as_argument(name: str) -> str:
-    return name if name.replace("_", "").replace(".", "").isalnum() else wording.quote(name)
-
-
-def notes(summary: InputSummary, schema: Schema, rules: "ColumnRules") -> list[Note]:
+def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> list[Note]:
     def columns(test: Callable[[Feature, CellTally], object]) -> list[str]:
         return [f.name for f in schema.features if f.name in summary.columns and test(f, summary.columns[f.name])]
 
@@ -143,8 +108,3 @@ def _why_text(name: str, tally: CellTally) -> list[str]:
         place, value = example(tally, "word")
         return [f"{subject}, because {value} ({place}) is not a plain number."]
     return []
-
-
-def example(tally: CellTally, *kinds: str) -> tuple[str, str]:
-    place, value = next(tally.examples[kind] for kind in kinds if kind in tally.examples)
-    return shown(place), wording.quote(value)

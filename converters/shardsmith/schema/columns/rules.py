@@ -8,65 +8,34 @@ from shardsmith.features.base import Feature, Role
 from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
-from shardsmith.options.columns import Spelling, clean, matches
+from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
-from shardsmith.options.recipe import DataOptions, Recipe
+from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import names
 from shardsmith.parsing.tally import CellTally, number_type
 from shardsmith.schema.columns import doubts, findings, joins, totals
-from shardsmith.schema.columns.column_reader import ColumnReader
-from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.columns.inferring_reader import InferringColumnReader
+from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
 from shardsmith.schema.inference import SchemaInference, SchemaRules, spread
-from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary, Report
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnPiece
-from shardsmith.transforms.lags import LagOptions
 from shardsmith.values import tensors
 
 _SAMPLES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnRules(SchemaRules):
+class ColumnRules(ColumnReadingRules, SchemaRules):
     """Gives each column the type that the user chose, or that was published, or that its cells call for."""
 
-    reader = ColumnReader
+    reader = InferringColumnReader
 
-    types: tuple[tuple[str, str], ...]  # pattern and type
-    given: Spelling  # by the user
-    ids: tuple[str, ...]  # patterns
-    separators: tuple[tuple[str, str], ...]  # pattern and separator
-    list_literals: bool
-    label_map: tuple[tuple[str, str], ...]
-    lags: LagOptions | None
-    split_time: str | None  # the column by which --split-from divides the rows
-    has_donor: bool  # whether --schema-from has given the types
     may_add: bool = False  # whether a published schema may gain columns
     optional: tuple[str, ...] = ()  # the columns that some of the files lack
-    joins: tuple[SideTable, ...] = ()
-    hidden: frozenset[str] = frozenset()  # the keys that are read for a join, and not stored
-    block_bytes: int = block.BLOCK_BYTES
-    plain_text: frozenset[str] = frozenset()  # the columns that the samples show to be text beyond doubt
-
-    def declared(self, name: str) -> str | None:
-        """Returns the type that the user gave a column."""
-        return _chosen(name, self.types) or self.as_id(name)
-
-    def as_id(self, name: str) -> str | None:
-        """Returns "text" for a column whose cells become ids."""
-        return "text" if name != self.labels.name and any(matches(name, pattern) for pattern in self.ids) else None
-
-    def separator(self, name: str) -> str | None:
-        return _chosen(name, self.separators)
-
-    def is_fixed(self, name: str) -> bool:
-        """Whether no cell can change a column's type."""
-        is_joined = any(name in side.stored.columns for side in self.joins)
-        return bool(is_joined or self.declared(name) or (self.policy.frozen and self.policy.frozen.feature(name)))
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
         frozen, labels = self.policy.frozen, self.labels
@@ -143,9 +112,8 @@ class ColumnRules(SchemaRules):
         return [(side.stored, side.to_bytes()) for side in self.joins]
 
     def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[ColumnPiece]) -> list[Note]:
-        findings.check_ambiguity(summary, schema, self, {piece.delimiter for piece in pieces})
         return [
-            *summary.notes,
+            *super().notes(summary, schema, pieces),
             *findings.notes(summary, schema, self),
             *joins.notes(self.joins, summary),
             *doubts.about_columns(summary, schema, self),
@@ -155,35 +123,7 @@ class ColumnRules(SchemaRules):
 
 def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any) -> ColumnRules:
     """Returns the rules that some options set for the blocks that `read` yields."""
-    columns = {name for each in {piece.column_names for piece in pieces} for name in each}
-    if policy.frozen and policy.is_predicting:
-        columns |= {feature.name for feature in policy.frozen.features}
-    known, option = policy.frozen.spelling if policy.frozen else Spelling(), options.transform
-    given = Spelling(decimal=option("decimal"), date_order=option("date_order"))
-    types = sorted(option("types"), key=lambda pair: clean(pair[0]) in columns)
-    is_split_by_time = options.split_from and not option("function_version")  # a function may fill in the time
-    return ColumnRules(
-        read=read,
-        labels=LabelRules(clean(option("label") or ""), options.destinations, policy),
-        spelling=Spelling(decimal=given.decimal or known.decimal, date_order=given.date_order or known.date_order),
-        given=given,
-        types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
-        # Ids are made of a cell's text, so that 0123 is not 123. No glob takes the label.
-        ids=names.patterns(
-            [*(option("vocab") or ()), *dict(option("hash") or ()), *(option("tokenize") or ())], columns
-        ),
-        separators=tuple((names.patterns([name], columns)[0], mark) for name, mark in option("multi") or ()),
-        list_literals=not option("keep_brackets"),
-        label_map=tuple(option("label_map") or ()),
-        lags=LagOptions.of(options),
-        split_time=clean(options.split_by) if is_split_by_time and options.split_by else None,
-        has_donor=has_donor(options),
-        may_add=options.adds_columns,
-    )
-
-
-def has_donor(options: DataOptions) -> bool:
-    return isinstance(options, Recipe) and options.schema_from is not None
+    return replace(ColumnRules.of(options, policy, column_names(pieces), read), may_add=options.adds_columns)
 
 
 def infer(
@@ -191,9 +131,6 @@ def infer(
 ) -> SchemaInference:
     """Returns the first guess at the schema of the blocks that `read` yields. `fields` are those of the rules."""
     rules = replace(of(options, policy, pieces, read), **fields)
-    if policy.frozen and policy.is_predicting:  # a row must give the same values whichever rows come with it
-        plain = frozenset(f.name for f in policy.frozen.features if f.element.is_string or f.has_classes)
-        return SchemaInference(policy.frozen, replace(rules, plain_text=plain), InputSummary(), is_final=True)
     chosen = spread(pieces, _SAMPLES, with_last=True)
     if rules.optional:  # a column that no sample shows would cost a second round
         unseen = set(rules.optional).difference(*(piece.column_names for piece in chosen))
@@ -211,12 +148,6 @@ def infer(
 def _is_plain(tally: CellTally) -> bool:
     words = tally.total("word", "text", "bytes")
     return tally.values >= 100 and (2 * words > tally.values or tally.counts["code"] > 0 < words)
-
-
-def _chosen(name: str, choices: tuple[tuple[str, str], ...]) -> str | None:
-    """Returns an option's value for a column: that for its exact name, or else for the last glob that matches."""
-    fitting = [(clean(pattern) == name, choice) for pattern, choice in choices if matches(name, pattern)]
-    return sorted(fitting, key=lambda pair: pair[0])[-1][1] if fitting else None
 
 
 def _may_be_parsed(name: str, rules: ColumnRules, published: Feature | None) -> bool:

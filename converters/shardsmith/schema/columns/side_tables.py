@@ -25,9 +25,9 @@ from shardsmith.parsing import columns, names, typed
 from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import UntypedText
-from shardsmith.schema.columns import agreement, joins, rules
+from shardsmith.schema.columns import agreement, column_reader, joins, rules
 from shardsmith.schema.columns.joins import SideTable
-from shardsmith.schema.inference import SchemaInference
+from shardsmith.schema.inference import FixedSchema, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary
 from shardsmith.store.manifest import StoredJoin
@@ -135,9 +135,8 @@ class _SideTableReader:
 
         # Keys are read as text first, so that one which does not fit their type is not rejected.
         texts = [f if f.is_string else Text(name=f.name) for f in map(schema.feature, self.keys) if f]
-        policy = SchemaPolicy(schema.model_copy(update={"features": (*texts, *others)}), is_predicting=True)
-        final = rules.infer(self.options, policy, pieces, _blocks)
-        final = replace(final, rules=replace(final.rules, lags=None))  # type: ignore[call-arg]
+        as_read = schema.model_copy(update={"features": (*texts, *others)})
+        final = column_reader.fixed_schema(self.options, as_read, pieces, _blocks, lags=None)
         values = self._values(final, pieces)
         for feature in (feature for feature in schema.features if feature.name in self.keys):
             values[feature.name] = _typed_key(values[feature.name], feature, schema.spelling, feature.name in declared)
@@ -240,9 +239,9 @@ class _SideTableReader:
                 break
         return inference
 
-    def _values(self, inference: SchemaInference, pieces: list[ColumnPiece]) -> dict[str, pa.Array]:
+    def _values(self, fixed: FixedSchema, pieces: list[ColumnPiece]) -> dict[str, pa.Array]:
         parts, size = [], 0
-        for batch in inference.reading().batches(pieces):
+        for batch in fixed.reading().batches(pieces):
             if batch.rejects:
                 raise DataError(f"--join: {batch.rejects[0].message(is_allowed=True)} {_CAVEAT}")
             if batch.length:  # a copy, because a block's buffers are used again
@@ -264,8 +263,8 @@ class _SideTableReader:
                 "join on several columns, as in --join FILE=A,B."
             )
 
-    def _place(self, inference: SchemaInference, pieces: list[ColumnPiece], row: int) -> str:
-        for batch in inference.reading().batches(pieces):
+    def _place(self, fixed: FixedSchema, pieces: list[ColumnPiece], row: int) -> str:
+        for batch in fixed.reading().batches(pieces):
             if row < batch.length and batch.line:
                 return f"{shown(pieces[batch.piece].input.path)}:{batch.line(row)}"
             row -= batch.length

@@ -18,7 +18,7 @@ from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.parsing.spread import NO_NUMBERS, Spread
 from shardsmith.parsing.typed import RawColumn, UntypedText
-from shardsmith.schema.columns.findings import DRESSED_NUMBER
+from shardsmith.schema.columns.cell_checks import DRESSED_NUMBER
 from shardsmith.schema.summary import EdgeRow, InputSummary, PieceSums
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 

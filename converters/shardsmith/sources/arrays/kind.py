@@ -140,7 +140,7 @@ class ArraysKind(Kind):
             if not piece.input.split and piece.named_split not in (None, "train"):
                 found[place] = piece.replace(input=piece.input._replace(split=piece.named_split))
         label, may_add = clean(self.options.shared("label") or ""), self.options.adds_columns
-        optional = () if policy.is_predicting else _optional_arrays(found, label, policy, may_add)
+        optional = _optional_arrays(found, label, policy, may_add)
         # Every task carries the sources, so they must not carry all rows of a dict.
         sources = {self.source_key(each): each.model_copy(update={"arrays": None}) for each in self.options.sources}
         read = functools.partial(arrow.blocks, self.read, sources)

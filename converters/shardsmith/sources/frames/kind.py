@@ -16,7 +16,7 @@ from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import normal, shown
 from shardsmith.schema import lists
 from shardsmith.schema.class_order import ClassOrder
-from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import SampleOrigin
@@ -139,7 +139,13 @@ class FramesKind(SampleKind):
     def infer_schema(
         self, pieces: list[SamplePiece], policy: SchemaPolicy
     ) -> tuple[list[SamplePiece], SchemaInference]:
-        """First decides which numbers in the lists are labels, which needs the lengths of the listed videos."""
+        return super().infer_schema(self._with_listed_numbers(pieces, policy), policy)
+
+    def apply_schema(self, pieces: list[SamplePiece], schema: Schema) -> tuple[list[SamplePiece], FixedSchema]:
+        return super().apply_schema(self._with_listed_numbers(pieces, SchemaPolicy(schema)), schema)
+
+    def _with_listed_numbers(self, pieces: list[SamplePiece], policy: SchemaPolicy) -> list[SamplePiece]:
+        """Decides which numbers in the lists are labels, which needs the lengths of the listed videos."""
         self._has_label_lists = bool(policy.frozen and policy.frozen.label and policy.frozen.label.is_list)
         numbers: dict[str, ListedNumbers] = {}
         for spec in self.options.of_kind(Frames):
@@ -155,13 +161,12 @@ class FramesKind(SampleKind):
                 self.origins[path] = at._replace(label=label, is_id=found.frames is not None)
             elif not (entry.class_name and self.options.shared("classes")):
                 self.origins[path] = at._replace(label=None)  # its folder is not one of the numbered classes
-        pieces = [
+        return [
             piece.replace(options=(*piece.options[:-1], numbers[piece.input.path].frames))
             if piece.input.path in numbers
             else piece
             for piece in pieces
         ]
-        return super().infer_schema(pieces, policy)
 
     def patterns(self, paths: list[str], policy: SchemaPolicy) -> dict[str, str]:
         patterns = super().patterns(paths, policy)

@@ -9,15 +9,16 @@ from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import hashing
 from shardsmith.parsing import names
-from shardsmith.schema.columns import arrow, rules
-from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.columns import rules
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.own_files import calling, sampling
 from shardsmith.sources.own_files.options import Files
 from shardsmith.sources.own_files.piece import BYTES_PER_FILE, FunctionPiece
-from shardsmith.sources.own_files.whole import WholeFileRules
+from shardsmith.sources.own_files.whole import WholeFileReader, WholeFileRules
 from shardsmith.store.manifest import CONTENTS
+from shardsmith.store.schema import Schema
 
 
 class FilesKind(Kind):
@@ -70,11 +71,13 @@ class FilesKind(Kind):
         if policy.frozen and not policy.is_open:
             bare = {piece.input.split: piece for piece in pieces if piece.input.split in policy.frozen.unlabelled}
             sampled = [*(piece for piece in pieces if not piece.digest), *bare.values()] or pieces[:1]
-        sources = {self.source_key(source): source for source in self._sources}
-        guess = rules.infer(self.options, policy, sampled, functools.partial(arrow.blocks, self.read, sources))
+        guess = rules.infer(self.options, policy, sampled, self._read_blocks)
         guess = sampling.improved(guess, pieces) if policy.is_open else guess
         has_source = not any(names.is_excluded(calling.SOURCE, source.exclude) for source in self._sources)
         own = {"version": self.options.shared("version"), "split_key": CONTENTS if has_source else None}
         whole = WholeFileRules(**{f.name: getattr(guess.rules, f.name) for f in dataclasses.fields(guess.rules)} | own)
-        schema = guess.schema if policy.is_predicting else whole.schema(guess.prior, guess.schema.spelling)
-        return pieces, dataclasses.replace(guess, rules=whole, schema=schema)
+        return pieces, dataclasses.replace(guess, rules=whole, schema=whole.schema(guess.prior, guess.schema.spelling))
+
+    def apply_schema(self, pieces: list[FunctionPiece], schema: Schema) -> tuple[list[Any], FixedSchema]:
+        pieces, fixed = super().apply_schema(pieces, schema)
+        return pieces, dataclasses.replace(fixed, reader=WholeFileReader)

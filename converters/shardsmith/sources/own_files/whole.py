@@ -14,6 +14,7 @@ from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing.rejects import Reject
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns.column_reader import ColumnReader
+from shardsmith.schema.columns.inferring_reader import InferringColumnReader
 from shardsmith.schema.columns.rules import ColumnRules
 from shardsmith.schema.inference import SchemaInference
 from shardsmith.schema.summary import InputSummary
@@ -93,11 +94,15 @@ class WholeFileReader(ColumnReader):
         return int(digest[:16], 16)
 
 
+class InferringFileReader(WholeFileReader, InferringColumnReader):
+    """Reads whole files for a dataset, with the checks that its columns need."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class WholeFileRules(ColumnRules):
     """Adds to the rules of named columns that `source` is no input, and that the function's version counts."""
 
-    reader = WholeFileReader
+    reader = InferringFileReader
 
     version: str
 

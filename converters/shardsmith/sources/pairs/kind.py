@@ -23,10 +23,9 @@ from shardsmith.parsing.ids import holds_ids
 from shardsmith.parsing.rows import Syntax
 from shardsmith.schema import lists
 from shardsmith.schema.batch import Batch
-from shardsmith.schema.inference import InputReader, SchemaInference, spread
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
-from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.pairs import pair_reader, relations
 from shardsmith.sources.pairs.lookup import TextLookup, TextStore
@@ -34,6 +33,7 @@ from shardsmith.sources.pairs.options import Pairs
 from shardsmith.sources.pairs.pair_reader import SIDES, PairBlock, PairRules
 from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
+from shardsmith.store.schema import Schema
 
 _building = threading.Lock()
 
@@ -128,16 +128,18 @@ class PairsKind(Kind):
     ) -> tuple[list[RelationPiece], SchemaInference]:
         digest = hashing.digest([each.digest for each in self._texts])
         pieces = [piece.replace(texts=digest) for piece in pieces]
-        if not policy.is_predicting:
-            self.notes += _ignored_splits(pieces)
+        self.notes += _ignored_splits(pieces)
         rules = self._rules(policy, (self._texts[0].table, self._texts[1].table))
         if policy.is_open:
             self.prepare()
         return pieces, SchemaInference.sample(spread(pieces, 4 * policy.is_open), rules, rules.labels.presumed(pieces))
 
-    def parse_texts(self, texts: dict[str, Spans], policy: SchemaPolicy) -> Batch:
-        assert policy.frozen
-        reader = pair_reader.PairReader(SchemaInference(policy.frozen, self._rules(policy, ()), InputSummary()))
+    def apply_schema(self, pieces: list[RelationPiece], schema: Schema) -> tuple[list[RelationPiece], FixedSchema]:
+        rules = self._rules(SchemaPolicy(schema), (self._texts[0].table, self._texts[1].table))
+        return pieces, FixedSchema(schema, rules, pair_reader.PairReader)
+
+    def parse_texts(self, texts: dict[str, Spans], schema: Schema) -> Batch:
+        reader = pair_reader.PairReader(schema, self._rules(SchemaPolicy(schema), ()))
         return reader.convert_texts(Piece(input=Input("", None, 0), estimated_bytes=0, input_bytes=0), texts)
 
     def _rules(self, policy: SchemaPolicy, stores: tuple[TextStore, ...]) -> PairRules:

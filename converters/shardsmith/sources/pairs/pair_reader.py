@@ -72,25 +72,14 @@ class PairReader(InputReader):
 
     def convert(self, piece: RelationPiece, block: PairBlock) -> Batch:
         self._block, self._faults = block, dict[int, Reject]()
-        count, cells, split = len(block.ids[0]) // block.each, block.labels, piece.input.split
-        if block.each == 2:
-            labels = RawLabels.of_numbers(np.tile([1, 0], count)[:, None], self.summary)
-        elif cells is None:
-            labels = RawLabels.none(count)
-        else:
-            labels = RawLabels.of_text(cells[cells.sizes > 0], (cells.sizes > 0).astype(np.int32), self.summary)
-        self.rules.labels.count(self.summary, split, np.diff(labels.bounds))
-        sides = [self._side(side) for side in range(2)]
-        if not self.holds():
-            return Batch({}, 0)
-        columns, problems = self.rules.labels.fit(labels, split, self.schema, self.summary)
-        for fault in problems:
-            for pair in np.flatnonzero(fault.rows).tolist():
-                self._reject(pair, fault.reason, None, fault.remedy)
+        return self._batch(block, [self._side(side) for side in range(2)], {})
+
+    def _batch(self, block: PairBlock, sides: list[Any], columns: dict[str, pa.Array]) -> Batch:
+        """Adds the texts and their ids to `columns`, and leaves out the lines that have a fault."""
         for feature, values, own in zip(cast(Any, self.schema.features), sides, block.ids, strict=False):
             columns[feature.name] = feature.pack(*values) if self.rules.tokenizer == "ids" else values
             columns[f"{feature.name}_id"] = self._checked(own, f"the {feature.name}'s id")
-        kept = np.ones(count, np.bool_)
+        kept = np.ones(len(block.ids[0]) // block.each, np.bool_)
         kept[list(self._faults)] = False
         rejects = [reject for reject in self._faults.values() if not str(reject.record).startswith("#")]
         skipped = block.skipped + len(self._faults) - len(rejects)
@@ -162,11 +151,34 @@ class PairReader(InputReader):
         return bounds, out[: bounds[-1]]
 
 
+class LabelledPairReader(PairReader):
+    """Reads pairs for a dataset, which also has their labels."""
+
+    def convert(self, piece: RelationPiece, block: PairBlock) -> Batch:
+        self._block, self._faults = block, {}
+        count, cells, split = len(block.ids[0]) // block.each, block.labels, piece.input.split
+        if block.each == 2:
+            labels = RawLabels.of_numbers(np.tile([1, 0], count)[:, None], self.summary)
+        elif cells is None:
+            labels = RawLabels.none(count)
+        else:
+            labels = RawLabels.of_text(cells[cells.sizes > 0], (cells.sizes > 0).astype(np.int32), self.summary)
+        self.rules.labels.count(self.summary, split, np.diff(labels.bounds))
+        sides = [self._side(side) for side in range(2)]
+        if not self.holds():
+            return Batch({}, 0)
+        columns, problems = self.rules.labels.fit(labels, split, self.schema, self.summary)
+        for fault in problems:
+            for pair in np.flatnonzero(fault.rows).tolist():
+                self._reject(pair, fault.reason, None, fault.remedy)
+        return self._batch(block, sides, columns)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PairRules(SchemaRules):
     """The tokenizer decides the form of both texts, and the relations decide the label's type."""
 
-    reader = PairReader
+    reader = LabelledPairReader
 
     tokenizer: str
     stores: tuple[TextStore, ...]

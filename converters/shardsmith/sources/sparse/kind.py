@@ -16,14 +16,15 @@ from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.rows import Syntax
 from shardsmith.schema import lists
-from shardsmith.schema.inference import InputReader, SchemaInference, spread
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.sparse import folders, libsvm, matrices
 from shardsmith.sources.sparse.block import QID, WEIGHT, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.options import Sparse
-from shardsmith.sources.sparse.row_reader import SparseRules
+from shardsmith.sources.sparse.row_reader import SparseReader, SparseRules
+from shardsmith.store.schema import Schema
 
 _MATRICES = (".npz", ".npy")
 _LIBSVM = (".svm", ".libsvm", ".svmlight", ".ffm", ".libffm", ".libfm")
@@ -111,6 +112,20 @@ class SparseKind(Kind):
     def infer_schema(
         self, pieces: list[SparsePiece], policy: SchemaPolicy
     ) -> tuple[list[SparsePiece], SchemaInference]:
+        rules = self._rules(pieces, policy)
+        if rules.has_weights and not any(isinstance(piece, libsvm.LibsvmPiece) for piece in pieces):
+            raise UsageError(
+                "--weights applies only to libsvm and libffm files, and there are none. Remove the option."
+            )
+        # To look at the top of a matrix can take reading all of it, so one of those is enough.
+        most = 8 if isinstance(pieces[0], libsvm.LibsvmPiece) else 1
+        sampled = spread(pieces, most) if policy.is_open else []
+        return pieces, SchemaInference.sample(sampled, rules, rules.labels.presumed(pieces))
+
+    def apply_schema(self, pieces: list[SparsePiece], schema: Schema) -> tuple[list[SparsePiece], FixedSchema]:
+        return pieces, FixedSchema(schema, self._rules(pieces, SchemaPolicy(schema)), SparseReader)
+
+    def _rules(self, pieces: list[SparsePiece], policy: SchemaPolicy) -> SparseRules:
         old = [f for f in policy.frozen.features if f.id_count] if policy.frozen else []
         is_open = not old or policy.rebuild
         names = pieces[0].names if is_open else tuple(feature.name for feature in old)
@@ -121,15 +136,7 @@ class SparseKind(Kind):
                 "All sources must have the same features, so convert these separately."
             )
         has_weights = any(spec.weights for spec in self.options.of_kind(Sparse))
-        if (
-            has_weights
-            and not policy.is_predicting
-            and not any(isinstance(piece, libsvm.LibsvmPiece) for piece in pieces)
-        ):
-            raise UsageError(
-                "--weights applies only to libsvm and libffm files, and there are none. Remove the option."
-            )
-        rules = SparseRules(
+        return SparseRules(
             read=self.read,
             size=self.options.shared("width"),
             frozen_size=old[0].id_count if old else None,
@@ -139,9 +146,6 @@ class SparseKind(Kind):
             has_weights=has_weights,
             scratch=self.scratch,
         )
-        # To look at the top of a matrix can take reading all of it, so one of those is enough.
-        most = 8 if isinstance(pieces[0], libsvm.LibsvmPiece) else 1
-        return pieces, SchemaInference.sample(spread(pieces, most * is_open), rules, rules.labels.presumed(pieces))
 
 
 def _check_pairing(matrix_paths: list[str], labels: list[str]) -> None:

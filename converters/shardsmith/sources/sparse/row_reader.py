@@ -38,40 +38,34 @@ class SparseReader(InputReader):
     """Sorts and checks the entries of sparse rows, and stores them in the schema's form."""
 
     def convert(self, piece: SparsePiece, block: SparseBlock) -> Batch:
-        summary, split, lengths = self.summary, piece.input.split, np.diff(block.labels.bounds)
+        features, faults = self._canonical(block)
+        faults += block.problems
+        columns = self._columns(block, features, faults)
+        kept = block.sift(piece.input.path, len(block.labels.bounds) - 1, faults)
+        return Batch.of(columns, kept, block.rejects, block.skipped)
+
+    def _canonical(self, block: SparseBlock) -> tuple[dict[str, CsrRows], list[RowFault]]:
+        """Returns each feature's rows with sorted and distinct indices, and the rows with an index out of range."""
         features = {name: rows.canonical(keep_least=name == FIELDS) for name, rows in block.features.items()}
-        faults = [fault for name, rows in features.items() for fault in self._note(name, rows)]
-        summary.counts["repeats"] += any(len(features[n].indices) < len(r.indices) for n, r in block.features.items())
-        summary.counts[QID] += block.qid is not None
-        self.rules.labels.count(summary, split, lengths)
-        if not self.holds():
-            return Batch({}, 0)
-        columns, problems = self.rules.labels.fit(block.labels, split, self.schema, summary)
-        if block.leading is not None:
-            problems[:0] = [RowFault(each.rows & (block.leading >= 0), each.reason, "--weights") for each in problems]
-        faults += [*block.problems, *problems]
+        return features, [fault for name, rows in features.items() for fault in self._note(name, rows)]
+
+    def _columns(self, block: SparseBlock, features: dict[str, CsrRows], faults: list[RowFault]) -> dict[str, pa.Array]:
+        """Returns all columns but the label, and adds the rows whose values do not fit to `faults`."""
+        columns, length = {}, len(block.labels.bounds) - 1
         for feature in self.schema.features:
             if feature.name in features:
                 columns[feature.name] = self._column(feature, features[feature.name], faults)
             elif feature.name == QID:
-                columns[QID] = pa.nulls(len(lengths), pa.int64()) if block.qid is None else block.qid
+                columns[QID] = pa.nulls(length, pa.int64()) if block.qid is None else block.qid
         if self.rules.has_weights:
-            given = np.ones(len(lengths), np.float32) if block.weights is None else block.weights
+            given = np.ones(length, np.float32) if block.weights is None else block.weights
             columns[WEIGHT] = arrays.from_values(pa.float32(), given)
-        if block.qid is not None and QID not in columns and not self.rules.policy.is_predicting:
-            has_qid = arrays.present(block.qid)
-            faults.append(RowFault(has_qid, "it has a qid, and the dataset has none", "--rebuild", QID))
-        kept = block.sift(piece.input.path, len(lengths), faults)
-        weights.tally(piece.input, block, kept, summary)
-        return Batch.of(columns, kept, block.rejects, block.skipped)
+        return columns
 
     def _note(self, name: str, rows: CsrRows) -> list[RowFault]:
         """Adds to the summary, and returns the rows with an index out of range."""
         summary = self.summary
         indices, top = rows.indices, min((summary.limit or _MAX_INDEX + 1) - 1, _MAX_INDEX)
-        summary.counts[f"valued {name}"] += rows.values is not None and bool((rows.values != 1).any())
-        if name != FIELDS:
-            rounding.tally(name, rows, summary)
         if not len(indices):
             return []
         low, high = sorted_extremes(rows.bounds, indices, np.ones(len(rows), np.uint8))
@@ -104,11 +98,40 @@ class SparseReader(InputReader):
         return pa.StructArray.from_arrays(parts, ["indices", "values"])
 
 
+class LabelledSparseReader(SparseReader):
+    """Reads sparse rows for a dataset. It adds their labels, and counts what decides the schema."""
+
+    def convert(self, piece: SparsePiece, block: SparseBlock) -> Batch:
+        summary, split, lengths = self.summary, piece.input.split, np.diff(block.labels.bounds)
+        features, faults = self._canonical(block)
+        for name, rows in features.items():
+            summary.counts[f"valued {name}"] += rows.values is not None and bool((rows.values != 1).any())
+            if name != FIELDS:
+                rounding.tally(name, rows, summary)
+        summary.counts["repeats"] += any(len(features[n].indices) < len(r.indices) for n, r in block.features.items())
+        summary.counts[QID] += block.qid is not None
+        self.rules.labels.count(summary, split, lengths)
+        if not self.holds():
+            return Batch({}, 0)
+        columns, problems = self.rules.labels.fit(block.labels, split, self.schema, summary)
+        if block.leading is not None:
+            problems[:0] = [RowFault(each.rows & (block.leading >= 0), each.reason, "--weights") for each in problems]
+        faults += [*block.problems, *problems]
+        columns |= self._columns(block, features, faults)
+        if block.qid is not None and QID not in columns:
+            faults.append(
+                RowFault(arrays.present(block.qid), "it has a qid, and the dataset has none", "--rebuild", QID)
+            )
+        kept = block.sift(piece.input.path, len(lengths), faults)
+        weights.tally(piece.input, block, kept, summary)
+        return Batch.of(columns, kept, block.rejects, block.skipped)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SparseRules(SchemaRules):
     """Infers from the rows their width, whether values must be stored, and the label's type."""
 
-    reader = SparseReader
+    reader = LabelledSparseReader
 
     names: tuple[str, ...]
     declared_width: int

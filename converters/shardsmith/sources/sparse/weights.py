@@ -36,7 +36,7 @@ def tally(input: Input, block: SparseBlock, kept: arrays.Mask, summary: InputSum
 
 def doubts(summary: InputSummary, policy: SchemaPolicy) -> list[Note]:
     """A test file often has no labels. That is clear if its lines begin with numbers unlike the labels of the rest."""
-    if policy.is_predicting or (policy.frozen and policy.frozen.label and not summary.label.numbers):
+    if policy.frozen and policy.frozen.label and not summary.label.numbers:
         return []  # new rows for a dataset whose own lines had labels without weights
     label_bits, leading_bits = (
         max(map(int, summary.carried(each)), default=0) for each in (_LABEL_BITS, _LEADING_BITS)

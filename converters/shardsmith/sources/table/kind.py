@@ -10,12 +10,12 @@ from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
-from shardsmith.schema.columns import agreement, joins, rules, side_tables
-from shardsmith.schema.columns.joins import SideTable
-from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.columns import agreement, column_reader, joins, reading_rules, rules, side_tables
+from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.table.options import Table
+from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 from shardsmith.tables import dataframe, partitions, spooling, table_files
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
@@ -84,17 +84,13 @@ class TableKind(Kind):
     ) -> tuple[list[ColumnPiece], SchemaInference]:
         known = [feature.name for feature in policy.frozen.features] if policy.frozen else []
         known += [key for _, keys in side_tables.entries(self.options) for key in keys if key not in known]
-        pieces, optional = agreement.align(pieces, known, self.notes), tuple[str, ...]()
-        pieces = self._with_partitions(pieces, known, policy)
-        sides: tuple[SideTable, ...] = ()
-        if not policy.is_predicting:
-            label, may_add = self.options.shared("label"), self.options.adds_columns
-            optional = agreement.optional_columns(pieces, label, policy, may_add=may_add)
-            sides = side_tables.load(self.options, self.scratch, self.notes, policy, pieces)
-        elif self.options.shared("join"):
-            raise UsageError(
-                "a preprocessor joins the side tables that the dataset was converted with. Leave out join."
-            )
+        pieces = self._with_partitions(agreement.align(pieces, known, self.notes), known, policy.frozen)
+        are_asked_for = bool(self.options.shared("partitions"))
+        if are_asked_for or any(piece.partition for piece in pieces):
+            self.notes += partitions.check(pieces, are_required=are_asked_for and policy.is_open)
+        label, may_add = self.options.shared("label"), self.options.adds_columns
+        optional = agreement.optional_columns(pieces, label, policy, may_add=may_add)
+        sides = side_tables.load(self.options, self.scratch, self.notes, policy, pieces)
         inference = rules.infer(
             self.options, policy, pieces, self.read, optional=optional, joins=sides, hidden=self._hidden
         )
@@ -103,16 +99,21 @@ class TableKind(Kind):
         self.notes += partitions.left_out(pieces, stored, is_intended=is_intended)
         return pieces, inference
 
-    def _with_partitions(self, pieces: list[ColumnPiece], known: list[str], policy: SchemaPolicy) -> list[ColumnPiece]:
+    def apply_schema(self, pieces: list[ColumnPiece], schema: Schema) -> tuple[list[ColumnPiece], FixedSchema]:
+        if self.options.shared("join"):
+            raise UsageError(
+                "a preprocessor joins the side tables that the dataset was converted with. Leave out join."
+            )
+        known = [feature.name for feature in schema.features]
+        known += [key for join in schema.joins for key in join.keys if key not in known]
+        pieces = self._with_partitions(agreement.align(pieces, known, self.notes), known, schema)
+        return pieces, column_reader.fixed_schema(self.options, schema, pieces, self.read)
+
+    def _with_partitions(self, pieces: list[ColumnPiece], known: list[str], frozen: Schema | None) -> list[ColumnPiece]:
         """Without `--partitions`, folders add no column to an older dataset or to the schema of another."""
-        are_asked_for = bool(self.options.shared("partitions"))
-        if not are_asked_for and policy.frozen and policy.frozen.has_old_rules:
-            return partitions.only(pieces, ())
-        if not are_asked_for and rules.has_donor(self.options):
-            pieces = partitions.only(pieces, known)
-        if not are_asked_for and not any(piece.partition for piece in pieces):
-            return pieces
-        pieces = partitions.align(pieces, known)
-        if not policy.is_predicting:
-            self.notes += partitions.check(pieces, are_required=are_asked_for and policy.is_open)
-        return pieces
+        if not self.options.shared("partitions"):
+            if frozen and frozen.has_old_rules:
+                return partitions.only(pieces, ())
+            if reading_rules.has_donor(self.options):
+                pieces = partitions.only(pieces, known)
+        return partitions.align(pieces, known) if any(piece.partition for piece in pieces) else pieces

@@ -1,0 +1,65 @@
+"""The reasons for which a single cell gets its row rejected."""
+
+import re
+
+import numpy as np
+
+from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
+from shardsmith.parsing.rejects import Reject, RowFault
+from shardsmith.schema.columns.cell_checks import as_argument
+from shardsmith.tables.block import ColumnBlock
+from shardsmith.values import tensors
+
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_EXPECTED = {
+    "int64": "a whole number",
+    "uint64": "a whole number of 0 or more",
+    "float32": "a number",
+    "float64": "a number",
+    "bool": "true or false",
+    "timestamp": "a date or time",
+    "text": "valid UTF-8",
+    "bytes": "bytes",
+}
+
+
+class CellFault(RowFault):
+    """A fault whose rejects name a column and show its cell."""
+
+    def reject(self, path: str, found: ColumnBlock, row: int) -> Reject:
+        raw = found.columns.get(self.feature)
+        value = "" if raw is None else tensors.cell_text(raw, row)
+        reason, remedy = self.explain(value)
+        return Reject(path, found.line(row), reason, self.feature, value, found.record(row), remedy)
+
+    def explain(self, value: str) -> tuple[str, str | None]:
+        return self.reason, self.remedy
+
+
+class TypeMisfit(CellFault):
+    """Rows whose cells do not fit their feature's type."""
+
+    def __init__(self, rows: arrays.Mask, feature: Feature, is_frozen: bool) -> None:
+        super().__init__(rows, f"expects {_EXPECTED[feature.element.type]}", None, feature.name)
+        self._feature, self._rebuild = feature, " --rebuild" if is_frozen else ""
+
+    def explain(self, value: str) -> tuple[str, str | None]:
+        element, name = self._feature.element, as_argument(self.feature)
+        reason, remedy = self.reason, f"--type {name}=text"
+        if self._feature.is_list:
+            reason, remedy = f"expects a list in which every item is {_EXPECTED[element.type]}", f"--exclude {name}"
+            if re.search(r"\s\.\.\.,?\s", value):
+                reason = 'expects a whole list, not one that NumPy has shortened with "..."'
+            elif re.search(r"^\s*\[\s*[\[({]|\b(None|null|nan|NaN)\b", value):
+                reason += " and none is missing or nested"
+        elif value.startswith("[") and element.is_string:
+            reason, remedy = "expects a single value", f"--exclude {name}"
+        elif element.is_text:
+            remedy = "--encoding"
+        elif element.is_number and element.dtype != np.float64 and _PLAIN_NUMBER.fullmatch(value.strip()):
+            reason = "expects a number that fits float32" if element.dtype == np.float32 else reason
+            remedy = f"--type {name}=float64"
+        elif re.fullmatch(r"[-+]?0[0-9]+", value.strip()) and not element.is_time:
+            reason += " without a leading zero"
+        return reason, remedy + self._rebuild
