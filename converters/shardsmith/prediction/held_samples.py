@@ -79,15 +79,10 @@ def decoded(key: wire.Key, column: pa.Array) -> Column:
     """Returns what a layout would decode, if it had stored this column."""
     present, bounds = arrays.present(column), None
     if key.many:
-        bounds, column = arrays.bounds_of(lengths_of(column)), column.flatten()
+        bounds, column = arrays.bounds_of(np.diff(arrays.offsets(column)) * present), column.flatten()
     if key.kind == wire.BYTES:
         return Column(present, Spans.of(column), bounds)
     values = arrays.values(column, np.int64 if key.kind == wire.INT else np.float32).copy()
     if column.null_count:
         values[~present] = 0
     return Column(present, values, bounds)
-
-
-def lengths_of(lists: pa.Array) -> NDArray[np.int32]:
-    """Returns the length of each list, which is 0 for a missing one."""
-    return np.diff(arrays.offsets(lists)) * arrays.present(lists)

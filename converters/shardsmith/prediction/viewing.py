@@ -1,5 +1,6 @@
 """Applies a loader's views to records that are in memory."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,19 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.prediction import limits
-from shardsmith.prediction.held_samples import MemorySamples, lengths_of
+from shardsmith.prediction.held_samples import MemorySamples
 from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
-from shardsmith.reader.batch_spec import BatchSpec, default_view
+from shardsmith.reader.bound_views import BoundViews, default_view
+from shardsmith.reader.views.base import ViewContext
 from shardsmith.reader.views.numbers import NumberView
-from shardsmith.store.manifest import FrozenScaling, Manifest, Split
 
 Features = dict[str, Any]
 
-_ANY_LENGTH = Statistics(present=1, max_length=1 << 31)
+_ANY_LENGTH = 1 << 31
 
 
 class RecordViewer:
@@ -27,38 +29,55 @@ class RecordViewer:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.features, self._snapshot = snapshot.features, snapshot
-        self._chosen = chosen = {name: saved.view() for name, saved in snapshot.views.items()}
-        self.views = {feature.name: chosen.get(feature.name) or default_view(feature) for feature in self.features}
-        self.spec = self._spec({})
-        # The models of format 1 have inputs of a fixed length, to which a sequence is cropped.
-        self._is_fixed, fields = snapshot.format_version == 1, {field.name: field for field in self.spec.fields}
-        shaped = [(f, fields[f.name]) for f in self.features if fields[f.name].shape and not f.fixed_bytes]
-        self._growing = [(f, field.shape[0]) for f, field in shaped if field.can_grow and not self._is_fixed]
-        self._limited = [(f, field.shape[0]) for f, field in shaped if self._is_fixed or not field.can_grow]
-        self._unfilled = [(gaps, bound) for gaps, bound in self.spec.unfilled if gaps.feature.name in snapshot.unfilled]
+        self._chosen = {name: saved.view() for name, saved in snapshot.views.items()}
+        self.views = {f.name: self._chosen.get(f.name) or default_view(f) for f in self.features}
+        self.spec = self._bind({})
+        self._growing: list[tuple[Feature, int]] = []  # with the longest length in the dataset
+        self._checks: list[Callable[[NewRecords], None]] = []
+        for feature in self.features:
+            self._add_limits(feature)
 
-    def _spec(self, longest: Mapping[str, int]) -> BatchSpec:
-        names = [feature.name for feature in self.features]
-        return BatchSpec(_manifest(self._snapshot, longest), "new", names, self._chosen, training=False)
+    def _bind(self, longest: Mapping[str, int]) -> BoundViews:
+        """`longest` has the greatest new length of the features whose arrays must be longer than in the dataset."""
+        contexts = []
+        for feature in self.features:
+            seen, moments = self._snapshot.statistics[feature.name], self._snapshot.scaling.get(feature.name, ())
+            # A new sequence can have more windows than any in the dataset.
+            length = _ANY_LENGTH if isinstance(self.views[feature.name], Windows) else longest.get(feature.name)
+            new = Statistics(present=1, max_length=length)
+            contexts.append(ViewContext(feature, "the input", new, (seen, new), tuple(moments), training=False))
+        return BoundViews(contexts, self._chosen)
+
+    def _add_limits(self, feature: Feature) -> None:
+        view, bound = self.views[feature.name], self.spec.bound[feature.name]
+        # The models of format 1 have inputs of a fixed length, to which a sequence is cropped.
+        field, is_fixed = bound.fields[0], self._snapshot.format_version == 1
+        if field.shape and not feature.fixed_bytes:
+            size = field.shape[0]
+            if field.can_grow and not is_fixed:
+                self._growing.append((feature, size))
+            elif isinstance(view, OneHot):
+                self._checks.append(functools.partial(limits.require_range, feature, size))
+            elif isinstance(view, Padded) or (isinstance(view, Fill | NumberView) and view.length is None):
+                cropping = f"{type(view).__name__}(length=N)"
+                self._checks.append(functools.partial(limits.require_length, feature, size, cropping))
+            elif isinstance(view, Buckets) and not (view.lengths or view.keep or is_fixed):
+                self._checks.append(functools.partial(limits.require_length, feature, size, "Window(N)"))
+        if feature.name in self._snapshot.unfilled and not bound.has_mask:
+            seen = self._snapshot.statistics[feature.name]
+            self._checks.append(functools.partial(limits.require_filled, feature, seen, bound))
 
     def check(self, records: NewRecords) -> None:
         """Raises an error for a value that does not fit the model's shapes, or whose gaps nothing fills."""
-        for feature, size in self._limited:
-            view = self.views[feature.name]
-            if isinstance(view, OneHot):
-                limits.require_range(records, feature, size)
-            elif isinstance(view, Padded) or (isinstance(view, Fill | NumberView) and view.length is None):
-                limits.require_length(records, feature, size, f"{type(view).__name__}(length=N)")
-            elif isinstance(view, Buckets) and not (view.lengths or view.keep or self._is_fixed):
-                limits.require_length(records, feature, size, "Window(N)")
-        for gaps, bound in self._unfilled:
-            limits.require_filled(records, gaps, bound)
+        for check in self._checks:
+            check(records)
 
     def samples(self, records: NewRecords) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Returns the record of each sample, and its number among the samples that the views make of that record."""
         if not (windows := self.spec.windows):
             return np.divmod(np.arange(len(records) * self.spec.repeats), self.spec.repeats)
-        counts = windows.counts(lengths_of(records.columns[windows.fields[0].name]))
+        feature = next(feature for feature in self.features if feature.name == windows.fields[0].name)
+        counts = windows.counts(feature.lengths(records.columns[feature.name]))
         rows = np.arange(len(records)).repeat(counts)
         return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
 
@@ -82,7 +101,7 @@ class RecordViewer:
             for start, stop in spans:
                 yield from self.batches(records, rows[start:stop], parts[start:stop], np.array([0, stop - start]), map)
             return
-        spec = self._spec(longer) if longer else self.spec
+        spec = self._bind(longer) if longer else self.spec
         if longer:
             limits.require_room(records, spec, longer, len(rows))
         samples = MemorySamples(rows * spec.repeats + parts, bounds, map, records, rows, self.features)
@@ -92,20 +111,5 @@ class RecordViewer:
 
     def _longer(self, records: NewRecords) -> dict[str, int]:
         """Returns the longest length of each feature that has a longer value here than anywhere in the dataset."""
-        found = (
-            (f.name, int(lengths_of(f.measured(records.columns[f.name])).max()), size) for f, size in self._growing
-        )
+        found = ((f.name, int(f.lengths(records.columns[f.name]).max()), size) for f, size in self._growing)
         return {name: longest for name, longest, size in found if longest > size}
-
-
-def _manifest(snapshot: Snapshot, longest: Mapping[str, int]) -> Manifest:
-    """Returns as much of a manifest as views use. The split "new" stands for the input, with its `longest` values."""
-    unknown = {name: Statistics(present=1, max_length=longest.get(name)) for name in snapshot.statistics}
-    # A new sequence can have more windows than any in the dataset.
-    unknown |= {name: _ANY_LENGTH for name, view in snapshot.views.items() if view.type == Windows.__name__}
-    splits = {
-        name: Split.model_construct(records=1, labelled=False, shards=(), statistics=statistics)
-        for name, statistics in (("seen", snapshot.statistics), ("new", unknown))
-    }
-    fields: dict[str, Any] = {"features": snapshot.features, "vocabularies": {}, "recipe": {}, "splits": splits}
-    return Manifest.model_construct(**fields, frozen_scaling=(FrozenScaling(moments=snapshot.scaling),))

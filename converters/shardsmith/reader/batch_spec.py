@@ -9,35 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
+from shardsmith.features.base import Feature
 from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
-from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import RECORD_NUMBER, choose, require_unused
+from shardsmith.reader.bound_views import BoundViews, default_view
 from shardsmith.reader.chunk_samples import ChunkSamples
-from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
-from shardsmith.reader.views.clips import Clip
-from shardsmith.reader.views.fill import Fill, spread
-from shardsmith.reader.views.images import Image
-from shardsmith.reader.views.samples import ViewSamples
-from shardsmith.reader.views.sequences import Buckets
-from shardsmith.reader.views.sparse import AsSparseTensor
+from shardsmith.reader.views.base import ArraySpec, View, ViewContext
+from shardsmith.reader.views.fill import spread
 from shardsmith.records.decode import Column
 from shardsmith.store import gaps
 from shardsmith.store.gaps import FeatureGaps
 from shardsmith.store.manifest import Manifest
 
 GROUP_MASK = "mask"
-
-_MAX_BATCH_BYTES = 2 << 30
-_DEFAULT_VIEWS: dict[str, type[View]] = {view.__name__: view for view in (Fill, Buckets, Clip, Image, AsSparseTensor)}
-
-
-def default_view(feature: Feature) -> View:
-    name, options = feature.default_view
-    return _DEFAULT_VIEWS[name](**options)
 
 
 class SampleWeights(abc.ABC):
@@ -64,7 +51,7 @@ class BatchParts:
         return self.label if isinstance(self.label, list) else [self.label] if self.label else []
 
 
-class BatchSpec:
+class BatchSpec(BoundViews):
     """The arrays of a batch: which features it has, the view of each, and the layout that decodes them.
 
     `fields` has the arrays of the views first, and then the record numbers, the mask of groups and the weights.
@@ -111,26 +98,12 @@ class BatchSpec:
         self.manifest, self.layout = manifest, manifest.decoder(decoded)
         self.views, self.split, self.fill = dict(views), split, fill
         unfilled = [self._apply_fill(feature) for feature in features]
-        self._warnings: list[str] = []
-        contexts = (ViewContext(feature, manifest, split, training, self._warnings) for feature in features)
-        self._bound = [
-            (self.views.get(context.name) or default_view(context.feature))._bind(context) for context in contexts
-        ]
-        self.unfilled = [(found, bound) for found, bound in zip(unfilled, self._bound, strict=True) if found]
-        self.fields = [field for bound in self._bound for field in bound.fields]
-        self.owners = [f for f, bound in zip(features, self._bound, strict=True) for _ in bound.fields]
-        self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}
-        if len({field.name for field in self.fields}) < len(self.fields):
-            clash = next(f.name for f in self.fields if sum(other.name == f.name for other in self.fields) > 1)
-            raise OptionError(
-                "views", f"the mask {wording.quote(clash)} has the name of a feature. Leave out one of them."
-            )
-        self.repeats = max(bound.repeats for bound in self._bound)
-        self.windows = self._windows()
+        contexts = [ViewContext.of(feature, manifest, split, training) for feature in features]
+        super().__init__(contexts, self.views)
+        self._warnings = [warning for context in contexts for warning in context.warnings]
+        self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}  # `fill` is no view
+        self.unfilled = [(found, bound) for found, bound in zip(unfilled, self.bound.values(), strict=True) if found]
         self._add_parts()
-        # Where several features have buckets, the longest matters most.
-        bucketed = [(f.name, bound.buckets) for f, bound in zip(features, self._bound, strict=True) if bound.buckets]
-        self.buckets = dict(sorted(bucketed, key=lambda pair: -pair[1][-1]))
 
     def _apply_fill(self, feature: Feature) -> FeatureGaps | None:
         """Puts `fill` into the feature's view, unless that says otherwise. Returns the gaps if they remain open."""
@@ -142,15 +115,6 @@ class BatchSpec:
         value = float(self.fill) if feature.element.dtype.kind == "f" else int(self.fill)
         self.views[feature.name] = (given or default_view(feature))._with_fill(value)
         return None
-
-    def _windows(self) -> BoundView | None:
-        """Returns the view whose number of samples differs from record to record, if there is one."""
-        uneven = [bound for bound in self._bound if not bound.is_even]
-        if uneven and sum(bound.repeats > 1 or not bound.is_even for bound in self._bound) > 1:
-            raise OptionError(
-                "views", "Windows cannot be combined with another view that makes several samples of a record."
-            )
-        return uneven[0] if uneven else None
 
     def _add_parts(self) -> None:
         parts = self.parts
@@ -177,10 +141,6 @@ class BatchSpec:
         labels = {feature.name for feature in self.parts.labels}
         return [field for field in self.fields[: -1 if self.parts.weights else None] if field.name not in labels]
 
-    def limit(self, field: ArraySpec) -> int:
-        """Returns the most bytes that a batch of this field may take."""
-        return MAX_UNASKED_BYTES if field.name in self._unasked else _MAX_BATCH_BYTES
-
     def check(self, batch_size: int) -> None:
         for field, owner in zip(self.fields, self.owners, strict=True):
             if batch_size * field.bytes > self.limit(field):
@@ -194,10 +154,6 @@ class BatchSpec:
         for warning in self._warnings:
             logging.getLogger("shardsmith").warning("%s", warning)
 
-    def apply_views(self, columns: Sequence[Sequence[Column]], samples: ViewSamples) -> list[Any]:
-        """Takes the decoded columns of each feature, and returns the arrays that the views make of them."""
-        return [each for view, own in zip(self._bound, columns, strict=False) for each in view.apply(own, samples)]
-
     def apply(self, columns: Sequence[Sequence[Column]], samples: ChunkSamples) -> list[Any]:
         """Takes the decoded columns of each feature, and returns the values of all `fields`."""
         values = self.apply_views(columns, samples)
@@ -208,14 +164,6 @@ class BatchSpec:
         if self.parts.weights:
             values.append(self.parts.weights.of(columns[self._weight_place]))
         return [spread(each, np.asarray(samples.members)) for each in values] if self.width else values
-
-    def to_numpy(self, values: Sequence[Any], _: object = None) -> list[Any]:
-        return [
-            items.flat().to_arrow(owner.element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
-            if isinstance(items, Spans)
-            else items
-            for owner, items in zip(self.owners, values, strict=True)
-        ]
 
     def nest(self, values: Sequence[Any]) -> Any:
         """Returns the features alone, or a tuple of them, the label and the weights if there are any."""

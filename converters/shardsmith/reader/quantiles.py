@@ -34,7 +34,7 @@ def fitted(views: Mapping[str, View], folder: DatasetFolder, manifest: Manifest)
 def boundaries(buckets: Mapping[str, int], folder: DatasetFolder, manifest: Manifest) -> dict[str, tuple[float, ...]]:
     """Returns the boundaries for a number of buckets by feature. After `--schema-from`, they are the original's."""
     for feature in choose(manifest, list(buckets), "views"):
-        ViewContext(feature, manifest, "train", False).require("Quantiles", "numbers")
+        ViewContext.of(feature, manifest, next(iter(manifest.splits)), training=False).require("Quantiles", "numbers")
     found: dict[str, tuple[float, ...]] = {}
     for scaling in manifest.scalings():
         if own := {name: n for name, n in buckets.items() if name in scaling.moments}:

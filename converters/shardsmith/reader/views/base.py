@@ -1,6 +1,7 @@
 """The base classes of views."""
 
 import abc
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -60,26 +61,29 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class ViewContext:
-    """The feature that a view is applied to, and the split that is being read."""
+    """The feature that a view is applied to, and what is known of its values."""
 
     feature: Feature
-    manifest: Manifest
-    split: str
+    split: str  # that is being read
+    statistics: Statistics  # of that split
+    all_statistics: Sequence[Statistics]  # of every split
+    moments: tuple[float, ...]  # the mean and the standard deviation that Standardize uses, if there are any
     training: bool
     warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, feature: Feature, manifest: Manifest, split: str, training: bool) -> "ViewContext":
+        found = {name: each.statistics[feature.name] for name, each in manifest.splits.items()}
+        return cls(feature, split, found[split], list(found.values()), manifest.moments(feature.name), training)
 
     @property
     def name(self) -> str:
         return self.feature.name
 
-    @property
-    def statistics(self) -> Statistics:
-        return self.manifest.splits[self.split].statistics[self.name]
-
-    @property
+    @functools.cached_property
     def overall(self) -> Statistics:
         """The statistics of all splits together. Shapes come from these, so that one model fits every split."""
-        return self.manifest.overall(self.name)
+        return functools.reduce(Statistics.merge, self.all_statistics)
 
     def require(self, view: str, wanted: str) -> Feature:
         """Returns the feature if it supports this view. `wanted` describes the features that do, for the error."""

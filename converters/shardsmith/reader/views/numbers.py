@@ -84,7 +84,7 @@ class Standardize(NumberView):
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Standardize", "numbers")
-        if not (scaling := context.manifest.moments(context.name)):
+        if not (scaling := context.moments):
             raise OptionError(
                 "views", f"Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
             )

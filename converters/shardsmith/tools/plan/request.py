@@ -10,7 +10,8 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader import filling
 from shardsmith.reader.adapters import input_names
-from shardsmith.reader.batch_spec import BatchSpec, default_view
+from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader.bound_views import default_view
 from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views import saved
 from shardsmith.reader.views.base import ArraySpec, View
