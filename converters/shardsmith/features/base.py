@@ -27,7 +27,7 @@ SegmentReader = Callable[[int], NDArray[np.uint8]]  # returns the bytes of the f
 class Feature(pydantic.BaseModel):
     """A named, typed value of a record. The fields are its JSON form.
 
-    Code outside this folder never asks which type a feature has. It uses the attributes and methods below, whose
+    Code outside this folder does not test for a feature's class. It uses the attributes and methods below, whose
     defaults describe a scalar that is stored as an int64. For a list, `element` describes the items.
     """
 
@@ -74,7 +74,7 @@ class Feature(pydantic.BaseModel):
 
     @property
     def drawn_as(self) -> str:
-        """The name from which its random crops are drawn. Features with the same one share a view by default."""
+        """The name that seeds its random crops. Features with the same one share a view by default."""
         return self.name
 
     @property
@@ -142,14 +142,14 @@ class Feature(pydantic.BaseModel):
 
     @property
     def padding(self) -> int:
-        """The default for the items that pad it."""
+        """The default value of its padding."""
         return 0
 
     def takes_view(self, name: str) -> bool:
         return name in self.element.views
 
     def takes_fill(self, *, has_vocabulary: bool) -> bool:
-        """Whether no value is set aside for its padding and its missing values, so that a reader must be given one."""
+        """Whether a reader must be given a value for its padding and missing values, because none is reserved."""
         return self.has_mean or self.is_time
 
     def holds(self, value: object) -> bool:
@@ -162,7 +162,7 @@ class Feature(pydantic.BaseModel):
         return self.dtype.kind == "f" or (not self.is_string and bool(item == value))
 
     def gatherer(self, unknown_id: int | None = None) -> Gatherer:
-        """Returns what collects its statistics. `unknown_id` stands for a value that its vocabulary lacks."""
+        """Returns the collector of its statistics. `unknown_id` stands for a value that its vocabulary lacks."""
         if self.can_be_long:
             return SequenceGatherer(unknown_id)
         return ValueGatherer(self.element.dtype, self.is_list, self.has_classes, unknown_id)

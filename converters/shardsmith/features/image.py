@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.features import tfds
 from shardsmith.features.base import Feature
@@ -14,14 +15,14 @@ from shardsmith.records import wire
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def is_png(data: Any) -> bool:
+def is_png(data: bytes | NDArray[np.uint8]) -> bool:
     return bytes(data[:8]) == PNG_SIGNATURE
 
 
-def size_of(data: Any) -> tuple[int, int]:
+def size_of(data: bytes | NDArray[np.uint8]) -> tuple[int, int]:
     """Returns the height and the width of a stored image, or raises `ValueError`."""
     if is_png(data) and len(data) >= 24:
-        width, height = struct.unpack_from(">II", data, 16)
+        width, height = struct.unpack(">II", bytes(data[16:24]))
     else:
         import simplejpeg
 

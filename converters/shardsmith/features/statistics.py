@@ -1,4 +1,4 @@
-"""What the manifest says of one feature in one split. Parts merge into what the whole would have given."""
+"""The statistics of one feature in one split. Merging those of the parts gives those of the whole."""
 
 import itertools
 import math

@@ -49,11 +49,15 @@ def integer(name: str, value: Any, low: int, high: int = (1 << 63) - 1) -> int:
     return operator.index(value)
 
 
-def image_size(name: str, value: Any) -> int | tuple[int, ...]:
+def image_size(name: str, value: object) -> int | tuple[int, ...]:
     """Checks the side of a square, or a height and a width."""
     if isinstance(value, Sequence) and len(value) == 2:
         return tuple(integer(name, side, 1, 1 << 16) for side in value)
     return integer(name, value, 1, 1 << 16)
+
+
+def height_and_width(size: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(size) if isinstance(size, Sequence) else (size, size)
 
 
 def one_of(name: str, value: object, *known: str | None) -> None:

@@ -24,7 +24,7 @@ from shardsmith.reader.selection.agreement import joint_manifest
 from shardsmith.reader.selection.fetching import JoinedBlocks
 from shardsmith.reader.selection.populations import RepeatedPopulation
 from shardsmith.reader.selection.resuming import rest_of_epoch
-from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, stretches
+from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, position_ranges
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import BoundView, View
@@ -55,7 +55,7 @@ class Loader:
         batch_size: The number of samples in a batch of this process.
         features: The names of the features to deliver. The default is all inputs. The label need not be listed.
         views: A dict from feature names to views, which turn stored values into arrays.
-        fill: The value for missing numbers and for padding, where no view says. Without it, missing numbers are an
+        fill: The value for missing numbers and for padding, unless a view sets one. Without it, missing numbers are an
             error, and so is padding with a 0 that is also a real value. Ids and text have values of their own.
         training: Whether views make random choices. The default is true if the rows are from "train", unless they are
             new rows without labels that were converted with `schema_from`.
@@ -117,17 +117,7 @@ class Loader:
         names = [features] if isinstance(features, str) else features
         fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
         spec = BatchSpec(manifest, split, names, fitted, training, parts, fill)
-        measured = [*(spec.buckets if shuffle else ()), *([spec.windows.fields[0].name] if spec.windows else ())]
-        joined = JoinedBlocks(
-            [
-                Blocks(source.folder.with_cache(cache_dir, parse_size(cache_bytes)), source.shards, measured)
-                for source in selection._sources
-            ],
-            [
-                spec.layout if s.manifest is manifest else s.manifest.decoder(spec.layout.wanted)
-                for s in selection._sources
-            ],
-        )
+        joined = _open_blocks(selection, spec, shuffle, cache_dir, parse_size(cache_bytes))
         world_size, window_bytes = integer("world_size", world_size, 1), parse_size(shuffle_bytes)
         options: dict[str, Any] = {
             "batch_size": integer("batch_size", batch_size, 1),
@@ -149,11 +139,11 @@ class Loader:
     def __repr__(self) -> str:
         order, fields = self._stream.order, self._stream.spec.fields
         shown = [f"{each.name!r}: {each.type_name} {[order.batch_size, *each.static_shape]}" for each in fields[:12]]
-        arrays = ", ".join(shown) + f" and {len(fields) - 12:,} more" * (len(fields) > 12)
-        how = ("shuffled" if order.shuffle else "in order") + f", rank {order.rank} of {order.world_size}" * (
-            order.world_size > 1
-        )
-        return f"<Loader of {wording.count(len(self), 'batch')}, {how}, with {arrays}>"
+        more = f" and {len(fields) - len(shown):,} more" if len(fields) > len(shown) else ""
+        how = "shuffled" if order.shuffle else "in order"
+        if order.world_size > 1:
+            how += f", rank {order.rank} of {order.world_size}"
+        return f"<Loader of {wording.count(len(self), 'batch')}, {how}, with {', '.join(shown)}{more}>"
 
     def __len__(self) -> int:
         """Returns the number of steps, which is the same in every epoch and on every rank."""
@@ -265,6 +255,20 @@ def _selected(path: str | os.PathLike[str] | Dataset | Selection, split: str, ve
     return path
 
 
+def _open_blocks(
+    selection: Selection, spec: BatchSpec, shuffle: bool, cache_dir: str | os.PathLike[str] | None, cache_bytes: int
+) -> JoinedBlocks:
+    """Reads the indexes of a selection's shards, with the lengths of those sequences that the order depends on."""
+    measured = list(spec.buckets) if shuffle else []
+    if spec.windows:
+        measured.append(spec.windows.fields[0].name)
+    blocks, layouts = [], []
+    for source in selection._sources:
+        blocks.append(Blocks(source.folder.with_cache(cache_dir, cache_bytes), source.shards, measured))
+        layouts.append(spec.layout if source.manifest is spec.manifest else source.manifest.decoder(spec.layout.wanted))
+    return JoinedBlocks(blocks, layouts)
+
+
 def _sampler(
     selection: Selection, joined: JoinedBlocks, spec: BatchSpec, training: bool, options: dict[str, Any]
 ) -> Sampler | SelectionSampler:
@@ -281,11 +285,13 @@ def _sampler(
     else:
         population = selection._population(SourcePlaces(tables))
         population = RepeatedPopulation(population, spec.repeats) if spec.repeats > 1 else population
-    order = PositionOrder(**stretches(population, options["window_bytes"]), **options)
+    order = PositionOrder(**position_ranges(population, options["window_bytes"]), **options)
     return SelectionSampler(order, spec.repeats, spec.buckets, joined.lengths, population, training)
 
 
-def _window_counts(view: BoundView, lengths: NDArray[np.int32], offset: int, rows: NDArray[np.int64]) -> Any:
+def _window_counts(
+    view: BoundView, lengths: NDArray[np.int32], offset: int, rows: NDArray[np.int64]
+) -> NDArray[np.int64]:
     return view.counts(lengths[offset + rows])
 
 

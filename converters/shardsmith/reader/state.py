@@ -20,7 +20,7 @@ History = list[tuple[int, int]]
 
 _OPTIONAL = ("selection", "label", "weight", "fill")  # a state has these only where they are used
 _FOLDS = 2  # the revision of the rules for folds. A state from the first does not name it.
-_NOT_AS_MADE = "cannot resume: the state has missing or unknown keys. Pass the unchanged result of Loader.state."
+_WRONG_KEYS = "cannot resume: the state has missing or unknown keys. Pass the unchanged result of Loader.state."
 
 
 def identity(
@@ -28,7 +28,7 @@ def identity(
 ) -> dict[str, Any]:
     """Returns a state without its step. The rank is left out, so that one state serves all ranks."""
     order, manifest, parts = stream.order, stream.spec.manifest, stream.spec.parts
-    optional: dict[str, Any] = {} if selection._is_whole else {"selection": selection._spell()}
+    optional: dict[str, Any] = {} if selection._is_whole else {"selection": selection._describe(with_digests=True)}
     if parts.label != (manifest.label if manifest.split(split).labelled else None):
         optional["label"] = [feature.name for feature in parts.labels]
     if parts.weights:
@@ -72,26 +72,27 @@ def at_step(own: Mapping[str, Any], step: int, steps: int, history: History) -> 
 
 def read(state: object, own: Mapping[str, Any], steps: int) -> tuple[int, History]:
     """Returns the step of a state, and the history of its epoch if that is to be finished by other ranks."""
-    step = _step_of(state, own)
+    step = _checked_step(state, own)
     assert isinstance(state, Mapping)
     entries, options = state.get("resumed", []), own["options"]
-    if not isinstance(entries, list) or any(
-        not isinstance(e, dict) or set(e) != {"world_size", "step"} for e in entries
-    ):
-        raise UsageError(_NOT_AS_MADE)
+    keys = {"world_size", "step"}
+    if not isinstance(entries, list) or not all(isinstance(each, dict) and set(each) == keys for each in entries):
+        raise UsageError(_WRONG_KEYS)
+    if not step % steps:
+        return step, []
     history: History = []
-    for entry in [*entries, {"world_size": state["options"]["world_size"], "step": step}] if step % steps else ():
+    for entry in [*entries, {"world_size": state["options"]["world_size"], "step": step}]:
         last = history[-1][1] if history else step - step % steps + 1
         world_size = integer("the state's world_size", entry["world_size"], 1)
         stopped = integer("the step at which the state was resumed", entry["step"], last, step)
         if options["batch_size"] * options["world_size"] % world_size:
-            raise UsageError(_NOT_AS_MADE)
+            raise UsageError(_WRONG_KEYS)
         if not history or stopped > last:  # ranks that took no step leave no trace
             history.append((world_size, stopped))
-    return step, history[:-1] if history and history[-1][0] == options["world_size"] else history
+    return step, history[:-1] if history[-1][0] == options["world_size"] else history
 
 
-def _step_of(state: object, own: Mapping[str, Any]) -> int:
+def _checked_step(state: object, own: Mapping[str, Any]) -> int:
     """Returns a state's step after checking that it matches `own`. Only the split of the global batch may differ."""
     if not isinstance(state, Mapping) or "order" not in state:
         raise UsageError(f"cannot resume from {wording.quote(state)}: pass the dict that Loader.state returned.")
@@ -102,9 +103,9 @@ def _step_of(state: object, own: Mapping[str, Any]) -> int:
         )
     options = state.get("options")
     if {*state, "resumed", "folds"} != {*own, "step", "resumed", "folds"} or not isinstance(options, Mapping):
-        raise UsageError(_NOT_AS_MADE)
+        raise UsageError(_WRONG_KEYS)
     if {*options, *_OPTIONAL} != {*own["options"], *_OPTIONAL}:
-        raise UsageError(_NOT_AS_MADE)
+        raise UsageError(_WRONG_KEYS)
     ours, sharing = dict.fromkeys(_OPTIONAL) | own["options"], ("batch_size", "world_size")
     if "fill" not in options:  # the state may be from before there was such an option
         del ours["fill"]

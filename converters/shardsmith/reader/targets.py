@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.kernels import arrays
 from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader import filling
@@ -106,7 +108,7 @@ def _missing_weight(feature: Feature, rows: Selection, view: View | None, fill: 
         unfit = "" if value is None else f", and {value!r} cannot be a weight"
         raise OptionError(
             "weight",
-            f"{wording.quote(feature.name)} is missing in some rows{unfit}. Say what weight they get, as in "
+            f"{wording.quote(feature.name)} is missing in some rows{unfit}. Set their weight, as in "
             f"reader.Loader(..., fill=0) or views={{{text_layout.literal(feature.name)}: reader.Fill(1)}}.",
         )
     return 0
@@ -118,7 +120,7 @@ class FeatureWeights(SampleWeights):
     def __init__(self, feature: Feature, missing: float) -> None:
         self.feature, self.name, self._missing = feature, feature.name, missing
 
-    def of(self, columns: Sequence[Column]) -> Any:
+    def of(self, columns: Sequence[Column]) -> NDArray[np.float32]:
         weights = np.asarray(self.feature.to_batch(columns[0].items)).astype(np.float32)
         if self._missing:
             weights[~columns[0].present] = self._missing
@@ -131,7 +133,7 @@ class ClassWeights(SampleWeights):
     def __init__(self, feature: Feature, by_value: Mapping[Any, float], name: str) -> None:
         self.feature, self.name, self._by_value = feature, name, by_value
 
-    def of(self, columns: Sequence[Column]) -> Any:
+    def of(self, columns: Sequence[Column]) -> NDArray[np.float32]:
         encoded = self.feature.from_columns([column.to_arrow() for column in columns]).dictionary_encode()
         table = np.array([self._by_value[value] for value in encoded.dictionary.to_pylist()], np.float32)
-        return table[encoded.indices.to_numpy()]
+        return table.take(arrays.values(encoded.indices, np.int32))

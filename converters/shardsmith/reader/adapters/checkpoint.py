@@ -19,7 +19,7 @@ from shardsmith.reader.arguments import integer
 from shardsmith.reader.loader import Loader
 
 _WEIGHTS, _SEEDS, _STATE = "model.weights.h5", "seeds.json", "reader.json"
-_WAY_TO_FIT = "Call model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], ...)."
+_FIT_HINT = "Call model.fit(checkpoint.batches(), initial_epoch=checkpoint.epoch, callbacks=[checkpoint], ...)."
 
 
 class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
@@ -66,7 +66,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         if self.params["steps"] != len(self._loader):
             raise UsageError(
                 f"fit has {self.params['steps']} steps in an epoch, but the loader has {len(self._loader)}. "
-                f"{_WAY_TO_FIT} Leave out steps_per_epoch."
+                f"{_FIT_HINT} Leave out steps_per_epoch."
             )
         self._step = self._saved = self._latest()
         self._stride = self.model.steps_per_execution  # once: under JAX, each use of `model` copies its state back
@@ -78,8 +78,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         steps = len(self._loader)
         if epoch != self._step // steps:
             raise UsageError(
-                f"fit starts at epoch {epoch}, but {self._folder} continues at epoch {self._step // steps}. "
-                f"{_WAY_TO_FIT}"
+                f"fit starts at epoch {epoch}, but {self._folder} continues at epoch {self._step // steps}. {_FIT_HINT}"
             )
         self._began, self._end = self._step, (epoch + 1) * steps
         self._cursor.hold(self._step)
@@ -96,7 +95,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_end(self, batch: int, logs: object = None) -> None:
         if self._cursor.is_awaited:
-            raise UsageError(f"fit is not reading the checkpoint's batches. {_WAY_TO_FIT}")
+            raise UsageError(f"fit is not reading the checkpoint's batches. {_FIT_HINT}")
         self._step = min(self._step + self._stride, self._end)
         self._torch_states = [generator.get_state() for generator in _torch_generators()]
         # The last step is saved with its epoch, so that a kill cannot skip validation and the other callbacks.

@@ -62,16 +62,16 @@ def _dtype(field: ArraySpec, spec: BatchSpec) -> str:
     is_feature, view = any(f.name == field.name for f in spec.manifest.features), spec.views.get(field.name)
     if not is_feature or isinstance(view, Quantiles):
         return narrow.name
-    found, way_out = spec.manifest.overall(field.name), "or set KERAS_X64_MODE=explicit_x64."
+    found, remedy = spec.manifest.overall(field.name), "or set KERAS_X64_MODE=explicit_x64."
     if not _fits(found, narrow):
         raise UsageError(
             f"{name} runs from {found.min:,} to {found.max:,}, but Keras on {backend} would cut it to 32 bits. "
-            f"Leave it out with features=, scale it with reader.Standardize(), {way_out}"
+            f"Leave it out with features=, scale it with reader.Standardize(), {remedy}"
         )
     if (filler := view and view._filler) and math.isfinite(filler) and not _holds(narrow, filler):
         raise UsageError(
             f"{name} is filled with {filler!r}, but Keras on {backend} would cut it to 32 bits. "
-            f"Choose a smaller value, {way_out}"
+            f"Choose a smaller value, {remedy}"
         )
     return narrow.name
 

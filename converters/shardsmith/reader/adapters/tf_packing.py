@@ -27,12 +27,12 @@ class ChunkPacker:
         """`rows` is the size of every batch, where all have the same. `batch_size` is None if a chunk is one batch."""
         self._spec, self._rows, self._batch_size = spec, rows, batch_size
         self._has_text = any(field.dtype.hasobject for field in spec.fields)
-        own = [kind for field in spec.fields for kind in self._types(field)]
-        self.types = [tf.string] * self._has_text + [tf.int64, *own]
+        types = [tf.int64, *(kind for field in spec.fields for kind in self._types(field))]
+        self.types = [tf.string, *types] if self._has_text else types
 
     def _types(self, field: ArraySpec) -> list[tf.DType]:
         if field.entries is not None:
-            return [tf.int64, tf.float32] + [tf.int32] * bool(self._batch_size)
+            return [tf.int64, tf.float32, tf.int32] if self._batch_size else [tf.int64, tf.float32]
         return [tf.int32, tf.int32] if field.dtype.hasobject else [tf.as_dtype(field.dtype)]
 
     def pack(self, values: list[Any], bounds: NDArray[np.int64]) -> list[NDArray[Any]]:
@@ -45,7 +45,9 @@ class ChunkPacker:
                 offset = heaps[id(items.data)][0]
                 packed += [items.starts.ravel() + offset if offset else items.starts.ravel(), items.sizes.ravel()]
             elif isinstance(items, SparseRows):
-                packed += [items.indices, items.shared_values(), *([items.bounds[bounds]] if self._batch_size else [])]
+                packed += [items.indices, items.shared_values()]
+                if self._batch_size:
+                    packed.append(items.bounds[bounds])
             else:
                 packed.append(items)
         if self._has_text:

@@ -14,11 +14,11 @@ from shardsmith.reader.adapters.cursor import EpochCursor, StepReader
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.sparse import SparseBatch
 
-_OURS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
+_LOADER_OPTIONS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "in_order")
 
 
 def data_loader(stream: BatchStream, start_step: int, options: dict[str, Any]) -> data.DataLoader:
-    if taken := [name for name in _OURS if name in options]:
+    if taken := [name for name in _LOADER_OPTIONS if name in options]:
         raise UsageError(
             f"torch() takes no {taken[0]}, because the Loader decides the batches and their order. "
             "Pass batch_size, shuffle, drop_remainder, rank and world_size to the Loader instead."

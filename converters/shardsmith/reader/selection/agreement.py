@@ -9,16 +9,18 @@ from shardsmith.options.errors import OptionError
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.store.manifest import Manifest, Split
 
-_MOST_DIFFERENCES = 8
+_MAX_DIFFERENCES = 8
 
 
 def require_agreement(first: SelectedSplits, other: SelectedSplits) -> None:
     if found := list(_differences(first, other)):
-        more = [f"There are {len(found) - _MOST_DIFFERENCES:,} more differences."] * (len(found) > _MOST_DIFFERENCES)
+        listed = " ".join(found[:_MAX_DIFFERENCES])
+        if len(found) > _MAX_DIFFERENCES:
+            listed += f" There are {len(found) - _MAX_DIFFERENCES:,} more differences."
         raise OptionError(
             "mix",
             f"{first.folder.root} and {other.folder.root} do not agree. "
-            f"{' '.join([*found[:_MOST_DIFFERENCES], *more])} "
+            f"{listed} "
             "Convert the second dataset again, and give the first as --schema-from.",
         )
 
@@ -37,7 +39,7 @@ def _differences(first: SelectedSplits, other: SelectedSplits) -> Iterator[str]:
                 yield f"The vocabularies of {shown} differ: id {at:,} is {a} in the first and {b} in the second."
         elif ours[name] != theirs[name] or bool(files[0]) != bool(files[1]):
             a, b = (
-                f"{own[name].describe()} ({own[name].role}{', with a vocabulary' * bool(file)})"
+                f"{own[name].describe()} ({own[name].role}{', with a vocabulary' if file else ''})"
                 for own, file in zip((ours, theirs), files, strict=True)
             )
             yield f"{shown} is {a} in the first and {b} in the second."

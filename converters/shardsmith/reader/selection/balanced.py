@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
@@ -25,13 +26,19 @@ class BalancedSelection(DerivedSelection):
         feature = classes.class_feature(source, by, "balance")
         base._require_rows("balance")
         self._classes = found = RowClasses(source, self._rows, feature, "balance")
-        targets = np.full(len(found.counts), float(found.counts.min()))
-        if weights is not None:
-            targets = found.counts * np.array(classes.by_class(source, feature, weights, found.values, "weights"))
+        self._factors = None if weights is None else classes.by_class(source, feature, weights, found.values, "weights")
+        targets = self._balanced(found.counts)
         if targets.sum() > MAX_SAMPLES:
             raise OptionError("weights", f"an epoch would have more than {MAX_SAMPLES:,} samples. Lower the weights.")
-        self._targets = np.maximum(targets.round(), targets > 0).astype(np.int64)  # so that no class vanishes
+        self._targets = targets.astype(np.int64)
         self._weights, self._by = None if weights is None else dict(weights), by
+
+    def _balanced(self, sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Returns the samples that each class has in an epoch, given those that it has in all."""
+        if self._factors is None:
+            return np.full(len(sizes), float(sizes.min()))
+        exact: NDArray[np.float64] = sizes * np.array(self._factors)
+        return np.maximum(exact.round(), exact > 0)  # so that no class vanishes
 
     def __len__(self) -> int:
         return int(self._targets.sum())
@@ -57,11 +64,8 @@ class BalancedSelection(DerivedSelection):
             return populations.BalancedPopulation(places.tables[found.source.key], found, self._targets)
         # Rows give different numbers of samples, so only balancing those samples keeps the epoch's length.
         parts = [places.population(self._source, found.only(code)) for code in range(len(found.counts))]
-        counts = [min(part.size for part in parts)] * len(parts)
-        if self._weights is not None:
-            factors = classes.by_class(found.source, found.feature, self._weights, found.values, "weights")
-            counts = [max(round(part.size * each), each > 0) for part, each in zip(parts, factors, strict=True)]
-        return MixedPopulation(parts, counts)
+        counts = self._balanced(np.array([part.size for part in parts]))
+        return MixedPopulation(parts, [int(count) for count in counts])
 
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         if feature.name != self._classes.feature.name:
@@ -72,6 +76,7 @@ class BalancedSelection(DerivedSelection):
             )
         return dict(zip(self._classes.values, self._targets.tolist(), strict=True))
 
-    def _spell(self) -> str:
-        how = f"{self._classes.feature.name} to {len(self):,} ({hashing.digest(self._targets.tolist())[:16]})"
-        return f"{self._base._spell()}, balanced by {how}"
+    def _describe(self, *, with_digests: bool) -> str:
+        digest = f" ({hashing.digest(self._targets.tolist())[:16]})" if with_digests else ""
+        base = self._base._describe(with_digests=with_digests)
+        return f"{base}, balanced by {self._classes.feature.name} to {len(self):,}{digest}"

@@ -1,4 +1,4 @@
-"""Settles what an expression means for one dataset: the types of its constants, and where ids stand for names."""
+"""Binds an expression to one dataset: gives its constants their types, and translates between names and ids."""
 
 import logging
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class BoundFilter:
         self._source = source
         self._vocabularies: dict[str, VocabularyLookup] = {}
         self.features: dict[str, Feature] = {}
-        self.needs_every_row = False  # because it refuses some, whatever else it says about them
+        self.needs_every_row = False  # because some rows are an error, so no block may be skipped
         self.root, empty = expression_tree.fold(root, self._bind)
         if not pa.types.is_boolean(empty.type):
             raise TypeError(f"it gives {empty.type} values, but it must give true or false.")
@@ -161,14 +161,14 @@ def _call(call: FunctionCall, arguments: list[TypedNode]) -> TypedNode:
     if call.function in (*COMPARISONS, "is_in"):
         left, right = arguments
         if isinstance(right.node, Constant):
-            right = _like(left, right, call)
+            right = _typed_like(left, right, call)
         elif isinstance(left.node, Constant):
-            left = _like(right, left, call)
+            left = _typed_like(right, left, call)
         arguments = [left, right]
     return _typed(call, arguments)
 
 
-def _like(other: TypedNode, constant: TypedNode, call: FunctionCall) -> TypedNode:
+def _typed_like(other: TypedNode, constant: TypedNode, call: FunctionCall) -> TypedNode:
     kind, values, is_set = other.empty.type, _constants(constant).drop_null(), call.function == "is_in"
     if not len(values):
         return _constant(pa.nulls(0 if is_set else 1, kind), call)
@@ -209,7 +209,7 @@ def _time(other: ExpressionNode, text: pa.Array) -> pa.Array:
 
 
 def _refuse_ambiguous_ids(feature: Feature, words: pa.Array, constants: Sequence[pa.Array]) -> None:
-    """A number is taken for an id only if it cannot mean a name, or if both readings agree."""
+    """A number is read as an id only if it cannot mean a name, or if both readings agree."""
     ids = pc.indices_nonzero(pc.match_substring_regex(words, _NUMBER))
     numbers = words.take(ids).cast(pa.float64())
     is_ambiguous = arrays.values(numbers, np.float64) != arrays.values(ids, np.uint64)

@@ -97,7 +97,9 @@ def _thin(words: Ints, planes: IntTable, sizes: Ints, counts: Ints, strides: Int
             at[code] -= sizes[code] * (at[code] >= sizes[code])
 
 
-def by_class(source: SelectedSplits, feature: Feature, weights: Any, values: Sequence[Any], option: str) -> list[float]:
+def by_class(
+    source: SelectedSplits, feature: Feature, weights: object, values: Sequence[Any], option: str
+) -> list[float]:
     """Returns the weight of each stored value. Keys are class names or values, and the default weight is 1."""
     if not isinstance(weights, Mapping):
         raise UsageError(
@@ -106,10 +108,10 @@ def by_class(source: SelectedSplits, feature: Feature, weights: Any, values: Seq
     file = source.manifest.vocabularies.get(feature.name)
     names = source.folder.vocabulary(file) if file else []
     ids, known = {name: place for place, name in enumerate(names)}, {*values, *range(len(names))}
-    whole, found = source.manifest.overall(feature.name), {}
+    overall, found = source.manifest.overall(feature.name), {}
     # A fold or a filter may have left no row of a class that the dataset has.
-    is_whole = feature.dtype.kind in "iub" and whole.min is not None and whole.max is not None
-    between = range(int(whole.min or 0), int(whole.max or 0) + 1) if is_whole else range(0)
+    is_integer = feature.dtype.kind in "iub" and overall.min is not None and overall.max is not None
+    between = range(int(overall.min or 0), int(overall.max or 0) + 1) if is_integer else range(0)
     for key, weight in weights.items():
         if (value := ids.get(key, key)) not in known and not (isinstance(value, int) and value in between):
             choices = wording.choices(str(key), names or map(str, sorted(values)))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +61,11 @@ class FetchedRows:
     """
 
     def __init__(
-        self, blocks: JoinedBlocks, rows: NDArray[np.int64], copies: NDArray[np.int64] | None, spare: Any
+        self,
+        blocks: JoinedBlocks,
+        rows: NDArray[np.int64],
+        copies: NDArray[np.int64] | None,
+        spare: NDArray[np.uint8] | None,
     ) -> None:
         self.blocks, self._rows, self._copies = blocks, rows, copies
         self._slots = np.argsort(rows, kind="stable")
@@ -148,7 +151,9 @@ def _copy_rows(
         at += sizes[i]
 
 
-def _joined(parts: Sequence[Column], places: NDArray[np.int64], heaps: dict[tuple[int, ...], Any]) -> Column:
+def _joined(
+    parts: Sequence[Column], places: NDArray[np.int64], heaps: dict[tuple[int, ...], NDArray[np.uint8]]
+) -> Column:
     """Lays columns end to end, and takes the rows at `places`. `heaps` keeps the bytes that columns share."""
     present, bounds = np.concatenate([part.present for part in parts])[places], None
     if parts[0].bounds is not None:

@@ -53,7 +53,7 @@ class FoldRequest:
     outer: Sequence[FoldDraw]  # those of the folds that it is a part of
 
     def draw(self) -> FoldDraw:
-        """The rows of an outer fold have only some remainders of its hash, so a related count needs another hash."""
+        """Uses a new hash if an outer fold's count shares a factor with this one, which would leave folds empty."""
         if self.stratify:
             return FoldDraw(self.count, self.seed, None)
         taken = {each.level for each in self.outer if each.seed == self.seed and math.gcd(each.count, self.count) > 1}
@@ -64,8 +64,8 @@ def assign(row_sets: SourceRows, request: FoldRequest) -> list[Fold]:
     parts = _by_source(row_sets)
     key, groupings = _keys(parts, request)
     labels = None
-    if groupings or request.stratify or _series(parts):
-        labels = _joined(_hashes(parts, key), [_hashes(parts, each) for each in groupings])
+    if groupings or request.stratify or _series_columns(parts):
+        labels = _connected(_hashes(parts, key), [_hashes(parts, each) for each in groupings])
         _require_whole_series(parts, labels)
     if labels is not None and request.stratify:
         words = _stratified(parts, labels, request)
@@ -112,7 +112,7 @@ def _hashes(parts: SourceRows, key: RowKey) -> NDArray[np.int64]:
     return np.concatenate([key.all_hashes(source, rows, "folds") for source, rows in parts])
 
 
-def _joined(hashes: NDArray[np.int64], groupings: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+def _connected(hashes: NDArray[np.int64], groupings: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
     """Returns a hash for each row, which is equal for rows that a chain of shared keys and groups connects."""
     if not groupings:
         return hashes
@@ -122,8 +122,8 @@ def _joined(hashes: NDArray[np.int64], groupings: Sequence[NDArray[np.int64]]) -
     parents = np.arange(len(values))
     for groups in groupings:
         _unite(codes, _of_first(groups, codes), parents)
-    joined: NDArray[np.int64] = values[parents[codes]]
-    return joined
+    connected: NDArray[np.int64] = values[parents[codes]]
+    return connected
 
 
 def _of_first(groups: NDArray[np.int64], values: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -155,7 +155,7 @@ def _root(parents: OutInts, number: int) -> int:
     return number
 
 
-def _series(parts: SourceRows) -> set[str | None]:
+def _series_columns(parts: SourceRows) -> set[str | None]:
     """Returns the --series column of each dataset with lags, or None for one that is a single series."""
     found = set[str | None]()
     for source, _ in parts:
@@ -167,7 +167,7 @@ def _series(parts: SourceRows) -> set[str | None]:
 
 def _require_whole_series(parts: SourceRows, labels: NDArray[np.int64]) -> None:
     sources = [source for source, _ in parts]
-    for name in _series(parts):
+    for name in _series_columns(parts):
         is_stored = any(feature.name == name for feature in sources[0].manifest.features)
         if is_stored and _is_within(_hashes(parts, keys.named(sources, name)), labels):
             continue
@@ -207,9 +207,9 @@ def _stratified(parts: SourceRows, labels: NDArray[np.int64], request: FoldReque
     for source, rows in parts:
         found = RowClasses(source, rows, classes.class_feature(source, name, "stratify"), "stratify")
         shared = np.array([numbering.setdefault(value, len(numbering)) for value in found.values])
-        own = rows.members(np.arange(len(rows)))
-        codes.append(shared[found.of(own)])
-        numbers.append(own + offset)
+        row_numbers = rows.numbers()
+        codes.append(shared[found.of(row_numbers)])
+        numbers.append(row_numbers + offset)
         offset += source.size
     group_count = 1 + int(np.count_nonzero(np.diff(np.sort(labels))))
     _require_groups(group_count, parts, request)
@@ -227,7 +227,7 @@ def _stratified(parts: SourceRows, labels: NDArray[np.int64], request: FoldReque
 def _with_numbers(parts: SourceRows, values: NDArray[np.int64]) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
     """Divides a value for each row among the sources, and pairs them with the numbers of the rows."""
     by_source = np.split(values, np.cumsum([len(rows) for _, rows in parts])[:-1])
-    return [(rows.members(np.arange(len(rows))), own) for (_, rows), own in zip(parts, by_source, strict=True)]
+    return [(rows.numbers(), own) for (_, rows), own in zip(parts, by_source, strict=True)]
 
 
 def _require_groups(groups: int, parts: SourceRows, request: FoldRequest) -> None:

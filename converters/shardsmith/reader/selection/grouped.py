@@ -72,5 +72,6 @@ class GroupSelection(DerivedSelection):
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         return self._base._class_counts(feature)
 
-    def _spell(self) -> str:
-        return f"{self._base._spell()}, in groups of {self._width:,} by {', '.join(self._by)}"
+    def _describe(self, *, with_digests: bool) -> str:
+        base = self._base._describe(with_digests=with_digests)
+        return f"{base}, in groups of {self._width:,} by {', '.join(self._by)}"

@@ -28,7 +28,7 @@ from shardsmith.transforms.split import row_hashes
 
 DRAW_BITS = 53
 _PARTITION_ROWS = 1 << 21  # whose hashes are compared in memory at once
-_MOST_PARTITIONS = 200  # each is an open file
+_MAX_PARTITIONS = 200  # each is an open file
 
 By = str | Sequence[str] | None
 Hashes = Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]  # the numbers of rows in order, with their hashes
@@ -36,12 +36,12 @@ Hashes = Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]  # the numbers of
 
 @dataclass(frozen=True)
 class RowKey:
-    """Says how to hash rows. It gives equal keys the same hash in all the datasets that it was made for."""
+    """Hashes rows. Equal keys get the same hash in all the datasets that it was made for."""
 
     features: tuple[Feature, ...]  # those that are read from the records
     stored: str | None = None  # the split key, if it is part of this key and its hashes are stored beside the shards
     id_limits: Mapping[str, int] = field(default_factory=dict)  # by feature, the first id that counts as unknown
-    blurred_rows: int = 0  # where it stands for a whole row, the most rows that it may take for other ones
+    max_conflated_rows: int = 0  # for a key of the whole row, how many rows it may confuse with others
 
     @property
     def names(self) -> set[str]:
@@ -73,12 +73,12 @@ class RowKey:
         """Refuses rows that have an unknown value, because all such values of a feature are stored alike."""
         import pyarrow.compute as pc
 
-        unsure = _with_unknown(source, self.features)
-        if not unsure:
+        with_unknown = _with_unknown(source, self.features)
+        if not with_unknown:
             return
         unknown = arrays.from_ints([UNKNOWN])[0]
-        for _, values in source.scan(rows, unsure, option):
-            for feature, column in zip(unsure, values, strict=True):
+        for _, values in source.scan(rows, with_unknown, option):
+            for feature, column in zip(with_unknown, values, strict=True):
                 if pc.any(pc.equal(feature.items(column), unknown)).as_py():
                     without = f' To leave such rows out, use where(pc.field({feature.name!r}) != "[UNK]").'
                     hint = "" if pa.types.is_nested(column.type) else without
@@ -141,13 +141,13 @@ def _with_unknown(source: SelectedSplits, features: Sequence[Feature]) -> list[F
 def _cannot_tell(source: SelectedSplits, feature: Feature, option: str, which: str, hint: str = "") -> UsageError:
     name = wording.quote(feature.name)
     if split_key.of(source.manifest).feature == feature.name and not _stored_key(source):
-        way_out = "Run the conversion again with all its inputs, which stores the exact split key"
+        remedy = "Run the conversion again with all its inputs, which stores the exact split key"
     else:
-        way_out = f"Convert with {name} as --split-by, which is always exact"
+        remedy = f"Convert with {name} as --split-by, which is always exact"
     return OptionError(
         option,
         f"cannot tell apart the values of {name} {which}, because they are stored as one id. "
-        f"{way_out}, or name other features in by=.{hint}",
+        f"{remedy}, or name other features in by=.{hint}",
     )
 
 
@@ -193,7 +193,7 @@ def group_numbers(hashes: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def first_of_each(source: SelectedSplits, rows: RowSet, key: RowKey) -> RowSet:
     """Returns the first row of each key. Many rows are partitioned by their hash into temporary files."""
-    words, count = rowset.no_rows(source.size), min(len(rows) // _PARTITION_ROWS + 1, _MOST_PARTITIONS)
+    words, count = rowset.no_rows(source.size), min(len(rows) // _PARTITION_ROWS + 1, _MAX_PARTITIONS)
     with contextlib.ExitStack() as stack:
         in_memory = 16 * _PARTITION_ROWS // count
         files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]

@@ -68,10 +68,11 @@ class MixedSelection(Selection):
                 total[value] += own * count / len(part)
         return total
 
-    def _spell(self) -> str:
+    def _describe(self, *, with_digests: bool) -> str:
         places = {source.key: place for place, source in enumerate(self._sources)}
         return "a mix of " + " and ".join(
-            f"{count:,} from [{part._spell()}] of source {', '.join(str(places[s.key]) for s in part._sources)}"
+            f"{count:,} from [{part._describe(with_digests=with_digests)}] "
+            f"of source {', '.join(str(places[s.key]) for s in part._sources)}"
             for part, count in zip(self._parts, self._counts, strict=True)
         )
 

@@ -20,8 +20,8 @@ from shardsmith.reader.selection.rowset import RowSet, has_rows
 
 Ints = NDArray[np.int64]
 
-_SAMPLE_BYTES = 48  # that a window takes to keep track of one sample
-_STEP_ROWS, _STEP_SAMPLES = 1 << 20, 1 << 17  # to look at in one go
+_SAMPLE_BYTES = 48  # of bookkeeping for each sample of a window
+_STEP_ROWS, _STEP_SAMPLES = 1 << 20, 1 << 17  # that are processed at a time
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Population(abc.ABC):
         """Returns the function that gives the samples at any positions."""
 
 
-def _dealt(bounds: Ints, key: EpochKey) -> Callable[[Ints], Ints]:
+def _shuffled_numbers(bounds: Ints, key: EpochKey) -> Callable[[Ints], Ints]:
     """Takes the bounds of each block's samples, and returns a function from positions to those samples' numbers."""
     filled = np.flatnonzero(counts := np.diff(bounds))
     blocks = filled[key.blocks(len(filled))]
@@ -105,7 +105,7 @@ class RowPopulation(Population):
         self.size, self.bytes = len(rows), table.bytes(np.diff(self._bounds))
 
     def epoch(self, key: EpochKey) -> Picker:
-        ranks = _dealt(self._bounds, key)
+        ranks = _shuffled_numbers(self._bounds, key)
         return lambda positions: PickedRows(self._rows.members(ranks(positions)) + self._table.offset)
 
 
@@ -133,10 +133,10 @@ class ExpandedPopulation(Population):
         return rows, self._times(rows), np.cumsum(counts) - counts
 
     def epoch(self, key: EpochKey) -> Picker:
-        dealt = _dealt(self._bounds, key)
+        shuffled = _shuffled_numbers(self._bounds, key)
 
         def pick(positions: Ints) -> PickedRows:
-            numbers = dealt(positions)
+            numbers = shuffled(positions)
             owners = self._bounds.searchsorted(numbers, "right") - 1
             found, turns = np.empty((2, len(numbers)), np.int64)
             for blocks in self._runs(np.flatnonzero(np.bincount(owners))):
@@ -186,10 +186,10 @@ class GroupPopulation(Population):
         self.size, self.bytes = len(bounds) - 1, table.bytes(np.diff(self._block_bounds) * width)
 
     def epoch(self, key: EpochKey) -> Picker:
-        dealt = _dealt(self._block_bounds, key)
+        shuffled = _shuffled_numbers(self._block_bounds, key)
 
         def pick(positions: Ints) -> PickedRows:
-            groups = dealt(positions)
+            groups = shuffled(positions)
             starts, counts = self._bounds[groups], self._bounds[groups + 1] - self._bounds[groups]
             places = np.tile(np.arange(self._width), (len(groups), 1))
             if key.training and (is_large := counts > self._width).any():
@@ -301,9 +301,7 @@ def pick_run(picker: Picker, start: int, count: int) -> PickedRows:
 
 def _merged(pieces: Sequence[tuple[Ints | slice, PickedRows]], count: int) -> PickedRows:
     """Puts the samples of each piece at its places."""
-    names = [
-        name for name in ("rows", "parts", "copies", "origins") if any(vars(p)[name] is not None for _, p in pieces)
-    ]
+    names = {name for _, picked in pieces for name, values in vars(picked).items() if values is not None}
     fields = {name: np.empty((count, *pieces[0][1].field(name).shape[1:]), np.int64) for name in names}
     for name, (own, picked) in itertools.product(names, pieces):
         fields[name][own] = picked.field(name)

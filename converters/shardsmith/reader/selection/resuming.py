@@ -18,15 +18,15 @@ from shardsmith.reader.selection.populations import (
     RowPopulation,
 )
 from shardsmith.reader.selection.rowset import RowSet
-from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, stretches
+from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, position_ranges
 
 
 class UnseenPopulation(Population):
-    """The samples at some positions of one epoch of another population. They repeat if they are fewer than `least`."""
+    """The samples at some positions of one epoch of another population, repeated if need be to reach `min_size`."""
 
-    def __init__(self, inner: Population, key: EpochKey, positions: RowSet, least: int) -> None:
+    def __init__(self, inner: Population, key: EpochKey, positions: RowSet, min_size: int) -> None:
         self._inner, self._key, self._positions = inner, key, positions
-        self.size = max(len(positions), least)
+        self.size = max(len(positions), min_size)
         self.bytes = inner.bytes * self.size // inner.size
 
     def epoch(self, key: EpochKey) -> Picker:
@@ -60,7 +60,7 @@ def rest_of_epoch(
             )
         left = UnseenPopulation(population, key, unseen, ranks)
         shared = replace(own, rank=0, world_size=ranks, batch_size=global_batch // ranks)
-        order = PositionOrder(**vars(shared) | stretches(left, own.window_bytes))
+        order = PositionOrder(**vars(shared) | position_ranges(left, own.window_bytes))
         sampler = SelectionSampler(order, sampler.repeats, sampler.buckets, sampler.lengths, left, True, step)
     assert isinstance(sampler, SelectionSampler)
     return replace(sampler, order=replace(sampler.order, rank=own.rank))

@@ -81,8 +81,9 @@ class RowSelection(Selection):
         found = RowClasses(self._source, self._rows, feature, "weight")
         return dict(zip(found.values, found.counts.tolist(), strict=True))
 
-    def _spell(self) -> str:
-        return f"{wording.count(len(self), 'row')} of {' + '.join(self._source.names)} ({self._rows.digest()})"
+    def _describe(self, *, with_digests: bool) -> str:
+        digest = f" ({self._rows.digest()})" if with_digests else ""
+        return f"{wording.count(len(self), 'row')} of {' + '.join(self._source.names)}{digest}"
 
     @property
     def _is_whole(self) -> bool:

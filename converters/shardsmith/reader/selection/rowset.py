@@ -14,7 +14,7 @@ class RowSet:
     """An immutable set of numbers. Bit `i % 64` of word `i // 64` says whether it has the number `i`."""
 
     def __init__(self, words: NDArray[np.int64]) -> None:
-        """Takes what `no_rows` gave and `add_rows` filled."""
+        """`words` come from `no_rows`, and were filled by `add_rows`."""
         self.words = words
         self._before = np.zeros(len(words) // _STRIDE + 1, np.int64)  # the members before every eighth word
         _count(words, self._before)
@@ -39,9 +39,13 @@ class RowSet:
     def members(self, ranks: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns the members that have these ranks. It is fastest on runs of consecutive ranks."""
         if len(ranks) and not 0 <= ranks.min() <= ranks.max() < len(self):
-            raise IndexError("a rank is not that of a member")
+            raise IndexError("a rank is out of range")
         _select(self.words, self._before, ranks, found := np.empty(len(ranks), np.int64))
         return found
+
+    def numbers(self) -> NDArray[np.int64]:
+        """Returns all members in ascending order."""
+        return self.members(np.arange(len(self)))
 
     def digest(self) -> str:
         return xxhash.xxh3_64_hexdigest(self.words.data)

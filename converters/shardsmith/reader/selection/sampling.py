@@ -12,7 +12,7 @@ from shardsmith.reader.order import EpochOrder, ShuffleWindow
 from shardsmith.reader.sampler import by_bucket, steps_by_window
 from shardsmith.reader.selection.populations import EpochKey, PickedRows, Picker, Population, pick_run
 
-_LEAST_STRETCHES, _STRETCHES_PER_WINDOW = 4096, 16
+_MIN_RANGES, _RANGES_PER_WINDOW = 4096, 16
 
 
 class PositionOrder(EpochOrder):
@@ -22,9 +22,9 @@ class PositionOrder(EpochOrder):
         return np.arange(len(self.records))
 
 
-def stretches(population: Population, window_bytes: int) -> dict[str, Any]:
+def position_ranges(population: Population, window_bytes: int) -> dict[str, Any]:
     """Returns the `records` and `sizes` of a `PositionOrder`."""
-    count = min(population.size, max(_LEAST_STRETCHES, _STRETCHES_PER_WINDOW * population.bytes // window_bytes))
+    count = min(population.size, max(_MIN_RANGES, _RANGES_PER_WINDOW * population.bytes // window_bytes))
     records = np.diff(np.arange(count + 1) * population.size // count)
     return {"records": records, "sizes": records * -(-population.bytes // population.size)}
 

@@ -5,7 +5,6 @@ Its subclasses are in `rows.py`, `balanced.py`, `grouped.py` and `mixed.py`.
 
 import abc
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -64,14 +63,14 @@ class Selection(abc.ABC):
     _training: bool
     _width: int | None = None  # the rows of a sample, if samples are groups
     _groupings: tuple[tuple[str, ...], ...] = ()  # the features that it, or each of its parts, is grouped by
-    _outer_folds: tuple[FoldDraw, ...] = ()  # those that it is a part of
+    _outer_folds: tuple[FoldDraw, ...] = ()  # of the folds that it is a part of
 
     @abc.abstractmethod
     def __len__(self) -> int:
         """Returns the number of samples in an epoch. A view such as `Windows` can give a loader more than that."""
 
     def __repr__(self) -> str:
-        steps = re.sub(r" \([0-9a-f]{16}\)", "", self._spell())  # the digests mean nothing to a reader
+        steps = self._describe(with_digests=False)
         datasets = dict.fromkeys(f"{each.folder.root!r} version {each.manifest.version}" for each in self._sources)
         samples = wording.count(len(self), "sample")
         return wording.printable(f"<Selection of {samples} from {' and '.join(datasets)}: {steps}>")
@@ -153,27 +152,28 @@ class Selection(abc.ABC):
         """Applies `step` to the selections that this one is built from, and builds it again from the results."""
 
     def _trained_on(self, fold: Fold) -> "Selection":
-        """Returns the first part of a fold."""
+        """Returns the training rows of a fold."""
         return self._map(lambda rows: rows._trained_on(fold))
 
     @abc.abstractmethod
     def _held_out(self, fold: Fold) -> "Selection | None":
-        """Returns the second part of a fold, which is neither balanced nor weighted, or None if it has no rows."""
+        """Returns the validation rows of a fold, which are neither balanced nor weighted, or None if there are none."""
 
     @abc.abstractmethod
     def _row_sets(self) -> list[tuple[SelectedSplits, RowSet]]:
         """Returns the stored rows that its samples are drawn from."""
 
     @abc.abstractmethod
-    def _population(self, places: SourcePlaces) -> Population: ...
+    def _population(self, places: SourcePlaces) -> Population:
+        """Returns its samples in the form that a sampler draws from."""
 
     @abc.abstractmethod
     def _class_counts(self, feature: Feature) -> Mapping[Any, float]:
         """Returns how many rows of an epoch have each value."""
 
     @abc.abstractmethod
-    def _spell(self) -> str:
-        """Returns a description for saved states. It tells apart different selections of the same shards."""
+    def _describe(self, *, with_digests: bool) -> str:
+        """Lists its steps. Saved states add digests, which tell apart different selections of the same shards."""
 
     @property
     def _is_whole(self) -> bool:

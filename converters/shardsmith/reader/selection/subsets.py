@@ -25,10 +25,10 @@ def sample(source: SelectedSplits, rows: RowSet, share: float, by: By, seed: int
 
 
 def require_sizes(key: RowKey, sizes: Iterable[int], expected: float, option: str) -> None:
-    """Refuses a key that takes different rows for equal, if chance does not explain the sizes that it gave."""
+    """Refuses a key that treats different rows as equal, if chance does not explain the sizes that it gave."""
     tolerance = max(6 * math.sqrt(expected) + 6, expected / 10)
     for size in sizes:
-        if min(key.blurred_rows, abs(size - expected)) > tolerance:
+        if min(key.max_conflated_rows, abs(size - expected)) > tolerance:
             raise OptionError(
                 option,
                 f"expected about {round(expected):,} rows and got {size:,}. Too many rows differ only in "

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels import pool
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.arguments import image_size, integer
+from shardsmith.reader.arguments import height_and_width, image_size, integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
@@ -67,13 +67,8 @@ class Clip(View):
             sides: Any = self.short_side if hasattr(self.short_side, "__len__") else [self.short_side]
             if not len(sides):
                 raise UsageError("short_side must be a number, or a list of them.")
-            name = f"short_side, for a crop of {self.crop},"
-            object.__setattr__(self, "short_side", tuple(integer(name, s, min(self._size), 1 << 16) for s in sides))
-
-    @property
-    def _size(self) -> tuple[int, ...]:
-        """The height and the width."""
-        return tuple(self.crop) if isinstance(self.crop, Sequence) else (self.crop, self.crop)
+            name, least = f"short_side, for a crop of {self.crop},", min(height_and_width(self.crop))
+            object.__setattr__(self, "short_side", tuple(integer(name, s, least, 1 << 16) for s in sides))
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Clip", "frames")
@@ -85,7 +80,8 @@ class _BoundClip(BoundView):
 
     def __init__(self, view: Clip, context: ViewContext) -> None:
         self._view, self._name, self._training = view, context.name, context.training
-        self._sides: Any = view.short_side
+        self._size = height_and_width(view.crop)
+        self._sides = view.short_side if isinstance(view.short_side, Sequence) else ()
         self._crops = 1 if context.training else view.crops
         self.repeats = view.clips * self._crops
         # OpenCV is slow to import. It is imported here and not in a thread, where a fork could interrupt the import.
@@ -96,14 +92,14 @@ class _BoundClip(BoundView):
         self._images = feature.images_per_frame  # an RGB one, or a grey one for each axis of the flow
         self._drawn_as = feature.drawn_as
         self.fields = [
-            ArraySpec(context.name, feature.dtype, (view.length, *view._size, self._images * feature.channels))
+            ArraySpec(context.name, feature.dtype, (view.length, *self._size, self._images * feature.channels))
         ]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         view, blocks, owners = self._view, samples.store, samples.blocks
         bounds = blocks.segments[self._name].bounds
         first = bounds[owners]
-        draws = samples.draws(self._drawn_as, _SEGMENTS + view.length * bool(view.segments))
+        draws = samples.draws(self._drawn_as, _SEGMENTS + view.length if view.segments else _SEGMENTS)
         clips, crops = np.divmod(samples.places % self.repeats, self._crops)
         choose = self._from_segments if view.segments else self._from_window
         frames = first[:, None] + self._images * choose((bounds[owners + 1] - first) // self._images, clips, draws)
@@ -153,7 +149,7 @@ class _BoundClip(BoundView):
 
         from shardsmith.features import jpeg
 
-        crop, size = self._view._size, simplejpeg.decode_jpeg_header(data[: bounds[1]])[:2]
+        crop, size = self._size, simplejpeg.decode_jpeg_header(data[: bounds[1]])[:2]
         height, width = size
         side = min(size) * max(crop[0] * width, crop[1] * height) / (height * width)  # at which the crop fits
         if self._training:

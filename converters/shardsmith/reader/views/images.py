@@ -13,7 +13,7 @@ from shardsmith.features.image import size_of
 from shardsmith.kernels import pool
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import UsageError
-from shardsmith.reader.arguments import image_size
+from shardsmith.reader.arguments import height_and_width, image_size
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
@@ -62,14 +62,14 @@ class Image(View):
         return _BoundImage(self, context)
 
 
-def _is_within(value: Any, most: float) -> bool:
-    return isinstance(value, Real) and 0 < float(value) <= most
+def _is_within(value: object, limit: float) -> bool:
+    return isinstance(value, Real) and 0 < float(value) <= limit
 
 
-def _range(name: str, pair: Any, most: float) -> tuple[float, float]:
-    is_pair = isinstance(pair, Sequence) and len(pair) == 2 and all(_is_within(end, most) for end in pair)
+def _range(name: str, pair: Any, limit: float) -> tuple[float, float]:
+    is_pair = isinstance(pair, Sequence) and len(pair) == 2 and all(_is_within(end, limit) for end in pair)
     if not is_pair or pair[0] > pair[1]:
-        raise UsageError(f"{name} must be two numbers above 0 and at most {most}, the smaller first, got {pair!r}.")
+        raise UsageError(f"{name} must be two numbers above 0 and at most {limit}, the smaller first, got {pair!r}.")
     return float(pair[0]), float(pair[1])
 
 
@@ -78,7 +78,7 @@ class _BoundImage(BoundView):
 
     def __init__(self, view: Image, context: ViewContext) -> None:
         self._view, self._name, self._training = view, context.name, context.training
-        self._size = tuple(view.size) if isinstance(view.size, Sequence) else (view.size, view.size)
+        self._size = height_and_width(view.size)
         # OpenCV is slow to import. It is imported here and not in a thread, where a fork could interrupt the import.
         from shardsmith.features import pixels
 
@@ -137,7 +137,7 @@ class _BoundImage(BoundView):
         return np.concatenate([corners, shapes]).T, (draws[_FLIP] & bool(view.flip)).astype(np.bool_)
 
 
-def _largest(sizes: NDArray[np.int64], aspect: Any, share: float = 1) -> NDArray[np.int64]:
+def _largest(sizes: NDArray[np.int64], aspect: float | NDArray[np.float64], share: float = 1) -> NDArray[np.int64]:
     """Returns the height and the width of the largest box in each image that is `aspect` times as wide as high."""
     heights = np.minimum(sizes[0], sizes[1] / aspect) * share
     shapes: NDArray[np.int64] = np.clip(np.rint([heights, heights * aspect]).astype(np.int64), 1, sizes)
