@@ -1,4 +1,4 @@
-"""Refuses to invent values: a missing number, or padding that equals a real value, needs a view or `fill`."""
+"""Checks that a view or `fill` covers every missing number, and all padding that would equal a real value."""
 
 import math
 import numbers
@@ -19,7 +19,7 @@ from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.gaps import FeatureGaps
 from shardsmith.store.manifest import Manifest
 
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,11 @@ def require_filled(spec: BatchSpec, rows: Selection) -> None:
         )
     if found.padded:
         first = found.padded[0]
-        masked = (
-            f"Add a mask with views={{{text_layout.literal(first.name)}: reader.{first.default_view[0]}(mask=True)}}"
-        )
-        masked = "Give its view mask=True" if first.name in spec.views else masked
+        if first.name in spec.views:
+            masked = "Give its view mask=True"
+        else:
+            name = text_layout.literal(first.name)
+            masked = f"Add a mask with views={{{name}: reader.{first.default_view[0]}(mask=True)}}"
         problems.append(
             f"{zero_in(found.padded)} {masked}, or say what to pad with, as in "
             f"reader.Loader(..., fill={_unused_value(first, spec.manifest.overall(first.name))})."
@@ -84,11 +85,11 @@ def require_filled(spec: BatchSpec, rows: Selection) -> None:
 
 
 def missing_in(features: Sequence[Feature], where: str) -> str:
-    return f"Some values of {wording.listing((each.name for each in features), _MOST_NAMED)} are missing in {where}."
+    return f"Some values of {wording.listing((each.name for each in features), _MAX_NAMED)} are missing in {where}."
 
 
 def zero_in(features: Sequence[Feature]) -> str:
-    names = wording.listing((each.name for each in features), _MOST_NAMED)
+    names = wording.listing((each.name for each in features), _MAX_NAMED)
     return f"Short values of {names} would be padded with 0, which is also a real value there."
 
 

@@ -25,11 +25,11 @@ Keep = Literal["head", "centre", "center", "tail", "random"]
 Pad = Literal["right", "left", "random"]
 
 
-class _OwnPadding(int):
+class _DefaultPadding(int):
     """The default of `pad_value`. It stands for the padding token of a tokenizer, the loader's `fill`, or 0."""
 
 
-_OWN_PADDING = _OwnPadding(0)
+_DEFAULT_PADDING = _DefaultPadding(0)
 
 
 class _SequenceView(View):
@@ -39,10 +39,10 @@ class _SequenceView(View):
 
     @property
     def _takes_fill(self) -> bool:
-        return isinstance(self.pad_value, _OwnPadding)
+        return isinstance(self.pad_value, _DefaultPadding)
 
     @property
-    def _filler(self) -> Any:
+    def _filler(self) -> float:
         return self.pad_value
 
     def _with_fill(self, value: float) -> View:
@@ -71,7 +71,7 @@ class Window(_SequenceView):
     length: int
     keep: Keep | None = None
     pad: Pad = "right"
-    pad_value: float = _OWN_PADDING
+    pad_value: float = _DEFAULT_PADDING
     mask: bool = False
 
     def __post_init__(self) -> None:
@@ -94,7 +94,7 @@ class Buckets(_SequenceView):
     _: KW_ONLY
     keep: Keep | None = None
     pad: Pad = "right"
-    pad_value: float = _OWN_PADDING
+    pad_value: float = _DEFAULT_PADDING
     mask: bool = False
 
     def __post_init__(self) -> None:
@@ -134,7 +134,7 @@ class Windows(_SequenceView):
     length: int
     stride: int | None = None
     _: KW_ONLY
-    pad_value: float = _OWN_PADDING
+    pad_value: float = _DEFAULT_PADDING
     mask: bool = False
 
     def __post_init__(self) -> None:
@@ -163,7 +163,7 @@ def _require_sequence(context: ViewContext, view: str) -> Feature:
     return context.require(view, "token sequences and tensors with a variable first axis")
 
 
-def _pad_value(value: float, feature: Feature) -> Any:
+def _pad_value(value: float, feature: Feature) -> float:
     if feature.dtype.kind == "f":
         if not feature.holds(value):
             raise UsageError(f"pad_value={value!r} does not fit {wording.quote(feature.name)}: {feature.describe()}.")
@@ -242,7 +242,7 @@ class _BoundWindow(BoundView):
     def _copy(self, data: Bytes, starts: Ints, counts: Ints, offsets: Ints, rows: Ints, out: NDArray[Any]) -> None:
         """Fills each of `rows` with `counts` steps from `starts`, put at `offsets` between padding."""
         if self._is_widened:
-            _widen(data, starts, counts, offsets, rows, self._width, self._pad_value, out)
+            _widen(data, starts, counts, offsets, rows, self._width, int(self._pad_value), out)
             return
         out[rows[counts < out.shape[1]]] = self._pad_value
         sizes = np.clip(counts * self._width, 0, np.maximum(len(data) - starts, 0))
