@@ -74,6 +74,8 @@ def argument(model: type[Source], name: str, field: FieldInfo) -> str:
     if name == "paths":
         takes_data = model.in_memory is not Source.in_memory
         return "paths: _Paths" + " | Iterable[Any] | _ArrowStream" * takes_data + ", *"
+    if name == "encoding":
+        return "encoding: str | Sequence[str] | Mapping[Any, str] | None = ..."
     kind = "_Paths" if name in model.path_options else spell(field.annotation, field.metadata)
     return f"{name}: {WIDER.get(f'{model.__name__}.{name}', kind)}" + " = ..." * (not field.is_required())
 

@@ -107,6 +107,7 @@ class Frames(_Frames):
         extract: Mapping[str, str] | Sequence[str] = ...,
         labels: _Paths = ...,
         classes: _Paths = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         lists: _Paths = ...,
         list_format: Literal["tsn", "labels"] | None = ...,
         short_side: int | None = ...,
@@ -125,6 +126,7 @@ class Images(_Images):
         extract: Mapping[str, str] | Sequence[str] = ...,
         labels: _Paths = ...,
         classes: _Paths = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         short_side: int | None = ...,
     ) -> None: ...
 
@@ -142,7 +144,7 @@ class Pairs(_Pairs):
         min_count: int | None = ...,
         columns: Sequence[str] | None = ...,
         quotes: bool | None = ...,
-        encoding: str | None = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
     ) -> None: ...
 
 class Smali(_Smali):
@@ -155,6 +157,7 @@ class Smali(_Smali):
         extract: Mapping[str, str] | Sequence[str] = ...,
         labels: _Paths = ...,
         classes: _Paths = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         exclude: Sequence[str] = ...,
     ) -> None: ...
 
@@ -169,6 +172,7 @@ class Sparse(_Sparse):
         labels: _Paths | Iterable[Any] = ...,
         padding: int | None = ...,
         weights: bool = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
     ) -> None: ...
 
 class Table(_Table):
@@ -187,7 +191,7 @@ class Table(_Table):
         quotes: bool | None = ...,
         backslash_escapes: bool | None = ...,
         row_names: bool | None = ...,
-        encoding: str | None = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         skip_rows: int | None = ...,
         null: Sequence[str] = ...,
         partitions: bool | None = ...,
@@ -222,10 +226,10 @@ class Tokens(_Tokens):
         extract: Mapping[str, str] | Sequence[str] = ...,
         labels: _Paths = ...,
         classes: _Paths = ...,
+        encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         vocab_size: int | None = ...,
         min_count: int | None = ...,
         drop: int | Sequence[int | str] = ...,
         format: Literal["ids", "words", "opseq"] | None = ...,
         header: bool | None = ...,
-        encoding: str | None = ...,
     ) -> None: ...

@@ -19,7 +19,7 @@ FORMATS = {
     "csv": ("a.csv", "y,n\n", "0,{}\n", Table, "n"),
     "crlf": ("a.tsv", "y\tn\r\n", "0\t{}\r\n", Table, "n"),
     "gzip": ("a.csv.gz", "y,n\n", "0,{}\n", Table, "n"),
-    "utf-16": ("a.csv", "y,n\n", "0,{}\n", Table, "n"),
+    "utf-16": ("a.csv", "y,n\n", "0,{}\n", lambda path: Table(path, encoding="utf-16"), "n"),
     "jsonl": ("a.jsonl", "", '{{"n": {}}}\n', Table, "n"),
     "libsvm": ("a.svm", "", "{} 1:125\n", Sparse, "label"),
     "relations": ("a.txt", "", "a 0 b {}\n", pairs, "label"),

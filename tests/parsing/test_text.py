@@ -1,4 +1,4 @@
-"""The text layer that all kinds share: compression, the note on encodings, and a last row that is not finished."""
+"""The text layer that all kinds share: compression, and a last row that is not finished."""
 
 import bz2
 import gzip
@@ -76,22 +76,6 @@ def test_zstd_that_starts_with_a_skippable_frame(tmp_path):
 def test_zip_archives_that_were_joined_are_refused(tmp_path, kept):
     with pytest.raises(shardsmith.DataError, match="second archive"):
         contents(tmp_path, zipped(FIRST) + zipped(SECOND)[:kept])
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "encoding", "value"),
-    [
-        ("in.csv", "n,city\n1,Kraków\n2,Wrocław\n", "cp1250", '"Wroc³aw"'),
-        ("in.csv", "n,city\n" + "1,Ankara\n" * 40_000 + "2,Üsküdar\n3,Muğla\n", "cp1254", '"Muðla"'),
-        ("in.jsonl", '{"drink": "café"}\n', "cp1252", '"café"'),
-    ],
-    ids=["polish", "turkish", "french"],
-)
-def test_the_note_on_windows_1252_shows_a_value(convert, name, text, encoding, value):
-    notes = convert(text.encode(encoding), name).notes
-    assert value in notes
-    assert "--encoding" in notes
-    assert "--encoding" not in convert(text.encode(encoding), name, encoding=encoding).notes
 
 
 @pytest.mark.parametrize(

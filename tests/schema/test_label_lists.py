@@ -124,10 +124,3 @@ def test_a_second_label_in_a_published_dataset_needs_a_rebuild(build, raw):
         shardsmith.convert(source, path)
     shardsmith.convert(source, path, rebuild=True)
     assert sorted(reader.open(path).read()["label"].to_pylist()) == sorted(WANTED.values())
-
-
-def test_windows_1252_is_noted(build, raw):
-    write_files(raw, {"tokens/a.csv": "żółw kot".encode("cp1250")})
-    path = listed(raw, "a,Łódź\nb,x\nc 2,x".encode("cp1250"))
-    notes = build(Tokens(raw / "tokens", labels=path, format="words")).notes
-    assert all(words in notes for words in ("¿ó³w", "--encoding", "£ódŸ"))

@@ -69,7 +69,7 @@ def test_each_form_of_relations(pairs, header, line):
         ("t.csv", lambda texts: "".join(f'{name},"{text}"\n' for name, text in texts.items())),
         ("t.csv", lambda texts: "id;title;text\n" + "".join(f"{n};{t[:1]};{t[2:]}\n" for n, t in texts.items())),
         ("t.tsv", lambda texts: "".join(f'"{n}"\t"{t}"\t\n' for n, t in texts.items())),
-        ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-16")),
+        ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-8-sig")),
     ],
 )
 def test_each_form_of_texts(pairs, name, write):
@@ -121,7 +121,7 @@ def test_words_are_those_of_keras(pairs, texts):
 
 
 def test_text_can_stay_text(pairs):
-    result = pairs("q d\n" * 2 + "a b\n", 'a\t"Who?\n', "b\tCafé\tau lait\n".encode("cp1252"), tokenizer="none")
+    result = pairs("q d\n" * 2 + "a b\n", 'a\t"Who?\n', "b\tCafé\tau lait\n", tokenizer="none")
     assert result.columns == {
         "query": ['"Who?'],
         "document": ["Café\tau lait"],
@@ -160,7 +160,7 @@ def test_only_a_whole_header_is_skipped(pairs):
 
 
 def test_a_header_in_windows_1252_is_no_relation(pairs):
-    assert pairs("qid,did,label,Größe\n7,x,1,2\n".encode("cp1252")).columns["label"] == [1]
+    assert pairs("qid,did,label,Größe\n7,x,1,2\n".encode("cp1252"), encoding="r.txt=cp1252").columns["label"] == [1]
 
 
 def test_a_word_among_ids_points_to_the_tokenizer(pairs):
@@ -253,14 +253,6 @@ def test_a_few_qrels_with_spaces_among_those_with_tabs(pairs):
 
 def test_an_id_between_tabs_may_contain_a_space(pairs):
     assert pairs("7\tdoc 1\t1\n7\tdoc 2\t0\n", documents="doc 1\t1\ndoc 2\t2\n").columns["document"] == [[1], [2]]
-
-
-@pytest.mark.parametrize("is_folder", [False, True])
-def test_windows_1252_is_noted(pairs, is_folder):
-    word = "żółw".encode("cp1250")
-    documents = {"é": word} if is_folder else b"y\tb\n\xe9\t" + word
-    notes = pairs(b"7\t\xe9\t1\n7\t\xe9\t0", documents=documents, tokenizer="none").notes
-    assert all(words in notes for words in ("¿ó³w", "r.txt is read as Windows-1252"))
 
 
 def test_a_file_of_ids_without_texts_stops_the_run(pairs):

@@ -70,9 +70,7 @@ BODY = [
 ]
 
 
-@pytest.mark.parametrize(
-    "save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: text.encode("utf-16")]
-)
+@pytest.mark.parametrize("save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 def test_only_instructions_count(build, tmp_path, save):
     outside = ".annotation system LC;\n    nop = 1\n.end annotation\n.field a:I\n"
     raw = write_files(tmp_path / "raw", {"c/app.smali": save((outside + one_class("A", *BODY)) * 40)})

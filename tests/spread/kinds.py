@@ -40,7 +40,7 @@ def write_inputs(folder):
         "table/b2.csv.bz2": bz2.compress(_rows(200, 20).encode()),
         "table/c.csv.zip": _written(_zipped),
         "table/d.csv.zst": pa.compress(_rows(400, 20).encode(), "zstd", asbytes=True),
-        "table/é+%20.csv": _rows(500, 20).encode("utf-16"),
+        "table/é+%20.csv": _rows(500, 20).encode("utf-8-sig"),
         "table/f.parquet": _written(lambda file: pq.write_table(table, file)),
         "table/_SUCCESS": "",
         **{f"tokens/{i}.txt": " ".join(map(str, range(1, 5 + 9000 * i))) for i in range(4)},

@@ -12,7 +12,9 @@ def late(convert):
     """Converts many usual rows and then some others, and returns the result with the values of those."""
 
     def run(top, usual, others, encoding="utf-8", **options):
-        result = convert((top + usual * ROWS + others).encode(encoding), shard_size="700kB", **options)
+        result = convert(
+            (top + usual * ROWS + others).encode(encoding), shard_size="700kB", encoding=encoding, **options
+        )
         assert result.summary.tasks_run > 2
         return result, result.data.read().slice(ROWS).to_pydict()
 

@@ -18,6 +18,11 @@ from shardsmith.parsing.text import TextFile
 PADDING = 128
 
 
+def rejected(error: text.EncodingError) -> Rejected:
+    """Where a file is one record, it is rejected like any other bad record."""
+    return Rejected(error.path, error.reason, remedy=text.ENCODING_REMEDY, line=error.line)
+
+
 class ChunkReader:
     """One buffer for many files. A chunk ends after one of `marks`, and line feeds pad it."""
 
@@ -27,20 +32,20 @@ class ChunkReader:
         self.digest = b""  # of the last file that was read to its end, for `files.combine_digests`
         self._size, self._marks = size, marks
 
-    def ends(self, path: str, encoding: str | None = None) -> Iterator[int]:
-        """Yields the end of each chunk of a file, which lies at the start of `data` as UTF-8."""
+    def ends(self, path: str, codec: str) -> Iterator[int]:
+        """Yields the end of each chunk of a file, which lies at the start of `data` as UTF-8 that is not checked."""
         with filesystems.open(path) as raw:
             size = text.fill(raw, self.data[: self._size].data)
-            if encoding in (None, "utf-8") and text.is_plain(bytes(self.bytes[: min(size, 16)])):
+            if codec == "utf-8" and text.is_plain(bytes(self.bytes[: min(size, 16)])):
                 hasher = xxhash.xxh3_128(self.data[:size].data)
                 yield from self._cut(text.HashingStream(raw, hasher), size, path)
                 self.digest = hasher.digest()
                 return
         try:
-            file = TextFile.detect(path, encoding)
-            with file.undecoded() as undecoded:
-                stream = file.decode(undecoded)
+            with TextFile.detect(path, codec).open() as stream:
                 yield from self._cut(stream, text.fill(stream, self.data[: self._size].data), path)
+        except text.EncodingError as error:
+            raise rejected(error) from None
         except DataError as error:  # its compression is damaged, which costs only this sample
             raise Rejected(path, str(error).removeprefix(shown(path)).strip(": ").rstrip(".")) from None
         self.digest = files.digest_of(path)

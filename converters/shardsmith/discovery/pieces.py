@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 from shardsmith.discovery import files
 from shardsmith.discovery.files import Input
@@ -18,6 +18,8 @@ class Piece:
 
     Its public members are `input.path`, `input.size`, `start`, `end`, `open` and `divide`.
     """
+
+    is_text: ClassVar[bool] = False  # whether `--encoding` applies to its input
 
     input: Input
     start: int = 0  # in the format's own unit: bytes, row groups or rows

@@ -7,6 +7,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from shardsmith.messages import wording
+from shardsmith.options.encodings import Encoding
 from shardsmith.options.model import Flag, as_named
 from shardsmith.options.source import Paths, Source
 
@@ -43,6 +44,9 @@ class SampleSource(Source):
 
     classes: Annotated[Paths, Field(max_length=1), Flag("FILE")] = ()
     """A file with one class name on each line. Their order gives the class ids."""
+
+    encoding: Encoding = None
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
 
     @pydantic.model_validator(mode="after")
     def _label_is_extracted(self) -> Self:

@@ -1,17 +1,17 @@
 """The options that every kind of source has: paths, an optional split and a label."""
 
-import codecs
 import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from shardsmith.messages import wording
 from shardsmith.options import joins, tokenizer_names
 from shardsmith.options.columns import ScalarType
+from shardsmith.options.encodings import Encodings
 from shardsmith.options.model import STRING_OR_LIST, Flag, Names, Options, SplitName, as_pairs
 
 
@@ -24,17 +24,7 @@ def _as_paths(value: Any) -> Any:
     return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
 
 
-def _encoding(value: str) -> str:
-    try:
-        sample = "text".encode(value)
-        codecs.getincrementaldecoder(value)("backslashreplace").decode(sample)  # it must take any handler of errors
-    except (LookupError, UnicodeError):
-        raise ValueError(f"{wording.quote(value)} is unknown. Try utf-8, utf-16 or cp1252.") from None
-    return codecs.lookup(value).name
-
-
 Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_paths), STRING_OR_LIST]
-Encoding = Annotated[Annotated[str, AfterValidator(_encoding)] | None, Flag("NAME")]
 VocabSize = Annotated[Annotated[int, Field(ge=2, le=2**31)] | None, Flag("N")]
 Count = Annotated[Annotated[int, Field(ge=1, lt=2**63)] | None, Flag("N")]
 
@@ -110,8 +100,13 @@ class Source(Options):
         return False
 
     def reading_options(self) -> dict[str, Any]:
-        """Returns the options that can change how one of the source's files is read."""
-        return self.model_dump(exclude={"split", *self.path_options})
+        """Returns the options that can change how any of the source's files is read. The encoding is per file."""
+        return self.model_dump(exclude={"split", "encoding", *self.path_options})
+
+    @property
+    def encodings(self) -> Encodings:
+        """The option `encoding`, which only the kinds that read text have."""
+        return getattr(self, "encoding", None)
 
     def with_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
         """Returns the options that were given, with each path changed."""

@@ -6,8 +6,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from shardsmith.messages import wording
+from shardsmith.options.encodings import Encoding
 from shardsmith.options.model import STRING_OR_LIST, Flag, Names
-from shardsmith.options.source import ColumnSource, Encoding
+from shardsmith.options.source import ColumnSource
 
 TableFormat = Literal["csv", "parquet", "jsonl"]
 
@@ -52,7 +53,7 @@ class TableSource(ColumnSource):
     """Whether each row starts with a name that has no cell in the header, as in files from R's write.table."""
 
     encoding: Encoding = None
-    """The encoding of the text, such as utf-8, utf-16 or cp1252."""
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
 
     skip_rows: Annotated[Annotated[int, Field(ge=0)] | None, Flag("N")] = None
     """The number of lines to skip at the top of each file, before the header."""

@@ -19,6 +19,7 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.parsing import names
+from shardsmith.parsing.text import ENCODING_REMEDY
 from shardsmith.parsing.typed import RawColumn, UntypedText
 
 _LONG_LINE = 1 << 18
@@ -109,7 +110,7 @@ def fields(line: bytes, exclude: tuple[str, ...]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         _flatten("", value, exclude, found)
     except UnicodeError:
-        raise BadLine("the line must be valid UTF-8", remedy="--encoding") from None
+        raise BadLine("the line must be valid UTF-8", remedy=ENCODING_REMEDY) from None
     except json.JSONDecodeError as error:
         raise BadLine(f"the line is not valid JSON at character {error.colno} ({error.msg})") from None
     except RecursionError:

@@ -201,8 +201,8 @@ class RowScanner:
 
 def of_file(file: text.TextFile, syntax: Syntax, width: int, most: int, skip: int = 0) -> Iterator[TextRows]:
     """Yields all rows of a file after its first `skip` lines, as `RowScanner.rows` does."""
-    with file.undecoded() as stream:
-        scanner = RowScanner(file.decode(stream), file.path, syntax, size=min(most << 7, 2 << 20))
+    with file.open() as stream:
+        scanner = RowScanner(stream, file.path, syntax, size=min(most << 7, 2 << 20))
         scanner.skip_lines(skip)
         yield from scanner.rows(width, most)
 

@@ -1,6 +1,7 @@
-"""The one way to open text: whatever its compression and encoding, it arrives as UTF-8 without a BOM.
+"""The one way to open text. Whatever its compression and encoding, it arrives as UTF-8 without a byte-order mark.
 
-Bytes that cannot be decoded arrive as invalid UTF-8, so that the record around them can be rejected.
+A file for which `--encoding` names no codec must be UTF-8 throughout. With a codec, bytes that cannot be decoded
+arrive as invalid UTF-8, so that only the record around them is rejected.
 """
 
 import codecs
@@ -8,41 +9,62 @@ import contextlib
 import io
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from shardsmith.messages import wording
+from shardsmith.options.encodings import Encodings, codec_for
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import compression as compressed
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
+ENCODING_REMEDY = "--encoding, such as cp1252 or utf-16"
 
-_MARKS = {  # UTF-32's begins like UTF-16's, so it goes first
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_UNPLAIN = re.compile(b"|".join([*compressed.MAGIC.values(), *map(re.escape, _MARKS), b".?\0"]), re.DOTALL)
-# The bytes that are other letters in Central European or Turkish text than in Windows-1252.
-_TELLING = [
-    byte
-    for byte in range(128, 256)
-    if len({bytes([byte]).decode(page, "replace") for page in ("cp1250", "cp1252", "cp1254")}) > 1
-]
+_UNPLAIN = re.compile(b"|".join([*compressed.MAGIC.values(), codecs.BOM_UTF8, b".{0,3}\0"]), re.DOTALL)
+_ZERO_IN_FIRST_LINE = re.compile(rb"[^\r\n\0]*+[\r\n]?\0")  # in UTF-16, it can be the second half of the line end
+_CHUNK_BYTES = 1 << 18
 _MAX_LIST = 256 << 20
 _LINE_END = re.compile(r"\r\r\n|\r\n|\r|\n")
-_VALUE_END = re.compile(rb'[,;|"\t\r\n]')
 
 codecs.register_error("shardsmith.mark", lambda error: ("\udcff", error.end))
+
+
+class EncodingError(DataError):
+    """A file is not text in the encoding that it is read with."""
+
+    def __init__(self, path: str, line: int, encoding: str | None, found: bytes) -> None:
+        """`found` is the text around the first bytes that do not fit."""
+        super().__init__(path, line, encoding, found)
+        self.path, self.line, self.encoding, self.found = path, line, encoding, found
+
+    @property
+    def reason(self) -> str:
+        codec = "UTF-8" if self.encoding in (None, "utf-8") else self.encoding
+        if b"\0" in self.found:
+            return f"it is not text in {codec}: it has a zero byte"
+        return f"it is not text in {codec}, got {wording.quote(self.found.decode('utf-8', 'replace'))}"
+
+    def __str__(self) -> str:
+        example = "utf-16" if b"\0" in self.found else "cp1252"
+        message = (
+            f"{shown(self.path)}:{self.line}: {self.reason}. If it is text, name its encoding, such as --encoding "
+            "cp1252 (Windows, Western Europe) or --encoding utf-16. For this file only, use "
+            f"{encoding_option(self.path, example)}."
+        )
+        if self.encoding is None and b"\0" not in self.found:
+            message += " If it is UTF-8 with some damaged records, --encoding utf-8 rejects only those."
+        return wording.printable(message)
+
+
+def encoding_option(path: str, codec: str) -> str:
+    """Returns the flag that sets the codec of one file, as it is typed in a shell."""
+    return wording.printable("--encoding " + shlex.quote(f"{os.path.basename(path)}={codec}"))
 
 
 def ending(path: str) -> str:
@@ -59,8 +81,13 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(stream, 1 << 18)
 
 
+def raw_head(path: str, size: int) -> bytes:
+    """Returns the first bytes of a file of any format, decompressed but not decoded."""
+    return TextFile(path, compressed.detect(path), "utf-8", 0).head(size)
+
+
 def is_plain(head: bytes) -> bool:
-    """Whether a file that begins with these bytes needs neither decompressing nor decoding."""
+    """Whether a file that begins with these bytes can be read as UTF-8 as it is, without `TextFile`."""
     return not _UNPLAIN.match(head)
 
 
@@ -76,25 +103,24 @@ class TextFile:
 
     path: str
     compression: str | None
-    encoding: str | None  # None stands for UTF-8 until `EncodingDetector` has seen the whole file
+    encoding: str | None  # None stands for UTF-8 that is checked as it is read
     mark: int  # the size of its byte-order mark
     limit: int | None = None  # of the undecoded bytes to read, where a program is still writing the rest
 
     @classmethod
-    def detect(cls, path: str, encoding: str | None, limit: int | None = None) -> "TextFile":
-        compression = compressed.detect(path)
-        with compressed.decompressed(path, compression) as stream:
-            head = stream.read(256)
-        for mark, marked in _MARKS.items():
-            if head.startswith(mark):
-                return cls(path, compression, marked, len(mark), limit)
-        if encoding == "utf-32":
-            encoding = "utf-32-be" if head.startswith(b"\0\0") else "utf-32-le"
-        elif encoding == "utf-16" or (encoding is None and len(head) >= 4):
-            even, odd = head[::2].count(0), head[1::2].count(0)
-            if encoding or (max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50):
-                encoding = "utf-16-be" if even > odd else "utf-16-le"
-        return cls(path, compression, "utf-8" if encoding == "utf-8-sig" else encoding, 0, limit)
+    def detect(cls, path: str, encodings: Encodings, limit: int | None = None) -> "TextFile":
+        """Finds the compression of a file, takes its codec from the option `encoding`, and refuses binary data."""
+        compression, codec = compressed.detect(path), codec_for(encodings, path)
+        head = cls(path, compression, "utf-8", 0).head(4096)
+        if codec and head.startswith(codecs.BOM_UTF8):
+            codec = "utf-8"
+        elif codec in ("utf-16", "utf-32"):
+            codec += "-be" if head.startswith((codecs.BOM_UTF16_BE, b"\0")) else "-le"
+        mark = "\ufeff".encode(codec or "utf-8") if not codec or codec.startswith("utf-") else b""
+        file = cls(path, compression, codec, len(mark) if head.startswith(mark) else 0, limit)
+        if _ZERO_IN_FIRST_LINE.match(head if file.keeps_ascii else head.decode(codec or "", "ignore").encode()):
+            raise EncodingError(path, 1, codec, b"\0")
+        return file
 
     @property
     def keeps_ascii(self) -> bool:
@@ -113,24 +139,47 @@ class TextFile:
                 stream.seek(self.mark + start)
             else:
                 stream.read(self.mark)
-            plain = stream if self.keeps_ascii else _RecodedStream(stream, self.encoding or "")
-            yield plain if self.limit is None else HashingStream(plain, xxhash.xxh3_64(), max(self.limit - start, 0))
+            plain: ByteStream = stream if self.keeps_ascii else _RecodedStream(stream, self.encoding or "")
+            if self.limit is not None:
+                plain = HashingStream(plain, xxhash.xxh3_128(), max(self.limit - start, 0))
+            yield plain if self.encoding else _CheckedStream(plain, self, start)
 
     def decode(self, undecoded: ByteStream) -> ByteStream:
         is_done = self.encoding in (None, "utf-8") or not self.keeps_ascii
         return undecoded if is_done else _RecodedStream(undecoded, self.encoding or "")
 
+    @contextlib.contextmanager
+    def open(self) -> Iterator[ByteStream]:
+        """Yields all of the text."""
+        with self.undecoded() as stream:
+            yield self.decode(stream)
+
     def head(self, size: int) -> bytes:
         buffer = memoryview(bytearray(size))
-        with self.undecoded() as stream:
-            return bytes(buffer[: fill(self.decode(stream), buffer)])
+        with self.open() as stream:
+            return bytes(buffer[: fill(stream, buffer)])
 
     def whole(self, limit: int) -> bytes:
         """Returns all of the text, or its first `limit + 1` bytes if it is longer."""
-        size = 1 << 18
-        while len(data := self.head(size)) == size <= limit:
-            size = min(8 * size, limit + 1)
-        return data
+        data = bytearray()
+        with self.open() as stream:
+            for chunk in chunks(stream, limit + 1):
+                data += chunk
+        return bytes(data)
+
+    def line_at(self, offset: int) -> int:
+        """Returns the line of a place in the text."""
+        feeds = returns = 0
+        with replace(self, encoding=self.encoding or "utf-8").open() as stream:
+            for chunk in map(bytes, chunks(stream, offset)):
+                feeds, returns = feeds + chunk.count(b"\n"), returns + chunk.count(b"\r")
+        return 1 + (feeds or returns)
+
+    def error(self, error: UnicodeDecodeError, offset: int = 0) -> EncodingError:
+        """Returns what to raise for the bytes at `offset` in the text, which have failed to decode as UTF-8."""
+        before = re.split(rb"[\r\n]", error.object[max(error.start - 30, 0) : error.start])[-1]
+        after = error.object[error.start : error.start + 30].splitlines()[0]
+        return EncodingError(self.path, self.line_at(offset + error.start), self.encoding, before + after)
 
 
 def fill(stream: ByteStream, buffer: memoryview) -> int:
@@ -141,65 +190,39 @@ def fill(stream: ByteStream, buffer: memoryview) -> int:
     return done
 
 
-class EncodingDetector:
-    """Tells UTF-8 from Windows-1252 by all of a file, since its first accent can come last."""
-
-    def __init__(self) -> None:
-        self._sound = self._stray = self._runs = 0
-
-    def update(self, lines: NDArray[np.uint8]) -> None:
-        if len(lines) and lines.max() > 127:
-            text = str(lines.data, "utf-8", "ignore").encode()
-            self._stray += len(lines) - len(text)
-            self._sound += not text.isascii()
-            if len(text) < len(lines):
-                high = lines > 127
-                self._runs += int((high[3:] & high[2:-1] & high[1:-2] & high[:-3]).sum())
-
-    def encoding(self, path: str) -> str:
-        # If some text is valid UTF-8, stray bytes damage only their rows. Windows-1252 would garble the other rows.
-        if self._sound or not self._stray:
-            return "utf-8"
-        if self._runs * 10 > self._stray:
-            raise DataError(
-                f"{shown(path)} is not UTF-8, and does not look like Windows-1252. "
-                "Specify its encoding, for example with --encoding cp1251 or --encoding shift_jis."
-            )
-        return "cp1252"
+def chunks(stream: ByteStream, limit: int = 1 << 62) -> Iterator[memoryview]:
+    """Yields up to `limit` bytes of a stream. Each chunk is valid only until the next one is requested."""
+    buffer = memoryview(bytearray(min(limit, _CHUNK_BYTES)))
+    while size := fill(stream, buffer[:limit]):
+        yield buffer[:size]
+        limit -= size
 
 
-def report_encoding(file: TextFile, notes: list[Note]) -> None:
-    """Adds the note for a file that is not UTF-8. Call it with the settled encoding, unless the user gave that.
+class _CheckedStream:
+    """Passes a file's bytes on, and raises at the first that is not UTF-8.
 
-    For Windows-1252 the note shows a decoded value, so that a reader sees at once whether the letters are wrong.
+    It lets the stream end inside a character, since a program may still be writing it. That rejects the last record.
     """
-    if file.encoding == "cp1252":
-        notes.append(
-            f"{shown(file.path)} is read as Windows-1252 (cp1252), which gives values such as "
-            f"{wording.quote(_accented_value(file))}. If that is wrong, name the encoding with --encoding, "
-            "such as cp1250 for Central European or cp1254 for Turkish text."
-        )
-    elif file.encoding not in (None, "utf-8"):
-        notes.append(f"The text is read as {file.encoding}. If that is wrong, set the encoding with --encoding.")
 
+    def __init__(self, stream: ByteStream, file: TextFile, offset: int) -> None:
+        self._stream, self._file, self._offset = stream, file, offset
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
 
-def _accented_value(file: TextFile) -> str:
-    """Returns a value from the first part of a file that is not ASCII, with a telling letter if there is one."""
-    buffer = np.empty(1 << 18, np.uint8)
-    with file.undecoded() as stream:
-        while len(data := buffer[: fill(stream, buffer.data)]):
-            if len(high := np.flatnonzero(data > 127)):
-                at = int(high[np.argmax(np.isin(data[high], _TELLING))])
-                before = _VALUE_END.split(data[max(at - 25, 0) : at].tobytes())[-1]
-                after = _VALUE_END.split(data[at : at + 25].tobytes())[0]
-                return (before + after).decode("cp1252", "replace").strip()
-    return ""
+    def readinto(self, buffer: memoryview, /) -> int:
+        size, (waiting, _) = self._stream.readinto(buffer) or 0, self._decoder.getstate()
+        if waiting or np.frombuffer(buffer[:size], np.uint8).max(initial=0) > 127:
+            try:
+                self._decoder.decode(buffer[:size])
+            except UnicodeDecodeError as error:
+                raise self._file.error(error, self._offset - len(waiting)) from None
+        self._offset += size
+        return size
 
 
 class HashingStream:
     """Passes up to `limit` bytes of a stream on, and shows each to a hasher."""
 
-    def __init__(self, stream: ByteStream, hasher: Any, limit: int = 1 << 62) -> None:
+    def __init__(self, stream: ByteStream, hasher: xxhash.xxh3_128, limit: int = 1 << 62) -> None:
         self._stream, self._hasher, self._left = stream, hasher, limit
 
     def readinto(self, buffer: memoryview, /) -> int:
@@ -215,7 +238,7 @@ class _RecodedStream:
     def __init__(self, stream: ByteStream, encoding: str) -> None:
         self._stream = stream
         self._decoder = codecs.getincrementaldecoder(encoding)("shardsmith.mark")
-        self._chunk = memoryview(bytearray(1 << 18))
+        self._chunk = memoryview(bytearray(_CHUNK_BYTES))
         self._ready = memoryview(b"")
         self._ended = False
 
@@ -230,42 +253,17 @@ class _RecodedStream:
         return size
 
 
-def line_at(path: str, encoding: str | None, offset: int) -> int:
-    """Returns the line of a place in a file's UTF-8."""
-    file, buffer = TextFile.detect(path, encoding), bytearray(1 << 20)
-    feeds = returns = 0
-    with file.undecoded() as undecoded:
-        stream = file.decode(undecoded)
-        while offset > 0 and (size := fill(stream, memoryview(buffer)[:offset])):
-            feeds, returns = feeds + buffer.count(10, 0, size), returns + buffer.count(13, 0, size)
-            offset -= size
-    return 1 + (feeds or returns)
-
-
-def settled(path: str, encoding: str | None) -> TextFile:
-    """Returns a file with its encoding decided, for which all of it may have to be read."""
-    file = TextFile.detect(path, encoding)
-    if file.encoding:
-        return file
-    accents, buffer, rest = EncodingDetector(), np.empty(1 << 18, np.uint8), 0
-    with file.undecoded() as stream:
-        while (size := rest + fill(stream, buffer[rest:].data)) == len(buffer):
-            # A character must not be cut in two, so the last one waits for the next round.
-            end = size - 1 - int(np.argmax(buffer[:-5:-1] & 0xC0 != 0x80))
-            accents.update(buffer[:end])
-            rest = size - end
-            buffer[:rest] = buffer[end:]
-    accents.update(buffer[:size])
-    return replace(file, encoding=accents.encoding(path))
-
-
-def lines(path: str) -> list[tuple[int, str]]:
+def lines(path: str, encodings: Encodings = None) -> list[tuple[int, str]]:
     """Returns the lines of a list that hold anything, stripped, with their numbers."""
-    if len(data := settled(path, None).whole(_MAX_LIST)) > _MAX_LIST:
+    file = TextFile.detect(path, encodings)
+    if len(data := file.whole(_MAX_LIST)) > _MAX_LIST:
         raise DataError(
             f"{shown(path)} is larger than {_MAX_LIST >> 20} MiB, the limit for a list file. Check the path."
         )
     if b"\0" in data:
-        raise DataError(f"{shown(path)} contains a zero byte, so it is not text. Give a file with one entry per line.")
-    stripped = (line.strip(" \t\ufeff\x1a") for line in _LINE_END.split(data.decode("utf-8", "surrogateescape")))
+        raise EncodingError(path, file.line_at(data.index(0)), file.encoding, b"\0")
+    try:
+        stripped = [line.strip(" \t\ufeff\x1a") for line in _LINE_END.split(data.decode())]
+    except UnicodeDecodeError as error:
+        raise file.error(error) from None
     return [(number, line) for number, line in enumerate(stripped, 1) if line.strip(',;"')]

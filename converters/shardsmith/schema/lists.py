@@ -13,6 +13,7 @@ from shardsmith import filesystems
 from shardsmith.discovery import split_names
 from shardsmith.messages import wording
 from shardsmith.options import paths
+from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
@@ -67,9 +68,9 @@ def locate(entry: str) -> str:
     return path
 
 
-def classes(path: str) -> ClassFile:
+def classes(path: str, encodings: Encodings = None) -> ClassFile:
     """Reads a class file. Each line has a name, optionally with its number before or after it."""
-    lines = [line for _, line in text.lines(path)]
+    lines = [line for _, line in text.lines(path, encodings)]
     found, first = lines, None
     for pattern in (r"(?P<number>\d{1,9})[\s,;:]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<number>\d{1,9})"):
         matches = [re.fullmatch(pattern, line) for line in lines]
@@ -89,17 +90,6 @@ def classes(path: str) -> ClassFile:
     if twice := [name for name, count in Counter(found).items() if count > 1]:
         raise DataError(f"{shown(path)} lists the class {wording.quote(twice[0])} twice. Remove one of the lines.")
     return ClassFile(tuple(found), first)
-
-
-def report(path: str, notes: list[Note]) -> None:
-    """Adds the notes about how a list was read. No option names the encoding of a list."""
-    file = text.settled(path, None)
-    if file.encoding == "cp1252":
-        example = next((line for _, line in text.lines(path) if not line.isascii()), "")
-        notes.append(
-            f"{shown(path)} is read as Windows-1252 (cp1252), which gives lines such as {wording.quote(example)}. "
-            "If that is wrong, save the list as UTF-8."
-        )
 
 
 def labels(path: str, is_sample: Callable[[str], bool]) -> list[LabelEntry]:

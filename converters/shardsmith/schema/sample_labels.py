@@ -79,8 +79,7 @@ class LabelResolver:
         self._class_file: lists.ClassFile | None = None
         self.classes: tuple[str, ...] = ()
         for path in map(lists.locate, options.shared("classes") or ()):
-            self._class_file = lists.classes(path)
-            lists.report(path, notes)
+            self._class_file = lists.classes(path, options.shared("encoding"))
             self.classes = self._class_file.names
             known = self._policy.frozen.classes if self._policy.frozen and not self._policy.rebuild else ()
             if self.classes[: len(known)] != known:
@@ -153,7 +152,6 @@ class LabelResolver:
         """Returns the sample, the line and the label of each entry that names a sample."""
         folder = os.path.dirname(file)
         entries = lists.labels(file, lambda name: bool(known.find(name, folder)))
-        lists.report(file, self._notes)
         frozen = None if self._policy.rebuild else self._policy.frozen
         has_classes = bool(frozen and frozen.label and frozen.label.has_classes)
         labels = lists.labels_of(file, entries, self._class_file, has_classes, self._notes)

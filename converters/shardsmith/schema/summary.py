@@ -61,6 +61,7 @@ class InputSummary(BaseModel):
     high: int = -1  # of the ids or indices that were within the limit
     limit: int | None = None
     counts: Counter[str] = Field(default_factory=Counter)  # "beyond" the limit, and what a kind adds
+    maxima: Counter[str] = Field(default_factory=Counter)  # like counts, but the whole has the highest of any part
     label: CellTally = Field(default_factory=CellTally)  # of a label that is not one of the columns
     columns: dict[str, CellTally] = Field(default_factory=dict)  # in the order that they were met
     plain_text: set[str] = Field(default_factory=set)  # the columns whose cells were not looked at
@@ -92,10 +93,6 @@ class InputSummary(BaseModel):
             if note not in self.notes and sum(_check(each) == _check(note) for each in self.notes) < _MOST_NOTES:
                 self.notes.append(note)
 
-    def carried(self, prefix: str) -> list[str]:
-        """Returns the notes that readers have sent as the names of counts, each after this prefix."""
-        return sorted(name.removeprefix(prefix) for name in self.counts if name.startswith(prefix))
-
     @classmethod
     def of(cls, *parts: "InputSummary") -> "InputSummary":
         return cls.total(parts)
@@ -108,6 +105,7 @@ class InputSummary(BaseModel):
             whole.high = max(whole.high, part.high)
             for field in ("counts", "excluded", "classes", "class_orders", "rows", "labelled"):
                 getattr(whole, field).update(getattr(part, field))
+            whole.maxima |= part.maxima
             whole.label.update(part.label)
             whole.add_notes(part.notes)
             whole.sums += part.sums

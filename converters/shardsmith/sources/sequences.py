@@ -55,4 +55,4 @@ class SequenceRules(SampleRules):
             return self.size_notes(summary, "Ids", "--vocab-size")
         if self.form == "opseq":
             return ["Each id is its opcode plus one, so that 0 can pad."]
-        return summary.notes[:1]  # about the encoding
+        return []

@@ -1,10 +1,9 @@
-"""Cuts a text file into runs of whole rows, in one quick pass that also hashes them and finds the encoding.
+"""Cuts a text file into runs of whole rows, in one quick pass that also hashes them and checks the encoding.
 
 A cut chosen by offset alone could fall inside quotes, where both sides would parse cleanly and be wrong.
 Each cut depends only on the bytes before it, so appending to a file leaves its earlier pieces as they were.
 """
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +23,8 @@ from shardsmith.parsing.rows import RowScanner, Syntax, TextRows
 class TextPiece(Piece):
     """Rows of a text file. `start` and `end` count bytes."""
 
+    is_text = True
+
     file: text.TextFile
     line: int
     syntax: Syntax
@@ -35,33 +36,33 @@ class TextPiece(Piece):
             *super().identity(),
             *(file.path, file.compression, file.encoding, file.mark),
             self.line,
-            *(syntax.delimiter, syntax.quotes, syntax.trim),
+            *(syntax.delimiter, syntax.quotes, syntax.trim, syntax.escapes),
             self.lead_lines,
-            *["escapes"] * syntax.escapes,
         ]
 
     def input_holds(self, ranges: Sequence[tuple[int, int, str]]) -> bool:
-        buffer = memoryview(bytearray(1 << 18))
         with self.file.undecoded(ranges[0][0]) as stream:
             for start, end, digest in ranges:
-                part = text.HashingStream(stream, hasher := xxhash.xxh3_128(), end - start)
-                while text.fill(part, buffer):
-                    pass
+                hasher = xxhash.xxh3_128()
+                for chunk in text.chunks(stream, end - start):
+                    hasher.update(chunk)
                 if hasher.hexdigest() != digest:
                     return False
         return True
 
-    @contextlib.contextmanager
-    def scanner(self, size: int) -> Iterator[RowScanner]:
-        """Yields a scanner that must be read to its end. Raises afterwards if the bytes have changed since the cut."""
+    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
+        """Yields the rows, up to `most` and about `size` bytes at a time, each time with the input bytes passed.
+
+        It raises at the end if the bytes have changed since the cut.
+        """
         hasher = xxhash.xxh3_128()
         with self.file.undecoded(self.start) as stream:
             decoded = self.file.decode(text.HashingStream(stream, hasher, self.end - self.start))
-            scanner = RowScanner(
-                decoded, self.file.path, self.syntax, size=min(size, self.input_bytes + 1), line=self.line
-            )
+            size = min(size, self.input_bytes + 1)
+            scanner = RowScanner(decoded, self.file.path, self.syntax, size=size, line=self.line)
             scanner.skip_lines(self.lead_lines)
-            yield scanner
+            for rows in scanner.rows(width, most):
+                yield rows, scanner.progress()
         if hasher.hexdigest() != self.digest:
             raise self.input.changed()
 
@@ -75,25 +76,23 @@ def cut(
     lead: tuple[int, int] = (0, 0),
     see_rows: Callable[[TextRows], None] = lambda _: None,
 ) -> list[TextPiece]:
-    """Returns at least one piece, with the file's encoding detected. `growth` is the shard bytes per byte of text.
+    """Returns at least one piece. `growth` is the shard bytes per byte of text.
 
     `lead` is a number of lines and then a number of rows, all of which go into the first piece.
     """
     lead_lines, lead_rows = lead
     size = max(int(scan.estimated_bytes / growth), 1) if file.can_seek else sys.maxsize // 2
-    accents = text.EncodingDetector()
     hasher = xxhash.xxh3_128()
 
     def see(data: NDArray[np.uint8]) -> None:
         scan.report(len(data))
         hasher.update(data.data)
-        if file.encoding is None:
-            accents.update(data)
 
     cuts: list[TextPiece] = []
+    checked = replace(file, encoding=file.encoding or "utf-8")  # this pass checks it, so the workers need not
     with file.undecoded() as stream:
         scanner = RowScanner(stream, file.path, syntax, size=1 << 19)
-        piece = TextPiece(input=input, file=file, syntax=syntax, line=1, lead_lines=lead_lines)
+        piece = TextPiece(input=input, file=checked, syntax=syntax, line=1, lead_lines=lead_lines)
         scanner.skip_lines(lead_lines, see)
         for _ in range(lead_rows):
             scanner.skip(1, see, see_rows)
@@ -104,8 +103,7 @@ def cut(
             cuts.append(piece.replace(end=scanner.offset, digest=hasher.hexdigest(), **sizes))
             piece = piece.replace(start=scanner.offset, line=scanner.line, lead_lines=0)
             hasher.reset()
-    settled = replace(file, encoding=file.encoding or accents.encoding(file.path))
-    return [piece.replace(file=settled) for piece in cuts]
+    return cuts
 
 
 def header_repeats(header: Sequence[str], rows: NDArray[np.int64], column: Callable[[int], Spans]) -> list[int]:

@@ -13,7 +13,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note, doubts_in
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
-from shardsmith.parsing import names, text
+from shardsmith.parsing import names
 from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows
 from shardsmith.parsing.text import TextFile
@@ -47,22 +47,24 @@ class DelimitedPiece(TextPiece, ColumnPiece):
         most = min(block.rows_per_block(width), size // width + 1, self.input_bytes + 1)
         lead, blanks = self.lead_rows, 0
         skipped = self.lead_lines + lead - (lead > 0 and self.header is not None)
-        with self.scanner(size) as scanner:
-            for rows in scanner.rows(width, most):
-                rows, lead = rows[lead:], max(lead - len(rows), 0)
-                if width == 1:
-                    # A blank line is a missing value here, unless only blank lines follow it.
-                    kept = int(np.flatnonzero(rows.whole.sizes).max(initial=-1)) + 1
-                    if kept:
-                        yield from self._missing(blanks, rows.line(0) - blanks)
-                        blanks = 0
-                    rows, blanks = rows[:kept], blanks + len(rows) - kept
-                found = self._block(rows)
-                found.skipped += skipped
-                found.input_bytes, skipped = scanner.progress(), 0
-                yield found
-            if not self.is_last:
-                yield from self._missing(blanks, scanner.line - blanks)
+        blank_line = self.line  # the first of the blank lines that have not been yielded yet
+        for rows, input_bytes in self.rows(width, most, size):
+            rows, lead = rows[lead:], max(lead - len(rows), 0)
+            if width == 1:
+                # A blank line is a missing value here, unless only blank lines follow it.
+                kept = int(np.flatnonzero(rows.whole.sizes).max(initial=-1)) + 1
+                if kept:
+                    yield from self._missing(blanks, blank_line)
+                    blanks = 0
+                if not blanks and kept < len(rows):
+                    blank_line = rows.line(kept)
+                rows, blanks = rows[:kept], blanks + len(rows) - kept
+            found = self._block(rows)
+            found.skipped += skipped
+            found.input_bytes, skipped = input_bytes, 0
+            yield found
+        if not self.is_last:
+            yield from self._missing(blanks, blank_line)
         yield ColumnBlock({}, 0, line=int, skipped=skipped + blanks * self.is_last)
 
     def _missing(self, count: int, line: int) -> Iterator[ColumnBlock]:
@@ -123,13 +125,10 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
     found = dialect.sniff(file, spec, scan.notes)
     if found is None:
         return []
-    cells = [cell.decode("utf-8", "backslashreplace") for cell in found.header or ()]
-    given = spec.columns or cells or [f"c{i}" for i in range(found.width)]
+    given = spec.columns or found.header or [f"c{i}" for i in range(found.width)]
     found, cuts = _cut(input, file, found, spec, 1 + block.overhead(tuple(given)) / found.bytes_per_row, scan)
-    encoding = "cp1252" if file.encoding is None and cuts[0].file.encoding == "cp1252" else "utf-8"
-    header = tuple(cell.decode(encoding, "backslashreplace") for cell in found.header) if found.header else None
-    columns = names.unique(_given_names(input, spec, found.width, header), input.path, scan.notes)
-    _report(found.syntax, cuts[0].file, spec, scan.notes)
+    columns = names.unique(_given_names(input, spec, found.width, found.header), input.path, scan.notes)
+    _report(found.syntax, spec, scan.notes)
     return [
         DelimitedPiece(
             **vars(cut),
@@ -137,7 +136,7 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
             names=columns,
             exclude=names.patterns(spec.exclude, columns),
             lead_rows=found.lead if cut is cuts[0] else 0,
-            header=header,
+            header=found.header,
             is_last=cut is cuts[-1],
         )
         for cut in cuts
@@ -188,7 +187,7 @@ def _given_names(input: Input, spec: TableSource, width: int, header: tuple[str,
     return given
 
 
-def _report(syntax: Syntax, file: TextFile, spec: TableSource, notes: list[Note]) -> None:
+def _report(syntax: Syntax, spec: TableSource, notes: list[Note]) -> None:
     if spec.delimiter is None and (syntax.delimiter != "," or syntax.trim):
         shown_as = syntax.delimiter + " " * (syntax.trim and syntax.delimiter != " ")
         notes.append(f"Cells are separated by {'tabs' if shown_as == chr(9) else wording.quote(shown_as)}.")
@@ -196,5 +195,3 @@ def _report(syntax: Syntax, file: TextFile, spec: TableSource, notes: list[Note]
         notes.append("Quotes are read as plain characters, because they do not pair up. To change that, use --quotes.")
     if spec.backslash_escapes is None and syntax.escapes:
         notes.append("In quoted cells, a backslash escapes a quote. To change that, use --no-backslash-escapes.")
-    if spec.encoding is None:
-        text.report_encoding(file, notes)

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardsmith.messages import wording
-from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names
 from shardsmith.parsing.rows import Syntax, of_head
-from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text import EncodingError, TextFile
 from shardsmith.parsing.tokenizer import MAX_ROW
 from shardsmith.tables import top_rows
 
@@ -30,7 +29,7 @@ class Dialect:
 
     syntax: Syntax
     width: int  # cells in a row
-    header: tuple[bytes, ...] | None  # not decoded yet, since the encoding may show only later
+    header: tuple[str, ...] | None
     lead: int  # rows before the first record: titles, blank lines and the header
     lead_lines: int  # lines before those, which are not even tokenized
     bytes_per_row: float
@@ -86,7 +85,11 @@ def sniff(file: TextFile, spec: TableSource, notes: list[Note]) -> Dialect | Non
     if guess.width == 1 and has_header:
         notes += _hidden_columns(header[0], [row[0] for row in body if row], file.path)
     size = sum(len(cell) + 1 for row in body for cell in row) / len(body)
-    return Dialect(guess.syntax, guess.width, tuple(header) if has_header else None, lead, skipped, max(size, 1))
+    try:
+        header_names = tuple(cell.decode() for cell in header) if has_header else None
+    except UnicodeDecodeError as error:
+        raise EncodingError(file.path, skipped + lead, file.encoding, error.object) from None
+    return Dialect(guess.syntax, guess.width, header_names, lead, skipped, max(size, 1))
 
 
 def _hidden_columns(name: bytes, cells: list[bytes], path: str) -> list[Doubt]:
@@ -113,11 +116,6 @@ def _head(file: TextFile, spec: TableSource) -> tuple[bytes, int]:
     while True:
         head = file.head(size)
         is_all = len(head) < size
-        if b"\0" in head[: _after_lines(head[:4096], 1)]:
-            raise DataError(
-                f"{shown(file.path)} is not text: its first line holds a zero byte. "
-                "A table must be CSV, TSV, JSON Lines or Parquet. If it is text in another encoding, use --encoding."
-            )
         head = head[_after_lines(head, skipped) :]
         lines = max(head.count(b"\n"), head.count(b"\r"))
         if is_all or lines >= (20 if size < 1 << 22 else 2) or size > MAX_ROW:

@@ -23,7 +23,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
-from shardsmith.parsing import json_documents, json_keys, json_values, names, text, typed
+from shardsmith.parsing import json_documents, json_keys, json_values, names, typed
 from shardsmith.parsing.json_values import BadLine
 from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
@@ -46,14 +46,13 @@ class JsonPiece(TextPiece, ColumnPiece):
     """Lines of a JSON Lines file."""
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
-        with self.scanner(min(size, 2 << 20)) as scanner:
-            for all_rows in scanner.rows(1, block.BLOCK_ROWS):
-                keys = _distinct_keys(all_rows)
-                step = len(all_rows) if keys > names.MAX_COLUMNS else _MAX_CELLS // max(keys, 1)
-                for start in range(0, len(all_rows), step):
-                    found = self._block(all_rows[start : start + step], is_wide=keys > names.MAX_COLUMNS)
-                    found.input_bytes = scanner.progress()
-                    yield found
+        for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 2 << 20)):
+            keys = _distinct_keys(rows)
+            step = len(rows) if keys > names.MAX_COLUMNS else _MAX_CELLS // max(keys, 1)
+            for start in range(0, len(rows), step):
+                found = self._block(rows[start : start + step], is_wide=keys > names.MAX_COLUMNS)
+                found.input_bytes = 0 if start else input_bytes
+                yield found
 
     def _block(self, all_rows: TextRows, *, is_wide: bool) -> ColumnBlock:
         """Of more keys than can be columns, most must be excluded, and only Python's parser can pass those over."""
@@ -158,8 +157,6 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
     file = cuts[0].file
     if spec.format is None and _is_one_line(file, head):
         json_documents.check_only_line(file, scan.notes)
-    if spec.encoding is None:
-        text.report_encoding(file, scan.notes)
     return block.marking_last([JsonPiece(**vars(cut), nulls=spec.null, exclude=spec.exclude) for cut in cuts])
 
 

@@ -13,6 +13,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
+from shardsmith.parsing.compression import decompressed, detect
 from shardsmith.records import checksum, framing
 from shardsmith.records.decode import PADDING, MalformedRecord
 from shardsmith.records.framing import FOOTER, HEADER
@@ -56,20 +57,21 @@ def _payload_size(header: bytes) -> int | None:
 
 def compression(path: str) -> str | None:
     """Tells it by the contents. A record's size can look like any magic number, so that is tried first."""
-    head = text.TextFile(path, None, None, 0).head(HEADER)
+    with decompressed(path, None) as file:
+        head = bytes(file.read(HEADER))
     if _payload_size(head) is not None:
         return None
     if head.startswith(_ZLIB):
         raise DataError(
             f"{shown(path)} is compressed with ZLIB, which is not supported. Rewrite it with GZIP or uncompressed."
         )
-    return text.TextFile.detect(path, None).compression
+    return detect(path)
 
 
 def chunks(path: str) -> Generator[RecordChunk, None, None]:
     """Yields all records of a file, none of them twice, or raises a `DataError` at the first fault."""
     first, rest, wanted = 0, np.zeros(0, np.uint8), _CHUNK_BYTES
-    with text.TextFile(path, compression(path), None, 0).undecoded() as stream:
+    with decompressed(path, compression(path)) as stream:
         while True:
             data = pool.empty((wanted + PADDING,), np.uint8)
             data[: len(rest)] = rest

@@ -29,7 +29,7 @@ def cut(kind: Kind, input: Input, spec: Source, scan: Scan, rows: Sequence[Input
     """Cuts an input, whose published pieces are `rows`.
 
     If it ended in a line end then, and has grown and now does not, its last row waits. It is cut again without that
-    row, which must have no say in the encoding, the quotes or the checks either.
+    row, which must have no say in the quotes or the checks either.
     """
     pieces = kind.cut(input, spec, scan)
     if not (rows and input.size > rows[0].size and pieces and isinstance(last := pieces[-1], TextPiece)):
@@ -54,8 +54,8 @@ def cut(kind: Kind, input: Input, spec: Source, scan: Scan, rows: Sequence[Input
 def _opened_at(file: text.TextFile, offset: int) -> Iterator[text.ByteStream]:
     with file.undecoded(offset if file.can_seek else 0) as stream:
         if not file.can_seek:
-            for done in range(0, offset, _STEP_BYTES):
-                text.fill(stream, memoryview(bytearray(min(_STEP_BYTES, offset - done))))
+            for _ in text.chunks(stream, offset):
+                pass
         yield stream
 
 

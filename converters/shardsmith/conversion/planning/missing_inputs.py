@@ -18,7 +18,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
-from shardsmith.parsing.text import COMPRESSED_ENDINGS, TextFile
+from shardsmith.parsing.text import COMPRESSED_ENDINGS, raw_head
 
 _MOST_COMPARISONS = 1000  # among files with similar names, each of which reads a file
 _EARLIER_STATE = re.compile(r" \(version ([0-9]+)\)$")  # ends the path under which replaced records are kept
@@ -174,7 +174,7 @@ def check_twins(paths: Sequence[str]) -> None:
     compressed = [path for path in paths if path.endswith(COMPRESSED_ENDINGS)]
     every = set(paths) if compressed else set()
     for path in (path for path in compressed if _uncompressed(path) in every):
-        if len({TextFile.detect(each, None).head(1 << 20) for each in (path, _uncompressed(path))}) == 1:
+        if len({raw_head(each, 1 << 20) for each in (path, _uncompressed(path))}) == 1:
             raise DataError(
                 f"{shown(path)} is a compressed copy of {shown(_uncompressed(path))}, so their records would be stored "
                 "twice. Delete one of the two, or choose one form with a glob such as '*.csv'."

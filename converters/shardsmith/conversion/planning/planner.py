@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs, PieceGroup, SettledTask, identity
-from shardsmith.conversion.planning import grouping, missing_inputs
+from shardsmith.conversion.planning import encoding_changes, grouping, missing_inputs
 from shardsmith.conversion.planning.changes import Changes
 from shardsmith.conversion.planning.growing import WAITING
 from shardsmith.conversion.planning.listing import Listing
@@ -66,6 +66,7 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     for row in rows:
         known.setdefault(row.path, []).append(row)
     del kind.notes[len(listing.notes) :]  # those of an earlier attempt
+    encoding_changes.check_side_files(recipe)
     scanner = InputScanner(kind, _task_bytes(recipe), known, rereads=context.rebuild)
     pieces, scans = scanner.scan(found, context.workers)
 
@@ -75,6 +76,8 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
         listed = [input.path for input, _ in found if input.size != ABSENT]
         listed += [missing_inputs.IN_MEMORY for source in recipe.sources if source.in_memory]
         fate = missing_inputs.follow(known, pieces, listed)
+        if not context.rebuild:
+            encoding_changes.check(published, recipe, found, pieces, {path: known[path] for path in fate.intact})
         remarks = missing_inputs.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
         enforce(remarks, recipe.allow)
         if recipe.on_missing == "keep":

@@ -19,6 +19,7 @@ from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.discovery.files import ABSENT, Input
 from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.kernels import hashing
+from shardsmith.options.encodings import codec_for
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
@@ -109,10 +110,14 @@ class InputScanner:
     def _rows(self, input: Input) -> Sequence[InputRow]:
         return self._published.get(stored_path(input.path), ())
 
+    def _options_key(self, input: Input, spec: Source) -> str:
+        """Stands for the options that an input is cut with. A codec for another file does not change it."""
+        return self._options[id(spec)] + (codec_for(spec.encodings, input.path) or "")
+
     def _recall(self, input: Input, spec: Source) -> tuple[str, Scanned] | None:
         rows = self._known.get(stored_path(input.path), ())
         frozen = next((row.scan for row in rows if row.scan and row[1:5] == input[1:]), None)
-        if frozen and frozen.startswith(f'["{self._options[id(spec)]}"'):
+        if frozen and frozen.startswith(f'["{self._options_key(input, spec)}"'):
             with contextlib.suppress(KeyError, TypeError, ValueError):  # it is cut again if its scan is unreadable
                 return frozen, _thaw(frozen, input, self._kind.remembered)
         return None
@@ -134,7 +139,9 @@ class InputScanner:
             job = _ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input))
             pieces, notes = self._from_cluster.get(input.path) or job.cut(report)
             if pieces and pieces[0].digest:
-                frozen = json.dumps([self._options[id(spec)], pieces, notes], default=_plain, separators=(",", ":"))
+                frozen = json.dumps(
+                    [self._options_key(input, spec), pieces, notes], default=_plain, separators=(",", ":")
+                )
             else:
                 pieces = self._with_digest(input, pieces)
         report(left)

@@ -7,6 +7,7 @@ import numpy as np
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.parsing.rejects import Reject, RowFault
+from shardsmith.parsing.text import ENCODING_REMEDY
 from shardsmith.schema.columns.cell_checks import as_argument
 from shardsmith.tables.block import ColumnBlock
 from shardsmith.values import tensors
@@ -56,7 +57,7 @@ class TypeMisfit(CellFault):
         elif value.startswith("[") and element.is_string:
             reason, remedy = "expects a single value", f"--exclude {name}"
         elif element.is_text:
-            remedy = "--encoding"
+            remedy = ENCODING_REMEDY
         elif element.is_number and element.dtype != np.float64 and _PLAIN_NUMBER.fullmatch(value.strip()):
             reason = "expects a number that fits float32" if element.dtype == np.float32 else reason
             remedy = f"--type {name}=float64"

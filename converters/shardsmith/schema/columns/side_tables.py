@@ -24,6 +24,7 @@ from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import columns, names, typed
 from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.tally import CellTally
+from shardsmith.parsing.text import EncodingError
 from shardsmith.parsing.typed import UntypedText
 from shardsmith.schema.columns import agreement, column_reader, joins, rules
 from shardsmith.schema.columns.joins import SideTable
@@ -172,7 +173,8 @@ class _SideTableReader:
         hidden = hidden_keys(options)
         exclude = (*(name for name in options.merged("exclude") if clean(name) not in hidden), *self.left_out)
         # A key is named, so there must be a header.
-        spec = TableSource(paths=(self.path,), exclude=exclude, null=options.merged("null"), header=True)
+        encoding = next(source.encodings for source in options.sources if getattr(source, "join", None))
+        spec = TableSource(self.path, exclude=exclude, null=options.merged("null"), header=True, encoding=encoding)
         inputs, passed = list(finder.files(spec, table_files.is_table)), 0
         finder.checked([input.path for input in inputs])
 
@@ -194,6 +196,8 @@ class _SideTableReader:
         """Only the partition folders below the table's path count, since one above it only names a snapshot."""
         try:
             pieces = table_files.cut(input, spec, scan, implied=["header"])
+        except EncodingError:
+            raise
         except DataError as error:
             raise DataError(f"{error} {_CAVEAT}") from None
         notes += [

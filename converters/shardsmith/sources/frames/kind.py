@@ -149,8 +149,6 @@ class FramesKind(SampleKind):
         self._has_label_lists = bool(policy.frozen and policy.frozen.label and policy.frozen.label.is_list)
         numbers: dict[str, ListedNumbers] = {}
         for spec in self.options.of_kind(Frames):
-            for match in InputFinder([]).matches(spec, spec.lists):
-                lists.report(match.path, self.notes)
             own = {path: entry for path, entry in self._entries.items() if self.origins[path].spec is spec}
             numbers |= ListInterpreter(spec, self.notes, self._has_label_lists).numbers(own, self._repeating)
         has_several = any(len(each.labels) > 1 for each in numbers.values())

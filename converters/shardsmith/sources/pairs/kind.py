@@ -69,7 +69,7 @@ class _StoredTexts:
 
 
 def _estimate_lines(path: str) -> int:
-    head = text.TextFile.detect(path, None).head(1 << 16)
+    head = text.raw_head(path, 1 << 16)
     return filesystems.size(path) * max(head.count(b"\n"), 1) // max(len(head), 1)
 
 

@@ -6,8 +6,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from shardsmith.messages import wording
 from shardsmith.options import tokenizer_names
+from shardsmith.options.encodings import Encoding
 from shardsmith.options.model import Flag, Names
-from shardsmith.options.source import Count, Encoding, Paths, Source, VocabSize
+from shardsmith.options.source import Count, Paths, Source, VocabSize
 
 _LAYOUTS = (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
 
@@ -67,4 +68,4 @@ class Pairs(Source):
     """Whether quotes enclose cells in tab-separated files. The default is no, unless a file needs them."""
 
     encoding: Encoding = None
-    """The encoding of the text, such as utf-8, utf-16 or cp1252."""
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""

@@ -22,6 +22,7 @@ from shardsmith.parsing import columns as table_columns
 from shardsmith.parsing import ids, words
 from shardsmith.parsing.ids import explain
 from shardsmith.parsing.rejects import RawBlock, Reject
+from shardsmith.parsing.text import ENCODING_REMEDY
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import InputReader, SchemaRules
 from shardsmith.schema.labels import RawLabels
@@ -110,7 +111,7 @@ class PairReader(InputReader):
     def _checked(self, texts: Spans, what: str) -> pa.Array:
         fitted = table_columns.as_text(texts, np.ones(len(texts), np.bool_), Text(name=""))
         for pair in np.flatnonzero(False if fitted.misfits is None else fitted.misfits).tolist():
-            self._reject(pair, f"{what} must be valid UTF-8", None, "--encoding")
+            self._reject(pair, f"{what} must be valid UTF-8", None, ENCODING_REMEDY)
         return fitted.array
 
     def _side(self, side: int) -> Any:

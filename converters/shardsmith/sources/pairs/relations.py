@@ -16,7 +16,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
-from shardsmith.parsing import text, words
+from shardsmith.parsing import words
 from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import Syntax, TextRows, of_head
 from shardsmith.parsing.text import TextFile
@@ -62,24 +62,23 @@ class RelationPiece(TextPiece):
 
     def relations(self, size: int) -> Iterator[Relations]:
         width, has_own_header = len(self.roles), bool(self.header and not self.start)
-        with self.scanner(size) as scanner:
-            for every in scanner.rows(width, 1 << 14):
-                if self.roles == _QRELS and self.syntax.delimiter == "\t" and not self.header:
-                    _split_at_white_space(every, width)
-                columns, rows, counts = _cells(every, self.syntax, width)
-                is_junk = (counts == 0) | (every.data[every.whole.starts] == ord("#")) | every.empty
-                rejects = [
-                    Reject(self.input.path, every.line(row), f"the row must have {width} cells", None, line, line)
-                    for row in np.flatnonzero(~is_junk & (counts != width)).tolist()
-                    if (line := every.text(row)).strip(" \t\x1a")
-                ]
-                is_kept = ~rows.empty  # a row that begins with # is a comment unless it joins
-                if self.header:  # also where files were joined end to end
-                    is_kept[cutting.header_repeats(self.header, np.arange(len(rows)), columns.__getitem__)] = False
-                skipped, has_own_header = len(every) - int(is_kept.sum()) - len(rejects) - has_own_header, False
-                named = {role: column[is_kept] for role, column in zip(self.roles, columns, strict=True)}
-                totals = {"rejects": rejects, "skipped": max(skipped, 0), "input_bytes": scanner.progress()}
-                yield Relations(named, rows[is_kept], totals)
+        for every, input_bytes in self.rows(width, 1 << 14, size):
+            if self.roles == _QRELS and self.syntax.delimiter == "\t" and not self.header:
+                _split_at_white_space(every, width)
+            columns, rows, counts = _cells(every, self.syntax, width)
+            is_junk = (counts == 0) | (every.data[every.whole.starts] == ord("#")) | every.empty
+            rejects = [
+                Reject(self.input.path, every.line(row), f"the row must have {width} cells", None, line, line)
+                for row in np.flatnonzero(~is_junk & (counts != width)).tolist()
+                if (line := every.text(row)).strip(" \t\x1a")
+            ]
+            is_kept = ~rows.empty  # a row that begins with # is a comment unless it joins
+            if self.header:  # also where files were joined end to end
+                is_kept[cutting.header_repeats(self.header, np.arange(len(rows)), columns.__getitem__)] = False
+            skipped, has_own_header = len(every) - int(is_kept.sum()) - len(rejects) - has_own_header, False
+            named = {role: column[is_kept] for role, column in zip(self.roles, columns, strict=True)}
+            totals = {"rejects": rejects, "skipped": max(skipped, 0), "input_bytes": input_bytes}
+            yield Relations(named, rows[is_kept], totals)
 
 
 def _split_at_white_space(rows: TextRows, width: int) -> None:
@@ -144,7 +143,7 @@ def pieces(
     lines = [line for line in lines[lead_lines:] if line.strip(b' \t,;"\x1a') and not line.startswith(b"#")]
     if not lines:
         return []
-    if b"\0" in lines[0] or lines[0].startswith(b"{"):
+    if lines[0].startswith(b"{"):
         raise DataError(
             f"{shown(input.path)} is not a list of relations. Each line must have a query id and a document id, "
             "separated by tabs, commas or spaces."
@@ -161,11 +160,8 @@ def pieces(
 
     growth = (texts_per_pair + 100) * (1 + ("negative" in roles)) * len(lines) / sum(len(line) + 1 for line in lines)
     cuts = cutting.cut(input, file, syntax, scan, growth, (lead_lines, 0))
-    if spec.encoding is None:
-        text.report_encoding(cuts[0].file, scan.notes)
     input.check_unchanged()
-    encoding = "cp1252" if file.encoding is None and cuts[0].file.encoding == "cp1252" else "utf-8"
-    header = tuple(cell.decode(encoding, "replace") for cell in table[0]) if has_header else None
+    header = tuple(cell.decode("utf-8", "backslashreplace") for cell in table[0]) if has_header else None
     return [RelationPiece(**vars(cut), roles=roles, header=header) for cut in cuts]
 
 

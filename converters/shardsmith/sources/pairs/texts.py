@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from shardsmith.kernels.jit import Bytes, Int32s, OutInt32Table, kernel
 from shardsmith.kernels.machine import load8, widen
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
+from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
@@ -41,7 +42,7 @@ class TextCollection:
 
     line_files: tuple[str, ...]
     text_files: tuple[str, ...]  # each is named by its id
-    encoding: str | None
+    encoding: Encodings = field(hash=False)
     quotes: bool | None = None
 
     def parts(self, notes: list[Note]) -> Iterator[Part]:
@@ -49,40 +50,33 @@ class TextCollection:
             yield from _from_lines(path, self.encoding, self.quotes, notes)
         ids: list[bytes] = []
         texts: list[bytes] = []
-        encoding_notes: list[Note] = []
         size = 0
         tops = files.read_heads(self.text_files, _TOP)
         for number, (path, top) in enumerate(zip(self.text_files, tops, strict=True), 1):
             ids.append(os.fsencode(os.path.basename(path)).removesuffix(b".txt"))
-            texts.append(_whole(path, top, self.encoding, encoding_notes).rstrip(b"\r\n"))
+            texts.append(_whole(path, top, self.encoding).rstrip(b"\r\n"))
             size += 100 + len(texts[-1])
             if size > _BLOCK or number == len(self.text_files):
                 yield Spans.of_bytes(ids), Spans.of_bytes(texts)
                 ids, texts, size = [], [], 0
-        notes += encoding_notes
 
 
-def _whole(path: str, top: bytes, encoding: str | None, notes: list[Note]) -> bytes:
-    """Returns the text of a file. Only the first file that is not UTF-8 gets a note."""
+def _whole(path: str, top: bytes, encoding: Encodings) -> bytes:
+    """Returns the text of a file that begins with `top`."""
     if len(top) < _TOP and encoding is None and top.isascii() and text.is_plain(top):
         return top
-    file = text.settled(path, encoding)
-    if encoding is None and not notes:
-        text.report_encoding(file, notes)
-    if len(data := file.whole(MAX_ROW)) > MAX_ROW:
+    if len(data := text.TextFile.detect(path, encoding).whole(MAX_ROW)) > MAX_ROW:
         raise DataError(f"{shown(path)} is past the limit of {MAX_ROW >> 20} MiB for one text. Split it into several.")
     return data
 
 
-def _from_lines(path: str, encoding: str | None, quotes: bool | None, notes: list[Note]) -> Iterator[Part]:
-    file = text.settled(path, encoding)
+def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list[Note]) -> Iterator[Part]:
+    file = text.TextFile.detect(path, encoding)
     head = [line for line in file.head(1 << 18).splitlines()[:200] if line.strip()]
     if not head:
         return
-    if encoding is None:
-        text.report_encoding(file, notes)
     has_tabs = 2 * sum(bool(re.match(rb"[^\t]{1,200}\t", line)) for line in head) > len(head)
-    if head[0].lstrip().startswith(b"[") or b"\0" in head[0]:
+    if head[0].lstrip().startswith(b"["):
         raise DataError(f"{shown(path)} is not a list of texts. Each line needs an id and a text, or an object.")
     if len(head) > 1 and not any(re.search(rb"\S[\s,;]+[^\s,;]|[{]", line) for line in head):
         cause = f"{shown(path)} begins with lines that have an id and no text, so those texts would be empty."

@@ -117,7 +117,7 @@ def find(top: str, root_of: Callable[[str], str], walker: FolderWalker, passed_o
 def _classes(path: str) -> list[str]:
     """Returns the names of the first two classes that a file declares."""
     try:
-        found = _CLASS.finditer(text.TextFile.detect(path, None).head(1 << 20))
+        found = _CLASS.finditer(text.raw_head(path, 1 << 20))
         return [os.fsdecode(match[1]) for match in itertools.islice(found, 2)]
     except DataError:
         return []

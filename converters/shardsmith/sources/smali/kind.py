@@ -18,8 +18,9 @@ from shardsmith.discovery.chunks import ChunkReader
 from shardsmith.discovery.files import Input, InputFinder, PathMatch
 from shardsmith.discovery.pieces import Scan
 from shardsmith.options import paths
-from shardsmith.parsing import text
+from shardsmith.options.encodings import codec_for
 from shardsmith.parsing.rejects import Rejected
+from shardsmith.parsing.text import TextFile
 from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.sample_labels import SampleOrigin
@@ -91,7 +92,8 @@ class SmaliKind(SampleKind):
     def cut(self, input: Input, spec: Smali, scan: Scan) -> list[AppPiece]:
         # The record is about a fortieth of the text. A larger estimate keeps each task from running for too long.
         size = input.size
-        piece = AppPiece(input=input, estimated_bytes=size // 4 + 100, input_bytes=size, options=(spec.exclude,))
+        options = spec.exclude, codec_for(spec.encoding, input.path) or "utf-8"
+        piece = AppPiece(input=input, estimated_bytes=size // 4 + 100, input_bytes=size, options=options)
         return [piece.replace(listing=self._listings.get(input.path))]
 
     @staticmethod
@@ -111,9 +113,9 @@ class _AppReader:
 
     def read(self, piece: AppPiece) -> tuple[NDArray[Any], str]:
         app = piece.input.path
-        members, self._excluded = piece.member_files(), _pattern(piece.options[0])
+        members, self._excluded, self._codec = piece.member_files(), _pattern(piece.options[0]), piece.options[1]
         try:
-            digests, size = self._read(app, members, together=members != [app])
+            digests, size = self._read(app, members, together=members != [app] and self._codec == "utf-8")
         except Rejected:
             digests, size = self._read(app, members, together=False)  # which can name the file and the line
         if members == [app]:
@@ -121,8 +123,8 @@ class _AppReader:
         elif size != piece.input.size:  # the next run sees any other change by its times
             raise piece.input.changed()
         if not len(whole := np.concatenate([*self._parts, self._take()])):
-            why = "no instructions" + " outside --exclude" * bool(self._excluded) if members else "no .smali files"
-            raise Rejected(app, f"it is empty: it has {why}")
+            why = "no instructions outside --exclude" if self._excluded else "no instructions"
+            raise Rejected(app, f"it is empty: it has {why if members else 'no .smali files'}")
         return whole, files.combine_digests(digests)
 
     def _read(self, app: str, members: list[str], *, together: bool) -> tuple[list[bytes], int]:
@@ -152,7 +154,7 @@ class _AppReader:
                     used = self._flush(used) if used > _CHUNK - _SMALL else used
                     continue
             used = offset = self._flush(used)
-            for end in self._chunker.ends(path):
+            for end in self._chunker.ends(path, self._codec):
                 self._scan(path, offset, end)
                 offset += end
             self._close(path)
@@ -187,7 +189,7 @@ class _AppReader:
                 reason, value = "the mnemonic is unknown", line.split()[0]
                 if why == scanner.UNCLOSED:
                     reason, value = "a method or a block above this line does not end", line
-                place = text.line_at(path, None, offset + at) if path else 0
+                place = TextFile.detect(path, self._codec).line_at(offset + at) if path else 0
                 raise Rejected(path or self._app, reason, value.decode("utf-8", "backslashreplace"), line=place)
             name = _CLASS_NAME.match(line)
             state[EXCLUDED], state[AT] = bool(excluded and name and excluded.match(name[1])), at + len(line)

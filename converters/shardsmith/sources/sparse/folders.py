@@ -11,6 +11,7 @@ from shardsmith.discovery import files
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.ordering import natural_sorted
 from shardsmith.messages import wording
+from shardsmith.options.encodings import Encodings, codec_for
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
@@ -25,11 +26,11 @@ _OUTPUTS, _META = "outputs.npy", "meta.txt"
 MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
 
 
-def is_chunk(inside: list[str]) -> bool:
+def is_chunk(inside: list[str], encodings: Encodings) -> bool:
     return any(os.path.basename(path) in (_OUTPUTS, _META, "indices1.npy") for path in inside)
 
 
-def members(inside: list[str]) -> list[str]:
+def members(inside: list[str], encodings: Encodings) -> list[str]:
     """Returns the files that belong to a chunk. A values file belongs only if its indices file is there too."""
     paths = {os.path.basename(path): path for path in inside}
     own = (name for name in paths if MEMBER.fullmatch(name) and re.sub("^values", "indices", name) in paths)
@@ -40,6 +41,7 @@ def members(inside: list[str]) -> list[str]:
 class ChunkPiece(SparsePiece):
     """One chunk folder."""
 
+    codec: str | None  # of meta.txt
     members: tuple[str, ...]
 
     @property
@@ -82,7 +84,7 @@ class ChunkPiece(SparsePiece):
                     "Add one of these files."
                 )
             return len(outputs)
-        words = re.findall(r"[^\s,;]+", " ".join(line for _, line in text.lines(meta)))
+        words = re.findall(r"[^\s,;]+", " ".join(line for _, line in text.lines(meta, self.codec)))
         if len(words) != len(features) + 1 or not all(re.fullmatch(r"[0-9]{1,12}(\.0*)?", word) for word in words):
             raise DataError(
                 f"{shown(meta)} should have {len(features) + 1} counts (the number of entries in each of "
@@ -113,7 +115,7 @@ def _entries(name: str, arrays: dict[str, NpyArray]) -> SparseEntries:
     return SparseEntries(pairs, len(pairs), values is not None, parts)
 
 
-def piece(input: Input, inside: list[str]) -> ChunkPiece:
+def piece(input: Input, inside: list[str], encodings: Encodings) -> ChunkPiece:
     names = [name[:-4] for name in map(os.path.basename, inside) if name.startswith("indices")]
     if not names:
         raise DataError(
@@ -121,5 +123,10 @@ def piece(input: Input, inside: list[str]) -> ChunkPiece:
             "Write it again, or move it out of the source."
         )
     return ChunkPiece(
-        input=input, estimated_bytes=input.size // 4, input_bytes=input.size, names=tuple(names), members=tuple(inside)
+        input=input,
+        estimated_bytes=input.size // 4,
+        input_bytes=input.size,
+        names=tuple(names),
+        members=tuple(inside),
+        codec=codec_for(encodings, os.path.join(input.path, _META)),
     )

@@ -97,7 +97,7 @@ class SparseKind(Kind):
 
     def cut(self, input: Input, spec: Sparse, scan: Scan) -> Sequence[SparsePiece]:
         if input.path in self._chunks:
-            return [folders.piece(input, self._chunks[input.path])]
+            return [folders.piece(input, self._chunks[input.path], spec.encoding)]
         if input.path.lower().endswith(_MATRICES):
             return [matrices.file_piece(input, spec, self._labels.get(input.path))]
         return libsvm.pieces(input, spec, scan)

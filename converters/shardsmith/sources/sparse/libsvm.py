@@ -48,19 +48,17 @@ class LibsvmPiece(TextPiece, SparsePiece):
     label_count: int | None = None  # in the line of counts
 
     def identity(self) -> list[Any]:
-        counts = [] if self.label_count is None else [self.width, self.label_count]
-        return [*super().identity(), self.names, *counts, *["weights"] * self.has_weights]
+        return [*super().identity(), self.names, self.width, self.label_count, self.has_weights]
 
     @property
     def estimated_cost(self) -> int:
         return 3 * self.estimated_bytes
 
     def blocks(self, reader: InputReader) -> Iterator[SparseBlock]:
-        with self.scanner(1 << 20) as scanner:
-            for rows in scanner.rows(1, 1 << 14):
-                found = self._block(rows, reader.summary)
-                found.input_bytes = scanner.progress()
-                yield found
+        for rows, input_bytes in self.rows(1, 1 << 14, 1 << 20):
+            found = self._block(rows, reader.summary)
+            found.input_bytes = input_bytes
+            yield found
 
     def _block(self, rows: TextRows, summary: InputSummary) -> SparseBlock:
         parsed = libsvm_lines.parse(rows.whole, FIELDS in self.names, self.has_weights)
@@ -97,7 +95,8 @@ class LibsvmPiece(TextPiece, SparsePiece):
     def _reject(self, rows: TextRows, row: int, fault: int) -> Reject:
         line = rows.raw(row)
         token = line[fault - rows.whole.starts[row] :].split()[0].decode("utf-8", "backslashreplace")
-        reason = f"an entry must be {'field:' * (FIELDS in self.names)}index:value, with an index of 0 or more"
+        form = "field:index:value" if FIELDS in self.names else "index:value"
+        reason = f"an entry must be {form}, with an index of 0 or more"
         remedy = "--weights" if _WEIGHTED.match(line) and not self.has_weights else None
         return Reject(self.input.path, rows.line(row), reason, value=token, record=rows.text(row), remedy=remedy)
 
@@ -140,7 +139,7 @@ def _weights(data: NDArray[np.uint8], notes: NDArray[np.int64]) -> NDArray[np.fl
 
 
 def pieces(input: Input, spec: Sparse, scan: Scan) -> list[LibsvmPiece]:
-    file = TextFile.detect(input.path, None, scan.text_limit)
+    file = TextFile.detect(input.path, spec.encoding, scan.text_limit)
     head = re.sub(rb"#[^\r\n]*", b" ", file.head(1 << 18))
     counts = _COUNTS.match(head)
     entries = re.sub(rb"(?:^|[\r\n])[ \t]*\S+", b" ", head) if spec.weights else head

@@ -15,6 +15,7 @@ from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
+from shardsmith.options.encodings import codec_for
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
@@ -38,17 +39,18 @@ class MatrixFilePiece(SparsePiece):
 
     labels: str | None
     padding: int | None
+    codec: str | None  # of the label file
 
     def member_files(self) -> list[str]:
         return [self.input.path, *filter(None, [self.labels])]
 
     def identity(self) -> list[Any]:
-        return [*super().identity(), self.labels, self.padding]
+        return [*super().identity(), self.labels, self.padding, self.codec]
 
     def blocks(self, reader: InputReader) -> Iterator[SparseBlock]:
         path = self.input.path
         with contextlib.ExitStack() as stack:
-            targets = stack.enter_context(_targets(self.labels)) if self.labels else None
+            targets = stack.enter_context(_targets(self.labels, self.codec)) if self.labels else None
             if self.width:
                 parts = stack.enter_context(npy.archive(path))
                 total, found = _shape(path, parts)[0], _from_archive(path, parts, reader.rules.scratch)
@@ -68,13 +70,13 @@ class MatrixFilePiece(SparsePiece):
 
 
 @contextlib.contextmanager
-def _targets(path: str) -> Iterator[NpyArray]:
+def _targets(path: str, codec: str | None) -> Iterator[NpyArray]:
     if path.lower().endswith(".npy"):
         with npy.opened(path) as found:
             yield found
         return
     values: list[float] = []
-    for i, (number, line) in enumerate(text.lines(path)):
+    for i, (number, line) in enumerate(text.lines(path, codec)):
         try:
             values.append(int(line) if len(line) < 19 and line.lstrip("+-").isdigit() else float(line))
         except ValueError:
@@ -169,7 +171,13 @@ def file_piece(input: Input, spec: Sparse, labels: str | None) -> MatrixFilePiec
             rows, width = _shape(input.path, parts)
             size = 7 * len(parts["data"]) + 70 * rows
     return MatrixFilePiece(
-        input=input, estimated_bytes=size, input_bytes=input.size, width=width, labels=labels, padding=spec.padding
+        input=input,
+        estimated_bytes=size,
+        input_bytes=input.size,
+        width=width,
+        labels=labels,
+        padding=spec.padding,
+        codec=codec_for(spec.encoding, labels) if labels else None,
     )
 
 

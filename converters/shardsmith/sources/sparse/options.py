@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from shardsmith.options.encodings import Encoding
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import Flag
 from shardsmith.options.source import Paths, Source
@@ -40,6 +41,9 @@ class Sparse(Source):
 
     weights: Annotated[bool, Flag(name="--weights")] = False
     """Read label:weight at the start of libsvm lines, as XGBoost does, and store weight as a meta feature."""
+
+    encoding: Encoding = None
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
 
     def __init__(self, paths: Any = None, **options: Any) -> None:
         """`paths` may also be a SciPy matrix, and `labels` is then an array with a label for each row."""

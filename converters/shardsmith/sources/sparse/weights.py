@@ -1,5 +1,7 @@
 """Decides whether libsvm lines such as `1:0.5 4:1` are rows without a label, or may begin with label:weight."""
 
+from collections import Counter
+
 import numpy as np
 
 from shardsmith.discovery.files import Input
@@ -12,18 +14,17 @@ from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sparse.block import SparseBlock
 
-# Counts add up and cannot hold a maximum, so there is one for each bit length.
-_LABEL_BITS, _LEADING_BITS = "label bits ", "leading bits "
+_LABEL_BITS, _LEADING_BITS = "label bits", "leading bits"
 _IN_TRAINING = "weight-like training rows"
 
 
 def tally(input: Input, block: SparseBlock, kept: arrays.Mask, summary: InputSummary) -> None:
     labels = block.labels.cells
     highest = int(labels.values.max(initial=0, where=np.isin(labels.codes & KIND, [INT, WHOLE])))
-    summary.counts[f"{_LABEL_BITS}{highest.bit_length()}"] += 1
+    summary.maxima |= Counter({_LABEL_BITS: highest.bit_length()})
     if block.leading is None or not (is_unclear := kept & (block.leading >= 0)).any():
         return
-    summary.counts[f"{_LEADING_BITS}{int(block.leading[is_unclear].max()).bit_length()}"] += 1
+    summary.maxima |= Counter({_LEADING_BITS: int(block.leading[is_unclear].max()).bit_length()})
     summary.counts[_IN_TRAINING] += input.split in (None, "train")
     if not summary.notes:
         row = int(is_unclear.argmax())
@@ -38,8 +39,6 @@ def doubts(summary: InputSummary, policy: SchemaPolicy) -> list[Note]:
     """A test file often has no labels. That is clear if its lines begin with numbers unlike the labels of the rest."""
     if policy.frozen and policy.frozen.label and not summary.label.numbers:
         return []  # new rows for a dataset whose own lines had labels without weights
-    label_bits, leading_bits = (
-        max(map(int, summary.carried(each)), default=0) for each in (_LABEL_BITS, _LEADING_BITS)
-    )
+    label_bits, leading_bits = (summary.maxima[name] for name in (_LABEL_BITS, _LEADING_BITS))
     are_unlike = summary.label.numbers and (leading_bits > label_bits or summary.label.counts["decimal"])
     return [] if are_unlike and not summary.counts[_IN_TRAINING] else summary.notes

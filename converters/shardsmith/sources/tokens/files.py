@@ -7,17 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.discovery import files
+from shardsmith.discovery import chunks, files
 from shardsmith.discovery.chunks import ChunkReader
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
-from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Note
-from shardsmith.parsing import ids, text, words
+from shardsmith.parsing import compression, ids, words
 from shardsmith.parsing.ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.parsing.numbers import MARKERS
 from shardsmith.parsing.rejects import Rejected
-from shardsmith.parsing.text import report_encoding
+from shardsmith.parsing.text import EncodingError, TextFile
 from shardsmith.schema.inference import InputReader
 from shardsmith.sources.sample_kind import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS
@@ -44,21 +42,18 @@ class TokenFileReader:
         self._chunker = ChunkReader(_CHUNK, b"\n, \r\t;")
         self._out = np.empty(_CHUNK // 2 + 2, np.int32)
         self._span, self._found = np.zeros((2, 1), np.int32), np.zeros(3, np.int32)
-        self._encoding_notes: list[Note] = []
 
     def read(self, piece: SamplePiece) -> tuple[Any, str]:
-        path, (drop, header, encoding) = piece.input.path, piece.options
-        if self._form == "words":
-            encoding = encoding or self._settle_encoding(path)
+        path, (drop, header, codec) = piece.input.path, piece.options
         parts: list[Any] = []
         offset = count = size = self._high = 0
-        for end in self._chunker.ends(path, encoding):
+        for end in self._chunker.ends(path, codec):
             start = 0 if offset else self._after_header(path, end, header)
             if self._form == "words":
-                parts.append(self._words(path, start, end, drop))
+                parts.append(self._words(path, codec, offset, start, end, drop))
                 size += parts[-1].nbytes
             else:
-                parts.append(self._ids(path, encoding, offset, start, end, drop))
+                parts.append(self._ids(path, codec, offset, start, end, drop))
             offset, count = offset + end, count + len(parts[-1])
             if count > MAX_TOKENS or size > _MAX_WORD_BYTES:
                 raise Rejected(
@@ -90,9 +85,7 @@ class TokenFileReader:
         )
         return start + len(line) if header or (are_names and line.decode("latin-1").lower() not in MARKERS) else start
 
-    def _ids(
-        self, path: str, encoding: str | None, offset: int, start: int, end: int, drop: tuple[str, ...]
-    ) -> NDArray[Any]:
+    def _ids(self, path: str, codec: str, offset: int, start: int, end: int, drop: tuple[str, ...]) -> NDArray[Any]:
         data, limit = self._chunker.data, self._summary.limit
         dropped = np.array([int(each) for each in drop], np.int64)
         if self._form == "opseq":
@@ -100,9 +93,13 @@ class TokenFileReader:
             if fault < 0:
                 return self._out[:count][~np.isin(self._out[:count], dropped)].astype(np.uint16)
             fault += start
+            self._check_text(path, codec, offset, end)
             value = bytes(self._chunker.bytes[fault : fault + 2]).decode("utf-8", "replace").strip()
             raise Rejected(
-                path, "an opcode must be two hex digits", value, line=text.line_at(path, encoding, offset + fault)
+                path,
+                "an opcode must be two hex digits",
+                value,
+                line=TextFile.detect(path, codec).line_at(offset + fault),
             )
         self._span[:, 0] = start, end - start
         bounds, faults = self._found[:2], self._found[2:]
@@ -112,34 +109,29 @@ class TokenFileReader:
             high = int(self._out[:count].max(initial=0))
             self._high = max(self._high, high)
             return self._out[:count].astype(np.uint16 if high < 1 << 16 else np.int32)
+        self._check_text(path, codec, offset, end)
         token = bytes(self._chunker.bytes[fault : fault + 200])
         reason, value, remedy = explain(token, 0, limit, self._way_past_limit, "--format words or opseq")
         self._summary.counts["beyond"] += remedy is not None
         remedy = remedy or (f"--drop={value}" if value.startswith("-") and value[1:].isdigit() else None)
-        raise Rejected(path, reason, value, remedy, text.line_at(path, encoding, offset + fault))
+        raise Rejected(path, reason, value, remedy, TextFile.detect(path, codec).line_at(offset + fault))
 
-    def _words(self, path: str, start: int, end: int, drop: tuple[str, ...]) -> pa.Array:
-        data = self._chunker.data
+    def _words(self, path: str, codec: str, offset: int, start: int, end: int, drop: tuple[str, ...]) -> pa.Array:
+        self._check_text(path, codec, offset, end)
         self._span[:, 0] = start, end - start
-        found = words.split(Spans(data, *self._span), words.LISTED).values
-        try:
-            found.validate(full=True)
-        except pa.ArrowInvalid:
-            raise Rejected(path, "it must be valid UTF-8", remedy="--encoding") from None
-        if not data[start:end].all():
-            raise Rejected(path, "it is not text: it holds a zero byte")
+        found = words.split(Spans(self._chunker.data, *self._span), words.LISTED).values
         if drop:
             import pyarrow.compute as pc
 
             found = found.filter(pc.invert(pc.is_in(found, value_set=arrays.from_strings(drop))))
         return pa.concat_arrays([found])
 
-    def _settle_encoding(self, path: str) -> str | None:
+    def _check_text(self, path: str, codec: str, offset: int, end: int) -> None:
+        """Rejects the file unless its current chunk is text. Ids that parse need no such check."""
+        if (zero := self._chunker.bytes.find(0, 0, end)) >= 0:
+            line = TextFile(path, compression.detect(path), codec, 0).line_at(offset + zero)
+            raise chunks.rejected(EncodingError(path, line, codec, b"\0"))
         try:
-            file = text.settled(path, None)
-        except DataError:  # reading it gives the cause as a reject
-            return None
-        if file.encoding == "cp1252" and not self._encoding_notes:
-            report_encoding(file, self._encoding_notes)
-            self._summary.add_notes(self._encoding_notes)
-        return file.encoding
+            str(self._chunker.data[:end].data, "utf-8")
+        except UnicodeDecodeError as error:
+            raise chunks.rejected(TextFile.detect(path, codec).error(error, offset)) from None

@@ -9,6 +9,7 @@ from typing import Any
 from shardsmith.discovery.files import Input, InputFinder, PathMatch
 from shardsmith.discovery.pieces import Scan
 from shardsmith.messages import wording
+from shardsmith.options.encodings import codec_for
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import opcodes, text
 from shardsmith.parsing.ids import holds_ids
@@ -27,6 +28,12 @@ _OTHER_ENDINGS = (
     *(".md", ".json", ".toml", ".yml", ".yaml", ".py", ".ipynb", ".sh", ".log"),
     *(".png", ".jpg", ".jpeg", ".pdf", ".xls", ".xlsx", ".bak", ".apk", "~"),
 )
+
+
+class TokenFilePiece(SamplePiece):
+    """One token file. Its options are the tokens to drop, whether it has a header, and its codec."""
+
+    is_text = True
 
 
 class TokensKind(SampleKind):
@@ -48,10 +55,9 @@ class TokensKind(SampleKind):
             yield from Input.of_each(samples, match.split)
 
     def cut(self, input: Input, spec: Tokens, scan: Scan) -> list[SamplePiece]:
-        options = spec.drop, spec.header, spec.encoding
-        return [
-            SamplePiece(input=input, estimated_bytes=input.size * 2 // 3 + 100, input_bytes=input.size, options=options)
-        ]
+        options = spec.drop, spec.header, codec_for(spec.encoding, input.path) or "utf-8"
+        size = input.size
+        return [TokenFilePiece(input=input, estimated_bytes=size * 2 // 3 + 100, input_bytes=size, options=options)]
 
     @staticmethod
     def read(piece: SamplePiece, reader: InputReader) -> Iterator[tuple[Any, str]]:

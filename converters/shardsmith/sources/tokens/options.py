@@ -6,7 +6,7 @@ from pydantic import BeforeValidator
 
 from shardsmith.options.model import STRING_OR_LIST, Flag
 from shardsmith.options.sample_source import SampleSource
-from shardsmith.options.source import Count, Encoding, VocabSize
+from shardsmith.options.source import Count, VocabSize
 
 
 def _as_texts(value: object) -> object:
@@ -38,6 +38,3 @@ class Tokens(SampleSource):
 
     header: Annotated[bool | None, Flag(name="--header/--no-header")] = None
     """Whether to skip each file's first line. By default it is skipped if it has words and the file holds ids."""
-
-    encoding: Encoding = None
-    """The text encoding of the files, such as utf-8, utf-16 or cp1252."""
