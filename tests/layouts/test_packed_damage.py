@@ -22,11 +22,10 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import pool, utf8
 from shardsmith.kernels.jit import Bytes, kernel
 from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlock
-from shardsmith.layouts.packed import encode, unpack
+from shardsmith.layouts.packed import column_index, encode, unpack
 from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.records import checksum
 from shardsmith.records.decode import MalformedRecord
-from shardsmith.store import column_index
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.tools import verify
 

@@ -6,7 +6,7 @@ from helpers import example_values
 from shardsmith.features.scalars import SCALARS
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.features.tokens import TokensFeature
-from shardsmith.layouts.rows import RowsLayout
+from shardsmith.layouts.rows import RowsLayout, locate_records
 from shardsmith.records import framing
 from shardsmith.records.decode import PADDING, MalformedRecord
 from shardsmith.records.streaming import LongRecord
@@ -37,7 +37,7 @@ def located(layout, records, damage=lambda data: data):
     ends = np.cumsum([len(record) for record in records])
     data = np.frombuffer(b"".join(records) + bytes(PADDING), np.uint8)
     digest, data, addresses = framing.chain(data, ends, 0), damage(data.copy()), np.empty(len(records), np.int64)
-    layout.locate(data, 0, ends[-1], digest, addresses)
+    locate_records(data, 0, ends[-1], digest, addresses)
     return data, addresses
 
 

@@ -16,7 +16,7 @@ from reader.test_frameworks import output, running
 from shardsmith import reader
 from shardsmith.conversion.compact import compact
 from shardsmith.reader.adapters.cursor import StepReader
-from shardsmith.store import fetching
+from shardsmith.store import range_reading
 from shardsmith.store.folder import DatasetFolder
 
 
@@ -180,8 +180,10 @@ def clicks(build, tmp_path):
 
 
 def test_features_fetches_and_checks_only_its_columns(clicks, monkeypatch):
-    [shard], expected, fetched, read = clicks.data.files(), clicks.data.read(), [], fetching.read
-    monkeypatch.setattr(fetching, "read", lambda *arguments: fetched.append(arguments[3].sum()) or read(*arguments))
+    [shard], expected, fetched, read = clicks.data.files(), clicks.data.read(), [], range_reading.read
+    monkeypatch.setattr(
+        range_reading, "read", lambda *arguments: fetched.append(arguments[3].sum()) or read(*arguments)
+    )
     assert sum(len(label) for _, label in reader.Loader(clicks.path, features=["I1", "C20"], fill=0)) == 20_000
     assert 0 < sum(fetched) < 0.1 * os.path.getsize(shard)
 
@@ -196,7 +198,7 @@ def test_features_fetches_and_checks_only_its_columns(clicks, monkeypatch):
 
 
 def test_damage_anywhere_in_a_large_index_is_found_by_the_reader_that_uses_it(clicks, monkeypatch):
-    monkeypatch.setattr("shardsmith.store.column_index._WHOLE_BYTES", 0)
+    monkeypatch.setattr("shardsmith.layouts.packed.column_index._WHOLE_BYTES", 0)
     [index] = (clicks.path / "index").iterdir()
     sound = index.read_bytes()
     for at in (0, 3, 9, 100, len(sound) - 30):

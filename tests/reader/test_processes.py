@@ -8,7 +8,7 @@ import pytest
 
 from helpers import run_python
 from shardsmith import reader
-from shardsmith.store.fetched import FetchedRecords
+from shardsmith.layouts.rows import FetchedRecords
 
 FORK = """
 import os, signal, sys

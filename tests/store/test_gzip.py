@@ -17,9 +17,9 @@ from pictures import encoded
 from shardsmith import DatasetError, Frames, Table, Tokens, UsageError, reader
 from shardsmith.conversion.compact import compact
 from shardsmith.conversion.repair import repair
+from shardsmith.layouts.members import MemberCompressor
 from shardsmith.store import history
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.members import MemberCompressor
 from shardsmith.tools.verify import problems
 
 

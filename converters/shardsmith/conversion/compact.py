@@ -21,7 +21,7 @@ from shardsmith.conversion.results import ResultConditions, TaskResult
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.features.base import Feature
 from shardsmith.layouts.base import encoded_bytes
-from shardsmith.layouts.catalog import check_features, layout_for
+from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.options.adoption import ADOPTED
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import LayoutName
@@ -30,8 +30,6 @@ from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
-
-_SAMPLE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def compact(
         published = PublishedVersion(folder, old := folder.manifest())
         provenance, is_new_layout = published.provenance, layout not in (None, old.layout)
         packing = ShardOptions(old.recipe["shard_size"], old.recipe.get("compression"), layout or old.layout)
-        check_features(packing.layout, old.features)
+        LAYOUTS[packing.layout].check_features(old.features)
         if list(provenance.results) != provenance.keys:
             raise folder.damaged(old.tasks, "it lacks a task whose records are kept")
         if len(provenance.states) != sum(len(result.skipped) for result in provenance.results.values()):
@@ -116,11 +114,10 @@ def _growth(folder: DatasetFolder, manifest: Manifest, name: LayoutName) -> floa
     if not manifest.shards:
         return 1
     blocks = Blocks(folder, [max(manifest.shards, key=lambda shard: shard.plain_bytes)])
-    chosen = blocks.runs(np.arange(len(blocks)), _SAMPLE_BYTES)[0]
-    count, layout = int(blocks.records[chosen].sum()), layout_for(name, manifest.features)
-    layout.bind(blocks.fetch(chosen, manifest.decoder(), whole=True).stored(), count)
+    sample, layout = next(blocks.scan(manifest.decoder(), whole=True)), LAYOUTS[name](manifest.features)
+    layout.bind(sample.stored(), count := len(sample.starts))
     size = sum(map(encoded_bytes, layout.encode(np.arange(count)))) + sum(map(encoded_bytes, layout.flush()))
-    return 1.1 * size / int(blocks.size[chosen].sum())
+    return 1.1 * size / int(blocks.size[sample.chosen].sum())
 
 
 def _size(result: TaskResult) -> tuple[int, int]:

@@ -25,7 +25,7 @@ from shardsmith.conversion.summary import Summary, layout_notes, summarize
 from shardsmith.conversion.workers.cluster import DaskCluster
 from shardsmith.conversion.workers.pool import WorkerPool
 from shardsmith.filesystems.object_store import MAX_BYTES
-from shardsmith.layouts.catalog import expect_encoding
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT, expect_encoding
 from shardsmith.messages import wording
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.notes import Doubt, Note, enforce, worded
@@ -82,7 +82,7 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         remarks += functions.doubts([donor, published] if has_old_records else [donor])
         enforce(remarks, recipe.allow)
         if recipe.workers != 1 and not (cluster or dry_run):
-            expect_encoding(recipe.layout)
+            expect_encoding(recipe.layout or DEFAULT_LAYOUT)
         workers = WorkerPool(staging, recipe.workers, recipe.stall_timeout, cluster, functions.functions)
         digests = functions.to_record(published)
         context = RunContext(

@@ -1,17 +1,25 @@
 """What every layout provides. Shards are written and read only through this interface."""
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.features.statistics import Statistics
+from shardsmith.layouts.blocks import IndexedBlocks, Ints
+from shardsmith.layouts.fetched import Buffer, FetchedBlocks
+from shardsmith.layouts.index import Index, IndexFile
+from shardsmith.options.errors import DataError
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
 from shardsmith.records.streaming import Items, LongRecord
+
+ROW_OVERHEAD = 16  # bytes in a shuffle window for each row: its address, and its place in the order
 
 # What the index says of one column in one packed block. `min` and `max` hold the bits of the column's own type.
 COLUMN_ENTRY = np.dtype(
@@ -33,8 +41,12 @@ FramedRecords = tuple[NDArray[np.uint8], NDArray[np.int64]]  # one buffer, and t
 Encoded = FramedRecords | LongRecord | PackedBlock
 
 
+class RecordTooLong(DataError):
+    """A row is larger than the layout can hold."""
+
+
 class Layout(abc.ABC):
-    """Encodes rows as the records of a block, and decodes them again. Threads may share one for decoding.
+    """Encodes rows as the records of a block, and fetches and decodes them again. Threads may share one for reading.
 
     A block is a run of rows that is fetched and checked as a unit. Loading it gives each of its rows an address, which
     means something only to the layout, and `decode` takes addresses from any number of blocks in any order.
@@ -42,12 +54,29 @@ class Layout(abc.ABC):
     Args:
         features: All features of a row, in the order in which they are written.
         wanted: The features to decode. The default is all of them.
+        statistics: Those of each split, by feature.
     """
 
-    table_bytes: int  # that decoding takes for each value, besides the batch itself
+    index_extension: ClassVar[str]  # of its index files, which tells a shard's layout
+    encoder_module: ClassVar[str]  # that has the kernels which write it
+    has_row_records: ClassVar[bool]  # whether each record is one row, as other programs expect of a TFRecord file
+    table_bytes: ClassVar[int]  # that decoding takes for each value, besides the batch itself
+    task_growth: ClassVar[int] = 1  # a task may need this many times the input to fill a shard as with `rows`
+    counted_row_overhead: ClassVar[int] = 0  # the part of ROW_OVERHEAD that `memory_sizes` includes
 
-    def __init__(self, features: Sequence[Feature], wanted: Sequence[Feature] | None = None) -> None:
-        self.features, self.wanted = features, features if wanted is None else wanted
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        wanted: Sequence[Feature] | None = None,
+        statistics: Sequence[Mapping[str, Statistics]] = (),
+    ) -> None:
+        self.check_features(features)
+        self.features, self.statistics = features, statistics
+        self.wanted = features if wanted is None else wanted
+
+    @staticmethod  # noqa: B027
+    def check_features(features: Sequence[Feature]) -> None:
+        """Refuses features that the layout cannot store."""
 
     @abc.abstractmethod
     def bind(self, columns: Sequence[pa.Array | Items], count: int) -> None:
@@ -66,6 +95,47 @@ class Layout(abc.ABC):
     def flush(self, split: str = "") -> Iterator[Encoded]:
         """Yields the rows of a split that were held back."""
         return iter(())
+
+    @staticmethod
+    @abc.abstractmethod
+    def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:
+        """Returns the file of a shard's index. `columns` are those of each `PackedBlock` in the shard."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def read_index(file: IndexFile) -> Index: ...
+
+    @staticmethod
+    @abc.abstractmethod
+    def held_bytes(blocks: IndexedBlocks) -> Ints:
+        """Returns the most memory that each block takes once it is fetched. A long record counts as its stub."""
+
+    @abc.abstractmethod
+    def memory_sizes(self, blocks: IndexedBlocks) -> Ints:
+        """Returns about how much memory each block takes in a shuffle window, if all features are read."""
+
+    def window_sizes(self, blocks: IndexedBlocks, window_bytes: int) -> Ints:
+        """Returns how much of a shuffle window of this size each block fills, whichever features are read."""
+        return self.memory_sizes(blocks)
+
+    @abc.abstractmethod
+    def mean_row_bytes(self, blocks: IndexedBlocks) -> int:
+        """Returns how many bytes decoding a row may copy, on average."""
+
+    def column_entries(self, blocks: IndexedBlocks) -> Iterator[NDArray[Any]] | None:
+        """Yields for each shard a COLUMN_ENTRY for each block and wanted key. It is None if the index has none.
+
+        A key that the shard lacks has no bytes, and is missing in every row.
+        """
+        return None
+
+    @abc.abstractmethod
+    def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> FetchedBlocks:
+        """Makes room for some blocks, in `spare` if they fit. Unless `whole`, a long record is only its stub."""
+
+    @abc.abstractmethod
+    def tf_parse(self, tf: Any, records: Any, specs: Mapping[str, Any], absent: Collection[str]) -> Any:
+        """Does what `tf.io.parse_example` does, for the rows in some records. Shards may lack the `absent` features."""
 
     @abc.abstractmethod
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:

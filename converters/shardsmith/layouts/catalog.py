@@ -1,39 +1,22 @@
 """The layouts by name."""
 
-from collections.abc import Mapping, Sequence
-
-from shardsmith.features.base import Feature
-from shardsmith.features.statistics import Statistics
 from shardsmith.kernels import jit
 from shardsmith.layouts.base import Layout
-from shardsmith.layouts.packed.layout import USE_ROWS, PackedLayout
+from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.layouts.rows import RowsLayout
-from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.model import LayoutName
+
+LAYOUTS: dict[LayoutName, type[Layout]] = {"rows": RowsLayout, "packed": PackedLayout}
+DEFAULT_LAYOUT: LayoutName = "rows"
+
+_BY_INDEX_EXTENSION = {layout.index_extension: name for name, layout in LAYOUTS.items()}
 
 
-def check_features(name: str, features: Sequence[Feature]) -> None:
-    """Refuses features that the layout of this name cannot store."""
-    for feature in features:
-        if name == "packed" and feature.is_always_long:
-            raise UsageError(
-                f"the packed layout is for short records, and cannot store {wording.quote(feature.name)}, which is "
-                f"{feature.describe()}. {USE_ROWS}"
-            )
+def layout_of_index(path: str) -> LayoutName:
+    """Returns the layout of the shard that has this index file."""
+    return _BY_INDEX_EXTENSION.get(path.rpartition(".")[2], DEFAULT_LAYOUT)
 
 
-def expect_encoding(name: str | None) -> None:
+def expect_encoding(name: LayoutName) -> None:
     """Lets spare cores compile the kernels that write this layout, while a first run compiles those that parse."""
-    encoder = "layouts.packed.encode" if name == "packed" else "records.encode"
-    jit.expect(*(f"shardsmith.{module}" for module in (encoder, "features.gathering", "records.checksum")))
-
-
-def layout_for(
-    name: str,
-    features: Sequence[Feature],
-    wanted: Sequence[Feature] | None = None,
-    statistics: Sequence[Mapping[str, Statistics]] = (),
-) -> Layout:
-    """Returns the layout of shards with these features, set up to decode `wanted`. `statistics` are by split."""
-    check_features(name, features)
-    return PackedLayout(features, wanted, statistics) if name == "packed" else RowsLayout(features, wanted)
+    jit.expect(LAYOUTS[name].encoder_module, "shardsmith.features.gathering", "shardsmith.records.checksum")

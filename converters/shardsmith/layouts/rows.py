@@ -1,13 +1,17 @@
 """The `rows` layout, in which each row is one `tf.train.Example`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.kernels import arrays
+from shardsmith.kernels import arrays, spans
 from shardsmith.layouts.base import FramedRecords, Layout, keys_of
+from shardsmith.layouts.blocks import IndexedBlocks, Ints
+from shardsmith.layouts.fetched import Buffer, FetchedBlocks
+from shardsmith.layouts.index import Index, IndexFile
 from shardsmith.records import framing
 from shardsmith.records.decode import Column, Decoder, MalformedRecord
 from shardsmith.records.encode import Encoder
@@ -16,6 +20,9 @@ from shardsmith.records.streaming import Items, LongRecord
 LONG_BYTES = 32 * 1024  # a record whose sequences exceed this is a block of its own, with a stub and segments
 SEGMENT_BYTES = 16 * 1024
 
+# The blocks to read before checking them. From a disk they are few, so that they stay in the CPU's cache.
+_BLOCKS_AT_ONCE, _REMOTE_BLOCKS_AT_ONCE = 4, 256
+
 
 class RowsLayout(Layout):
     """Writes one record for each row. A row's address is the offset of its record in the buffer.
@@ -23,6 +30,9 @@ class RowsLayout(Layout):
     A long record is streamed. Its stub, which is the record without its sequences, is encoded separately for the index.
     """
 
+    index_extension = "arrow"
+    encoder_module = "shardsmith.records.encode"
+    has_row_records = True
     table_bytes = 13
 
     # Each is built on first use, because a reader never encodes and a writer never decodes.
@@ -48,26 +58,80 @@ class RowsLayout(Layout):
         assert self._encoders
         (whole, stubs), done = self._encoders, 0
         for stop in [*np.flatnonzero(self._is_long[rows]).tolist(), len(rows)]:
-            yield from whole.encode(rows[done:stop]) if stop > done else ()
-            for stub, _ in stubs.encode(rows[stop : stop + 1]) if stop < len(rows) else ():
+            if stop > done:
+                yield from whole.encode(rows[done:stop])
+            if stop < len(rows):
+                stub, _ = next(stubs.encode(rows[stop : stop + 1]))
                 yield LongRecord(stub.tobytes(), {name: _items(c, rows[stop]) for name, c in self._sequences.items()})
             done = stop + 1
 
-    def locate(self, data: NDArray[np.uint8], start: int, end: int, digest: int, addresses: NDArray[np.int64]) -> None:
-        """Checks the block in `data[start:end]` against its digest, and fills in the address of each of its rows.
+    @staticmethod
+    def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:
+        return index.to_bytes()
 
-        Raises `MalformedRecord` if the block is damaged.
-        """
-        sound, stop, found = framing.verify(data, start, end, addresses, 0)
-        if sound < len(addresses):
-            raise MalformedRecord(sound, "fails its checksum")
-        if stop != end or found != digest:
-            raise MalformedRecord(0, "and those after it are not the ones that were written")
+    @staticmethod
+    def read_index(file: IndexFile) -> Index:
+        return Index.from_bytes(file.read())
+
+    @staticmethod
+    def held_bytes(blocks: IndexedBlocks) -> Ints:
+        return np.where(blocks.is_long, blocks.stubs.sizes, blocks.size)
+
+    def memory_sizes(self, blocks: IndexedBlocks) -> Ints:
+        return blocks.held
+
+    def mean_row_bytes(self, blocks: IndexedBlocks) -> int:
+        return int(blocks.held.sum() // blocks.first[-1])
+
+    def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> FetchedBlocks:
+        return FetchedRecords(blocks, chosen, self, spare, whole)
+
+    def tf_parse(self, tf: Any, records: Any, specs: Mapping[str, Any], absent: Collection[str]) -> Any:
+        return tf.io.parse_example(records, specs)
 
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:
         self._decoder = self._decoder or Decoder(keys_of(self.wanted), keys_of(self.features))
         columns = iter(self._decoder.decode(data, addresses))
         return [[next(columns) for _ in feature.keys] for feature in self.wanted]
+
+
+class FetchedRecords(FetchedBlocks):
+    """Blocks of the `rows` layout, as they are in the shard. Unless `whole`, a long record is only its stub."""
+
+    def __init__(
+        self, blocks: IndexedBlocks, chosen: Ints, layout: RowsLayout, spare: Buffer | None, whole: bool
+    ) -> None:
+        super().__init__(blocks, chosen, layout, (blocks.size if whole else blocks.held)[chosen], spare)
+        is_stub = blocks.is_long[chosen] & (not whole)
+        self.unread = np.flatnonzero(~is_stub)
+        if len(places := np.flatnonzero(is_stub)):
+            spans.scatter(blocks.stubs[chosen[places]], self.data, self._byte_at[places])
+            self.starts[self._record_at[places]] = self._byte_at[places]
+
+    def read(self, places: Ints) -> None:
+        blocks, step = self.blocks, _BLOCKS_AT_ONCE if self.blocks.is_local else _REMOTE_BLOCKS_AT_ONCE
+        for first in range(0, len(places), step):
+            some = places[first : first + step]
+            chosen, starts = self.chosen[some], self._byte_at[some]
+            blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], self.data, starts)
+            for place, block, at in zip(some.tolist(), chosen.tolist(), starts.tolist(), strict=True):
+                rows = self.starts[self._record_at[place] : self._record_at[place + 1]]
+                try:
+                    locate_records(self.data, at, at + blocks.size[block], blocks.digest[block], rows)
+                except MalformedRecord as error:
+                    raise blocks.damaged(block, error.row, str(error)) from None
+
+
+def locate_records(data: NDArray[np.uint8], start: int, end: int, digest: int, addresses: NDArray[np.int64]) -> None:
+    """Checks the block in `data[start:end]` against its digest, and fills in the address of each of its rows.
+
+    Raises `MalformedRecord` if the block is damaged.
+    """
+    sound, stop, found = framing.verify(data, start, end, addresses, 0)
+    if sound < len(addresses):
+        raise MalformedRecord(sound, "fails its checksum")
+    if stop != end or found != digest:
+        raise MalformedRecord(0, "and those after it are not the ones that were written")
 
 
 def _items(column: pa.Array | Items, row: int) -> Items:

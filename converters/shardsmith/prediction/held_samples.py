@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
+from shardsmith.layouts.index import Segments
 from shardsmith.prediction.records import NewRecords, bad_value
 from shardsmith.reader.views.samples import BlockStore, JobMap, ViewSamples
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
-from shardsmith.store.index import Segments
 
 _NONE = np.zeros(0, np.int64)
 

@@ -15,13 +15,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.layouts.fetched import FetchedBlocks
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.order import ShuffleWindow
 from shardsmith.reader.sampler import Sampler, steps_by_window
 from shardsmith.reader.selection.fetching import FetchedRows, JoinedBlocks
 from shardsmith.reader.selection.sampling import DrawnWindow, SelectionSampler
-from shardsmith.store.fetched import FetchedBlocks
 from shardsmith.system import resources
 
 T = TypeVar("T")

@@ -2,68 +2,79 @@
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import pool
-from shardsmith.kernels.spans import Spans
-from shardsmith.layouts.base import COLUMN_ENTRY, Layout
-from shardsmith.layouts.packed.layout import PackedLayout
-from shardsmith.layouts.rows import RowsLayout
+from shardsmith.layouts.base import Layout
+from shardsmith.layouts.blocks import IndexedBlocks
+from shardsmith.layouts.blocks import Ints as Ints
+from shardsmith.layouts.catalog import LAYOUTS
+from shardsmith.layouts.fetched import Buffer, FetchedBlocks
+from shardsmith.layouts.index import Index, IndexFile, Segments
+from shardsmith.layouts.members import DamagedMember
 from shardsmith.options.errors import DatasetError
 from shardsmith.records import checksum
-from shardsmith.store import column_index
-from shardsmith.store.fetched import FetchedBlocks, FetchedColumns, FetchedRecords
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.index import Index, Segments
-from shardsmith.store.manifest import Shard
-from shardsmith.store.members import DamagedMember
+from shardsmith.store.manifest import File, Shard
 
-Ints = NDArray[np.int64]
+T = TypeVar("T")
 
-_STREAM_BYTES = 4 << 20
-_ROW_OVERHEAD = 16  # bytes in a window for each packed row: its address, and its place in the order
-_SMALL_WINDOW_BYTES = 32 << 20
+_RUN_BYTES = 4 << 20  # of blocks or of a long record that are read at once, where the whole need not be in memory
 
 
-class Blocks:
-    """The blocks of some shards, numbered in their order. Offsets and sizes are those of unpacked shards."""
+@dataclass(frozen=True)
+class _StoredIndex:
+    """The `IndexFile` of a shard."""
+
+    folder: DatasetFolder
+    file: File
+
+    @property
+    def size(self) -> int:
+        return self.file.bytes
+
+    def read(self) -> bytes:
+        return self.folder.read(self.file)
+
+    def read_parts(self, offsets: Ints, size: int) -> NDArray[np.uint8]:
+        data = np.empty(len(offsets) * size, np.uint8)
+        self.folder.read_ranges(self.file, offsets, np.full(len(offsets), size), data, np.arange(len(offsets)) * size)
+        return data
+
+    def damaged(self, problem: str) -> DatasetError:
+        return self.folder.damaged(self.file, problem)
+
+
+class Blocks(IndexedBlocks):
+    """The blocks of some shards of a dataset. It reads their bytes, and a layout makes rows of those."""
 
     def __init__(self, folder: DatasetFolder, shards: Sequence[Shard], measured: Collection[str] = ()) -> None:
         """`measured` names the features whose `lengths` are wanted."""
         self.folder, self.shards = folder, shards
         folder.check_sizes(shards)  # a cut shard is better found now than hours into an epoch
-        loaded = list(folder.filesystem.map(functools.partial(_load_index, folder, measured), shards))
-        indexes, self._key_counts = [index for index, _ in loaded], [keys for _, keys in loaded]
-        self.is_compressed = any(index.members for index in indexes)
-        self.lacks_features = any(shard.absent for shard in shards)
+        indexes = list(self.map_indexes(lambda number, file: _lean(self._read_index(number, file), measured)))
+        absent = [shard.absent or () for shard in shards]
+        super().__init__(indexes, absent, measured, is_local=folder.filesystem.is_local)
         self._members = [index.members for index in indexes]
-        self.shard = np.repeat(np.arange(len(shards)), [len(index.size) for index in indexes])
-        self.offset = np.concatenate([index.offset for index in indexes])
-        self.size = np.concatenate([index.size for index in indexes])
-        self.records = np.concatenate([index.records for index in indexes])
-        self.digest = np.concatenate([index.digest for index in indexes])
-        self.first = np.concatenate([[0], np.cumsum(self.records)])  # the number of each block's first record
-        self.lengths = {name: np.concatenate([index.lengths[name] for index in indexes]) for name in measured}
-        self.segments = {name: Segments.joined([i.segments[name] for i in indexes]) for name in indexes[0].segments}
-        nothing = np.zeros(len(self), np.int32)
-        self.stubs = Spans(np.zeros(0, np.uint8), nothing, nothing)
-        if self.segments:
-            self.stubs = Spans.of(pa.concat_arrays([index.stubs for index in indexes]))
-        self.is_long = self.stubs.sizes > 0
-        self.held = np.where(self.is_long, self.stubs.sizes, self.size)  # in a window, where a stub stands in
-        if shards[0].layout == "packed":
-            self.variable = np.concatenate([index.variable for index in indexes if index.variable is not None])
-            self.held = self.records * (8 * max(self._key_counts) + _ROW_OVERHEAD) + self.variable  # at the most
-        self._column_places: dict[tuple[int, ...], NDArray[np.uint32]] = {}
+        self.held = LAYOUTS[shards[0].layout].held_bytes(self)
 
-    def __len__(self) -> int:
-        return len(self.shard)
+    def map_indexes(self, read: Callable[[int, IndexFile], T]) -> Iterator[T]:
+        return self.folder.filesystem.map(
+            lambda number: read(number, _StoredIndex(self.folder, self.shards[number].index)), range(len(self.shards))
+        )
+
+    def _read_index(self, number: int, file: IndexFile) -> Index:
+        shard = self.shards[number]
+        index = LAYOUTS[shard.layout].read_index(file)
+        if index.records.sum() != shard.records or index.file_bytes != shard.bytes:
+            raise self.folder.damaged(shard, "the manifest and the index disagree about it")
+        return index
 
     def runs(self, chosen: Ints, size: int) -> list[Ints]:
         """Cuts some blocks into runs of about `size` bytes."""
@@ -71,84 +82,32 @@ class Blocks:
         return [run for run in np.split(chosen, np.flatnonzero(np.diff(ends)) + 1) if len(run)]
 
     def mean_row_bytes(self, layout: Layout) -> int:
-        """Returns how many bytes decoding a row may copy, on average."""
-        if isinstance(layout, PackedLayout):
-            return int(self.variable.sum() // self.first[-1]) * bool(layout.row_format.variable)
-        return int(self.held.sum() // self.first[-1])
+        return layout.mean_row_bytes(self)
 
     def memory_sizes(self, layout: Layout) -> Ints:
-        """Returns about how much memory each block takes in a shuffle window, if all features are read."""
-        if not isinstance(layout, PackedLayout):
-            return self.held
-        sizes: Ints = self.records * (layout.fixed_row_bytes() + _ROW_OVERHEAD) + self.variable
-        return sizes
+        return layout.memory_sizes(self)
 
     def window_sizes(self, layout: Layout, window_bytes: int) -> Ints:
-        """Returns how much of a shuffle window of this size each block fills, whichever features are read.
+        return layout.window_sizes(self, window_bytes)
 
-        A packed block counts with its unpacked size, which bounds the memory. In a small window, where memory is no
-        concern, blocks count with less, down to their size in the shards, so that it still has enough of them to mix.
-        """
-        sizes = self.memory_sizes(layout)
-        if not isinstance(layout, PackedLayout):
-            return sizes
-        share = max(min(window_bytes / _SMALL_WINDOW_BYTES, 1), int(self.size.sum()) / int(sizes.sum()))
-        return np.asarray(np.ceil(sizes * share), np.int64)
-
-    def reserve(self, chosen: Ints, layout: Layout, spare: Any = None, *, whole: bool = False) -> FetchedBlocks:
-        """Makes room for some blocks without reading them. Unless `whole`, a long record is only its stub."""
-        if isinstance(layout, PackedLayout):
-            return FetchedColumns(self, chosen, layout, spare)
-        assert isinstance(layout, RowsLayout)
-        return FetchedRecords(self, chosen, layout, spare, whole)
+    def reserve(self, chosen: Ints, layout: Layout, spare: Buffer | None = None) -> FetchedBlocks:
+        """Makes room for some blocks without reading them. A long record is only its stub."""
+        return layout.reserve(self, chosen, spare, whole=False)
 
     def fetch(self, chosen: Ints, layout: Layout, *, whole: bool = False) -> FetchedBlocks:
         """Reads and checks some blocks. Unless `whole`, a long record is only its stub."""
-        fetched = self.reserve(chosen, layout, whole=whole)
+        fetched = layout.reserve(self, chosen, None, whole=whole)
         fetched.read(fetched.unread)
         return fetched
 
-    def column_entries(self, layout: PackedLayout) -> Iterator[NDArray[Any]]:
-        """Yields for each shard a COLUMN_ENTRY for each of its blocks and each of `layout.wanted_keys`.
-
-        A key that the shard lacks has no bytes, and is missing in every row.
-        """
-        counts = np.bincount(self.shard).tolist()
-
-        def read(number: int) -> NDArray[Any]:
-            shard = self.shards[number]
-            is_stored = np.array([f.name not in (shard.absent or ()) for f in layout.features for _ in f.keys])
-            if (count := self._key_counts[number]) != is_stored.sum():
-                raise self.folder.damaged(shard.index, "it does not have the manifest's columns")
-            if not shard.absent:
-                return column_index.read_columns(self.folder, shard, counts[number], count, layout.wanted_keys)
-            entries, wanted = (
-                np.zeros((counts[number], len(layout.wanted_keys)), COLUMN_ENTRY),
-                list(layout.wanted_keys),
-            )
-            entries["missing"] = self.records[self.shard == number, None]
-            if places := (np.cumsum(is_stored) - 1)[wanted][is_stored[wanted]].tolist():
-                entries[:, is_stored[wanted]] = column_index.read_columns(
-                    self.folder, shard, counts[number], count, places
-                )
-            return entries
-
-        return self.folder.filesystem.map(read, range(len(self.shards)))
-
-    def column_places(self, layout: PackedLayout) -> NDArray[np.uint32]:
-        """Returns the start, the size and the CRC of each wanted column, as [block, key, 3]. It keeps them."""
-        if (places := self._column_places.get(layout.wanted_keys)) is None:
-            parts = [np.stack([each["start"], each["size"], each["crc"]], 2) for each in self.column_entries(layout)]
-            places = np.concatenate(parts)
-            starts, sizes = places[..., 0], places[..., 1]
-            ends = np.add(starts, sizes, dtype=np.int64).max(axis=1)
-            if (is_wrong := np.maximum(ends, sizes.sum(axis=1, dtype=np.int64)) > self.size).any():
-                raise self.damaged(int(is_wrong.argmax()), 0, "is in a block that its index does not describe")
-            self._column_places[layout.wanted_keys] = places
-        return places
+    def scan(
+        self, layout: Layout, chosen: Ints | None = None, *, whole: bool = False, run_bytes: int = _RUN_BYTES
+    ) -> Iterator[FetchedBlocks]:
+        """Fetches all blocks, or the chosen ones, in order and in runs of about `run_bytes`."""
+        for run in self.runs(np.arange(len(self)) if chosen is None else chosen, run_bytes):
+            yield self.fetch(run, layout, whole=whole)
 
     def damaged(self, block: int, record: int, problem: str) -> DatasetError:
-        """`record` counts from the start of the block."""
         shard = self.shard[block]
         number = int(self.first[block] - self.first[self.shard.searchsorted(shard)]) + record
         return self.folder.damaged(self.shards[shard], f"record {number:,} {problem}")
@@ -156,7 +115,6 @@ class Blocks:
     def read_ranges(
         self, blocks: Ints, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, gap: int | None = None
     ) -> None:
-        """Reads ranges that lie in these blocks, each shard's at once. One request spans gaps of up to `gap` bytes."""
         order = np.argsort(blocks, kind="stable")
         shards = self.shard[blocks[order]]
 
@@ -181,8 +139,8 @@ class Blocks:
 
     def stream(self, shard: int, start: int, end: int) -> Iterator[NDArray[np.uint8]]:
         """Yields a range of a shard in parts, since it may not fit in memory. The caller checks what they hold."""
-        for at in range(start, end, _STREAM_BYTES):
-            data = np.empty(min(_STREAM_BYTES, end - at), np.uint8)
+        for at in range(start, end, _RUN_BYTES):
+            data = np.empty(min(_RUN_BYTES, end - at), np.uint8)
             self._read_shard(shard, np.array([at]), np.array([len(data)]), data, np.array([0]))
             yield data
 
@@ -197,12 +155,6 @@ class Blocks:
         if (wrong := crcs != segments.crcs[numbers]).any():
             raise self.damaged(int(blocks[wrong.argmax()]), 0, "fails its checksum")
         return data, bounds
-
-
-def _load_index(folder: DatasetFolder, measured: Collection[str], shard: Shard) -> tuple[Index, int]:
-    """Returns the index of a shard's blocks, and for a packed shard the number of its keys."""
-    index, keys = column_index.read_blocks(folder, shard) if shard.layout == "packed" else (folder.index(shard), 0)
-    return _lean(index, measured), keys
 
 
 def _lean(index: Index, measured: Collection[str]) -> Index:

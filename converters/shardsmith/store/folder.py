@@ -14,11 +14,10 @@ from shardsmith import filesystems
 from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.errors import DamagedFile, DatasetError
-from shardsmith.store import fetching, manifest, parquet, readers
+from shardsmith.store import manifest, parquet, range_reading, readers
 from shardsmith.store.cache import PageCache
-from shardsmith.store.fetching import Ints, WrongSize
-from shardsmith.store.index import Index
-from shardsmith.store.manifest import PARTS, File, Manifest, ProvenanceFiles, Shard
+from shardsmith.store.manifest import PARTS, File, Manifest, ProvenanceFiles
+from shardsmith.store.range_reading import Ints, WrongSize
 
 MANIFEST = "manifest.json"
 
@@ -31,8 +30,6 @@ class DatasetFolder:
     ) -> None:
         self.root = paths.absolute(os.fspath(root))
         self.filesystem = filesystems.of(self.root)
-        # The blocks to read before checking them. From a disk they are few, so that they stay in the CPU's cache.
-        self.blocks_at_once = 4 if self.filesystem.is_local else 256
         self._cache = None
         if cache_dir is not None:
             self._cache = PageCache(paths.local(os.fspath(cache_dir), "cache_dir must be a local folder."), cache_bytes)
@@ -160,11 +157,11 @@ class DatasetFolder:
     ) -> None:
         """Puts range i of the file at `at[i]` in `out`. The caller checks what they hold."""
         with self._reading(file):
-            fetching.read(self.root, file, offsets, sizes, out, at, self._cache, gap)
+            range_reading.read(self.root, file, offsets, sizes, out, at, self._cache, gap)
 
     def read(self, file: File) -> bytes:
         with self._reading(file):
-            data = fetching.read_whole(self.root, file, self._cache)
+            data = range_reading.read_whole(self.root, file, self._cache)
         if xxhash.xxh3_128_hexdigest(data) != file.hash:
             raise self.damaged(file, "its hash differs from the manifest's")
         return data
@@ -186,14 +183,6 @@ class DatasetFolder:
         for file, entry in zip(by_path.values(), found, strict=True):
             if entry is None or entry.size != file.bytes:
                 raise self._wrong_size(file, entry.size if entry else None)
-
-    def index(self, shard: Shard) -> Index:
-        return self.checked(shard, Index.from_bytes(self.read(shard.index)))
-
-    def checked(self, shard: Shard, index: Index) -> Index:
-        if index.records.sum() != shard.records or index.file_bytes != shard.bytes:
-            raise self.damaged(shard, "the manifest and the index disagree about it")
-        return index
 
     def words(self, file: File) -> pa.Array:
         return parquet.words(self.read(file))

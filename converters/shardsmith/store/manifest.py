@@ -12,7 +12,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.catalog import AnyFeature
 from shardsmith.features.statistics import Statistics
 from shardsmith.layouts.base import Layout
-from shardsmith.layouts.catalog import layout_for
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS, layout_of_index
 from shardsmith.messages import wording
 from shardsmith.options import functions
 from shardsmith.options.columns import Spelling
@@ -21,7 +21,6 @@ from shardsmith.options.model import LayoutName, SplitName
 from shardsmith.options.notes import Doubt
 
 FORMAT_VERSION = 3
-PACKED_INDEX = "columns"  # the file extension of a packed shard's index
 SOURCE = "source"  # the meta feature that names the file of a sample
 CONTENTS = "/contents"  # the split key that is a hash of a sample's contents. No feature's name has a slash.
 FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.(part\.)?[a-z]+(\.gz)?"
@@ -80,7 +79,7 @@ class Shard(LargeFile):
 
     @property
     def layout(self) -> LayoutName:
-        return "packed" if self.index.path.endswith(PACKED_INDEX) else "rows"
+        return layout_of_index(self.index.path)
 
 
 class ProvenanceFiles(Stored):
@@ -284,11 +283,11 @@ class Manifest(Stored):
 
     @property
     def layout(self) -> LayoutName:
-        return "packed" if self.recipe.get("layout") == "packed" else "rows"
+        return next((name for name in LAYOUTS if name == self.recipe.get("layout")), DEFAULT_LAYOUT)
 
     def decoder(self, wanted: Sequence[Feature] | None = None) -> Layout:
         """Returns the layout of the shards, set up to decode `wanted`, which by default is all features."""
-        return layout_for(self.layout, self.features, wanted, [split.statistics for split in self.splits.values()])
+        return LAYOUTS[self.layout](self.features, wanted, [split.statistics for split in self.splits.values()])
 
     def split(self, name: str) -> Split:
         if not isinstance(name, str) or name not in self.splits:

@@ -16,6 +16,7 @@ import xxhash
 
 from shardsmith.conversion.workers import progress
 from shardsmith.kernels import arrays
+from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.layouts.rows import RowsLayout
 from shardsmith.messages import text_layout, wording
 from shardsmith.messages.command_result import CommandResult
@@ -26,8 +27,6 @@ from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Shard
 from shardsmith.tools import inspection, tfds
-
-_STEP = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, form: st
                 for number, shard in enumerate(split.shards):
                     place = f"{number:05d}-of-{len(split.shards):05d}"
                     target = new(layout.shard_name(name, place) if layout else f"{name}-{place}.tfrecord")
-                    if manifest.layout == "packed":
+                    if not LAYOUTS[manifest.layout].has_row_records:
                         sizes = _write_rows(Blocks(folder, [shard]), manifest, target)
                     else:
                         sizes = _record_sizes(folder, shard)
@@ -154,14 +153,14 @@ def _copy(folder: DatasetFolder, shard: Shard, target: Path) -> None:
 
 def _write_rows(blocks: Blocks, manifest: Manifest, target: Path) -> list[Ints]:
     """Writes the rows of a packed shard as one Example each, and returns the sizes of those records."""
-    decoder, encoder, sizes = manifest.decoder(), RowsLayout(manifest.features), []
+    encoder, sizes = RowsLayout(manifest.features), []
     with target.open("xb") as file:
 
         def put(data: bytes | memoryview) -> None:
             file.write(data)
 
-        for chosen in blocks.runs(np.arange(len(blocks)), _STEP):
-            encoder.bind(blocks.fetch(chosen, decoder).stored(), count := int(blocks.records[chosen].sum()))
+        for fetched in blocks.scan(manifest.decoder()):
+            encoder.bind(fetched.stored(), count := len(fetched.starts))
             for part in encoder.encode(np.arange(count)):
                 if isinstance(part, LongRecord):
                     part.write(put)
@@ -174,8 +173,8 @@ def _write_rows(blocks: Blocks, manifest: Manifest, target: Path) -> list[Ints]:
 
 def _record_sizes(folder: DatasetFolder, shard: Shard) -> Iterator[Ints]:
     blocks = Blocks(folder, [shard])
-    for chosen in blocks.runs(np.arange(len(blocks)), _STEP):
-        starts = blocks.fetch(chosen, RowsLayout(())).starts
+    for fetched in blocks.scan(RowsLayout(())):
+        chosen, starts = fetched.chosen, fetched.starts
         held = blocks.held[chosen]  # in which a long record is only its stub
         offsets = starts + np.repeat(blocks.offset[chosen] - (np.cumsum(held) - held), blocks.records[chosen])
         yield np.diff(offsets, append=blocks.offset[chosen[-1]] + blocks.size[chosen[-1]])

@@ -20,7 +20,7 @@ from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest, Shard
 from shardsmith.system import resources
 
-_STEP = 4 << 20
+_STEP_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -140,9 +140,8 @@ def _check_records(blocks: Blocks, manifest: Manifest) -> None:
     is_whole = (blocks.offset == np.cumsum(blocks.size) - blocks.size).all()
     if not is_whole or any(len(lengths) != blocks.first[-1] for lengths in blocks.lengths.values()):
         raise blocks.folder.damaged(blocks.shards[0], "its index does not cover it")
-    layout = manifest.decoder()
-    for chosen in blocks.runs(np.arange(len(blocks)), _STEP):
-        blocks.fetch(chosen, layout).decode()
+    for fetched in blocks.scan(manifest.decoder()):
+        fetched.decode()
     for block in np.flatnonzero(blocks.is_long).tolist():
         _check_long(blocks, block)
 
@@ -159,5 +158,5 @@ def _check_long(blocks: Blocks, block: int) -> None:
         raise blocks.damaged(block, 0, "fails its checksum")
     for name, segments in blocks.segments.items():
         numbers = np.arange(segments.bounds[block], segments.bounds[block + 1])
-        for some in np.array_split(numbers, size // _STEP + 1):
+        for some in np.array_split(numbers, size // _STEP_BYTES + 1):
             blocks.read_segments(name, some)

@@ -13,7 +13,7 @@ from shardsmith.conversion.results import SplitOutput, TaskResult
 from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
 from shardsmith.kernels.arrays import Mask
-from shardsmith.layouts.catalog import layout_for
+from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.parsing.rejects import Reject
 from shardsmith.records.streaming import Items
 from shardsmith.schema.summary import Report
@@ -21,8 +21,6 @@ from shardsmith.store import parquet, split_key
 from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.staging import Staging
-
-_STEP_BYTES = 4 << 20
 
 
 def origin(piece: Piece) -> str | None:
@@ -73,15 +71,15 @@ def records(
 ) -> Iterator[tuple[list[pa.Array], Ints]]:
     """Yields some records with their numbers in the output. They are stored as `features`, and come as `wanted`."""
     blocks = Blocks(folder, output.shards)
-    layout = layout_for(output.shards[0].layout, features, None, [output.statistics])
+    layout = LAYOUTS[output.shards[0].layout](features, None, [output.statistics])
     streamed = [feature.name for feature in features if feature.is_always_long]
     needed = np.flatnonzero(np.logical_or.reduceat(mask, blocks.first[:-1]))
-    for chosen in np.split(needed, len(needed)) if streamed and len(needed) else blocks.runs(needed, _STEP_BYTES):
-        fetched = blocks.fetch(chosen, layout, whole=not streamed)
+    one_by_one = (blocks.fetch(block, layout) for block in needed[:, None])
+    for fetched in one_by_one if streamed else blocks.scan(layout, needed, whole=True):
         numbers = fetched.numbers(np.arange(len(fetched.starts)))
         stored = {old.name: (old, each) for old, each in zip(features, fetched.stored(mask[numbers]), strict=True)}
         for name in streamed:
-            stored[name] = stored[name][0], _stream(blocks, name, int(chosen[0]))
+            stored[name] = stored[name][0], _stream(blocks, name, int(fetched.chosen[0]))
         numbers = numbers[mask[numbers]]
         yield [_as_now(new, stored.get(new.name), len(numbers)) for new in wanted], numbers
 

@@ -13,7 +13,7 @@ from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs
 from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.results import TaskResult
-from shardsmith.layouts.catalog import check_features
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
@@ -95,13 +95,13 @@ def _settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -
         transforms,
         Splitter(recipe.split, key, recipe.seed, recipe.split_values, recipe.split_from),
         recipe.destinations,
-        ShardOptions(recipe.shard_size, recipe.compression, recipe.layout or "rows"),
+        ShardOptions(recipe.shard_size, recipe.compression, recipe.layout or DEFAULT_LAYOUT),
     )
 
 
 def _check_options(settings: TaskSettings) -> None:
     """Refuses options that do not fit the schema."""
-    check_features(settings.packing.layout, settings.plan.steps.features)
+    LAYOUTS[settings.packing.layout].check_features(settings.plan.steps.features)
     known = [feature.name for feature in settings.plan.steps.features if not feature.can_be_long]
     if (by := settings.splitter.key.feature) is not None and by not in (CONTENTS, *known):
         raise UsageError(f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(by, known)}")

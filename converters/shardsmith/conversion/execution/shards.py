@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
 from shardsmith.layouts.base import Encoded, PackedBlock
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
+from shardsmith.layouts.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
+from shardsmith.layouts.members import MemberCompressor, Members
 from shardsmith.options.model import LayoutName
 from shardsmith.records import framing
 from shardsmith.records.streaming import LongRecord
-from shardsmith.store import column_index
-from shardsmith.store.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
-from shardsmith.store.manifest import PACKED_INDEX, File, LargeFile, Shard
-from shardsmith.store.members import MemberCompressor, Members
+from shardsmith.store.manifest import File, LargeFile, Shard
 from shardsmith.store.staging import StagedFile, Staging
 
 _SIZE, _RECORDS, _DIGEST = 1, 2, 3  # the places in a block's entry, which begins with its offset
@@ -30,7 +30,7 @@ class ShardOptions:
 
     shard_size: int  # before compression
     compression: str | None = None
-    layout: LayoutName = "rows"
+    layout: LayoutName = DEFAULT_LAYOUT
 
 
 class _HashOnlyFile:
@@ -77,7 +77,7 @@ class ShardWriter:
     def __init__(self, staging: Staging, options: ShardOptions, sequences: Sequence[str], *, keep: bool = True) -> None:
         """`sequences` names the features that can be long. Unless it is to `keep` them, it writes only indexes."""
         self._start = functools.partial(_OpenShard, staging, options.compression, keep)
-        self._staging, self._shard_size = staging, options.shard_size
+        self._staging, self._shard_size, self._layout = staging, options.shard_size, LAYOUTS[options.layout]
         self._file: _OpenShard | None = None
         self._blocks: list[list[int]] = []
         self._long: dict[int, tuple[bytes, dict[str, NDArray[np.int64]]]] = {}  # by block, its stub and segments
@@ -181,11 +181,11 @@ class ShardWriter:
         return LargeFile(**file.model_dump())
 
     def _stage(self, index: Index) -> File:
-        if not self._packed:
-            return self._staging.add("index", index.to_bytes())
-        (variable, columns), self._packed = zip(*self._packed, strict=True), []
-        data = column_index.to_bytes(replace(index, variable=np.array(variable)), np.stack(columns))
-        return self._staging.add("index", data, PACKED_INDEX)
+        packed, self._packed = self._packed, []
+        if packed:
+            index = replace(index, variable=np.array([variable for variable, _ in packed]))
+        data = self._layout.encode_index(index, [columns for _, columns in packed])
+        return self._staging.add("index", data, self._layout.index_extension)
 
     def _take_index(self, members: Members | None) -> Index:
         offset, size, records, digest = np.array(self._blocks, np.int64).T

@@ -18,7 +18,7 @@ from shardsmith.conversion.groups import REVISION, KeptPiece, PieceGroup
 from shardsmith.conversion.results import ResultConditions, TaskResult
 from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
-from shardsmith.layouts.packed.layout import RecordTooLong
+from shardsmith.layouts.base import RecordTooLong
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown

@@ -12,15 +12,12 @@ from shardsmith.conversion.results import ResultConditions, SplitOutput, TaskRes
 from shardsmith.features import gathering
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
-from shardsmith.layouts.catalog import layout_for
+from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.layouts.packed import estimate
 from shardsmith.parsing.rejects import Reject
 from shardsmith.records.streaming import Items
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.counting import UNKNOWN
-
-_SAMPLE_ROWS, _SAMPLE_BYTES = 32, 128 << 10  # the least from which the packed size is estimated
-_SHORT_BYTES = 2048  # of tokens in a row
 
 
 class TaskWriter:
@@ -33,7 +30,7 @@ class TaskWriter:
         self.features = features
         self._staging, self._counted, self._options = staging, counted, shards
         self._long = [feature.name for feature in features if feature.can_be_long]
-        self._layout = layout_for(shards.layout, features)
+        self._layout = LAYOUTS[shards.layout](features)
         self._splits: dict[str, tuple[ShardWriter, list[gathering.Gatherer], NDArray[np.int64]]] = {}
         self._packed_row_bytes: float | None = None
         self._rejects = RejectWriter(staging)
@@ -60,8 +57,8 @@ class TaskWriter:
         self._layout.bind(columns, len(pieces))
         present = [np.ones(1, np.bool_) if isinstance(c, Items) else arrays.present(c) for c in columns]
 
-        if self._packed_row_bytes is None and self._could_pack(columns, len(pieces)):
-            self._packed_row_bytes = estimate.row_bytes(self.features, columns)
+        if self._packed_row_bytes is None and self._layout.has_row_records:
+            self._packed_row_bytes = estimate.row_bytes(self.features, columns, len(pieces))
 
         for name, chosen in splits.items():
             shards, gatherers, records = self._split(name)
@@ -73,13 +70,6 @@ class TaskWriter:
             shards.expect_keys(None if key_hashes is None else key_hashes[rows])
             for part in self._layout.encode(rows, name):
                 shards.put(part)
-
-    def _could_pack(self, columns: Sequence[pa.Array], count: int) -> bool:
-        """Whether these rows are not packed, are enough to estimate from, and are short enough for it to pay."""
-        if self._options.layout != "rows" or count < _SAMPLE_ROWS:
-            return False
-        sequences = sum(column.nbytes for f, column in zip(self.features, columns, strict=True) if f.can_be_long)
-        return sum(column.nbytes for column in columns) >= _SAMPLE_BYTES and sequences < _SHORT_BYTES * count
 
     def _split(self, name: str) -> tuple[ShardWriter, list[gathering.Gatherer], NDArray[np.int64]]:
         if name not in self._splits:

@@ -10,12 +10,21 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.layouts.packed.cutting import most_rows
 
+_SAMPLE_ROWS, _SAMPLE_BYTES = 32, 128 << 10  # the least that an estimate needs
+_SHORT_BYTES = 2048  # of tokens in a row, from which packing no longer pays
 _MOST_FEATURES = 64  # to look at
 _COLUMN_BYTES = 48  # the tags and headers of a column in each block, without its name
 
 
-def row_bytes(features: Sequence[Feature], columns: Sequence[pa.Array]) -> float:
-    """Takes the stored values of each feature, and judges by the first rows of some of them."""
+def row_bytes(features: Sequence[Feature], columns: Sequence[pa.Array], count: int) -> float | None:
+    """Takes `count` stored values of each feature, and judges by the first rows of some of them.
+
+    Returns None if the rows are too few to judge by, or too long for packing to pay.
+    """
+    if count < _SAMPLE_ROWS or sum(column.nbytes for column in columns) < _SAMPLE_BYTES:
+        return None
+    if sum(column.nbytes for f, column in zip(features, columns, strict=True) if f.can_be_long) >= _SHORT_BYTES * count:
+        return None
     rows, total = most_rows(len(features)), 0.0
     chosen = range(0, len(features), -(-len(features) // _MOST_FEATURES))
     for i in chosen:

@@ -1,6 +1,7 @@
-"""`PackedLayout`, which joins the encoder, the unpacker and the gatherer to the features of a dataset."""
+"""`PackedLayout`, which joins the parts of this folder to the features of a dataset."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,22 +9,24 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.layouts.base import Encoded, Layout, keys_of
-from shardsmith.layouts.packed import encode, gather
+from shardsmith.layouts.base import COLUMN_ENTRY, ROW_OVERHEAD, Encoded, Layout, RecordTooLong, keys_of
+from shardsmith.layouts.blocks import IndexedBlocks, Ints
+from shardsmith.layouts.fetched import Buffer, FetchedBlocks
+from shardsmith.layouts.index import Index, IndexFile
+from shardsmith.layouts.packed import column_index, encode, gather
 from shardsmith.layouts.packed.cutting import BlockCutter
+from shardsmith.layouts.packed.fetching import FetchedColumns
 from shardsmith.layouts.packed.row_format import MAX_SIZE, KeyLimits, RowFormat
 from shardsmith.messages import wording
-from shardsmith.options.errors import DataError
+from shardsmith.options.errors import UsageError
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
 from shardsmith.records.streaming import Items
 
 MAX_ROW_BYTES = 64_000_000  # of strings and lists. A block is held in memory whole, several times over.
-USE_ROWS = "Use --layout rows, which reads long records in parts."
 
-
-class RecordTooLong(DataError):
-    """A row has more than the packed layout holds in one."""
+_USE_ROWS = "Use --layout rows, which reads long records in parts."
+_SMALL_WINDOW_BYTES = 32 << 20
 
 
 class PackedLayout(Layout):
@@ -31,11 +34,15 @@ class PackedLayout(Layout):
 
     A row's address is its offset in that buffer or, where all rows have one size, its number there.
 
-    `statistics` are those of each split. They make rows narrower in memory, and a block that contradicts them is
-    damaged.
+    The statistics make rows narrower in memory, and a block that contradicts them is damaged.
     """
 
+    index_extension = "columns"
+    encoder_module = "shardsmith.layouts.packed.encode"
+    has_row_records = False
     table_bytes = 1
+    task_growth = 8
+    counted_row_overhead = ROW_OVERHEAD
 
     # Each is built on first use, because a reader never encodes and a writer never decodes.
     _encoder: encode.BlockEncoder | None = None
@@ -47,11 +54,20 @@ class PackedLayout(Layout):
         wanted: Sequence[Feature] | None = None,
         statistics: Sequence[Mapping[str, Statistics]] = (),
     ) -> None:
-        super().__init__(features, wanted)
-        self._statistics, self._cutters = statistics, dict[str, BlockCutter]()
+        super().__init__(features, wanted, statistics)
+        self._cutters: dict[str, BlockCutter] = {}
         places = {key: place for place, key in enumerate(keys_of(features))}
-        self.key_count = len(places)
-        self.wanted_keys = tuple(sorted(places[key] for key in keys_of(self.wanted)))  # their places in a block
+        self._key_count = len(places)
+        self._wanted_keys = tuple(sorted(places[key] for key in keys_of(self.wanted)))  # their places in a block
+
+    @staticmethod
+    def check_features(features: Sequence[Feature]) -> None:
+        for feature in features:
+            if feature.is_always_long:
+                raise UsageError(
+                    f"the packed layout is for short records, and cannot store {wording.quote(feature.name)}, which "
+                    f"is {feature.describe()}. {_USE_ROWS}"
+                )
 
     def bind(self, columns: Sequence[pa.Array | Items], count: int) -> None:
         if not self._encoder:
@@ -63,7 +79,7 @@ class PackedLayout(Layout):
         if (size := int(self._batch.variable_bytes.max(initial=0))) > MAX_ROW_BYTES:
             raise RecordTooLong(
                 f"a record takes {wording.size(size)}, and the packed layout holds at most "
-                f"{wording.size(MAX_ROW_BYTES)} in one. {USE_ROWS}"
+                f"{wording.size(MAX_ROW_BYTES)} in one. {_USE_ROWS}"
             )
 
     def encode(self, rows: NDArray[np.int64], split: str = "") -> Iterator[Encoded]:
@@ -89,7 +105,76 @@ class PackedLayout(Layout):
         columns = iter(gather.gather(self.row_format, data, addresses))
         return [[next(columns) for _ in feature.keys] for feature in self.wanted]
 
-    def fixed_row_bytes(self) -> int:
+    @staticmethod
+    def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:
+        return column_index.to_bytes(index, np.stack(columns))
+
+    @staticmethod
+    def read_index(file: IndexFile) -> Index:
+        return column_index.read_blocks(file)
+
+    @staticmethod
+    def held_bytes(blocks: IndexedBlocks) -> Ints:
+        return blocks.records * (8 * max(blocks.key_counts) + ROW_OVERHEAD) + blocks.variable
+
+    def memory_sizes(self, blocks: IndexedBlocks) -> Ints:
+        return blocks.records * (self._fixed_row_bytes() + ROW_OVERHEAD) + blocks.variable
+
+    def window_sizes(self, blocks: IndexedBlocks, window_bytes: int) -> Ints:
+        """A block counts with its unpacked size, which bounds the memory.
+
+        In a small window, where memory is no concern, blocks count with less, down to their size in the shards, so that
+        it still has enough of them to mix.
+        """
+        sizes = self.memory_sizes(blocks)
+        share = max(min(window_bytes / _SMALL_WINDOW_BYTES, 1), int(blocks.size.sum()) / int(sizes.sum()))
+        return np.asarray(np.ceil(sizes * share), np.int64)
+
+    def mean_row_bytes(self, blocks: IndexedBlocks) -> int:
+        return int(blocks.variable.sum() // blocks.first[-1]) if self.row_format.variable else 0
+
+    def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> FetchedBlocks:
+        """If only some columns are wanted, only those are fetched and checked. A compressed block is fetched whole."""
+        is_partial = 0 < len(self._wanted_keys) < self._key_count and not blocks.is_compressed
+        return FetchedColumns(blocks, chosen, self, self._column_places(blocks)[chosen] if is_partial else None, spare)
+
+    def column_entries(self, blocks: IndexedBlocks) -> Iterator[NDArray[Any]]:
+        counts, wanted = np.bincount(blocks.shard).tolist(), list(self._wanted_keys)
+
+        def read(shard: int, file: IndexFile) -> NDArray[Any]:
+            is_stored = np.array([f.name not in blocks.absent[shard] for f in self.features for _ in f.keys])
+            if (key_count := blocks.key_counts[shard]) != is_stored.sum():
+                raise file.damaged("it does not have the manifest's columns")
+            if not blocks.absent[shard]:
+                return column_index.read_columns(file, counts[shard], key_count, wanted)
+            entries = np.zeros((counts[shard], len(wanted)), COLUMN_ENTRY)
+            entries["missing"] = blocks.records[blocks.shard == shard, None]
+            if places := (np.cumsum(is_stored) - 1)[wanted][is_stored[wanted]].tolist():
+                entries[:, is_stored[wanted]] = column_index.read_columns(file, counts[shard], key_count, places)
+            return entries
+
+        return blocks.map_indexes(read)
+
+    def _column_places(self, blocks: IndexedBlocks) -> NDArray[np.uint32]:
+        """Returns the start, the size and the CRC of each wanted column, as [block, key, 3]."""
+        if (places := blocks.column_places.get(self._wanted_keys)) is None:
+            parts = [np.stack([each["start"], each["size"], each["crc"]], 2) for each in self.column_entries(blocks)]
+            places = np.concatenate(parts)
+            starts, sizes = places[..., 0], places[..., 1]
+            ends = np.add(starts, sizes, dtype=np.int64).max(axis=1)
+            if (is_wrong := np.maximum(ends, sizes.sum(axis=1, dtype=np.int64)) > blocks.size).any():
+                raise blocks.damaged(int(is_wrong.argmax()), 0, "is in a block that its index does not describe")
+            blocks.column_places[self._wanted_keys] = places
+        return places
+
+    def tf_parse(self, tf: Any, records: Any, specs: Mapping[str, Any], absent: Collection[str]) -> Any:
+        from shardsmith.layouts.packed import tf_decode  # which imports TensorFlow
+
+        limits = [each for feature in self.wanted for each in self.limits(feature)]
+        added = keys_of(feature for feature in self.wanted if feature.name in absent)
+        return tf_decode.parse_blocks(records, limits, specs, set(added))
+
+    def _fixed_row_bytes(self) -> int:
         """Returns about what a row with all features takes in memory, without its strings and lists.
 
         The order of an epoch depends on this number, so saved states resume only as long as it stays the same.
@@ -99,7 +184,7 @@ class PackedLayout(Layout):
 
     def limits(self, feature: Feature) -> Iterator[KeyLimits]:
         """Yields what the values under each of a feature's keys can be."""
-        found, element = [split[feature.name] for split in self._statistics], feature.element
+        found, element = [split[feature.name] for split in self.statistics], feature.element
         may_miss = not found or any(each.missing for each in found)
         unit, longest = 1, max((each.max_length or 0 for each in found), default=MAX_SIZE)
         if feature.is_sequence:

@@ -5,10 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from shardsmith.features.base import Feature
-from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import filling
-from shardsmith.reader.adapters import tf_packed
 from shardsmith.store import gaps
 from shardsmith.store.manifest import Manifest
 
@@ -23,18 +21,13 @@ def parse(manifest: Manifest, records: Any, fill: float | None) -> Any:
         raise
     records = tf.convert_to_tensor(records, tf.string)
     specs = {key.name: spec for f in features for key, spec in zip(f.keys, f.tf_specs(tf, fills[f.name]), strict=True)}
-    layout, flat = manifest.decoder(features), tf.reshape(records, [-1])
-    if isinstance(layout, PackedLayout):
-        absent = {name for shard in manifest.shards for name in shard.absent or ()}
-        added = {key for feature in features if feature.name in absent for key in feature.keys}
-        parsed = tf_packed.parse_blocks(flat, [each for f in features for each in layout.limits(f)], specs, added)
-    else:
-        parsed = tf.io.parse_example(flat, specs)
+    layout, absent = manifest.decoder(features), {name for shard in manifest.shards for name in shard.absent or ()}
+    parsed = layout.tf_parse(tf, tf.reshape(records, [-1]), specs, absent)
     values = {}
     for feature in features:
         longest = max(manifest.overall(feature.name).max_length or 0, 1)
         batch = feature.tf_batch(tf, [parsed[key.name] for key in feature.keys], longest, fills[feature.name])
-        values[feature.name] = batch if manifest.layout == "packed" else _shaped_like(records, batch)
+        values[feature.name] = _shaped_like(records, batch) if layout.has_row_records else batch
     return (values, values.pop(manifest.label.name)) if manifest.label else values
 
 

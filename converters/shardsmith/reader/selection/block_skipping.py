@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.arrays import Mask
-from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.reader.selection import comparisons, expression_tree
 from shardsmith.reader.selection.binding import BoundFilter
 from shardsmith.reader.selection.expression_tree import Constant, ExpressionNode, FeatureReference, FunctionCall
@@ -39,10 +38,11 @@ def possible_blocks(source: SelectedSplits, bound: BoundFilter) -> NDArray[np.in
         return None
     rows, ranges = source.blocks.records, {}
     for name, feature in bound.features.items():
-        layout = source.manifest.decoder([feature])
-        if not isinstance(layout, PackedLayout) or pa.types.is_nested(feature.stored_type):
+        if pa.types.is_nested(feature.stored_type):
             return None
-        ranges[name] = _ColumnRanges(feature, np.concatenate(list(source.blocks.column_entries(layout)))[:, 0], rows)
+        if (entries := source.manifest.decoder([feature]).column_entries(source.blocks)) is None:
+            return None
+        ranges[name] = _ColumnRanges(feature, np.concatenate(list(entries))[:, 0], rows)
     anything = BlockOutcomes(*np.ones((2, len(rows)), np.bool_))
 
     def visit(node: ExpressionNode, inner: list[BlockOutcomes]) -> BlockOutcomes:

@@ -11,10 +11,10 @@ from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, kernel
 from shardsmith.kernels.machine import move
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import Layout
+from shardsmith.layouts.index import Segments
 from shardsmith.reader.selection.populations import BlockTable
 from shardsmith.records.decode import PADDING, Column, MalformedRecord
 from shardsmith.store.blocks import Blocks
-from shardsmith.store.index import Segments
 
 
 class JoinedBlocks:

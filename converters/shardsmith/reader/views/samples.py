@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.store.index import Segments
+from shardsmith.layouts.index import Segments
 
 JobMap = Callable[[Callable[[Any], None], Iterable[Any]], Iterable[None]]  # like `map`, but it may use threads
 

@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from shardsmith.layouts.base import ROW_OVERHEAD
 from shardsmith.reader import stream
 
 
@@ -25,13 +26,11 @@ class ReaderMemory:
         order = running.order
         held = min(int(order.sizes.sum()) // order.world_size, 2 * order.window_bytes)
         samples = held * int(order.records.sum()) // int(order.sizes.sum())
-        if running.blocks.shards[0].layout == "packed":  # a small window holds more than its size once unpacked
-            held = (
-                held * int(running.blocks.memory_sizes(running.spec.layout).sum()) // int(order.sizes.sum())
-                - 16 * samples
-            )
+        layout = running.spec.layout
+        # A small window of packed blocks holds more than its size once they are unpacked.
+        held = held * int(layout.memory_sizes(running.blocks).sum()) // int(order.sizes.sum())
         lengths = sum(each.nbytes for each in running.blocks.lengths.values())
-        self._windows = held + 16 * samples + lengths  # a sample has a start and a place
+        self._windows = held + (ROW_OVERHEAD - layout.counted_row_overhead) * samples + lengths
         self._sample, self._split = sample, sample * len(order.run)
 
     def bytes(self, batch_size: int) -> int:

@@ -6,7 +6,6 @@ import pyarrow as pa
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
-from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.reader import Dataset
 from shardsmith.records.encode import Encoder
 from shardsmith.store.blocks import Blocks, Ints
@@ -45,10 +44,10 @@ class SplitSample(BlockSample):
 
     def feature_bytes(self) -> dict[str, float]:
         """Returns what the entries of each feature take in the split's records."""
-        features, layout = self.data._manifest.features, self.data._manifest.decoder()
-        if not isinstance(layout, PackedLayout):
+        features = self.data._manifest.features
+        if (by_shard := self.data._manifest.decoder().column_entries(self.blocks)) is None:
             return {feature.name: self._encoded_bytes(feature) for feature in features}
-        totals = sum(entries["size"].sum(axis=0, dtype=np.int64) for entries in self.blocks.column_entries(layout))
+        totals = sum(entries["size"].sum(axis=0, dtype=np.int64) for entries in by_shard)
         by_key = iter(np.asarray(totals).tolist())
         return {feature.name: sum(next(by_key) for _ in feature.keys) for feature in features}
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
-from shardsmith.store.members import Members
+from shardsmith.layouts.members import Members
+from shardsmith.options.errors import DatasetError
 
 BLOCK_BYTES = 256 * 1024
 LONG_MEMBER_BYTES = 32 * 1024  # a long record is compressed in such parts, so that a window unpacks little else
@@ -55,6 +56,7 @@ class Index:
     segments: dict[str, Segments] = field(default_factory=dict)
     members: Members | None = None  # of a compressed shard
     variable: NDArray[np.int64] | None = None  # of packed blocks: the bytes of their strings, and 8 for each list item
+    key_count: int = 0  # of a packed shard that was read: the number of columns in each block
 
     @property
     def file_bytes(self) -> int:
@@ -99,6 +101,21 @@ class Index:
             members = Members(arrays.offsets(batch.column("packed")).copy(), *sizes)
         variable = arrays.values(batch.column("variable"), np.int64) if "variable" in batch.schema.names else None
         return cls(offset, size, records, digest, stubs, lengths, segments, members, variable)
+
+
+class IndexFile(Protocol):
+    """The file of a shard's index, of which a layout reads what it needs."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self) -> bytes:
+        """Returns the whole file, checked against its hash."""
+
+    def read_parts(self, offsets: NDArray[np.int64], size: int) -> NDArray[np.uint8]:
+        """Returns parts of equal size end to end. The caller checks what they hold."""
+
+    def damaged(self, problem: str) -> DatasetError: ...
 
 
 def _lists(bounds: NDArray[np.int32], items: NDArray[Any]) -> pa.Array:

@@ -4,6 +4,7 @@ Its first record is the `Index` of the blocks. Each further one is for a key, an
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,10 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import COLUMN_ENTRY
+from shardsmith.layouts.index import Index, IndexFile
 from shardsmith.layouts.packed.row_format import MAX_BLOCK_BYTES, MAX_ROWS, MAX_VARIABLE_BYTES
 from shardsmith.records import checksum, framing
 from shardsmith.records.framing import FOOTER, HEADER
-from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.index import Index
-from shardsmith.store.manifest import Shard
 
 _WHOLE_BYTES = 64 << 10  # an index up to this size is read in one request
 
@@ -28,29 +27,28 @@ def to_bytes(index: Index, columns: NDArray[np.int64]) -> bytes:
     return b"".join(checksum.header(len(payload)) + payload + crc for payload, crc in zip(payloads, crcs, strict=True))
 
 
-def read_blocks(folder: DatasetFolder, shard: Shard) -> tuple[Index, int]:
-    """Returns the index of the blocks, and the number of keys."""
-    file = shard.index
-    start = folder.read(file) if file.bytes <= _WHOLE_BYTES else _read(folder, shard, np.array([0]), HEADER).tobytes()
+def read_blocks(file: IndexFile) -> Index:
+    """Returns the index of the blocks, without reading the entries of the columns."""
+    start = file.read() if file.size <= _WHOLE_BYTES else file.read_parts(np.array([0]), HEADER).tobytes()
     size = HEADER + int.from_bytes(start[:8], "little") + FOOTER
-    if size > file.bytes:
-        raise folder.damaged(file, "it fails its checksum")
-    record = np.frombuffer(start, np.uint8)[:size] if size <= len(start) else _read(folder, shard, np.array([0]), size)
+    if size > file.size:
+        raise file.damaged("it fails its checksum")
+    record = np.frombuffer(start, np.uint8)[:size] if size <= len(start) else file.read_parts(np.array([0]), size)
     try:
-        index = Index.from_bytes(_payloads(folder, shard, record, 1).tobytes())
+        index = Index.from_bytes(_payloads(file, record, 1).tobytes())
     except (ValueError, KeyError, TypeError, AttributeError, OSError):
-        raise folder.damaged(file, "it is not the index of a packed shard") from None
-    keys, rest = divmod(file.bytes - size, _record_bytes(len(index.size)))
+        raise file.damaged("it is not the index of a packed shard") from None
+    keys, rest = divmod(file.size - size, _record_bytes(len(index.size)))
     if rest or not _is_possible(index):
-        raise folder.damaged(file, "it is not the index of a packed shard")
-    return folder.checked(shard, index), keys
+        raise file.damaged("it is not the index of a packed shard")
+    return replace(index, key_count=keys)
 
 
-def read_columns(folder: DatasetFolder, shard: Shard, blocks: int, key_count: int, keys: Sequence[int]) -> NDArray[Any]:
+def read_columns(file: IndexFile, blocks: int, key_count: int, keys: Sequence[int]) -> NDArray[Any]:
     """Returns a COLUMN_ENTRY for each block and each of the keys, which are given by their places."""
     size = _record_bytes(blocks)
-    records = _read(folder, shard, shard.index.bytes - (key_count - np.array(keys, np.int64)) * size, size)
-    return _payloads(folder, shard, records, len(keys)).view(COLUMN_ENTRY).T
+    records = file.read_parts(file.size - (key_count - np.array(keys, np.int64)) * size, size)
+    return _payloads(file, records, len(keys)).view(COLUMN_ENTRY).T
 
 
 def _record_bytes(blocks: int) -> int:
@@ -71,15 +69,9 @@ def _is_possible(index: Index) -> bool:
     )
 
 
-def _read(folder: DatasetFolder, shard: Shard, offsets: NDArray[np.int64], size: int) -> NDArray[np.uint8]:
-    data = np.empty(len(offsets) * size, np.uint8)
-    folder.read_ranges(shard.index, offsets, np.full(len(offsets), size), data, np.arange(len(offsets)) * size)
-    return data
-
-
-def _payloads(folder: DatasetFolder, shard: Shard, data: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
+def _payloads(file: IndexFile, data: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
     """Checks records of equal size, and returns their payloads as rows."""
     sound, end, _ = framing.verify(data, 0, len(data), starts := np.empty(count, np.int64), 0)
     if sound < count or end != len(data) or (starts != np.arange(count) * (end // count)).any():
-        raise folder.damaged(shard.index, "it fails its checksum")
+        raise file.damaged("it fails its checksum")
     return data.reshape(count, -1)[:, HEADER:-FOOTER].copy()

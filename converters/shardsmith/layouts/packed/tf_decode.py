@@ -11,9 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardsmith.layouts.packed import absent_keys
 from shardsmith.layouts.packed.row_format import MAX_ROWS, MAX_VARIABLE_BYTES, KeyLimits
 from shardsmith.records import wire
-from shardsmith.store import absent
 
 
 def parse_blocks(
@@ -29,7 +29,9 @@ def parse_blocks(
     cells = tf.io.parse_example(records, stored)
     for key in (key for key in keys if key in added):
         count = tf.strings.substr(cells[next(each.name for each in keys if each not in added)], 0, 4)
-        cells[key.name] = tf.where(cells[key.name] == b"", count + absent.missing_cell(key, 0)[4:], cells[key.name])
+        cells[key.name] = tf.where(
+            cells[key.name] == b"", count + absent_keys.missing_cell(key, 0)[4:], cells[key.name]
+        )
     forms, parsed, counts = defaultdict(list), dict[str, Any](), []
     for each in limits:
         forms[each.key.kind, each.key.many].append(each)
