@@ -10,6 +10,8 @@ from benchmarks import (
     frames,
     images,
     nightly,
+    ordinary_reading,
+    ordinary_tables,
     packed,
     pairs,
     predict,
@@ -23,6 +25,8 @@ from benchmarks import (
 from benchmarks.bench import Bench
 
 GROUPS = {
+    "ordinary-tables": ordinary_tables.rows,
+    "ordinary-reading": ordinary_reading.rows,
     "convert": tables.convert,
     "read": tables.read,
     "mixing": tables.mixing,
