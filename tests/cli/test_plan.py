@@ -9,7 +9,7 @@ import shardsmith
 from shardsmith import reader
 from shardsmith.reader.views.sparse import SparseBatch
 from shardsmith.tools.plan import ids, measure
-from shardsmith.tools.plan.optimizers import SLOTS
+from shardsmith.tools.plan.memory import OPTIMIZER_SLOTS
 from shardsmith.tools.plan.padding import PaddingSummary, ViewFit, recommend
 
 CASES = [
@@ -144,7 +144,7 @@ def test_2_to_the_26_ids_of_95_floats_take_25_5_gb(cli, kinds):
     assert "76.5 GB, which does not fit in 8.0 GB" in " ".join(shown.split())
 
 
-@pytest.mark.parametrize("optimizer", SLOTS)
+@pytest.mark.parametrize("optimizer", OPTIMIZER_SLOTS)
 def test_optimizer_state_is_what_keras_allocates(cli, kinds, optimizer):
     import keras
 

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from shardsmith.cli import arguments, printing
-from shardsmith.tools.plan.optimizers import SLOTS
 
 _split = click.option("--split", metavar="NAME", help="The split to read. The default is train.")
 _sample = arguments.option("--sample", "SIZE", "Read at most this much of a split.", "256MB")
@@ -51,7 +50,7 @@ def head(as_json: bool, **options: Any) -> None:
 @arguments.as_json("Print the manifest as JSON. It lists the shards, features and statistics.")
 @arguments.version
 def inspect(dataset: str, as_json: bool, version: int | None) -> None:
-    """Print a dataset's splits, features, statistics and versions."""
+    """Print a dataset's splits, split key, features, statistics and versions."""
     from shardsmith.tools import inspection
 
     folder, manifest = inspection.open_version(dataset, version)
@@ -66,7 +65,7 @@ _VIEW = "How a feature becomes an array, written as in Python: 'tokens=Window(40
 _EMBEDDING = (
     "The embedding width of one feature or, without NAME, of all others. It can be repeated. The default is 32."
 )
-_OPTIMIZER = f"The optimizer whose state counts towards memory: {', '.join(SLOTS)}."
+_OPTIMIZER = "The Keras optimizer whose state counts towards memory, such as adam, adagrad or sgd."
 
 
 def _number(text: str) -> float:

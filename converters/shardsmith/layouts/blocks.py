@@ -55,6 +55,9 @@ class IndexedBlocks(abc.ABC):
     def __len__(self) -> int:
         return len(self.shard)
 
+    def block_of(self, record: int) -> int:
+        return int(self.first.searchsorted(record, "right")) - 1
+
     @abc.abstractmethod
     def read_ranges(
         self, blocks: Ints, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, gap: int | None = None

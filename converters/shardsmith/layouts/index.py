@@ -36,6 +36,10 @@ class Segments:
         bounds = arrays.bounds_of(np.array([part.shape[1] for part in by_block]))
         return cls(bounds, offsets, sizes.astype(np.int32), crcs.astype(np.uint32))
 
+    def of_block(self, block: int) -> NDArray[np.int64]:
+        """Returns the numbers of a block's segments."""
+        return np.arange(self.bounds[block], self.bounds[block + 1])
+
     @classmethod
     def joined(cls, parts: Sequence["Segments"]) -> "Segments":
         bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))

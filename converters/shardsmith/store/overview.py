@@ -26,5 +26,7 @@ def left_out(manifest: Manifest, output: str) -> list[str]:
 
 def features(manifest: Manifest, limit: int = 40) -> list[str]:
     rows = [["", wording.shorten(each.name, 40), each.role, each.describe()] for each in manifest.features[:limit]]
-    more = len(manifest.features) - limit
-    return [*text_layout.table(rows), *[f"  and {more:,} more"] * (more > 0)]
+    lines = text_layout.table(rows)
+    if (more := len(manifest.features) - limit) > 0:
+        lines.append(f"  and {more:,} more")
+    return lines

@@ -57,11 +57,13 @@ Chunks = Iterator[external_records.RecordChunk]
 
 _NAME = re.compile(r"(?is).*\.(tfrec|tfr|(tf[-_]?)?records?)([-_][0-9]+(-of-[0-9]+)?)?(\.gz|\.gzip)?")
 _NUMBERED = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})([^/]*)", re.DOTALL)
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 
 @dataclass(frozen=True)
-class _Indexed:
+class _AdoptedFile:
+    """An adopted file with its shards. They are the file itself if it `is_in_place`, and otherwise copies."""
+
     input: Input
     output: SplitOutput | None  # None for a file without records
     is_in_place: bool
@@ -97,10 +99,8 @@ def adopt(
     Returns:
         The same summary as `convert`.
     """
-    options, output = (
-        Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow, refit=refit),
-        validation.path("output", output),
-    )
+    options = Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow, refit=refit)
+    output = validation.path("output", output)
     return described(*_publish(options, DatasetFolder(output)), output)
 
 
@@ -145,13 +145,12 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                     notes=notes + _storage_notes(done),
                     doubts=assemble.limited_doubts(notes),
                 )
-    return summarize(
-        folder, (published, new), started, new.manifest.notes, tasks=len(found), tasks_run=len(found)
-    ), new.manifest
+    summary = summarize(folder, (published, new), started, new.manifest.notes, tasks=len(found), tasks_run=len(found))
+    return summary, new.manifest
 
 
-def _link(folder: DatasetFolder, staging: Staging, done: Sequence[_Indexed]) -> None:
-    """The links are symbolic, since a hard one would show in the original's status."""
+def _link(folder: DatasetFolder, staging: Staging, done: Sequence[_AdoptedFile]) -> None:
+    """Links to the adopted files. A hard link would change the original's status, so the links are symbolic."""
     links = {folder.locate(e.output.shards[0]): e.input.path for e in done if e.output and e.is_in_place}
     for path, original in links.items():
         (draft := staging.scratch()).symlink_to(os.path.realpath(original))
@@ -180,7 +179,7 @@ def _find(options: Adoption, folder: DatasetFolder, notes: list[Note]) -> list[I
 
 
 def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T]) -> Iterator[T]:
-    """Runs a job over the records of each file, in threads, since all the work is free of the GIL."""
+    """Runs a job over the records of each file, in threads, because the work does not hold the GIL."""
     stop = threading.Event()
 
     def chunks(input: Input) -> Chunks:
@@ -192,7 +191,7 @@ def _each(title: str, found: Sequence[Input], job: Callable[[Input, Chunks], T])
 
     with (
         progress.bar(title, sum(input.size for input in found)) as bar,
-        ThreadPoolExecutor(min(resources.cpu_count(), _MOST_THREADS)) as pool,
+        ThreadPoolExecutor(min(resources.cpu_count(), _MAX_THREADS)) as pool,
     ):
         try:
             for input, made in zip(found, pool.map(lambda input: job(input, chunks(input)), found), strict=True):
@@ -242,12 +241,12 @@ def _features(options: Adoption, found: Sequence[Input], notes: list[Note]) -> l
     return features
 
 
-def _index(features: Sequence[Feature], staging: Staging, input: Input, chunks: Chunks) -> _Indexed:
-    """A compressed file cannot be entered in the middle, and an object store has no links. Those are copied."""
-    is_packed = external_records.compression(input.path) is not None
-    is_in_place = not is_packed and filesystems.of(input.path).is_local and staging.filesystem.is_local
+def _index(features: Sequence[Feature], staging: Staging, input: Input, chunks: Chunks) -> _AdoptedFile:
+    """Indexes a file. It is copied if it is compressed, which rules out seeking, or if it cannot be linked to."""
+    is_compressed = external_records.compression(input.path) is not None
+    is_in_place = not is_compressed and filesystems.of(input.path).is_local and staging.filesystem.is_local
     size = input.size if is_in_place else DataOptions.model_fields["shard_size"].default
-    writer = ShardWriter(staging, ShardOptions(size, "gzip" if is_packed else None), (), keep=not is_in_place)
+    writer = ShardWriter(staging, ShardOptions(size, "gzip" if is_compressed else None), (), keep=not is_in_place)
     layout, gatherers = RowsLayout(features), [feature.gatherer() for feature in features]
     try:
         for chunk in chunks:
@@ -259,7 +258,9 @@ def _index(features: Sequence[Feature], staging: Staging, input: Input, chunks: 
     finally:
         writer.discard()
     found = {feature.name: each.result() for feature, each in zip(features, gatherers, strict=True)}
-    return _Indexed(input, SplitOutput(shards=shards, statistics=found, records=[]) if shards else None, is_in_place)
+    return _AdoptedFile(
+        input, SplitOutput(shards=shards, statistics=found, records=[]) if shards else None, is_in_place
+    )
 
 
 def _check_none_is_gone(version: int, earlier: Sequence[InputRow], rows: Sequence[InputRow]) -> None:
@@ -271,7 +272,7 @@ def _check_none_is_gone(version: int, earlier: Sequence[InputRow], rows: Sequenc
         )
 
 
-def _shrunk(published: PublishedVersion, done: Sequence[_Indexed]) -> list[Doubt]:
+def _shrunk(published: PublishedVersion, done: Sequence[_AdoptedFile]) -> list[Doubt]:
     origins, before = RecordOrigins(published.folder, published.manifest), Counter[str | None]()
     for name, split in published.manifest.splits.items():
         sizes = [shard.records for shard in split.shards]
@@ -285,7 +286,7 @@ def _shrunk(published: PublishedVersion, done: Sequence[_Indexed]) -> list[Doubt
     return doubts
 
 
-def _splits(done: Sequence[_Indexed], label: Feature | None) -> dict[str, Split]:
+def _splits(done: Sequence[_AdoptedFile], label: Feature | None) -> dict[str, Split]:
     splits = {}
     for name in dict.fromkeys(str(each.input.split) for each in sorted(done, key=lambda e: e.input.split != "train")):
         outputs = {each.input.path: each.output for each in done if each.input.split == name and each.output}
@@ -303,7 +304,7 @@ def _splits(done: Sequence[_Indexed], label: Feature | None) -> dict[str, Split]
     return splits
 
 
-def _storage_notes(done: Sequence[_Indexed]) -> list[Note]:
+def _storage_notes(done: Sequence[_AdoptedFile]) -> list[Note]:
     notes: list[Note] = []
     if empty := [shown(each.input.path) for each in done if not each.output]:
         notes.append(f"There are no records in {wording.listing(empty, 3)}.")

@@ -83,7 +83,7 @@ def export(
     return ExportResult(dataset, destination, format, manifest.version, linked, copied, tuple(notes))
 
 
-def _write(folder: DatasetFolder, manifest: Manifest, destination: str, form: str, notes: list[str]) -> int:
+def _write(folder: DatasetFolder, manifest: Manifest, destination: str, format: str, notes: list[str]) -> int:
     """Writes the files, and returns the number of shards that it could link."""
     root = paths.local(destination, "Export to a local folder, and upload that.")
     if os.path.lexists(root) and (not os.path.isdir(root) or os.listdir(root)):
@@ -96,14 +96,14 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, form: st
         made.append(Path(root, name))
         return made[-1]
 
-    layout = tfds.TfdsLayout(folder, manifest, notes) if form == "tfds" else None
+    for_tfds = tfds.TfdsFiles(folder, manifest, notes) if format == "tfds" else None
     os.makedirs(root, exist_ok=True)
     try:
         with progress.bar("Exporting", sum(shard.bytes for shard in manifest.shards)) as bar:
             for name, split in manifest.splits.items():
                 for number, shard in enumerate(split.shards):
                     place = f"{number:05d}-of-{len(split.shards):05d}"
-                    target = new(layout.shard_name(name, place) if layout else f"{name}-{place}.tfrecord")
+                    target = new(for_tfds.shard_name(name, place) if for_tfds else f"{name}-{place}.tfrecord")
                     if not LAYOUTS[manifest.layout].has_row_records:
                         sizes = _write_rows(Blocks(folder, [shard]), manifest, target)
                     else:
@@ -112,12 +112,13 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, form: st
                             linked += 1
                         else:
                             _copy(folder, shard, target)
-                    if not layout:
+                    if not for_tfds:
                         _write_dali_index(sizes, new(f"{name}-{place}.idx"))
                     split_bytes[name] += target.stat().st_size
                     bar.update(shard.bytes)
-        for name, text in layout.files(split_bytes) if layout else ():
-            new(name).write_text(text, "utf-8")
+        if for_tfds:
+            for name, text in for_tfds.files(split_bytes):
+                new(name).write_text(text, "utf-8")
     except BaseException:
         for path in made:
             with contextlib.suppress(OSError):

@@ -26,7 +26,7 @@ _ZLIB = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 @dataclass(frozen=True)
 class RecordChunk:
-    """Some framed records in a row."""
+    """Some consecutive framed records."""
 
     path: str
     first: int  # the number of the first one in its file
@@ -56,7 +56,7 @@ def _payload_size(header: bytes) -> int | None:
 
 
 def compression(path: str) -> str | None:
-    """Tells it by the contents. A record's size can look like any magic number, so that is tried first."""
+    """Detects the compression. A record's size can look like any magic number, so plain records are tried first."""
     with decompressed(path, None) as file:
         head = bytes(file.read(HEADER))
     if _payload_size(head) is not None:
@@ -69,7 +69,7 @@ def compression(path: str) -> str | None:
 
 
 def chunks(path: str) -> Generator[RecordChunk, None, None]:
-    """Yields all records of a file, none of them twice, or raises a `DataError` at the first fault."""
+    """Yields the records of a file in order, or raises a `DataError` at the first fault."""
     first, rest, wanted = 0, np.zeros(0, np.uint8), _CHUNK_BYTES
     with decompressed(path, compression(path)) as stream:
         while True:

@@ -1,7 +1,5 @@
 """Values and statistics in a few words, for the terminal and the report alike."""
 
-from typing import Any
-
 import numpy as np
 
 from shardsmith.features.base import Feature
@@ -10,8 +8,8 @@ from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 
 
-def brief(value: Any, width: int) -> str:
-    """Returns about `width` printable characters. What is cut says how long it was."""
+def brief(value: object, width: int) -> str:
+    """Returns about `width` printable characters. A value that is shortened comes with its full length."""
     if isinstance(value, ImagePreview):
         return f"{value['width']} x {value['height']} {value['format']}, {wording.size(int(value['bytes']))}"
     if isinstance(value, VideoPreview):
@@ -30,7 +28,7 @@ def brief(value: Any, width: int) -> str:
     return "null" if value is None else str(value)
 
 
-def _item(value: Any, width: int) -> str:
+def _item(value: object, width: int) -> str:
     has_gaps = isinstance(value, str) and " " in value[:width]
     return wording.quote(value, width) if has_gaps else brief(value, max(width, 16))
 
@@ -50,7 +48,7 @@ def number(value: float, is_time: bool = False) -> str:
 
 
 def share(part: float) -> str:
-    """Only nothing is 0%, and only everything is 100%."""
+    """Formats a share as a percentage, without ever rounding it to 0% or 100%."""
     if part in (0, 1):
         return f"{part:.0%}"
     return "<0.1%" if part < 0.0005 else ">99.9%" if 0.9995 <= part < 1 else f"{part:.1%}"

@@ -42,9 +42,9 @@ class RecordPreviewer:
             if not (count := count - len(stored[0])):
                 return
 
-    def _long(self, feature: Feature, blocks: Blocks, block: int) -> Any:
+    def _long(self, feature: Feature, blocks: Blocks, block: int) -> object:
         segments, names = blocks.segments[feature.name], self._names.get(feature.name)
-        own = np.arange(segments.bounds[block], segments.bounds[block + 1])
+        own = segments.of_block(block)
         sizes, limit = segments.sizes[own], self._items
         return feature.preview_long(sizes, lambda n: blocks.read_segments(feature.name, own[:n])[0], names, limit)
 
@@ -80,7 +80,8 @@ def of_file(path: str, start: int, count: int, items: int | None = None) -> list
 
     features, table = infer_features.head(path, count, start)
     if not len(table):
-        raise DataError(f"{wording.printable(path)} has no record with values{f' from {start:,} on' * bool(start)}.")
+        where = f" from {start:,} on" if start else ""
+        raise DataError(f"{wording.printable(path)} has no record with values{where}.")
     columns = ([v for part in table[f.name].chunks for v in f.preview(part, None, items)] for f in features)
     return [dict(zip(table.column_names, values, strict=True)) for values in zip(*columns, strict=True)]
 

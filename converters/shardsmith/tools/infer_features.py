@@ -25,7 +25,7 @@ from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
 from shardsmith.tools import external_records, ranking_lists
 from shardsmith.tools.external_records import RecordChunk
 
-# What is noted of each key. Seeing a record twice changes none of it. The last three are the first row with that kind.
+# The columns of a key's evidence, which seeing a record twice does not change. Each _FIRST is a row of that kind.
 _RANK, _NOT_ONE, _NOT_TEXT, _FIRST_BYTES, _FIRST_FLOAT, _FIRST_INT = range(6)
 _LISTS = {_FIRST_BYTES: "bytes_list", _FIRST_FLOAT: "float_list", _FIRST_INT: "int64_list"}
 _SOUND, _MALFORMED, _SEQUENCE = range(3)
@@ -34,7 +34,7 @@ _PROBLEMS = {
     _SEQUENCE: "is a tf.train.SequenceExample, which cannot be read. Write its feature lists as lists in an Example.",
 }
 _NEVER = 1 << 62
-_STRANGERS = 4096  # entries with unknown keys that one pass collects
+_MAX_NEW_KEYS = 4096  # entries with unknown keys that one pass collects
 
 
 @dataclass
@@ -53,33 +53,35 @@ class _KeyEvidence:
 
 
 class FeatureInference:
-    """Collects what each key of some records holds, and chooses a feature that can serve all of it."""
+    """Collects what each key of some records holds, and chooses a feature type that can store all of it."""
 
     def __init__(self) -> None:
         self._seen: dict[str, _KeyEvidence] = {}
         self._lookup = keys.build([])
 
     def add(self, chunk: RecordChunk) -> None:
-        strangers, no_items = np.empty((_STRANGERS, 3), np.int64), (np.empty(0, np.int64), np.empty(0, np.int32))
+        new_keys, no_items = np.empty((_MAX_NEW_KEYS, 3), np.int64), (np.empty(0, np.int64), np.empty(0, np.int32))
         row = 0
         _refuse_ranking_list(chunk, row)
         while row < len(chunk):
-            notes = np.zeros((len(self._seen), 6), np.int64)
-            notes[:, _FIRST_BYTES:] = _NEVER
-            problem, row, count = _look(chunk.data, chunk.bounds[:-1], row, *self._lookup, notes, strangers, *no_items)
+            evidence = np.zeros((len(self._seen), 6), np.int64)
+            evidence[:, _FIRST_BYTES:] = _NEVER
+            problem, row, count = _scan_entries(
+                chunk.data, chunk.bounds[:-1], row, *self._lookup, evidence, new_keys, *no_items
+            )
             if problem:
                 _refuse_ranking_list(chunk, row)
                 raise DataError(f"{chunk.place(row)} {_PROBLEMS[problem]}")
-            for seen, note in zip(self._seen.values(), notes.tolist(), strict=True):
+            for seen, note in zip(self._seen.values(), evidence.tolist(), strict=True):
                 new = [i for i, kind in _LISTS.items() if note[i] < _NEVER and kind not in seen.lists]
                 lists = {_LISTS[i]: chunk.place(note[i]) for i in new}
                 seen.merge(_KeyEvidence(note[_RANK], bool(note[_NOT_ONE]), bool(note[_NOT_TEXT]), lists))
             if count:
-                row = int(strangers[0, 0])
-                self._learn(chunk, strangers[:count])
+                row = int(new_keys[0, 0])
+                self._learn(chunk, new_keys[:count])
 
-    def _learn(self, chunk: RecordChunk, strangers: NDArray[np.int64]) -> None:
-        for row, start, end in strangers.tolist():
+    def _learn(self, chunk: RecordChunk, new_keys: NDArray[np.int64]) -> None:
+        for row, start, end in new_keys.tolist():
             key = chunk.data[start:end].tobytes()
             try:
                 name = key.decode()
@@ -146,21 +148,21 @@ def head(path: str, count: int, skip: int = 0) -> tuple[list[Feature], pa.Table]
 
 
 @kernel
-def _look(
+def _scan_entries(
     data: Bytes,
     starts: Ints,
     first: int,
     table: IntTable,
     slots: Int32s,
     names: Bytes,
-    notes: OutIntTable,
-    strangers: OutIntTable,
+    evidence: OutIntTable,
+    new_keys: OutIntTable,
     no_items: OutInts,
     no_sizes: OutInt32s,
 ) -> tuple[int, int, int]:
-    """Fills `notes` for the known keys, and lists the row, start and end of others until `strangers` is full.
+    """Fills `evidence` for the known keys, and lists the row, start and end of others until `new_keys` is full.
 
-    Returns a problem, the row where it stopped, and the number of strangers.
+    Returns a problem, the row where it stopped, and the number of new_keys.
     """
     count = 0
     for row in range(first, len(starts)):
@@ -181,18 +183,18 @@ def _look(
                 rank += 1
                 column = keys.find(table, slots, names, data, key, key_end - key)
                 if column < 0:
-                    strangers[count, 0], strangers[count, 1], strangers[count, 2] = row, key, key_end
+                    new_keys[count, 0], new_keys[count, 1], new_keys[count, 2] = row, key, key_end
                     count += 1
-                    if count == len(strangers):
+                    if count == len(new_keys):
                         return _SOUND, row, count
                 elif kind:
                     which = _FIRST_INT if kind == INT else _FIRST_FLOAT if kind == FLOAT else _FIRST_BYTES
-                    notes[column, which] = min(notes[column, which], row)
-                    notes[column, _RANK] = max(notes[column, _RANK], rank)
-                    notes[column, _NOT_ONE] |= items != 1
-                    while kind == BYTES and start < end and not notes[column, _NOT_TEXT]:
+                    evidence[column, which] = min(evidence[column, which], row)
+                    evidence[column, _RANK] = max(evidence[column, _RANK], rank)
+                    evidence[column, _NOT_ONE] |= items != 1
+                    while kind == BYTES and start < end and not evidence[column, _NOT_TEXT]:
                         tag, value, start = fields.next_field(data, start, end)
-                        notes[column, _NOT_TEXT] = tag == FIELD_1 and not _is_text(data, value, start)
+                        evidence[column, _NOT_TEXT] = tag == FIELD_1 and not _is_text(data, value, start)
     return _SOUND, len(starts), count
 
 

@@ -1,4 +1,4 @@
-"""What `inspect` shows of a dataset: its splits, features, statistics and versions."""
+"""What `inspect` shows of a dataset: its splits, split key, features, statistics and versions."""
 
 import contextlib
 import textwrap
@@ -6,10 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from shardsmith.features.base import Feature
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT
 from shardsmith.messages import text_layout, wording
 from shardsmith.options import validation
 from shardsmith.options.errors import DatasetError
-from shardsmith.store import history, overview
+from shardsmith.store import history, overview, split_key
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools import formatting
@@ -35,7 +36,7 @@ def versions(folder: DatasetFolder) -> list[dict[str, Any]]:
 def _versions(folder: DatasetFolder) -> list[str]:
     found = versions(folder)
     rows = [[str(one["version"]), one["published"], f"{one['records'] or 0:,}", one["origin"]] for one in found[-10:]]
-    earlier = [f"There are {len(found) - 10:,} more, from version {found[0]['version']} on."] * (len(found) > 10)
+    earlier = [f"There are {len(found) - 10:,} more, from version {found[0]['version']} on."] if len(found) > 10 else []
     return ["", *text_layout.table([["version", "published", "records", "made by"], *rows], right=(0, 2)), *earlier]
 
 
@@ -43,19 +44,22 @@ def lines(folder: DatasetFolder, manifest: Manifest) -> list[str]:
     rows, values = [["feature", "role", "type", "missing"]], ["values"]
     for feature in manifest.features:
         name, missing = wording.shorten(feature.name, 40), manifest.overall(feature.name).missing
-        rows.append([name, feature.role, feature.describe(), f"{missing:,}" * bool(missing)])
+        rows.append([name, feature.role, feature.describe(), f"{missing:,}" if missing else ""])
         values.append(_values(folder, manifest, feature))
-    remarks = [*overview.left_out(manifest, str(folder.root)), *manifest.notes]
+    notes = [*overview.left_out(manifest, folder.root), *manifest.notes]
     if any(feature.role == "meta" for feature in manifest.features):
-        remarks.insert(0, "A meta feature is stored, but a batch includes it only if you name it in features=.")
+        notes.insert(0, "A meta feature is stored, but a batch includes it only if you name it in features=.")
+    layout = "" if manifest.layout == DEFAULT_LAYOUT else f", {manifest.layout} layout"
+    key = split_key.describe(split_key.of(manifest))
     return [
-        f"{folder.root}: version {manifest.version}" + ", packed layout" * (manifest.layout == "packed"),
+        f"{folder.root}: version {manifest.version}{layout}",
         *overview.splits(manifest),
+        *text_layout.wrap([f"Split key: {key}. --split and folds keep records with the same key together."]),
         "",
         *_beside(text_layout.table(rows, right=(3,)), values),
         *_versions(folder),
-        *([""] if remarks else []),
-        *text_layout.wrap(list(map(wording.printable, remarks))),
+        *([""] if notes else []),
+        *text_layout.wrap(list(map(wording.printable, notes))),
     ]
 
 
@@ -86,6 +90,6 @@ def _values(folder: DatasetFolder, manifest: Manifest, feature: Feature) -> str:
         else:
             names = names[(names[0].as_py() == "") + (feature.name in manifest.counted) :]  # after padding and unknown
             shown = [wording.quote(name, 24) for name in names[:3].to_pylist()]
-        more = f" and {len(names) - len(shown):,} more" * (len(names) > len(shown))
+        more = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
         return "; ".join(filter(None, [", ".join(parts), ", ".join(shown) + more]))
     return ", ".join(parts)

@@ -11,7 +11,7 @@ from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 
 
-class TfdsLayout:
+class TfdsFiles:
     """Names the shards and writes the metadata as TFDS expects them. What it has to change goes into `notes`."""
 
     def __init__(self, folder: DatasetFolder, manifest: Manifest, notes: list[str]) -> None:

@@ -147,7 +147,7 @@ def _check_records(blocks: Blocks, manifest: Manifest) -> None:
 
 
 def _check_long(blocks: Blocks, block: int) -> None:
-    """It is read in parts, since it may not fit in memory."""
+    """Checks a long record in parts, because it may not fit in memory."""
     offset, size = int(blocks.offset[block]), int(blocks.size[block])
     start, end, crc = offset + framing.HEADER, offset + size - framing.FOOTER, 0
     for data in blocks.stream(0, start, end):
@@ -157,6 +157,5 @@ def _check_long(blocks: Blocks, block: int) -> None:
     if not is_sound or framing.chain(footer, np.array([len(footer)]), 0) != blocks.digest[block]:
         raise blocks.damaged(block, 0, "fails its checksum")
     for name, segments in blocks.segments.items():
-        numbers = np.arange(segments.bounds[block], segments.bounds[block + 1])
-        for some in np.array_split(numbers, size // _STEP_BYTES + 1):
+        for some in np.array_split(segments.of_block(block), size // _STEP_BYTES + 1):
             blocks.read_segments(name, some)

@@ -86,6 +86,6 @@ def records(
 
 def _stream(blocks: Blocks, name: str, block: int) -> Items:
     segments = blocks.segments[name]
-    numbers = np.arange(segments.bounds[block], segments.bounds[block + 1])
+    numbers = segments.of_block(block)
     data = (blocks.read_segments(name, numbers[i : i + 1])[0] for i in range(len(numbers)))
     return Items(segments.sizes[numbers].tolist(), data)

@@ -10,7 +10,7 @@ from shardsmith.options.validation import StrPath
 from shardsmith.reader import filling
 from shardsmith.reader.views.base import View
 from shardsmith.tools.plan import planning, request
-from shardsmith.tools.plan.optimizers import SLOTS
+from shardsmith.tools.plan.memory import OPTIMIZER_SLOTS
 from shardsmith.tools.plan.result import TrainingPlan
 
 
@@ -54,7 +54,7 @@ def plan(
         version: Use this earlier version instead of the current one.
     """
     path, version = validation.path("dataset", dataset), validation.optional_number("version", version)
-    validation.choice("optimizer", optimizer := str(optimizer).lower(), SLOTS)
+    validation.choice("optimizer", optimizer := str(optimizer).lower(), OPTIMIZER_SLOTS)
     budget = None if memory is None else validation.size("memory", memory)
     given = embedding.items() if isinstance(embedding, Mapping) else [(None, embedding)]
     widths = {name: validation.whole_number("embedding", width) for name, width in given}

@@ -1,5 +1,6 @@
-"""What the values behind an embedding are like: how many, how many a cut-off loses, and how many share a bucket."""
+"""Counts the values behind an embedding: how many are distinct, lost to a cut-off, or share a hash bucket."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
+from shardsmith.features.statistics import Statistics
 from shardsmith.kernels import arrays, lexicon
 from shardsmith.kernels.spans import Spans
 from shardsmith.store.manifest import Manifest
@@ -67,10 +69,11 @@ def count_ids(named: dict[str, list[Feature]], sample: BlockSample) -> dict[str,
         counters[name].add(values)
 
     short = {name: group[0] for name, group in named.items() if not group[0].is_sequence}
-    for columns, _ in sample.batches(list(short.values()), "Counting") if short else ():
-        for name, feature in short.items():
-            items, is_text = feature.items(columns[name]), feature.element.is_text
-            add(name, lexicon.hashes(Spans.of(items)) if is_text else arrays.values(items, np.int64))
+    if short:
+        for columns, _ in sample.batches(list(short.values()), "Counting"):
+            for name, feature in short.items():
+                items, is_text = feature.items(columns[name]), feature.element.is_text
+                add(name, lexicon.hashes(Spans.of(items)) if is_text else arrays.values(items, np.int64))
     for name, feature in ((name, each) for name, group in named.items() if name not in short for each in group):
         read[name] = min(read[name], sample.token_share(feature))
         for ids in sample.tokens(feature):
@@ -83,7 +86,7 @@ def _ids(manifest: Manifest, group: list[Feature], counter: ValueCounter, unknow
     distinct, total = min(round(len(counts) * scale), element.id_count or counter.total), counter.total + unknown
 
     def cut(kept: int) -> CutOffEffect:
-        # By way of the rare values that are lost, since a sample of the distinct ones misses most of the commonest.
+        # This counts the rare values that are lost, because a sample of distinct values misses most frequent ones.
         lost = unknown + scale * int(counts[kept:].sum())
         return CutOffEffect(min(round(kept * scale), distinct), max(1 - lost / total, 0) if kept else 0)
 
@@ -92,10 +95,9 @@ def _ids(manifest: Manifest, group: list[Feature], counter: ValueCounter, unknow
         min_count = {least: cut(int(np.count_nonzero(counts >= least))) for least in MIN_COUNTS}
         sizes = [10**power for power in range(1, 9) if 10**power < distinct and (scale == 1 or 10**power > 100 * scale)]
         top_k = {size: CutOffEffect(size, cut(round(size / scale)).coverage) for size in sizes}
-    for name, split in manifest.splits.items() if group[0].name in manifest.counted else ():
-        found = [split.statistics[feature.name] for feature in group]
-        values = sum(each.present if each.total_length is None else each.total_length for each in found)
-        rates[name] = sum(each.unknown or 0 for each in found) / max(values, 1)
+    if group[0].name in manifest.counted:
+        for name, split in manifest.splits.items():
+            rates[name] = functools.reduce(Statistics.merge, (split.statistics[f.name] for f in group)).unknown_rate
     if element.is_hashed and (buckets := element.id_count):
         is_full = distinct >= buckets * (1 if scale == 1 else 0.99)
         collisions = _collisions(buckets, None if is_full else _values_behind(distinct, buckets))

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ class _TimedBlocks(Blocks):
         return found
 
 
-def _timed(job: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def _timed(job: Callable[..., T], *arguments: object) -> tuple[T, float]:
     start = time.perf_counter()
     return job(*arguments), time.perf_counter() - start
 

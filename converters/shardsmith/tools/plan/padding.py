@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.kernels import arrays
 from shardsmith.reader import Clip
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.order import EpochOrder
@@ -18,7 +17,7 @@ from shardsmith.store.blocks import Ints
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.sampling import BlockSample
 
-_ENOUGH = 1 << 20  # samples
+_MAX_SAMPLES = 1 << 20
 _LIST_BYTES = 64 << 20  # of records that are read for the lengths of a list
 _BUCKETS = 4  # XLA compiles the model once for each
 
@@ -60,20 +59,20 @@ def recommend(found: PaddingSummary) -> ViewFit | None:
 
 
 def percentiles(lengths: NDArray[np.integer]) -> dict[str, int]:
-    some = lengths if len(lengths) <= _ENOUGH else np.random.default_rng(0).choice(lengths, _ENOUGH)
+    some = lengths if len(lengths) <= _MAX_SAMPLES else np.random.default_rng(0).choice(lengths, _MAX_SAMPLES)
     middle = np.percentile(some, [50, 90, 99], method="higher").tolist()
     marks = map(int, [lengths.min(), *middle, lengths.max()])
     return dict(zip(("min", "p50", "p90", "p99", "max"), marks, strict=True))
 
 
 def rounded(length: int) -> int:
-    """Goes up by no more than an eighth, to a number that looks chosen."""
+    """Rounds up by at most an eighth, to a multiple of a power of two."""
     step = 1 << max(length.bit_length() - 4, 0)
     return max(-(-length // step) * step, 1)
 
 
 class PaddingEstimator:
-    """Plays the start of the first epoch with the reader's own order, on lengths in place of records."""
+    """Simulates the start of the first epoch with the reader's own order, on lengths in place of records."""
 
     def __init__(self, request: PlanRequest, sample: BlockSample, order: EpochOrder) -> None:
         self._request, self._sample, self._order = request, sample, order
@@ -82,7 +81,7 @@ class PaddingEstimator:
     def padding(self, feature: Feature, field: ArraySpec, spec: BatchSpec) -> PaddingSummary | None:
         view = self._request.views.get(feature.name) or self._request.views.get(feature.drawn_as)
         if feature.is_sequence:
-            return self._tokens(feature, view or _spelt(spec.buckets.get(feature.name, field.shape[:1])))
+            return self._tokens(feature, view or _bucket_view(spec.buckets.get(feature.name, field.shape[:1])))
         if feature.is_always_long:
             kind, options = feature.default_view
             return self._frames(feature, view or str(SavedView(type=kind, options=options)), field.shape[0])
@@ -100,7 +99,7 @@ class PaddingEstimator:
             return PaddingSummary(lengths, fit, [], split.records)
         # What a cap cuts off depends on lengths that only the records hold.
         batches = self._sample.resized(_LIST_BYTES).batches([feature])
-        have = np.concatenate([np.diff(arrays.offsets(columns[feature.name])) for columns, _ in batches], dtype=int)
+        have = np.concatenate([feature.lengths(columns[feature.name]) for columns, _ in batches], dtype=int)
         fit = _fit(fit.view, have, np.minimum(have, length), length * len(have))
         return PaddingSummary(lengths, fit, [], len(have))
 
@@ -118,13 +117,13 @@ class PaddingEstimator:
         views = [f"Window({length})" for length in windows]
         for last in sorted({windows[-1], longest}):
             buckets = _best_buckets(lengths, last, len(self._order.windows(0)[0].bounds) - 1)
-            views.append(_spelt(buckets, f", keep={feature.default_keep!r}" if last < longest else ""))
-        planned, samples = self._play(feature, view)
-        fits = (self._play(feature, each)[0] for each in dict.fromkeys(views) if each != view)
+            views.append(_bucket_view(buckets, f", keep={feature.default_keep!r}" if last < longest else ""))
+        planned, samples = self._simulate(feature, view)
+        fits = (self._simulate(feature, each)[0] for each in dict.fromkeys(views) if each != view)
         better = [fit for fit in fits if fit.waste < planned.waste or fit.lost < planned.lost]
         return PaddingSummary(found, planned, better, samples)
 
-    def _play(self, feature: Feature, view: str) -> tuple[ViewFit, int]:
+    def _simulate(self, feature: Feature, view: str) -> tuple[ViewFit, int]:
         request = replace(self._request, views=self._request.views | {feature.name: view})
         spec = request.spec(self._manifest, self._order.shuffle)
         sampler, haves, widths = Sampler(self._order, spec.repeats, spec.buckets, self._blocks.lengths), [], []
@@ -135,7 +134,7 @@ class PaddingEstimator:
             haves.append(self._blocks.lengths[feature.name][rows])
             longest = np.maximum.reduceat(haves[-1], window.bounds[:-1])
             widths.append(np.repeat(buckets[buckets[:-1].searchsorted(longest)], np.diff(window.bounds)))
-            if sum(map(len, haves)) >= _ENOUGH:
+            if sum(map(len, haves)) >= _MAX_SAMPLES:
                 break
         have, width = np.concatenate(haves, dtype=np.int64), np.concatenate(widths)
         return _fit(view, have, np.minimum(have, width), int(width.sum())), len(have)
@@ -146,7 +145,7 @@ def _fit(view: str, have: Ints, used: Ints, places: int) -> ViewFit:
     return ViewFit(view, places / len(have), 1 - kept / places, cropped, (total - kept) / max(total, 1))
 
 
-def _spelt(lengths: tuple[int, ...], more: str = "") -> str:
+def _bucket_view(lengths: tuple[int, ...], more: str = "") -> str:
     return f"Buckets({list(lengths)}{more})" if len(lengths) > 1 else f"Window({lengths[0]})"
 
 
@@ -155,7 +154,7 @@ def _best_buckets(lengths: NDArray[np.integer], last: int, batches: int) -> tupl
 
     A window has only so many `batches`, and the samples that do not fill one go with the next longer ones.
     """
-    some = np.sort(np.minimum(lengths[:: len(lengths) // _ENOUGH + 1], last))
+    some = np.sort(np.minimum(lengths[:: len(lengths) // _MAX_SAMPLES + 1], last))
     marks = {rounded(int(n)) for n in some[np.linspace(0, len(some) - 1, 40).astype(int)]}
     limits = [n for n in sorted(marks | {0, last}) if n <= last]
     held = {n: int(some.searchsorted(n, "right")) * batches // len(some) for n in limits} | {0: 0}

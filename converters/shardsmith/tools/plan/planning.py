@@ -15,7 +15,6 @@ from shardsmith.store.blocks import Blocks
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools.plan import ids, memory, padding
 from shardsmith.tools.plan.measure import measure
-from shardsmith.tools.plan.optimizers import SLOTS
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.plan.result import ArrayPlan, TrainingPlan
 from shardsmith.tools.sampling import BlockSample
@@ -27,10 +26,16 @@ _WEIGHT_BYTES = 4  # float32
 
 
 def plan(
-    data: Dataset, request: PlanRequest, widths: Widths, optimizer: str, budget: int | None, read: int, is_timed: bool
+    data: Dataset,
+    request: PlanRequest,
+    widths: Widths,
+    optimizer: str,
+    budget: int | None,
+    sample_bytes: int,
+    is_timed: bool,
 ) -> TrainingPlan:
-    """Works out what the requested reading takes. It reads at most about `read` bytes of records."""
-    sample = BlockSample(data, request.split, read)
+    """Works out what the requested reading takes. It reads at most about `sample_bytes` of records."""
+    sample = BlockSample(data, request.split, sample_bytes)
     manifest, split = data._manifest, sample.split
     request, notes = _cropped(request, manifest, sample.blocks)
     loader = request.without_gaps(data)[0].loader(manifest.version)
@@ -77,9 +82,9 @@ def plan(
         optimizer=optimizer,
         embeddings=tables,
         ids=counted,
-        memory=memory.judge(budget, reading, rows, most, tables.values()) if budget else None,
+        memory=memory.check_budget(budget, reading, rows, most, tables.values()) if budget else None,
         measured=measured,
-        notes=[*notes, *_about_gaps(closed, request.split), *_against_xla(spec.fields)],
+        notes=[*notes, *_gap_notes(closed, request.split), *_xla_notes(spec.fields)],
         code=pasted.code(pasted.spec(manifest, order.shuffle)),
     )
 
@@ -90,14 +95,14 @@ def _recommended(paddings: Mapping[str, padding.PaddingSummary], request: PlanRe
     return {name: fit.view for name, fit in best.items() if fit}
 
 
-def _about_gaps(closed: OpenGaps, split: str) -> Iterator[str]:
+def _gap_notes(closed: OpenGaps, split: str) -> Iterator[str]:
     if closed.missing:
         yield f"{filling.missing_in(closed.missing, split)} The code makes them 0. Choose another value with --fill."
     if closed.padded:
         yield f"{filling.zero_in(closed.padded)} The code adds a mask. To pad with another value instead, use --fill."
 
 
-def _against_xla(fields: Sequence[ArraySpec]) -> Iterator[str]:
+def _xla_notes(fields: Sequence[ArraySpec]) -> Iterator[str]:
     start, end = "Keras compiles with XLA on a GPU, and XLA accepts no", "or compile with jit_compile=False."
     if texts := [field.name for field in fields if field.dtype.hasobject]:
         ways = "Leave the text out with --features, turn it into ids with `convert --vocab` or `--hash`"
@@ -131,7 +136,7 @@ def _embeddings(
         if (rows := group[0].element.id_count) and not request.views.get(name, "").startswith("OneHot"):
             width = next((widths[each.name] for each in group if each.name in widths), widths.get(None, _WIDTH))
             size = _WEIGHT_BYTES * rows * width
-            tables[name] = memory.EmbeddingSize(rows, width, size, size * (1 + SLOTS[optimizer]))
+            tables[name] = memory.EmbeddingSize(rows, width, size, size * (1 + memory.OPTIMIZER_SLOTS[optimizer]))
             unused = [other for other in unused if all(other != each.name for each in group)]
     if unused:
         raise OptionError(
@@ -149,7 +154,7 @@ def _sample_bytes(field: ArraySpec, owner: Feature, sample: BlockSample) -> floa
         return field.bytes / field.entries * items
     if not field.dtype.hasobject:
         return field.bytes
-    if not owner.is_list:
+    if owner.is_scalar:
         return field.bytes + items
     sample = sample.resized(1 << 20)  # the manifest counts a list's items, and not their bytes
     texts = (arrays.offsets(columns[owner.name].flatten()) for columns, _ in sample.batches([owner]))

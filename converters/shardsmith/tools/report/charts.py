@@ -28,13 +28,13 @@ def bar(part: float, place: int = 0) -> Element:
 
 
 def bars(rows: Sequence[tuple[str, Sequence[float]]]) -> Element:
-    """Takes values with their share of each split. Beside each stands that of the first split that has it."""
+    """Draws each value's share of each split, and labels it with its share of the first split that has it."""
     most = max(max(shares) for _, shares in rows)
     cells = (
         (
             tag("span.value", name, title=name),
             tag("div", *(bar(part / most, place) for place, part in enumerate(shares))),
-            tag("span.number" + f".own.s{first}" * bool(first), formatting.share(shares[first])),
+            tag(f"span.number.own.s{first}" if first else "span.number", formatting.share(shares[first])),
         )
         for name, shares in rows
         for first in [int(np.flatnonzero(shares)[0])]
@@ -73,9 +73,10 @@ def histogram(splits: Sequence[NDArray[Any]], *, is_length: bool = False, is_tim
     marks = dict.fromkeys(mark(value) for value in (edges[0], middle, last))
     outside = float(np.mean((every < edges[0]) | (every > last)))
     remarks = [f"The tallest bin holds {formatting.share(max(map(max, shares)))}."]
-    remarks += ["The scale is logarithmic."] * is_log + [f"{formatting.share(outside)} lie outside the chart."] * bool(
-        outside
-    )
+    if is_log:
+        remarks.append("The scale is logarithmic.")
+    if outside:
+        remarks.append(f"{formatting.share(outside)} lie outside the chart.")
     return tag(
         "figure",
         tag("svg", *shapes, viewBox=f"0 -2 {count} {_HEIGHT + 2}", preserveAspectRatio="none", role="img"),
@@ -91,7 +92,7 @@ def _edges(values: NDArray[np.float64], is_whole: bool, is_length: bool) -> tupl
         edges = np.geomspace(max(low, 1), high + 1, _BINS + 1)
         return np.concatenate([[low], edges[1:]]), True
     near, far = np.percentile(values, [0.5, 99.5], method="nearest").tolist()
-    if far > near:  # a few outliers must not press all else into one bin
+    if far > near:  # a few outliers must not squeeze all other values into one bin
         low, high = near if near - low > far - near else low, far if high - far > far - near else high
     if is_whole and max(-low, high) < _EXACT:
         step = -(-(high - low + 1) // (_BINS * 3 // 2))

@@ -45,13 +45,15 @@ def overlaps(seen: Sequence[SplitSample]) -> list[Overlap]:
 
 
 def identical(found: Sequence[Overlap], seen: Sequence[SplitSample]) -> list[Child]:
-    said = ["Two records count as identical if all their stored inputs are equal, whatever their labels are."]
+    caption = ["Two records count as identical if all their stored inputs are equal, whatever their labels are."]
     if parts := [f"{formatting.share(each.share)} of {each.name}" for each in seen if each.share < 1]:
-        said.append(f"Only {' and '.join(parts)} was compared, so there can be many more. Use --sample to read more.")
+        caption.append(
+            f"Only {' and '.join(parts)} was compared, so there can be many more. Use --sample to read more."
+        )
     if not found:
-        said.append("No identical records were found.")
+        caption.append("No identical records were found.")
     elif len(seen) > 1 and all(each.split is each.other for each in found):
-        said.append("No record is in two splits.")
+        caption.append("No record is in two splits.")
     rows: Iterator[list[Child]] = (
         [
             each.split.name,
@@ -63,7 +65,7 @@ def identical(found: Sequence[Overlap], seen: Sequence[SplitSample]) -> list[Chi
         for each in found
     )
     header = ["split", "also in", "records", "share", "example"]
-    return [note(" ".join(said)), table(header, rows, (2, 3)) if found else None]
+    return [note(" ".join(caption)), table(header, rows, (2, 3)) if found else None]
 
 
 class DuplicateGroups:
@@ -105,12 +107,14 @@ class DuplicateGroups:
                 rows.append([*([None] * 3 if place else [str(number), f"{size:,}", mark]), *cells[member]])
             if size > len(members):
                 rows.append([*[None] * 5, f"and {size - len(members):,} more", None])
-        said = f"Found {wording.count(self.count, 'group')} of records with identical inputs"
-        said += f", {self.conflicting:,} with conflicting labels." if self._data._manifest.label else "."
+        caption = f"Found {wording.count(self.count, 'group')} of records with identical inputs"
+        caption += f", {self.conflicting:,} with conflicting labels." if self._data._manifest.label else "."
         if self.count > _GROUPS:
-            said += f" These are the first {_GROUPS}: those with conflicts, those in several splits, and the largest."
-        said += " `shardsmith head --split NAME --skip RECORD` prints a record."
-        return [note(said), table(["group", "size", "", "split", "record", "file", "label"], rows, (0, 1, 4))]
+            caption += (
+                f" These are the first {_GROUPS}: those with conflicts, those in several splits, and the largest."
+            )
+        caption += " `shardsmith head --split NAME --skip RECORD` prints a record."
+        return [note(caption), table(["group", "size", "", "split", "record", "file", "label"], rows, (0, 1, 4))]
 
     def _shown(self, group: int) -> Ints:
         """Returns some members of a group. Each label and each split in it comes once before any repeats."""

@@ -72,12 +72,12 @@ def _chart(data: Dataset, feature: Feature, seen: Sequence[SplitSample]) -> list
     names = _names(data, feature, values.take(arrays.from_ints(top)), 80)
     if counts.sum(axis=1).max() == 1 and len(values) > _TOP:
         return [note(f"All {len(values):,} values seen differ. Some are:"), *(tag("p.value", n) for n in names[:4])]
-    more = note(f"The commonest of {len(values):,} {element.values_noun} seen.") if len(values) > len(top) else None
+    more = note(f"The most frequent of {len(values):,} {element.values_noun} seen.") if len(values) > len(top) else None
     return [charts.bars(list(zip(names, shares[top].tolist(), strict=True))), more]
 
 
 def _card(feature: Feature, facts: Sequence[str], body: Sequence[Child]) -> Element:
-    kind = feature.describe() + f", {feature.role}" * (feature.role != "input")
+    kind = feature.describe() if feature.role == "input" else f"{feature.describe()}, {feature.role}"
     title = tag("h3", tag("span.value", feature.name, title=feature.name), tag("small", kind))
     return tag("article", title, tag("p.facts", " · ".join(facts)), *body)
 
@@ -85,25 +85,27 @@ def _card(feature: Feature, facts: Sequence[str], body: Sequence[Child]) -> Elem
 def first(data: Dataset, most: int) -> tuple[list[Feature], str]:
     """Returns the first features and the label, which often comes last, and a sentence if that is not all."""
     shown = [each for place, each in enumerate(data.features.values()) if place < most or each.role == "label"]
-    said = f"These are the first {most:,} of {len(data.features):,} features{', and the label' * (len(shown) > most)}."
-    return shown, said * (len(shown) < len(data.features))
+    if len(shown) == len(data.features):
+        return shown, ""
+    label = ", and the label" if len(shown) > most else ""
+    return shown, f"These are the first {most:,} of {len(data.features):,} features{label}."
 
 
 def cards(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
-    (features, said), found = first(data, _CARDS), []
+    (features, caption), found = first(data, _CARDS), []
     for feature in features:
         whole = data._manifest.overall(feature.name)
-        missing = [f"{formatting.share(whole.missing_rate)} missing"] * bool(whole.missing)
+        missing = [f"{formatting.share(whole.missing_rate)} missing"] if whole.missing else []
         found.append(_card(feature, [*formatting.summary(feature, whole), *missing], _chart(data, feature, seen)))
-    return [note(said) if said else None, tag("div.cards", *found)]
+    return [note(caption) if caption else None, tag("div.cards", *found)]
 
 
 def _lengths(feature: Feature, seen: SplitSample) -> NDArray[Any]:
     if feature.can_be_long:
         every = seen.blocks.lengths[feature.name]
         return every[:: len(every) // 1_000_000 + 1]
-    column = feature.measured(seen.columns[feature.name])
-    return np.diff(arrays.offsets(column))[arrays.present(column)]
+    column = seen.columns[feature.name]
+    return feature.lengths(column)[arrays.present(feature.measured(column))]
 
 
 def lengths(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
@@ -160,7 +162,8 @@ def balance(
         order, half = np.argsort(-counts.sum(axis=1), kind="stable"), _CLASSES // 2
         shown = np.concatenate([order[:half], order[-half:]])
         remarks.append(f"These are the {half} largest and the {half} smallest of {len(names):,} classes.")
-    remarks += ["The counts are estimated from the rows that were charted."] * (not is_exact)
+    if not is_exact:
+        remarks.append("The counts are estimated from the rows that were charted.")
     places = np.flatnonzero(counts.sum(axis=0)).tolist()
 
     def cells(row: int, place: int) -> list[Child]:

@@ -27,7 +27,7 @@ def table(header: Sequence[Child], rows: Iterable[Sequence[Child]], numbers: Seq
     """The columns in `numbers` are aligned to the right."""
 
     def row(name: str, cells: Sequence[Child]) -> Element:
-        return tag("tr", *(tag(name + ".number" * (i in numbers), cell) for i, cell in enumerate(cells)))
+        return tag("tr", *(tag(f"{name}.number" if i in numbers else name, cell) for i, cell in enumerate(cells)))
 
     body = tag("tbody", *(row("td", cells) for cells in rows))
     return tag("div.scroll", tag("table", tag("thead", row("th", header)), body))

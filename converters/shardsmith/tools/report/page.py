@@ -26,7 +26,7 @@ def render(data: Dataset, budget: int) -> tuple[bytes, list[str]]:
 
 
 def _page(data: Dataset, budget: int) -> tuple[ElementTree.Element, list[str]]:
-    manifest, name = data._manifest, str(data._folder.root).rstrip("/").rpartition("/")[2]
+    manifest, name = data._manifest, data._folder.root.rstrip("/").rpartition("/")[2]
     names = sorted(data.splits, key=lambda split: (split != "train", -data.splits[split]))
     seen = [SplitSample(data, split, budget) for split in names[:_SPLITS]]
     charted = seen[: charts.COLOURS]
@@ -92,16 +92,16 @@ def _splits(data: Dataset, names: Sequence[str], seen: Sequence[SplitSample]) ->
         stored = [f"{len(split.shards):,}", wording.size(split.bytes)]
         looked_at = [share(own.share if own else 0), share(own.rows / split.records if own and is_charted else 0)]
         rows.append([charts.key(place, name), f"{split.records:,}", share(part), bar, *stored, *looked_at])
-    said = "This page covers every record."
+    caption = "This page covers every record."
     if len(names) > charts.COLOURS or any(each.rows < each.split.records for each in seen):
-        said = (
+        caption = (
             "This page samples the data. Counts, ranges and means are exact. Charts and bytes per feature are based on "
             "the charted records, which are drawn from all over a split. Duplicates are found among the records read."
         )
     if any(feature.is_sequence for feature in data.features.values()):
-        said += f" The most frequent tokens are counted in up to {wording.size(features.TOKEN_BYTES)} of a split."
+        caption += f" The most frequent tokens are counted in up to {wording.size(features.TOKEN_BYTES)} of a split."
     header = ["split", "records", "share", "", "shards", "bytes", "read", "charted"]
-    return [table(header, rows, (1, 2, 4, 5, 6, 7)), note(said)]
+    return [table(header, rows, (1, 2, 4, 5, 6, 7)), note(caption)]
 
 
 def _findings(

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
 from shardsmith.features import image
 from shardsmith.features.base import Feature
@@ -44,22 +45,25 @@ def rejects(data: Dataset) -> list[Child]:
         value = row["record"] if row["value"] is None else row["value"]
         return [f"{count:,}", *cause, place, None if value is None else tag("code", formatting.brief(value, 80))]
 
-    said = [f"{wording.count(manifest.rejected, 'record')} rejected." if causes else "No record was rejected."]
-    said += [f"The first {causes.total():,} are counted here."] * (causes.total() < manifest.rejected)
-    said += [f"These are the most frequent of {len(causes):,} causes."] * (len(causes) > _CAUSES)
-    said += [f"Skipped {manifest.skipped:,} on purpose, such as blank lines and headers."] * bool(manifest.skipped)
+    introduction = [f"{wording.count(manifest.rejected, 'record')} rejected." if causes else "No record was rejected."]
+    if causes.total() < manifest.rejected:
+        introduction.append(f"The first {causes.total():,} are counted here.")
+    if len(causes) > _CAUSES:
+        introduction.append(f"These are the most frequent of {len(causes):,} causes.")
+    if manifest.skipped:
+        introduction.append(f"Skipped {manifest.skipped:,} on purpose, such as blank lines and headers.")
     header = ["records", "column", "reason", "first at", "value"]
     rows = itertools.starmap(cells, causes.most_common(_CAUSES))
-    return [note(" ".join(said)), table(header, rows, (0,)) if causes else None]
+    return [note(" ".join(introduction)), table(header, rows, (0,)) if causes else None]
 
 
 def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
     head, found = RecordPreviewer(data, 100), list[Child]()
-    videos = [name for name, feature in data.features.items() if "Clip" in feature.views]
-    stills = [feature for feature in data.features.values() if "Image" in feature.views]
+    videos = [name for name, feature in data.features.items() if feature.takes_view("Clip")]
+    stills = [feature for feature in data.features.values() if feature.takes_view("Image")]
     shown, cut = features.first(data, _COLUMNS)
     names, width = [feature.name for feature in shown], 140 if len(shown) < 7 else 48
-    said = f"Evenly spaced through each split, with long values shortened. {cut}".strip()
+    introduction = f"Evenly spaced through each split, with long values shortened. {cut}".strip()
     for place, sample in enumerate(seen):
         numbers = np.unique(np.linspace(0, sample.split.records - 1, _SAMPLES).astype(np.int64)).tolist()
         rows = {number: next(head.records(sample.name, number, 1)) for number in numbers}
@@ -73,17 +77,17 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
         for number, name in itertools.product(numbers, videos):
             caption = tag("figcaption", " · ".join([f"record {number}", *cells[number]]))
             found.append(tag("figure.strip", caption, tag("div", *_strip(sample.blocks, name, number))))
-    return [note(said), *found]
+    return [note(introduction), *found]
 
 
 def _still(data: Dataset, blocks: Blocks, feature: Feature, record: int) -> Element:
-    block = int(blocks.first.searchsorted(record, "right")) - 1
+    block = blocks.block_of(record)
     [column] = blocks.fetch(np.array([block]), data._manifest.decoder([feature])).stored([record - blocks.first[block]])
     return _thumbnail(blocks, block, np.frombuffer(column[0].as_py(), np.uint8), f"record {record}")
 
 
 def _strip(blocks: Blocks, name: str, record: int) -> list[Element]:
-    block = int(blocks.first.searchsorted(record, "right")) - 1
+    block = blocks.block_of(record)
     first, last = blocks.segments[name].bounds[block : block + 2]
     numbers = np.unique(np.linspace(first, last - 1, _FRAMES).astype(np.int64))
     data, bounds = blocks.read_segments(name, numbers)
@@ -91,7 +95,7 @@ def _strip(blocks: Blocks, name: str, record: int) -> list[Element]:
     return [_thumbnail(blocks, block, data[start:end], f"frame {number}") for number, (start, end) in parts]
 
 
-def _thumbnail(blocks: Blocks, block: int, data: Any, title: str) -> Element:
+def _thumbnail(blocks: Blocks, block: int, data: NDArray[np.uint8], title: str) -> Element:
     from shardsmith.features.pixels import BoxDecoder  # which loads OpenCV
 
     try:

@@ -35,19 +35,22 @@ def section(data: Dataset) -> list[Child]:
         except DatasetError:
             found.append(([str(version), time, "", ""], 0, ["", "Its manifest is damaged."]))
             continue
-        # Names fit the ids only of a version whose classes they have grown from.
+        # Today's names apply to a version's ids only if its classes are the first of today's.
         known = classes if label and _has_classes(data, new, label.name, classes) else []
-        changes = [f"A {new.origin}."] * bool(new.origin) + (_changes(old, new, known) if old else [])
+        changes = _changes(old, new, known) if old else []
+        if new.origin:
+            changes.insert(0, f"A {new.origin}.")
         growth = f"{new.records - old.records:+,}" if old else ""
         first: list[Child] = [str(version), time, f"{new.records:,}", growth]
         found.append((first, new.records, [f"{new.rejected:,}", tag("ul", *(tag("li", each) for each in changes))]))
         old = new
     most = max(total for _, total, _ in found)
     rows = ([*first, charts.bar(total / most), *last] for first, total, last in reversed(found[-_SHOWN:]))
-    said = "Each version is compared as a whole with the one before it."
-    said += f" These are the last {_SHOWN} of {len(times):,}." * (len(times) > _SHOWN)
+    caption = "Each version is compared as a whole with the one before it."
+    if len(times) > _SHOWN:
+        caption += f" These are the last {_SHOWN} of {len(times):,}."
     header = ["version", "published (UTC)", "records", "change", "", "rejected", "what moved"]
-    return [note(said), table(header, rows, (0, 2, 3, 5))]
+    return [note(caption), table(header, rows, (0, 2, 3, 5))]
 
 
 def _has_classes(data: Dataset, manifest: Manifest, label: str, classes: list[str]) -> bool:
@@ -58,11 +61,13 @@ def _has_classes(data: Dataset, manifest: Manifest, label: str, classes: list[st
 def _changes(old: Manifest, new: Manifest, classes: list[str]) -> list[str]:
     counts = [{name: split.records for name, split in each.splits.items()} for each in (old, new)]
     growth = {name: counts[1].get(name, 0) - counts[0].get(name, 0) for name in counts[0] | counts[1]}
-    said = [", ".join(f"{name} {n:+,}" for name, n in growth.items())] * (len(growth) > 1 and any(growth.values()))
+    caption = (
+        [", ".join(f"{name} {n:+,}" for name, n in growth.items())] if len(growth) > 1 and any(growth.values()) else []
+    )
     before, after = ({feature.name: feature for feature in each.features} for each in (old, new))
     for verb, own, others in (("New", after, before), ("Lost", before, after)):
         if names := [name for name in own if name not in others]:
-            said.append(f"{verb}: {wording.listing(names, 4)}")
+            caption.append(f"{verb}: {wording.listing(names, 4)}")
     moved = sorted(
         (
             (size, f"{wording.quote(name, 40)}: {text}")
@@ -73,8 +78,8 @@ def _changes(old: Manifest, new: Manifest, classes: list[str]) -> list[str]:
         ),
         reverse=True,
     )
-    more = [f"and {len(moved) - _CHANGES:,} more"] * (len(moved) > _CHANGES)
-    return [*said, *(text for _, text in moved[:_CHANGES]), *more]
+    more = [f"and {len(moved) - _CHANGES:,} more"] if len(moved) > _CHANGES else []
+    return [*caption, *(text for _, text in moved[:_CHANGES]), *more]
 
 
 def _moves(
