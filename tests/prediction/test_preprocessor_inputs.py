@@ -67,7 +67,7 @@ def test_labels_and_other_columns_are_ignored_and_names_match_loosely(prepare):
         ({"price": "12 EUR"}, 'column "price" expects a number, got "12 EUR"'),
         ({"price": True}, 'column "price" expects a number, got "True"'),
         ({"price": [1, 2]}, 'column "price" expects a number, got "[1, 2]"'),
-        ({"price": object}, 'column "price" expects a number, got "<class'),
+        ({"price": object()}, 'column "price" is of type object'),
         ({"n": 1.5}, 'column "n" expects a whole number, got "1.5"'),
         ({"n": 10**30}, 'column "n" expects a whole number, got "1000'),
         ({"n": "3"}, 'column "n" is one-hot encoded, and expects a value from 0 to 2, got "3"'),

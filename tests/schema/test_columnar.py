@@ -38,7 +38,7 @@ def parquet(tmp_path):
         (pa.array([DAY.date()]), "timestamp", [DAY]),
         (pa.array([DAY], pa.timestamp("ns", "Asia/Tokyo")), "timestamp", [DAY]),
         (pa.array([dt.timedelta(seconds=2)]), "int64", [2_000_000]),
-        (pa.array([dt.time(1, 2)]), "text", ["01:02:00.000000"]),
+        (pa.array([dt.time(1, 2)]), "text", ["01:02:00"]),
         (pa.array([[1, 2], [3, 4]], pa.list_(pa.int16(), 2)), "list of int64", [[1, 2], [3, 4]]),
         (pa.array([["a"], None, []], pa.large_list(pa.large_string())), "list of text", [["a"], None, []]),
     ],

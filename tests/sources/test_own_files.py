@@ -14,7 +14,7 @@ import shardsmith
 from helpers import write_files
 from shardsmith import DataError, Files, UsageError, reader
 from shardsmith.cli.main import shardsmith as command
-from shardsmith.sources.own_files import spool
+from shardsmith.tables import spool
 
 
 def write_clip(path, length, seed=0):
@@ -162,7 +162,6 @@ def test_times_are_utc_and_the_loss_of_nanoseconds_is_reported(tmp_path):
         (np.zeros(3), "gave ndarray"),
         ({}, "gave an empty dict"),
         ({"x": {1, 2}}, '"x" is of type set'),
-        ({"x": 2**70}, "more than 64 bits"),
         ({"x": np.ones(2, complex)}, "complex"),
         ({"x": [[1], [2, 3]]}, "different lengths"),
         ({"x": [[[1], [2, 3]]]}, "different lengths"),
@@ -170,8 +169,7 @@ def test_times_are_utc_and_the_loss_of_nanoseconds_is_reported(tmp_path):
             {"x": type("Lazy", (), {"__array__": lambda *_, **__: 1 / 0})()},
             "cannot be made an array .ZeroDivisionError",
         ),
-        ({"x": [1, "a"]}, "different types"),
-        ({"x": np.ma.array([1], mask=[True])}, "mask would be lost"),
+        ({"x": np.ma.array([1, 2], mask=[True, False])}, "mask would be lost"),
         ({"source": "mine"}, "Rename it"),
         ([{"x": np.ones(1)}, {"x": np.ones(2)}, {"x": None}], "needs a value, which may be an empty array"),
         ([{"x": np.ones((1, 2))}] * 2 + [{"x": np.ones((1, 3))}], r':3: column "x" expects float64 \[1, 2\]'),

@@ -11,14 +11,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import shardsmith
-from helpers import exact, run_python, write_files
+from helpers import run_python, write_files
 from shardsmith import DataError, Table, UsageError, reader
-from shardsmith.parsing.typed import UntypedText
-from shardsmith.values.dict_rows import RowCollector
 
 FRAME = pl.DataFrame(
     {
@@ -67,7 +63,7 @@ def test_the_types_of_polars(build):
     assert build(Table(frame, exclude="nested")).columns == frame.drop("nested").to_dict(as_series=False)
     with pytest.raises(DataError, match='column "nested" holds'):
         build(Table(frame))
-    with pytest.raises(DataError, match='column "thing" holds'):
+    with pytest.raises(DataError, match='column "thing" is of type object'):
         build(Table(pl.DataFrame({"thing": pl.Series([object()], dtype=pl.Object)})))
 
 
@@ -107,18 +103,6 @@ def test_python_values(build):
         "3": ["1", "x", "True"],
     }
     assert build(Table([{"a": 1}, {"a": [2]}, {"a": 3}, {}]), max_bad=1).rejects == [(2, "a", "[2]")]
-
-
-_SCALARS = [st.integers(-(2**63) + 1, 2**63 - 1), st.floats(), st.text(), st.binary(), st.booleans(), st.datetimes()]
-
-
-@given(st.one_of(st.lists(st.none() | each, min_size=1) for scalar in _SCALARS for each in (scalar, st.lists(scalar))))
-def test_values_of_one_type_become_the_column_that_pyarrow_makes(values):
-    collector = RowCollector((), lambda _: None)
-    assert all(collector.add(collector.flat({"a": value})) for value in values)
-    column = collector.take()["a"]
-    assert not isinstance(column, UntypedText)
-    assert exact(column.to_pylist()) == exact(pa.array(values).to_pylist())
 
 
 class _Flaky:
@@ -211,8 +195,8 @@ def test_iterables_of_paths_are_still_paths_and_other_things_are_explained(tmp_p
     for wrong, message in (
         (np.zeros((2, 2)), "an iterable of dicts, got ndarray"),
         ([(1, 2)], "stream:1: a row must be a dict"),
-        ([{"a": 1}, {"a": [[1]]}], 'stream:2: column "a" holds "a nested list"'),
-        ([{"a": object()}], "a value of type object"),
+        ([{"a": 1}, {"a": [[1]]}], 'stream:2: column "a" is a nested list'),
+        ([{"a": object()}], "is of type object"),
         ([{"a": {"b": 1}, "a.b": 2}], "both become the column"),
         (FRAME[:0], "the stream has no rows"),
         (FRAME["id"], "an iterable of dicts, got Series"),

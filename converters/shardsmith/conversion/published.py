@@ -73,6 +73,7 @@ class PublishedVersion:
             features=features,
             classes=classes,
             spelling=manifest.spelling,
+            id_spellings=manifest.id_spellings,
             unlabelled=bare,
             words=words,
             optional=manifest.optional_columns or (),

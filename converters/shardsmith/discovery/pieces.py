@@ -89,3 +89,4 @@ class Scan:
     report: Callable[[int], None]  # is called with each count of scanned bytes, and raises if the scan should stop
     notes: list[Note] = field(default_factory=list)
     text_limit: int | None = None  # the bytes of a text file to read, if its last row is still being written
+    has_old_rules: bool = False  # whether data in memory is for a dataset from before format 3

@@ -13,7 +13,7 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
-from shardsmith.parsing import cells, fitting, typed
+from shardsmith.parsing import cells, fitting, id_spellings, typed
 from shardsmith.parsing.fitting import FittedColumn
 from shardsmith.parsing.spread import NO_NUMBERS
 from shardsmith.parsing.tally import CellTally
@@ -39,12 +39,16 @@ class ColumnTarget:
     nulls: tuple[str, ...]
     delimiter: str
     is_plain_text: bool  # its cells need not be classified, since nothing will make it anything but text
+    id_spelling: str | None = None
+    has_old_rules: bool = False  # a dataset from before format 3 stores NaN, since the split of a row depends on that
 
 
 def convert(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Callable[[int], str]) -> FittedColumn:
     if isinstance(raw, pa.Array):
-        raw, rounded = typed.narrow(raw)
+        raw, rounded = typed.narrow(raw, has_old_rules=target.has_old_rules)
         tally.counts["rounded"] += rounded
+        if isinstance(raw, pa.Array) and not target.has_old_rules:
+            raw = typed.without_nan(raw)
     array: Any = raw.array if isinstance(raw, UntypedText) else raw
     if not isinstance(raw, Spans) and pa.types.is_list(array.type):
         fitted = _lists(array, isinstance(raw, UntypedText), target, tally, place)
@@ -100,7 +104,7 @@ def _scalars(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Call
             found, is_float32 = cells.of_array(array), array.type == pa.float32()
             spread = tally.add(found, lambda row: (place(row), typed.cell_text(array, row)), is_float32=is_float32)
             if is_text:
-                return FittedColumn(array.cast(pa.string()).view(element.arrow_type))
+                return FittedColumn(id_spellings.as_text(array, target.id_spelling).view(element.arrow_type))
             fitted = fitting.fit(found, element, spelling, declared=target.declared)
             fitted.spread = spread
             return fitted

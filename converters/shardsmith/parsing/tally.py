@@ -30,7 +30,7 @@ _KINDS = {
     codes.WORD: "word",
 }
 _FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
-_WITH_EXAMPLE = {"word", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
+_WITH_EXAMPLE = {"word", "bool", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
 _THOUSANDS = codes.EITHER_MARK | codes.GROUPED
 _RANGES = ("negative", "wide", "huge")
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
@@ -21,8 +23,11 @@ ROUNDING = {  # by type, what the note about its lost digits ends with
     "int64": "Durations are truncated to microseconds.",
 }
 
+UNTYPED = pa.opaque(pa.string(), "untyped text", "shardsmith")  # an `UntypedText` as a column of an Arrow batch
+
 _t = pa.types
 _IS_LIST = (_t.is_list, _t.is_large_list, _t.is_fixed_size_list, _t.is_list_view, _t.is_large_list_view)
+_NARROW_IDS = frozenset(kind.id for kind in (pa.bool_(), pa.int64(), pa.float32(), pa.float64(), pa.string()))
 _TARGETS = (
     ((_t.is_null, _t.is_boolean, _t.is_uint64, _t.is_float64), None),
     ((_t.is_integer,), pa.int64()),
@@ -44,6 +49,35 @@ class UntypedText:
 RawColumn: TypeAlias = Spans | UntypedText | pa.Array
 
 
+def untyped(texts: pa.Array) -> pa.Array:
+    """Returns strings, or lists of them, as an Arrow array that `narrow` turns into an `UntypedText`."""
+    if _t.is_list(texts.type):
+        return arrays.from_items(arrays.offsets(texts), untyped(texts.values), arrays.present(texts))
+    return pa.ExtensionArray.from_storage(UNTYPED, texts)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in _IS_LIST)
+
+
+def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
+    """Takes any type of list. A missing one has the length 0."""
+    if _t.is_list(lists.type):
+        return np.diff(arrays.offsets(lists)) * arrays.present(lists)
+    import pyarrow.compute as pc
+
+    return arrays.values(pc.list_value_length(lists).cast(pa.int32()), np.int32) * arrays.present(lists)
+
+
+def without_nan(array: pa.Array) -> pa.Array:
+    """Makes each NaN of a column of single floats a missing value."""
+    if not _t.is_floating(array.type):
+        return array
+    numbers = arrays.values(array, f"f{array.type.byte_width}")
+    is_nan = np.isnan(numbers)
+    return arrays.from_values(array.type, numbers, arrays.present(array) & ~is_nan) if is_nan.any() else array
+
+
 def flatten(table: pa.Table | pa.RecordBatch, exclude: Sequence[str]) -> list[tuple[str, pa.Array]]:
     """Returns the columns, with each field of a struct as `parent.field`. An excluded struct stays whole."""
 
@@ -60,48 +94,86 @@ def flatten(table: pa.Table | pa.RecordBatch, exclude: Sequence[str]) -> list[tu
 
 def target(kind: pa.DataType, *, within_list: bool = False) -> pa.DataType | None:
     """Returns the type that `narrow` casts to, or None where a record has no form for this one."""
+    if isinstance(kind, pa.UuidType | pa.Bool8Type):
+        return pa.string() if isinstance(kind, pa.UuidType) else pa.bool_()
     if isinstance(kind, pa.BaseExtensionType):
         return target(kind.storage_type, within_list=within_list)
     if _t.is_dictionary(kind):
         return target(kind.value_type, within_list=within_list)
-    if any(test(kind) for test in _IS_LIST):
+    if is_list(kind):
         item = None if within_list else target(kind.value_type, within_list=True)
         return None if item is None else pa.list_(item)
     return next((to or kind for tests, to in _TARGETS if any(test(kind) for test in tests)), None)
 
 
-def narrow(array: pa.Array) -> tuple[pa.Array | UntypedText, bool]:
-    """Returns the array in a type that has a feature, and whether that dropped parts of a microsecond."""
-    if isinstance(array.type, pa.BaseExtensionType):
-        return narrow(array.storage)
-    if _t.is_dictionary(array.type):
-        if _t.is_string_view(array.type.value_type):  # as in a Categorical of Polars; Arrow cannot decode it
-            return narrow(array.dictionary.cast(pa.large_string()).take(array.indices))
+def narrow(array: pa.Array, *, has_old_rules: bool = False) -> tuple[pa.Array | UntypedText, bool]:
+    """Returns the array in a type that has a feature, and whether that dropped parts of a microsecond.
+
+    A UUID and a time of day become the text that Python writes for them. In a dataset that `has_old_rules`, they stay
+    what its ids were made of: 16 bytes, and a text with all the digits of its unit.
+    """
+    kind = array.type
+    if kind.id in _NARROW_IDS:
+        return array, False
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind == UNTYPED:
+            return UntypedText(array.storage), False
+        return narrow(_without_extension(array, has_old_rules), has_old_rules=has_old_rules)
+    if _t.is_dictionary(kind):
         values = array.dictionary
         if _t.is_string_view(values.type) or _t.is_binary_view(values.type):  # which Arrow cannot take from
             values = values.cast(pa.large_string() if _t.is_string_view(values.type) else pa.large_binary())
-        return narrow(values.take(array.indices))
-    to = target(array.type)
-    assert to is not None
-    if _t.is_list(to):
-        import pyarrow.compute as pc
-
-        items, rounded = narrow(array.flatten())
-        present = arrays.present(array)
-        lengths = arrays.values(pc.list_value_length(array).cast(pa.int32()), "int32") * present
+        return narrow(values.take(array.indices), has_old_rules=has_old_rules)
+    if is_list(kind):
+        items, rounded = narrow(array.flatten(), has_old_rules=has_old_rules)
+        bounds, present = arrays.bounds_of(list_lengths(array)), arrays.present(array)
         if isinstance(items, UntypedText):
-            return UntypedText(arrays.from_items(arrays.bounds_of(lengths), items.array, present)), rounded
-        return arrays.from_items(arrays.bounds_of(lengths), items, present), rounded
-    if _t.is_decimal(array.type):
+            return UntypedText(arrays.from_items(bounds, items.array, present)), rounded
+        return arrays.from_items(bounds, items, present), rounded
+    to = target(kind)
+    assert to is not None
+    if _t.is_decimal(kind):
         return UntypedText(array.cast(to)), False
+    if _t.is_time(kind) and not has_old_rules:
+        return _times_of_day(array), False
     rounded = False
-    if getattr(array.type, "unit", None) == "ns" and not _t.is_time(array.type):
+    if getattr(kind, "unit", None) == "ns" and not _t.is_time(kind):
         rounded = bool((arrays.values(array, "int64") % 1000)[arrays.present(array)].any())
     try:
         narrowed = array.cast(to, safe=not rounded)
     except pa.ArrowInvalid:  # a time too far off for microseconds, such as a database's "infinity"
         return UntypedText(_far_times(array, to)), False
     return (narrowed.view(pa.int64()) if _t.is_duration(to) else narrowed), rounded
+
+
+def _without_extension(array: pa.ExtensionArray, has_old_rules: bool) -> pa.Array:
+    kind, storage = array.type, array.storage
+    if isinstance(kind, pa.UuidType) and not has_old_rules:
+        return _uuid_texts(storage)
+    if isinstance(kind, pa.Bool8Type) and not has_old_rules:
+        return storage.cast(pa.bool_())
+    if isinstance(kind, pa.FixedShapeTensorType) and kind.permutation:  # its numbers lie in memory in another order
+        size, present = storage.type.list_size, arrays.present(array)
+        order = np.arange(size).reshape(kind.shape).transpose(kind.permutation).ravel()
+        places = np.arange(np.count_nonzero(present))[:, None] * size + order
+        numbers = storage.flatten().take(arrays.from_ints(places.ravel()))
+        return arrays.from_items(arrays.bounds_of(present * size), numbers, present)
+    return storage
+
+
+def _uuid_texts(storage: pa.Array) -> pa.Array:
+    digits = np.frombuffer(arrays.values(storage, "V16").tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    texts = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return arrays.from_heap(
+        pa.string(), arrays.bounds_of(np.full(len(texts), 36)), texts.ravel(), arrays.present(storage)
+    )
+
+
+def _times_of_day(array: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    texts = array.cast(pa.time64("ns")).cast(pa.string())
+    return pc.replace_substring_regex(texts, r"(\.0{9}|000)$", "")
 
 
 def _far_times(array: pa.Array, to: pa.DataType) -> pa.Array:

@@ -1,13 +1,15 @@
-"""Turns rows that are given in Python, in any container, into named columns of unparsed cells."""
+"""Turns rows that are given in Python, in any container, into the named columns that a model needs."""
 
+import contextlib
 import functools
 import numbers
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
@@ -17,17 +19,20 @@ from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import names, typed
 from shardsmith.prediction import records
+from shardsmith.values import convert, frames, python_values, tensors
+from shardsmith.values.python_values import UnstorableValue, ValueRules
+from shardsmith.values.tensors import TensorRows
 
 Cells: TypeAlias = list[Any] | pa.Array  # the values of one column
 
+FLAT, TENSORS = ValueRules(), ValueRules(has_tensors=True)
+
 _ABSENT = object()  # in place of the cell of a row that lacks a column which other rows have
+_FEW_ROWS = 256  # up to which an array is handled faster as a list
 
 
 def is_table(given: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(given, pandas.DataFrame | pandas.Series):
-        return bool(given.ndim == 2)
-    return hasattr(given, "__arrow_c_stream__")
+    return frames.is_pandas(given) or (frames.is_arrow(given) and not convert.is_pandas_column(given))
 
 
 def collected(given: Any) -> Any:
@@ -36,22 +41,46 @@ def collected(given: Any) -> Any:
     return given.collect() if polars and isinstance(given, polars.LazyFrame) else given
 
 
-def columns(given: Any, known: tuple[str, ...]) -> tuple[dict[str, Cells], int]:
+@contextlib.contextmanager
+def explained(name: str = "") -> Iterator[None]:
+    """Names the row and the column of a value that cannot be converted."""
+    try:
+        yield
+    except UnstorableValue as error:
+        raise records.bad_cell(error.row, error.column or name, error.problem, None, f"{error.fix}.") from None
+
+
+def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> tuple[dict[str, Cells], int]:
     """Returns those of the `known` columns that the rows have, and the number of rows."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(given, pandas.DataFrame):
-        frame = _with_index(given)
-        labels = (".".join(filter(None, map(str, name))) if isinstance(name, tuple) else name for name in frame.columns)
-        places = _places(tuple(labels), known)
-        return {name: _from_series(frame.iloc[:, place]) for name, place in places.items()}, len(frame)
+    if frames.is_pandas(given):
+        frame = frames.with_index(given)
+        if len(places := _places(tuple(frames.labels(frame)), known)) < len(known):
+            frame = frames.with_fields(frame, functools.partial(_is_wanted, known))
+            places = _places(tuple(frames.labels(frame)), known)
+        shaped = {feature.name for feature in features if feature.is_tensor}
+        return {name: _as_cells(name, frame.iloc[:, at], name in shaped) for name, at in places.items()}, len(frame)
     if is_table(given):
-        table = given if isinstance(given, pa.Table | pa.RecordBatch) else pa.table(given)
-        leaves = typed.flatten(table, ())
+        if not isinstance(given, pa.Table | pa.RecordBatch):
+            with explained():
+                parts = list(frames.batches(given, functools.partial(_is_wanted, known), FLAT))
+            given = parts[0] if len(parts) == 1 else pa.Table.from_batches(parts, None if parts else pa.schema([]))
+        leaves = typed.flatten(given, ())
         places = _places(tuple(name for name, _ in leaves), known)
-        return {name: leaves[place][1] for name, place in places.items()}, len(table)
+        return {name: leaves[place][1] for name, place in places.items()}, len(given)
     rows = [_cells(row, number, known) for number, row in enumerate(given, 1)]
     found = set[str]().union(*rows)
     return {name: [row.get(name, _ABSENT) for row in rows] for name in known if name in found}, len(rows)
+
+
+def _is_wanted(known: tuple[str, ...], name: str) -> bool:
+    """Whether a column is one of the `known` ones, or has one of them as a field."""
+    key = names.loose(name)
+    return any(each == key or each.startswith(f"{key}.") for each in _loose(known))
+
+
+@functools.lru_cache(64)
+def _loose(known: tuple[str, ...]) -> list[str]:
+    return [*map(names.loose, known)]
 
 
 def of_columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> tuple[dict[str, Cells], int] | None:
@@ -61,7 +90,8 @@ def of_columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) 
     arrays do not need to be in a dict.
     """
     if len(features) == 1 and features[0].is_tensor and _is_numeric_array(given):
-        given = {features[0].name: np.asarray(given)[None] if _is_one_value(given, features[0]) else given}
+        name, is_one = features[0].name, _is_one_value(given, features[0])
+        return {name: [given] if is_one else _as_cells(name, given, True)}, 1 if is_one else len(given)
     if not isinstance(given, Mapping) or not any(map(_is_column, values := list(given.values()))):
         return None
     found = {name: values[place] for name, place in _places(tuple(given), known).items()}
@@ -73,8 +103,8 @@ def of_columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) 
     if len(counts := {len(column) for column in found.values()}) > 1:
         sizes = ", ".join(f"{wording.quote(name)} has {len(column):,}" for name, column in found.items())
         raise DataError(f"the columns must have the same number of rows, but {sizes}.")
-    stacked = {f.name for f in features if f.is_tensor and isinstance(found.get(f.name), np.ndarray)}
-    return {name: column if name in stacked else _as_cells(column) for name, column in found.items()}, counts.pop()
+    shaped = {feature.name for feature in features if feature.is_tensor}
+    return {name: _as_cells(name, column, name in shaped) for name, column in found.items()}, counts.pop()
 
 
 def _is_column(value: Any) -> bool:
@@ -107,10 +137,64 @@ def _items(column: Any) -> Iterable[Any]:
     return (cell.as_py() for cell in column) if isinstance(column, pa.Array | pa.ChunkedArray) else iter(column)
 
 
-def _as_cells(column: Any) -> Cells:
-    if isinstance(column, pa.Array | pa.ChunkedArray):
-        return column if isinstance(column, pa.Array) else column.combine_chunks()
-    return _from_series(column) if hasattr(column, "isna") else list(column)
+def _as_cells(name: str, column: Any, is_tensor: bool) -> Cells:
+    """Python objects stay as they are for now, because each of them is read without regard to the others."""
+    if isinstance(column, list | tuple):
+        return list(column)
+    if isinstance(column, np.ndarray):
+        if is_tensor and type(column) is np.ndarray and not column.dtype.hasobject:
+            return column
+        is_exact = column.dtype.kind in "biuU" or column.dtype == np.float64
+        if column.dtype.hasobject or (is_exact and column.ndim == 1 and len(column) <= _FEW_ROWS):
+            return list(column.tolist())
+    elif convert.is_pandas_column(column) and convert.holds_objects(getattr(column.dtype, "categories", column)):
+        return list(column)
+    with explained(name):
+        return convert.to_arrow(column, TENSORS if is_tensor else FLAT)
+
+
+def as_tensors(feature: Feature, cells: Cells) -> pa.Array:
+    """Returns a raw column of tensors. The numbers may have any type, as long as that of the feature holds them."""
+    with explained(feature.name):
+        if isinstance(cells, np.ndarray):
+            return TensorRows.stacked(_cast(feature, cells, None)).to_raw()
+        if isinstance(cells, pa.Array):
+            if tensors.is_raw(raw := convert.to_arrow(cells, TENSORS)):
+                rows = TensorRows.of(raw)
+                cells = [*np.split(rows.steps, np.cumsum(rows.lengths)[:-1])]
+                cells = [cell if is_there else None for cell, is_there in zip(cells, rows.present, strict=True)]
+            else:
+                cells = raw.to_pylist()
+        found = [_as_tensor(feature, cell, row) for row, cell in enumerate(cells)]
+    return TensorRows.joined(found).to_raw() if any(each is not None for each in found) else pa.nulls(len(found))
+
+
+def _as_tensor(feature: Feature, cell: Any, row: int) -> NDArray[Any] | None:
+    try:
+        if type(cell) is not np.ndarray or cell.dtype.hasobject:
+            if (cell := python_values.plain(cell, TENSORS)) is None or python_values.is_nan(cell):
+                return None
+            cell = python_values.as_ndarray(cell)
+    except UnstorableValue as error:
+        raise error.at(row) from None
+    return _cast(feature, cell, row)
+
+
+def _cast(feature: Any, values: NDArray[Any], row: int | None) -> NDArray[Any]:
+    """Takes the tensor of one row, or without a `row` an array whose first axis counts the rows."""
+    axes = 2 if row is None else 1
+    values = values.reshape(0, *feature.shape[1:]) if values.shape == (0,) else values
+    if values.dtype.kind not in "biuf" or values.ndim < axes or values.shape[axes:] != feature.shape[1:]:
+        got = f"{values.dtype.name} {list(values.shape[axes - 1 :])}"
+        raise records.bad_cell(row or 0, feature.name, f"expects {feature.describe()}", got)
+    if values.dtype == feature.dtype:
+        return values
+    found, is_changed = tensors.cast(values, feature.dtype)
+    if is_changed.any():
+        row = int(np.argwhere(is_changed)[0, 0]) if row is None else row
+        reason = f"expects numbers that {feature.item} holds"
+        raise records.bad_cell(row, feature.name, reason, values[is_changed][0].item())
+    return found
 
 
 def as_list(given: Any) -> list[Any]:
@@ -124,8 +208,10 @@ def as_list(given: Any) -> list[Any]:
 def as_texts(name: str, values: Cells, *, takes_ids: bool) -> Spans:
     """Returns a column of texts. With `takes_ids`, a text may also be given as a list of its token ids."""
     texts = []
-    for row, cell in enumerate(_items(values)):
-        if takes_ids and isinstance(cell, list | tuple | np.ndarray):
+    with explained(name):
+        cells, _ = python_values.plain_values(list(_items(values)), FLAT)
+    for row, cell in enumerate(cells):
+        if takes_ids and isinstance(cell, list | np.ndarray):
             cell = " ".join(map(str, cell))
         if not isinstance(cell, str):
             raise records.bad_cell(row, name, "expects a text", repr(cell))
@@ -153,22 +239,16 @@ def _cells(row: Any, number: int, known: tuple[str, ...]) -> dict[str, Any]:
     if not hasattr(row, "keys"):
         where = records.place(records.IN_MEMORY, number)
         raise UsageError(f"{where} must be a dict of values by column, or a path, got {type(row).__name__}.")
-    row = dict(row)
-    row = _flat(row) if dict in map(type, row.values()) else row
+    row = row if type(row) is dict else dict(row)
+    places = _places(tuple(row), known)
+    if len(places) < len(known):
+        places = _places(tuple(row := frames.flat(row)), known)
     values = list(row.values())
-    found = {name: values[place] for name, place in _places(tuple(row), known).items()}
-    if len(found) < len(known):  # the fields of an object that is None are missing values
-        parents = tuple(f"{name}." for name, value in row.items() if value is None)
+    found = {name: values[place] for name, place in places.items()}
+    if len(found) < len(known):  # the fields of a dict that is missing are missing values
+        parents = tuple(f"{name}." for name, value in row.items() if python_values.is_missing(value))
         found |= {name: None for name in known if name not in found and name.startswith(parents)}
     return found
-
-
-def _flat(row: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """Names the fields of a nested object `parent.field`, as conversion does."""
-    flat: dict[str, Any] = {}
-    for key, value in row.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
 
 
 @functools.lru_cache(64)
@@ -178,24 +258,3 @@ def _places(given: tuple[Any, ...], known: tuple[str, ...]) -> dict[str, int]:
     loose = {names.loose(clean(name)): place for name, place in reversed(exact.items()) if name not in known}
     places = {name: exact.get(name, loose.get(names.loose(name))) for name in known}
     return {name: place for name, place in places.items() if place is not None}
-
-
-def _with_index(frame: Any) -> Any:
-    """Makes the index a column where conversion does: if it has a name or is not made of integers."""
-    is_numbering = frame.index.names == [None] and frame.index.dtype.kind in "iu"
-    levels = [level for level, name in enumerate(frame.index.names) if name not in frame.columns]
-    return frame.reset_index(level=levels, allow_duplicates=True) if levels and not is_numbering else frame
-
-
-def _from_series(series: Any) -> Cells:
-    if series.dtype == object:
-        return [None if is_missing else cell for cell, is_missing in zip(series, series.isna(), strict=True)]
-    array = pa.array(series, from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def is_missing(cell: Any) -> bool:
-    """None, NaN, and pandas's NA and NaT are missing values, as they are in a DataFrame that is converted."""
-    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(cell, float | np.floating | np.datetime64) and bool(cell != cell)

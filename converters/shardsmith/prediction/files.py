@@ -60,7 +60,7 @@ def jobs(
     `whole` is the schema of all the dataset's columns, of which `schema` may have only some.
     """
     kind = kinds.of(DataOptions(sources=[source]), scratch, notes := list[Note]())
-    scan = Scan(_JOB_BYTES, lambda _: None)
+    scan = Scan(_JOB_BYTES, lambda _: None, has_old_rules=schema.has_old_rules)
     if source.in_memory:
         pieces = list(kind.in_memory(source, scan))
     else:

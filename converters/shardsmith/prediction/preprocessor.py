@@ -159,7 +159,7 @@ class Preprocessor:
                 f"a preprocessor for the kind {kind} takes paths{others}, and does not take rows or other values in "
                 "memory. Save the input to a file, and pass its path."
             )
-        given, count = columns or cells.columns(inputs, names)
+        given, count = columns or cells.columns(inputs, known, names)
         if not count:
             raise UsageError("the input is empty. Give at least one row or path.")
         if self._stacker and (features := self._stacker.features(given, count)):

@@ -10,6 +10,7 @@ import numpy as np
 from shardsmith.features.base import Feature
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
+from shardsmith.prediction import id_texts
 from shardsmith.prediction.cells import Cells
 from shardsmith.prediction.held_samples import MemorySamples, decoded
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
@@ -89,11 +90,13 @@ class ColumnStacker:
         return {name: found[name] for name in self._order}
 
     def _decode(self, given: dict[str, Cells], count: int) -> dict[str, Column] | None:
-        """Returns None if a value is missing that nothing fills."""
+        """Returns None if a value is missing that nothing fills, or needs the vocabulary of its own column."""
         columns = {}
         for parser, runs in self._stacks:
             name, start = runs[0][0].name, 0
             cells = [cell for run in runs for feature in run for cell in given[feature.name]]
+            if parser.schema.has_old_rules and id_texts.had_two_texts(cells):
+                return None
             parsed = parser.parse({name: cells}, len(cells)).columns[name]
             for run in runs:
                 first, size = run[0], len(run) * count

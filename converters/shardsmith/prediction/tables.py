@@ -1,8 +1,8 @@
 """Parses table rows that are given in Python, with the reader that parses a table's files."""
 
-import numbers
+import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -19,8 +19,8 @@ from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import typed
-from shardsmith.parsing.typed import RawColumn, UntypedText
-from shardsmith.prediction import cells, records
+from shardsmith.parsing.typed import RawColumn
+from shardsmith.prediction import cells, id_texts, records
 from shardsmith.prediction.cells import Cells
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
@@ -31,7 +31,9 @@ from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.inference import InputReader
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.transforms.lags import LagOptions
-from shardsmith.values import tensors
+from shardsmith.values import convert, python_values
+
+_TEXT = pa.string()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +69,14 @@ class RowParser:
             needed |= {*lagged, *filter(None, [self.lags.series])}
             optional |= {f.name for f in schema.features if f.is_time or f.name == self.lags.time}
         features = [f for f in (*schema.features, *lists * (not self.lags)) if f.name in needed | optional]
-        self.schema = schema.model_copy(update={"features": tuple(features)})
+        self._vocabularies = {
+            name: transformer.vocabularies[steps.counted[name]].lexicon for name in snapshot.vocabularies
+        }
+        is_old, spellings = schema.has_old_rules or snapshot.format_version == 1, schema.id_spellings
+        if is_old:
+            spellings = id_texts.from_vocabularies(self._vocabularies) | spellings
+        changes = {"features": tuple(features), "has_old_rules": is_old, "id_spellings": spellings}
+        self.schema = schema.model_copy(update=changes)
         self.joins, keys = joins.needed_for(transformer.side_tables, [feature.name for feature in features])
         needed -= {*schema.optional, *(name for join in schema.joins for name in join.columns)}
         self.required = list(dict.fromkeys([*(feature.name for feature in features if feature.name in needed), *keys]))
@@ -95,8 +104,8 @@ class RowParser:
 
     def way_of_parsing(self, name: str) -> object:
         """Returns a value that is equal for columns whose cells are parsed in the same way."""
-        is_declared = bool(self._rules.declared(name))
-        return self._features[name].type, is_declared, name in self._ids, name in self._keeps_empty
+        is_declared, spelling = bool(self._rules.declared(name)), self.schema.id_spellings.get(name)
+        return self._features[name].type, is_declared, spelling, name in self._ids, name in self._keeps_empty
 
     def parse(self, given: dict[str, Cells], count: int) -> NewRecords:
         # The row to predict has no value of its own in a lagged column.
@@ -127,43 +136,38 @@ class RowParser:
 
     def _raw(self, name: str, values: Cells) -> RawColumn:
         """Strings become cells of a CSV file, and other values a typed column as in Parquet."""
-        if (feature := self._features.get(name)) is None:  # a key that the model does not take
-            is_list = isinstance(values, list)
-            return _as_text([None if cells.is_missing(cell) else cell for cell in values]) if is_list else values
-        if feature.is_tensor:
-            values = list(map(_nested, values)) if isinstance(values, list) else values
-            return tensors.of_cells(values, feature, lambda row, *why: records.bad_cell(row, name, *why))
-        array = self._array(feature, values) if isinstance(values, list) else values
-        if isinstance(array, UntypedText):
-            return array
-        if (kind := typed.target(array.type)) is None:
-            row = int(arrays.present(array).argmax())
-            raise records.bad_cell(row, name, "expects a value or a flat list", array[row])
-        if name in self._ids and pa.types.is_floating(getattr(kind, "value_type", kind)):
-            for row, cell in enumerate(array.to_pylist()):
-                if cell not in (None, []):
-                    raise _float_error(row, name, cell)
-        if kind == pa.string() and name not in self._keeps_empty and not pa.types.is_decimal(array.type):
-            return Spans.of(array if array.type == kind else typed.narrow(array)[0])
-        return array
+        feature, is_old = self._features.get(name), self.schema.has_old_rules
+        if feature and feature.is_tensor:
+            return cells.as_tensors(feature, values)
+        if isinstance(values, list) and {str, type(None)}.issuperset(map(type, values)):
+            array = arrays.from_strings(values, "surrogatepass")
+        elif isinstance(values, list):
+            with cells.explained(name):
+                if is_old and feature and id_texts.had_two_texts(values):
+                    values = self._as_in_old_dataset(feature, values)
+                plain, kinds = python_values.plain_values(values, cells.FLAT)
+                if feature and len(kinds) > 1:
+                    return self._mixed(feature, plain, kinds)
+                array = convert.of_plain(plain, cells.FLAT, kinds)
+        else:
+            with cells.explained(name):
+                array = typed.without_nan(convert.to_arrow(values, cells.FLAT))
+        if array.type != _TEXT:
+            if name in self._ids:
+                id_texts.check(name, array, self.schema.id_spellings.get(name), has_old_rules=is_old)
+            if typed.target(array.type) == _TEXT:
+                array = typed.narrow(array, has_old_rules=is_old)[0]
+        is_text = isinstance(array, pa.Array) and array.type == _TEXT
+        return Spans.of(array) if is_text and name not in self._keeps_empty else array
 
-    def _array(self, feature: Feature, values: list[Any]) -> pa.Array | UntypedText:
-        if not set(map(type, values)) <= {str, type(None)}:
-            values = [cell[()] if isinstance(cell, np.ndarray) and not cell.ndim else cell for cell in values]
-            values = [None if cells.is_missing(cell) else cell for cell in values]
+    def _as_in_old_dataset(self, feature: Feature, values: list[Any]) -> list[Any]:
         if feature.name in self._ids:
-            values = [_as_id(row, feature.name, cell) for row, cell in enumerate(values)]
-        kinds = set(map(type, values)) - {type(None)}
-        if all(issubclass(kind, str) for kind in kinds):
-            return arrays.from_strings(values, "surrogatepass")
-        if len(kinds) > 1:
-            return self._mixed(feature, values, kinds)
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError, UnicodeError):  # the parser says what is wrong with its text
-            return _as_text(values)
+            return id_texts.as_in_old_dataset(values, self._vocabularies.get(feature.name))
+        if feature.type == "bytes":
+            return [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in values]
+        return values
 
-    def _mixed(self, feature: Feature, values: list[Any], kinds: set[type]) -> pa.Array:
+    def _mixed(self, feature: Feature, values: Sequence[Any], kinds: set[type]) -> pa.Array:
         """Parses the values of each Python type on their own, so that no value depends on the other rows."""
         parts, order = [pa.nulls(1, pa.string() if feature.has_classes else feature.stored_type)], np.zeros(len(values))
         for kind in sorted(kinds, key=str):
@@ -187,32 +191,3 @@ class RowParser:
                     f"before it{whose}, with a value in {wording.listing(each for each, _ in lags.counts)}. Pass those "
                     f"rows first, or give the values themselves in {wording.listing(self.lists)}."
                 )
-
-
-def _nested(cell: Any) -> Any:
-    """pandas holds a tensor as an object array of arrays, which NumPy reads as one array only if it is a list."""
-    return list(map(_nested, cell)) if isinstance(cell, np.ndarray) and cell.dtype.hasobject and cell.ndim else cell
-
-
-def _as_id(row: int, name: str, cell: Any) -> Any:
-    if cell is None or type(cell) is str:
-        return cell
-    if isinstance(cell, list | tuple | np.ndarray):
-        return [_as_id(row, name, item) for item in cell]
-    if isinstance(cell, float | np.floating):
-        raise _float_error(row, name, cell)
-    return str(cell) if isinstance(cell, numbers.Integral) and not isinstance(cell, bool) else cell
-
-
-def _float_error(row: int, name: str, value: Any) -> DataError:
-    reason = "becomes an id by its text, so it takes strings and integers but no floats"
-    return records.bad_cell(row, name, reason, value, "Pass it as it was written in the dataset's files.")
-
-
-def _as_text(values: list[Any]) -> UntypedText:
-    if not all(cell is None or isinstance(cell, list | tuple | np.ndarray) for cell in values):
-        return UntypedText(arrays.from_strings([cell if cell is None else str(cell) for cell in values]))
-    items = [item if item is None else str(item) for cell in values if cell is not None for item in cell]
-    bounds = arrays.bounds_of(np.array([0 if cell is None else len(cell) for cell in values]))
-    present = np.array([cell is not None for cell in values])
-    return UntypedText(arrays.from_items(bounds, arrays.from_strings(items), present))

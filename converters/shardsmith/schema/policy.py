@@ -19,5 +19,10 @@ class SchemaPolicy:
         return self.frozen is None or self.rebuild
 
     @property
+    def has_old_rules(self) -> bool:
+        """Whether the ids and splits of a dataset from before format 3 must be kept."""
+        return bool(self.frozen and self.frozen.has_old_rules)
+
+    @property
     def may_grow(self) -> bool:
         return self.is_open or self.grow

@@ -220,6 +220,9 @@ class Manifest(Stored):
 
     spelling: Spelling
 
+    id_spellings: dict[str, str] = {}
+    """How columns of text write booleans and numbers: True, TRUE, 0.0, zeros for each digit, or values if typed."""
+
     splits: dict[SplitName, Split]
 
     rejected: NonNegativeInt

@@ -14,6 +14,7 @@ class Schema(Stored):
     features: tuple[AnyFeature, ...]
     classes: tuple[str, ...] = ()  # of the label, by id
     spelling: Spelling = Spelling()
+    id_spellings: dict[str, str] = {}  # noqa: RUF012  # by column; see parsing/id_spellings.py
     unlabelled: tuple[str, ...] = ()  # the splits in which no record has the label
     names: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  # the vocabularies that the kind of input fixes
     words: tuple[str, ...] = ()  # the token features that come as lists of words, and share one vocabulary

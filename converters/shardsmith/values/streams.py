@@ -5,24 +5,14 @@ Reading an iterator uses it up. This module makes sure that one which was begun 
 
 import itertools
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from typing import Any
 
 from shardsmith.options.errors import UsageError
+from shardsmith.values.frames import is_arrow
 
 # By id, the iterators that have lost items but have not reached their end. They are held, so that no id is used again.
 _begun: dict[int, "RowStream"] = {}
-
-
-def is_arrow(value: object) -> bool:
-    return hasattr(type(value), "__arrow_c_stream__")
-
-
-def is_pandas(value: object) -> bool:
-    """Whether this is a pandas DataFrame. It does not import pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
 class RowStream:

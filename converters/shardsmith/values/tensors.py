@@ -6,7 +6,7 @@ one step along that axis. No format of tables yields that type, so their nested 
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -217,42 +217,6 @@ def gaps(features: Iterable[Feature], columns: Mapping[str, pa.Array]) -> list[R
         for feature in features
         if feature.is_sequence and feature.role != "label"
     ]
-
-
-def of_cells(cells: Any, feature: Any, refuse: Callable[[int, str, object], Exception]) -> pa.Array:
-    """Returns the raw column for new values of a known feature: arrays, nested lists, or one array of all rows.
-
-    Their numbers may have any type, as long as that of the feature holds them. `refuse` takes a row, a reason and a
-    value, and returns the error to raise.
-    """
-    if isinstance(cells, pa.Array):
-        raw = from_arrow(cells)
-        rows = TensorRows.of(raw) if is_raw(raw) else None
-        cells = cells.to_pylist() if rows is None else np.split(rows.steps, np.cumsum(rows.lengths)[:-1])
-        cells = (
-            cells if rows is None else [cell if has else None for cell, has in zip(cells, rows.present, strict=True)]
-        )
-
-    def checked(row: int, cell: Any, axes: int) -> NDArray[Any]:
-        try:
-            values = np.asarray(cell)
-        except ValueError:
-            raise refuse(row, f"expects {feature.describe()}", "lists of different lengths") from None
-        values = values.reshape(0, *feature.shape[1:]) if values.shape == (0,) else values
-        if values.dtype.kind not in "biuf" or values.ndim < axes or values.shape[axes:] != feature.shape[1:]:
-            raise refuse(row, f"expects {feature.describe()}", f"{values.dtype.name} {list(values.shape[axes - 1 :])}")
-        if values.dtype == feature.dtype:
-            return values
-        found, is_changed = cast(values, feature.dtype)
-        if is_changed.any():
-            row = int(np.argwhere(is_changed)[0, 0]) if axes > 1 else row
-            raise refuse(row, f"expects numbers that {feature.item} holds", values[is_changed][0].item())
-        return found
-
-    if isinstance(cells, np.ndarray) and not cells.dtype.hasobject:
-        return TensorRows.stacked(checked(0, cells, 2)).to_raw()
-    values = [None if cell is None else checked(row, cell, 1) for row, cell in enumerate(cells)]
-    return TensorRows.joined(values).to_raw() if any(each is not None for each in values) else pa.nulls(len(values))
 
 
 def check_added(features: Iterable[Feature]) -> None:

@@ -68,7 +68,7 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     del kind.notes[len(listing.notes) :]  # those of an earlier attempt
     encoding_changes.check_side_files(recipe)
     scanner = InputScanner(kind, _task_bytes(recipe), known, rereads=context.rebuild)
-    pieces, scans = scanner.scan(found, context.workers)
+    pieces, scans = scanner.scan(found, context.workers, has_old_rules=policy.has_old_rules)
 
     fate, kept, remarks = InputFates(), list[KeptPiece](), list[Note]()
     waiting, must_publish = set[str](), False

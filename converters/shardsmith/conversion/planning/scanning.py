@@ -73,7 +73,7 @@ class InputScanner:
         self._from_cluster: dict[str, Scanned] = {}
 
     def scan(
-        self, found: Sequence[tuple[Input, Source]], workers: WorkerPool
+        self, found: Sequence[tuple[Input, Source]], workers: WorkerPool, *, has_old_rules: bool
     ) -> tuple[list[Piece], dict[str, InputScan]]:
         """Returns the pieces in source order and the scans by path. The kind's notes get theirs in that order too."""
         kind, pieces, scans = self._kind, list[Piece](), {}
@@ -94,8 +94,9 @@ class InputScanner:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
         seen: Counter[str] = Counter()
+        scan = Scan(self._max_bytes, lambda _: None, kind.notes, has_old_rules=has_old_rules)
         for spec in (spec for spec in kind.options.sources if spec.in_memory):
-            for piece in kind.in_memory(spec, Scan(self._max_bytes, lambda _: None, kind.notes)):
+            for piece in kind.in_memory(spec, scan):
                 # Data in memory has no path to tell copies apart, and no two tasks may have the same key.
                 seen[key := identity(piece)] += 1
                 pieces.append(piece.replace(digest=f"{piece.digest}-{seen[key]}") if seen[key] > 1 else piece)

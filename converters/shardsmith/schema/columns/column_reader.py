@@ -76,7 +76,16 @@ class ColumnReader(InputReader):
             return None
         self._separators[name] = self.rules.separator(name)
         declared, is_plain = self.rules.declared(name) is not None, name in self.rules.plain_text
-        return ColumnTarget(feature, self.schema.spelling, declared, piece.nulls, piece.delimiter, is_plain)
+        return ColumnTarget(
+            feature,
+            self.schema.spelling,
+            declared,
+            piece.nulls,
+            piece.delimiter,
+            is_plain,
+            self.schema.id_spellings.get(name),
+            self.rules.policy.has_old_rules,
+        )
 
     def _is_excluded(self, piece: ColumnPiece, name: str) -> bool:
         return name in self.rules.hidden or names.is_excluded(name, piece.exclude)

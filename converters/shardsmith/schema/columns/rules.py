@@ -11,7 +11,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import names
+from shardsmith.parsing import id_spellings, names
 from shardsmith.parsing.tally import CellTally, number_type
 from shardsmith.schema.columns import doubts, findings, joins, totals
 from shardsmith.schema.columns.inferring_reader import InferringColumnReader
@@ -63,10 +63,13 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
         voters = [tally for name, tally in summary.columns.items() if _may_be_parsed(name, self, published.get(name))]
         decimal, order = read_as.decimal or _decimal(voters), read_as.date_order or _date_order(voters)
         spelling = Spelling(decimal=decimal, date_order=order)
+        texts = (f.name for f in features if (f.element.is_text or f.has_classes) and f.name in summary.columns)
+        shown = {name: found for name in texts if (found := id_spellings.of(summary.columns[name]))}
         return Schema(
             features=features,
             classes=classes,
             spelling=spelling,
+            id_spellings=shown | (frozen.id_spellings if frozen else {}),
             unlabelled=labels.unlabelled(summary),
             optional=[feature.name for feature in features if feature.name in optional],
             joins=[side.stored for side in self.joins],

@@ -1,6 +1,5 @@
 """Finds `.npz` files and folders of `.npy` files, and cuts them and arrays in memory into runs of rows."""
 
-import contextlib
 import functools
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.discovery import split_names
@@ -29,7 +29,8 @@ from shardsmith.sources.arrays.options import Arrays
 from shardsmith.sources.arrays.pieces import ArraysPiece, MemoryArraysPiece
 from shardsmith.sources.kinds import Kind
 from shardsmith.tables import block
-from shardsmith.values.numpy_values import rounds_integers
+from shardsmith.values import convert, python_values
+from shardsmith.values.python_values import ValueRules
 
 _IN_MEMORY = "arrays"  # stands for the path of a dict of arrays
 _CHUNK_NAME = re.compile(r"(?i)(part|chunk|batch|shard|block|data|day|sample)[-_.]?\d|(?<!\d)0\d\d|^\d+$")
@@ -75,12 +76,15 @@ class ArraysKind(Kind):
 
     def in_memory(self, source: Arrays, scan: Scan) -> Sequence[ArraysPiece]:
         given = {str(name): values for name, values in source.arrays.items()}
-        openers = {name: functools.cache(functools.partial(_as_array, name, each)) for name, each in given.items()}
-        whole = MemoryArraysPiece(input=Input(_IN_MEMORY, source.split, 0), values={}, **self._fields(source))
+        how = ValueRules(has_tensors=True, has_old_rules=scan.has_old_rules)
+        openers = {name: functools.cache(functools.partial(_as_array, name, each, how)) for name, each in given.items()}
+        whole = MemoryArraysPiece(
+            input=Input(_IN_MEMORY, source.split, 0), values={}, rules=how, **self._fields(source)
+        )
         found = []
         for piece in self._cut(whole, openers, "the dict of arrays", scan):
             rows = slice(piece.start - piece.earlier, piece.end - piece.earlier)
-            piece = piece.replace(values={name: openers[array]()[rows] for array, name in piece.features})
+            piece = piece.replace(values={name: _part(openers[array](), rows) for array, name in piece.features})
             found.append(piece.replace(digest=piece.read_digest()))
         return found
 
@@ -103,13 +107,15 @@ class ArraysKind(Kind):
         scan.notes.extend(_notes(groups, bound, label, place))
         for group in groups:
             arrays = {array: openers[array]() for array in group.features}
-            count = naming.count_rows({name: array.shape for name, array in arrays.items()}, place)
+            count = naming.count_rows({name: pieces.shape_of(array) for name, array in arrays.items()}, place)
             columns = [
                 each for a, name in group.features.items() for each in pieces.column_names(name, arrays[a], path)
             ]
             if len(set(columns)) < len(columns):
                 raise DataError(f"{place}: two of {wording.listing(arrays)} give the same feature. Rename one.")
-            if any(name == label and arrays[array].shape[1:] == (1,) for array, name in group.features.items()):
+            if any(
+                name == label and pieces.shape_of(arrays[array])[1:] == (1,) for array, name in group.features.items()
+            ):
                 scan.notes.append(f"The label {wording.quote(label)} has the shape (N, 1), and is stored as a scalar.")
             size = pieces.row_bytes(arrays.values())
             stored = size + block.overhead(tuple(columns))
@@ -147,20 +153,32 @@ class ArraysKind(Kind):
         return found, rules.infer(self.options, policy, found, read, optional=optional)
 
 
-def _as_array(name: str, values: Any) -> NDArray[Any]:
-    """Only a list of lists of numbers is left to NumPy, which would turn numbers among strings into strings."""
-    if isinstance(values, Mapping) or hasattr(values, "tocsr") or np.ma.is_masked(values):
+def _as_array(name: str, values: Any, how: ValueRules) -> NDArray[Any] | pa.Array:
+    """Returns something that can be cut into runs of rows. Arrow holds what NumPy would change, such as a gap."""
+    if isinstance(values, Mapping) or hasattr(values, "tocsr"):
         raise UsageError(
-            f"{wording.quote(name)} is a {type(values).__name__}, and must be a plain NumPy array. Give each split as "
-            "a source of its own, sparse matrices to Sparse, and masked arrays filled."
+            f"{wording.quote(name)} is a {type(values).__name__}, and must be an array. Give each split as a source "
+            "of its own, and sparse matrices to Sparse."
         )
-    if not isinstance(values, list | tuple):
-        return np.asarray(values)
-    if values and all(isinstance(row, list | tuple) and len(row) == len(values[0]) for row in values):
-        with contextlib.suppress(ValueError):  # lists of different lengths further in
-            if (whole := np.asarray(values)).dtype.kind in "biuf" and not rounds_integers(values, whole):
-                return whole
-    return np.fromiter(values, object, len(values))
+    if isinstance(values, list | tuple):
+        if values and all(isinstance(row, list | tuple) and len(row) == len(values[0]) for row in values):
+            with pieces.explained(name, _IN_MEMORY):
+                if python_values.holds_numbers((whole := python_values.as_ndarray(values)).dtype):
+                    return whole
+        return np.fromiter(values, object, len(values))
+    if isinstance(values, np.ndarray):
+        return values if np.ma.is_masked(values) else np.asarray(values)
+    is_column = convert.is_polars_column(values) or isinstance(values, pa.Array | pa.ChunkedArray)
+    is_column |= convert.is_pandas_column(values) and not isinstance(values.dtype, np.dtype)
+    with pieces.explained(name, _IN_MEMORY):
+        if how.has_old_rules:  # a gap among numbers has been stored as NaN, and the split of its row depends on that
+            return np.asarray(values)
+        return convert.to_arrow(values, how) if is_column else python_values.as_ndarray(values)
+
+
+def _part(array: NDArray[Any] | pa.Array, rows: slice) -> NDArray[Any] | pa.Array:
+    """A slice of an Arrow array would take all of its rows along to a worker."""
+    return pa.concat_arrays([array[rows]]) if isinstance(array, pa.Array) else array[rows]
 
 
 def _notes(groups: Sequence[naming.ArrayGroup], bound: str | None, label: str | None, place: str) -> Iterator[Note]:

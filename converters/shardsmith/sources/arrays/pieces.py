@@ -13,14 +13,14 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.schema.columns.arrow import FilePiece
 from shardsmith.tables import block, npy
 from shardsmith.tables.npy import NpyArray
-from shardsmith.values import numpy_values
+from shardsmith.values import convert, python_values
+from shardsmith.values.python_values import UnstorableValue, ValueRules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +64,17 @@ class ArraysPiece(FilePiece):
             step, first = _rows_per_batch(found.values()), self.start - self.earlier
             blocks = (array.blocks(first, self.end - self.earlier, step) for array in found.values())
             for parts in zip(*blocks, strict=True):
-                yield to_batch(dict(zip(found, parts, strict=True)), label, self.input.path)
+                yield to_batch(
+                    dict(zip(found, parts, strict=True)), label, self.input.path, ValueRules(has_tensors=True)
+                )
 
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryArraysPiece(ArraysPiece):
     """Holds views of its own rows, so that only those travel to a worker."""
 
-    values: Mapping[str, NDArray[Any]] = field(repr=False, compare=False)  # by feature
+    values: Mapping[str, NDArray[Any] | pa.Array] = field(repr=False, compare=False)  # by feature
+    rules: ValueRules
 
     def check_unchanged(self) -> None:
         pass
@@ -79,20 +82,30 @@ class MemoryArraysPiece(ArraysPiece):
     def batches(self, label: str | None) -> Iterator[pa.RecordBatch]:
         step = _rows_per_batch(self.values.values())
         for at in range(0, self.end - self.start, step):
-            yield to_batch({name: each[at : at + step] for name, each in self.values.items()}, label, self.input.path)
+            parts = {name: each[at : at + step] for name, each in self.values.items()}
+            yield to_batch(parts, label, self.input.path, self.rules)
 
     def read_digest(self) -> str:
         hasher = xxhash.xxh3_128()
         for batch in self.batches(None):
             hasher.update(batch.schema.serialize())
             hasher.update(batch.serialize())
+            for categories in (each.dictionary for each in batch.columns if isinstance(each, pa.DictionaryArray)):
+                hasher.update(pa.RecordBatch.from_arrays([categories], [""]).serialize())
         return hasher.hexdigest()
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    return (len(array),) if isinstance(array, pa.Array) else tuple(array.shape)
 
 
 def row_bytes(arrays: Iterable[Any]) -> int:
     """Returns about what one row of all arrays takes. Objects in memory are judged by the first thousand."""
     total = 0
     for array in arrays:
+        if isinstance(array, pa.Array):
+            total += array.nbytes // max(len(array), 1)
+            continue
         total += array.dtype.itemsize * math.prod(array.shape[1:])
         if array.dtype.hasobject and len(array):
             total += sum(getattr(each, "nbytes", 32) for each in array[:1000]) // min(len(array), 1000)
@@ -103,23 +116,25 @@ def _rows_per_batch(arrays: Iterable[Any]) -> int:
     return min(max(block.BLOCK_BYTES // row_bytes(arrays), 1), block.BLOCK_ROWS)
 
 
-def to_batch(arrays: Mapping[str, NDArray[Any]], label: str | None, path: str) -> pa.RecordBatch:
+def to_batch(arrays: Mapping[str, Any], label: str | None, path: str, rules: ValueRules) -> pa.RecordBatch:
     """A label of shape (N, 1) is one value for each row, and a label of bytes is text."""
     columns = []
-    for name, values in (leaf for pair in arrays.items() for leaf in numpy_values.fields(*pair)):
+    for name, values in (leaf for pair in arrays.items() for leaf in convert.fields(*pair)):
         is_label = clean(name) == label
         with explained(name, path):
-            column = numpy_values.of_array(values[:, 0] if is_label and values.shape[1:] == (1,) else values)
+            column = convert.to_arrow(values[:, 0] if is_label and shape_of(values)[1:] == (1,) else values, rules)
         columns.append((name, column.view(pa.string()) if is_label and column.type == pa.binary() else column))
     return pa.RecordBatch.from_arrays([column for _, column in columns], [name for name, _ in columns])
 
 
 def column_names(name: str, array: Any, path: str) -> list[str]:
     """Returns the columns that an array makes, and refuses it if they cannot be stored."""
-    leaves = dict(numpy_values.fields(name, np.empty((0, *array.shape[1:]), array.dtype)))
+    if isinstance(array, pa.Array):
+        return [clean(name)]
+    leaves = dict(convert.fields(name, np.empty((0, *array.shape[1:]), array.dtype)))
     for leaf, values in leaves.items():
         with explained(leaf, path):
-            numpy_values.check(values.dtype, values.shape[1:])
+            python_values.check_array(values.dtype, values.shape[1:])
     return [*map(clean, leaves)]
 
 
@@ -127,7 +142,5 @@ def column_names(name: str, array: Any, path: str) -> list[str]:
 def explained(name: str, path: str) -> Iterator[None]:
     try:
         yield
-    except numpy_values.UnstorableValue as problem:
-        raise DataError(
-            f"{shown(path)}: the array {wording.quote(name)} {problem}. Fix it, or leave it out with --exclude."
-        ) from None
+    except UnstorableValue as error:
+        raise DataError(f"{shown(path)}: the array {error.within(name).explain()}.") from None

@@ -1,7 +1,7 @@
 """One file with the function that reads it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,8 @@ from shardsmith.parsing.rejects import Reject, Rejected
 from shardsmith.schema.columns.arrow import FilePiece
 from shardsmith.schema.inference import InputReader
 from shardsmith.sources.own_files import calling
-from shardsmith.sources.own_files.spool import BatchSpool
+from shardsmith.tables.spool import BatchSpool
+from shardsmith.values.python_values import ValueRules
 
 # What the function costs is unknown. These make even small files fill several tasks, and start the workers early.
 BYTES_PER_FILE, _COST_PER_BYTE = 64 << 10, 4
@@ -39,14 +40,15 @@ class FunctionPiece(FilePiece):
 
     def call(self, spool: BatchSpool, reader: InputReader) -> Reject | None:
         """Runs the function to its end. If that fails, it returns why, and what the spool has must not be used."""
-        path = self.input.path
+        path, rules = self.input.path, ValueRules(has_tensors=True, has_old_rules=reader.rules.policy.has_old_rules)
         with calling.local_copy(path) as local:
             reader.digests[path] = files.digest([local])
             try:
-                for batch in calling.batches(self.function, local, self.name, self.exclude):
+                records = calling.records(self.function, path, local)
+                for batch in calling.batches(records, path, self.name, self.exclude, rules):
                     spool.add(batch)
             except Rejected as failure:
-                return replace(failure.reject, file=path, reason=failure.reject.reason.replace(local, path))
+                return failure.reject
         return None
 
     def batches(self, reader: InputReader) -> Iterator[pa.RecordBatch]:

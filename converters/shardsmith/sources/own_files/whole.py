@@ -20,9 +20,9 @@ from shardsmith.schema.inference import SchemaInference
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.own_files.calling import SOURCE
 from shardsmith.sources.own_files.piece import FunctionPiece
-from shardsmith.sources.own_files.spool import BatchSpool
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
+from shardsmith.tables.spool import BatchSpool
 
 _JOINED_BYTES, _JOINED_FILES = 4 << 20, 1000
 

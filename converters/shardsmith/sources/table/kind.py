@@ -17,7 +17,7 @@ from shardsmith.sources.kinds import Kind
 from shardsmith.sources.table.options import Table
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
-from shardsmith.tables import dataframe, partitions, spooling, table_files
+from shardsmith.tables import dataframe, partitions, stream, table_files
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.values import streams
 
@@ -76,7 +76,7 @@ class TableKind(Kind):
 
     def in_memory(self, spec: Table, scan: Scan) -> list[ColumnPiece]:
         if isinstance(spec.frame, streams.RowStream):
-            return spooling.pieces(self._with_keys(spec), scan, self.scratch)
+            return stream.pieces(self._with_keys(spec), scan, self.scratch)
         return dataframe.pieces(self._with_keys(spec), scan)
 
     def infer_schema(

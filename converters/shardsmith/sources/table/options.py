@@ -12,7 +12,7 @@ from shardsmith.options.model import Flag, Names, as_named, as_pairs
 from shardsmith.options.source import Count
 from shardsmith.options.table_source import TableSource
 from shardsmith.options.tokenizer_names import TokenizerName
-from shardsmith.values import streams
+from shardsmith.values import frames, streams
 
 
 def _as_texts(value: Any) -> object:
@@ -43,7 +43,7 @@ def _crosses(crosses: dict[str, int]) -> dict[str, int]:
 
 
 def _is_held(value: object) -> bool:
-    return isinstance(value, streams.RowStream) or streams.is_pandas(value)
+    return isinstance(value, streams.RowStream) or frames.is_pandas(value)
 
 
 Buckets = Annotated[int, Field(ge=1, lt=2**63)]
