@@ -26,7 +26,7 @@ _OUTPUTS, _META = "outputs.npy", "meta.txt"
 MEMBER = re.compile(rf"(indices|values)\w*\.npy|{_OUTPUTS}|{_META}")
 
 
-def is_chunk(inside: list[str], encodings: Encodings) -> bool:
+def is_chunk(inside: list[str]) -> bool:
     return any(os.path.basename(path) in (_OUTPUTS, _META, "indices1.npy") for path in inside)
 
 
