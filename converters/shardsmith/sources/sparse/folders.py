@@ -30,7 +30,7 @@ def is_chunk(inside: list[str]) -> bool:
     return any(os.path.basename(path) in (_OUTPUTS, _META, "indices1.npy") for path in inside)
 
 
-def members(inside: list[str], encodings: Encodings) -> list[str]:
+def members(inside: list[str]) -> list[str]:
     """Returns the files that belong to a chunk. A values file belongs only if its indices file is there too."""
     paths = {os.path.basename(path): path for path in inside}
     own = (name for name in paths if MEMBER.fullmatch(name) and re.sub("^values", "indices", name) in paths)
