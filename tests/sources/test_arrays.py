@@ -77,8 +77,8 @@ def test_any_run_of_rows_is_read_as_numpy_slices_it(tmp_path_factory, values, or
     np.savez(path := tmp_path_factory.getbasetemp() / "rows.npz", other=[1], x=np.asarray(values, order=order))
     start = draw.draw(st.integers(0, len(values) - 1))
     stop, count = draw.draw(st.integers(start + 1, len(values))), draw.draw(st.integers(1, 3))
-    with pytest.MonkeyPatch.context() as patch, npy.members(str(path)) as arrays:
-        for name, value in (("_GAP_BYTES", gap), ("_SLAB_BYTES", 40), ("_READ_BYTES", 30)):
+    with pytest.MonkeyPatch.context() as patch, npy.archive(str(path)) as arrays:
+        for name, value in (("_GAP_BYTES", gap), ("SLAB_BYTES", 40), ("_READ_BYTES", 30)):
             patch.setattr(npy, name, value)
         blocks = list(arrays["x"]().blocks(start, stop, count))
     assert [len(block) for block in blocks[:-1]] == [count] * (len(blocks) - 1)
@@ -184,7 +184,7 @@ def test_other_columns_keep_their_values(tmp_path):
     }
     found = converted(Arrays(written("savez", tmp_path, **arrays)), tmp_path / "out").read().to_pydict()
     assert found.pop("when") == arrays["when"].astype("M8[us]").tolist()
-    np.testing.assert_array_equal(found.pop("gaps"), arrays["gaps"])
+    assert found.pop("gaps") == [None, 1.5]
     assert found == {"words": [["a", "b"], ["", "d"]], "point.id": [1, 4], "point.xy": [[2, 3], [5, 6]]}
 
 
@@ -236,7 +236,7 @@ def flipped(path):
         ("savez", {"x": np.zeros((4, 3, 0))}, None, "only its first axis may be empty"),
         ("savez", {"x": X[:0]}, None, "is empty"),
         ("savez", {}, None, "has no array"),
-        ("dict", {"x": [1, "a"]}, None, "different types"),
+        ("dict", {"x": [1, ["a"]]}, None, "different types"),
         ("folder", {"x": X}, cut_short, "cut short"),
         ("savez", {"x": X}, cut_short, "not a complete .npz"),
         ("savez", {"x": X}, flipped, "fails its checksum"),

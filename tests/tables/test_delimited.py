@@ -209,7 +209,7 @@ def test_options_and_headers(convert, text, options, columns):
     [
         *((data[:-9], "cut short or damaged") for data in COMPRESSED.values()),
         (zipped("a.csv", "b.csv"), "Unpack"),
-        (zipped("[Content_Types].xml"), "workbook"),
+        (zipped("xl/workbook.xml"), "workbook"),
         (b"\x7fELF\2\1\0\0\0\0\0\0" * 9, "not text"),
         (b"", "empty"),
         (b"a,b\n", "no records"),

@@ -77,7 +77,7 @@ def test_a_bad_line_costs_only_itself(convert, line, column):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[{"a": 1}]', "not JSON Lines"),
+        ("[[1, 2]]", "not JSON Lines"),
         ('{\n "a": 1\n}', "not JSON Lines"),
         (lines(*({f"k{i}": 1} for i in range(3000))), "keys of its own"),
     ],

@@ -11,8 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
+from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import json_values
-from shardsmith.tables import parquet_batches
+from shardsmith.tables import table_files
 
 WORDS = ["short"] * 600 + [letter * 20_000 for letter in "ab"] * 200
 COLUMNS = {
@@ -26,18 +29,23 @@ COLUMNS = {
 }
 
 
+def blocks_of(path, size):
+    [piece] = table_files.cut(Input.of(str(path), None), TableSource(path), Scan(1 << 40, lambda _: None))
+    return [block.columns for block in piece.blocks(size // 3)]
+
+
 @pytest.mark.parametrize("name", COLUMNS)
 def test_parquet_batches_stay_small(tmp_path, name):
     column = COLUMNS[name]()
     pq.write_table(pa.table({"outer": pa.StructArray.from_arrays([column], ["x"])}), path := tmp_path / "in.parquet")
-    batches = [columns[0] for columns, _ in parquet_batches.read(str(path), range(1), (), 65_536, 1 << 18)]
+    batches = [columns["outer.x"] for columns in blocks_of(path, 1 << 18)]
     assert max(batch.nbytes for batch in batches) < 1 << 20
     assert [value for batch in batches for value in batch.to_pylist()] == column.to_pylist()
 
 
 def test_one_long_string_does_not_make_every_batch_small(tmp_path):
     pq.write_table(pa.table({"x": ["a" * 50_000] + ["b"] * 2000}), path := tmp_path / "in.parquet")
-    assert len(list(parquet_batches.read(str(path), range(1), (), 65_536, 1 << 20))) == 1
+    assert len(blocks_of(path, 1 << 20)) == 1
 
 
 @pytest.mark.parametrize("store_schema", [False, True])

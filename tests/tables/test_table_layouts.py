@@ -122,13 +122,13 @@ def test_an_ordinary_header_of_a_text_table_gets_no_warning(convert):
 
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("name", ["in.json", "in.jsonl"])
-@pytest.mark.parametrize("orient", ["columns", "index", "split", "table", "records", "values"])
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table", "values"])
 def test_json_documents_are_refused(convert, orient, name, indent):
     with pytest.raises(DataError, match=r"one JSON document.*lines=True"):
         convert(FRAME.to_json(orient=orient, indent=indent), name)
 
 
-@pytest.mark.parametrize("orient", ["columns", "index", "split", "table", "records"])
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
 def test_long_json_documents_without_a_file_extension_are_refused(convert, orient):
     frame = pd.DataFrame({"text": ["a" * 1000] * 1100}, index=[f"row{i}" for i in range(1100)])
     with pytest.raises(DataError, match="one JSON document"):

@@ -31,6 +31,9 @@ class PublishedSplits:
     def is_mixed(self) -> bool:
         return bool(self._manifest and any(doubt.check == MIXED_SPLITS for doubt in self._manifest.doubts))
 
+    def has_old_rules(self) -> bool:
+        return bool(self._manifest and self._manifest.has_old_rules)
+
     def feature_names(self) -> set[str]:
         return {feature.name for feature in self._manifest.features} if self._manifest else set()
 

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from shardsmith import filesystems
 from shardsmith.discovery import files
 from shardsmith.messages import wording
-from shardsmith.options.errors import DataError
-from shardsmith.options.paths import shown
+from shardsmith.options.errors import UnreadableInput
 from shardsmith.parsing import text
 from shardsmith.parsing.rejects import Rejected
 from shardsmith.parsing.text import TextFile
@@ -46,8 +45,8 @@ class ChunkReader:
                 yield from self._cut(stream, text.fill(stream, self.data[: self._size].data), path)
         except text.EncodingError as error:
             raise rejected(error) from None
-        except DataError as error:  # its compression is damaged, which costs only this sample
-            raise Rejected(path, str(error).removeprefix(shown(path)).strip(": ").rstrip(".")) from None
+        except UnreadableInput as error:  # it has another format or damaged compression, which costs only this sample
+            raise Rejected(path, error.problem) from None
         self.digest = files.digest_of(path)
 
     def _cut(self, stream: text.ByteStream, size: int, path: str) -> Iterator[int]:

@@ -25,6 +25,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
+from shardsmith.parsing import known_formats
 
 S = TypeVar("S", bound=Source)
 
@@ -101,9 +102,17 @@ class InputFinder(FolderWalker):
         self._roots: set[str] = set()  # of the sources that name no split, or train
         self._repeated: list[tuple[str, str]] = []
 
-    def nothing_in(self, place: str, problem: str) -> None:
+    def nothing_in(self, place: str, problem: str, skipped: Iterable[str] = ()) -> None:
+        """Raises for an entry without inputs. One of the `skipped` files may be the data, in another format."""
         if not self._may_be_gone:
-            raise DataError(f"{wording.printable(place)}: {problem}")
+            known = known_formats.first_by_name(skipped)
+            raise DataError(f"{wording.printable(place)}: {problem}" + (f" {known.error()}" if known else ""))
+
+    @property
+    def has_old_rules(self) -> bool:
+        """Whether the dataset was first written before format 3, when folders gave fewer formats."""
+        earlier = self.split_context.earlier
+        return bool(earlier and earlier.has_old_rules())
 
     def matches(self, source: Source, entries: Iterable[str] | None = None) -> Iterator[PathMatch]:
         """Yields what each entry names, by default each of the source's paths. A glob's matches are in order."""
@@ -173,7 +182,7 @@ class InputFinder(FolderWalker):
         """Returns the data files among those of a folder, in natural order, and adds a note about the others."""
         wanted = [file for file in files if is_data(file)]
         if not wanted:  # names without an extension, such as part-00000 or day_0
-            wanted = [file for file in files if "." not in os.path.basename(file).removesuffix(".gz")]
+            wanted = list(filter(has_no_extension, files))
         hint = "Check the path."
         if len(wanted) < len(files):
             others = natural_sorted(set(files).difference(wanted))
@@ -184,7 +193,7 @@ class InputFinder(FolderWalker):
             )
             self.notes += [hint, *skipped_inputs.of_same_series(wanted, others)]
         if not wanted and folder.base is None:
-            self.nothing_in(shown(folder.path), f"there are no input files in it. {hint}")
+            self.nothing_in(shown(folder.path), f"there are no input files in it. {hint}", files)
         return natural_sorted(wanted)
 
     def folder_input(self, folder: str, split: str | None, members: Callable[[list[str]], list[str]]) -> Input:
@@ -239,7 +248,9 @@ class InputFinder(FolderWalker):
         self._repeated += repeated
         if repeated:
             link, kept = map(shown, min(repeated))
-            others = f" The same goes for {wording.count(len(repeated) - 1, 'other path')}." * (len(repeated) > 1)
+            others = (
+                f" The same goes for {wording.count(len(repeated) - 1, 'other path')}." if len(repeated) > 1 else ""
+            )
             self.notes.append(f"{link} is the same file as {kept}, and is read once.{others}")
 
     def in_order(self, found: Iterable[tuple[Input, S]]) -> list[tuple[Input, S]]:
@@ -257,6 +268,10 @@ class InputFinder(FolderWalker):
         return natural_sorted((pair for i, pair in enumerate(pairs) if i not in dropped), lambda pair: pair[0].path)
 
 
+def has_no_extension(path: str) -> bool:
+    return "." not in os.path.basename(path).removesuffix(".gz")
+
+
 def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list[tuple[Input, S]]:
     held_out, skipped = assigned.held_out(), set(assigned.skipped)
     if not held_out and not skipped:
@@ -270,7 +285,7 @@ def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list
 
 def named_twice(first: Input, second: Input) -> UsageError:
     """Returns the error for two routes to one input that differ in their splits or in their sources' options."""
-    also = f", also as {shown(second.path)}" * (first.path != second.path)
+    also = f", also as {shown(second.path)}" if first.path != second.path else ""
     splits = " and ".join(wording.quote(each.split) if each.split else "none" for each in (first, second))
     difference = f"splits ({splits})" if first.split != second.split else "options"
     return UsageError(f"{shown(first.path)} is named twice{also}, with different {difference}. Name it once.")
@@ -293,6 +308,16 @@ def digest(members: Sequence[str]) -> str:
 
 def digest_of(path: str) -> bytes:
     return bytes.fromhex(filesystems.hash_of(path))
+
+
+def scanned_digest(path: str, report: Callable[[int], None]) -> str:
+    """Returns the digest of a file, and reports the bytes as it reads them."""
+    hasher = xxhash.xxh3_128()
+    with filesystems.open(path) as file:
+        while data := file.read(1 << 19):
+            hasher.update(data)
+            report(len(data))
+    return hasher.hexdigest()
 
 
 def combine_digests(digests: Iterable[bytes]) -> str:

@@ -10,7 +10,10 @@ from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 
-_DATA_ENDINGS = (".txt", ".dat", ".data", ".json", ".xls", ".xlsx", ".arrow", ".feather", ".orc", ".avro")
+_DATA_ENDINGS = (
+    *(".txt", ".dat", ".data", ".json", ".xls", ".xlsx", ".xlsm", ".xlsb", ".ods"),
+    *(".arrow", ".feather", ".orc", ".avro", ".h5", ".hdf5"),
+)
 _DIGITS = re.compile(r"[0-9]+(?=[^/]*$)")
 
 
@@ -30,18 +33,20 @@ def about_broken_links(links: Sequence[str], inputs: set[str]) -> Note:
     return f"Skipped broken links that do not stand for inputs: {wording.listing(map(shown, links), 3)}."
 
 
+def stem(path: str) -> str:
+    """Returns a path without the extensions of its format and its compression."""
+    plain = os.path.splitext(path)[0] if path.lower().endswith(text.COMPRESSED_ENDINGS) else path
+    return os.path.splitext(plain)[0]
+
+
 def of_same_series(wanted: Sequence[str], others: Sequence[str]) -> list[Note]:
     """Finds a file such as day3.xlsx that would be skipped beside day1.csv and day2.csv."""
-
-    def stem(path: str) -> str:
-        return path[: path.rfind("/") + 1] + os.path.basename(path).partition(".")[0]
-
     if not (suspects := [path for path in others if text.ending(path) in _DATA_ENDINGS]):
         return []
     stems = set(map(stem, wanted))
     series = {_DIGITS.sub("0", each) for each in stems}
     for path in suspects:
         if stem(path) not in stems and _DIGITS.sub("0", stem(path)) in series:
-            cause = f"{shown(path)} is named like the inputs beside it, but would be skipped for its file extension."
+            cause = f"{shown(path)} is named like the inputs beside it, but would be skipped."
             return [Doubt("skipped-input", cause, "Save it in the format of the others, or name it as a source.")]
     return []

@@ -30,6 +30,9 @@ class EarlierSplits(Protocol):
     def is_mixed(self) -> bool:
         """Whether the dataset was allowed to mix its splits."""
 
+    def has_old_rules(self) -> bool:
+        """Whether the dataset was first written before format 3."""
+
     def feature_names(self) -> Collection[str]:
         """Returns the names of the features, which show whether names such as `x_eval` were taken for splits."""
 

@@ -1,7 +1,6 @@
 """Decodes video files, with PyAV."""
 
 import contextlib
-import importlib.util
 import io
 import math
 from collections import Counter, deque
@@ -13,7 +12,7 @@ from shardsmith import filesystems
 from shardsmith.features.jpeg import Pixels
 from shardsmith.media import checking, containers
 from shardsmith.media.orientation import UPRIGHT, Orientation
-from shardsmith.options.errors import DataError
+from shardsmith.options import extras
 from shardsmith.options.paths import shown
 from shardsmith.parsing.rejects import Rejected
 
@@ -30,11 +29,7 @@ def is_video(path: str) -> bool:
 
 
 def require(path: str) -> None:
-    if importlib.util.find_spec("av") is None:
-        raise DataError(
-            f'{shown(path)} is a video file, which needs the video extra. Run pip install ".[video]" in '
-            "Shardsmith's folder, or pip install av."
-        )
+    extras.require("video", f"{shown(path)} is a video file, which")
 
 
 class _FailingOnce:

@@ -52,6 +52,7 @@ class Source(Options):
     # The options that only say how the files are written. --schema-from takes over all others.
     syntax_options: ClassVar[tuple[str, ...]] = (
         "format",
+        "sheet",
         "encoding",
         "header",
         "columns",

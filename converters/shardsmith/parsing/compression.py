@@ -18,7 +18,7 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from shardsmith import filesystems
-from shardsmith.options.errors import DataError
+from shardsmith.options.errors import UnreadableInput
 from shardsmith.options.paths import shown
 
 MAGIC = {
@@ -43,11 +43,19 @@ _READ_BYTES = 1 << 16
 _ZIP_END, _ZIP_END_BYTES, _ZIP_COMMENT_BYTES = b"PK\x05\x06", 22, 1 << 16
 
 
-def detect(path: str) -> str | None:
+def of_head(head: bytes) -> str | None:
     """Returns the compression that a file's first bytes show."""
+    return next((name for name, pattern in MAGIC.items() if re.match(pattern, head)), None)
+
+
+def detect(path: str) -> str | None:
     with filesystems.open(path) as file:
-        magic = file.read(16)
-    return next((name for name, pattern in MAGIC.items() if re.match(pattern, magic)), None)
+        return of_head(file.read(16))
+
+
+def zip_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Returns the files in an archive, without the resource forks that macOS adds."""
+    return [each for each in archive.infolist() if not each.is_dir() and not each.filename.startswith("__MACOSX/")]
 
 
 @contextlib.contextmanager
@@ -100,27 +108,23 @@ class _JoinedStreams(io.RawIOBase):
 
 
 def _open_zip(file: Any) -> Any:
-    path = shown(file.name)
+    place = f"{shown(file.name)}:"
     with zipfile.ZipFile(file) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-        if "[Content_Types].xml" in names or "mimetype" in names:
-            raise DataError(
-                f"{path} is a spreadsheet workbook. Save the sheet as CSV, or pass it as a pandas DataFrame."
-            )
-        if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
-            raise DataError(
-                f"{path} is a zip archive that is encrypted or does not hold exactly one file. Unpack it first."
-            )
+        members = zip_members(archive)
+        if len(members) != 1 or members[0].flag_bits & 1:
+            problem = "it is a zip archive that is encrypted or does not hold exactly one file"
+            raise UnreadableInput(place, problem, "Unpack it first.")
         # Of archives that were joined end to end, zipfile sees only the last whole one.
         file.seek(max(file.size - _ZIP_END_BYTES - _ZIP_COMMENT_BYTES, 0))
         end = file.read()
         after = end[end.rfind(_ZIP_END) + _ZIP_END_BYTES + len(archive.comment) :]
         if min(member.header_offset for member in archive.infolist()) or after.strip(b"\0"):
-            raise DataError(
-                f"{path} has other data before or after its zip archive, such as a second archive. "
-                "Zip archives cannot be joined end to end, so give each one as a file of its own."
+            raise UnreadableInput(
+                place,
+                "it has other data before or after its zip archive, such as a second archive",
+                "Zip archives cannot be joined end to end, so give each one as a file of its own.",
             )
-        return archive.open(names[0])
+        return archive.open(members[0])
 
 
 _OPENERS: dict[str, Callable[[Any], Any]] = {
@@ -139,21 +143,21 @@ class _DecompressedStream(io.RawIOBase):
     """Names the file where its compression is damaged. Errors of whoever reads it pass as they are."""
 
     def __init__(self, file: Any, compression: str, stack: contextlib.ExitStack) -> None:
-        self._place = f"{shown(file.name)}: its {compression} data"
+        self._place, self._compression = f"{shown(file.name)}:", compression
         self._stream = stack.enter_context(self._try(_OPENERS[compression], file))
 
     def _try(self, action: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return action(*arguments)
         except _DAMAGE as error:
-            raise DataError(
-                f"{self._place} is cut short or damaged, or has other bytes after its end ({error}). "
-                "Download the file again, or compress it again from the original."
+            raise UnreadableInput(
+                self._place,
+                f"its {self._compression} data is cut short or damaged, or has other bytes after its end ({error})",
+                "Download the file again, or compress it again from the original.",
             ) from None
         except NotImplementedError:  # such as the Deflate64 of Windows
-            raise DataError(
-                f"{self._place} uses a compression method that Python does not support. Unpack it first."
-            ) from None
+            problem = f"its {self._compression} data uses a compression method that Python does not support"
+            raise UnreadableInput(self._place, problem, "Unpack it first.") from None
 
     def readable(self) -> bool:
         return True

@@ -18,15 +18,15 @@ _SPLIT_OR_TABLE = re.compile(
 
 
 def looks_like_json(head: bytes) -> bool:
-    """Whether a file whose name shows no format starts as an object, or as an array of objects."""
-    return bool(re.match(rb'\s*(\{|\[\s*\{\s*")', head))
+    """Whether a file whose name shows no format starts as an object."""
+    return head.lstrip().startswith(b"{")
 
 
 def check_lines(head: bytes, path: str) -> None:
-    """Refuses an array, and an object that is spread over several lines."""
+    """Refuses an array of other things than objects, and an object that is spread over several lines."""
     first = (head.strip().splitlines() or [b""])[0].strip()
     if first.startswith(b"["):
-        raise _refusal(path, "an array", "")
+        raise _refusal(path, "an array whose items are not objects", "")
     if re.fullmatch(rb"\{(?:" + _KEY + rb"[\[{])?", first):
         raise _refusal(path, "an object that spans several lines", ", orient=...")
 
@@ -73,9 +73,8 @@ def _is_numbered(document: dict[str, Any]) -> bool:
 
 
 def _refusal(path: str, shape: str, arguments: str, *, is_one_line: bool = False) -> DataError:
-    return DataError(
+    message = (
         f"{shown(path)} is one JSON document ({shape}), not JSON Lines. Write one object a line, for example with "
         f'pandas.read_json(PATH{arguments}).to_json(NEW_PATH, orient="records", lines=True), or pass it as a DataFrame.'
-        + " If the file really is one record, use --format jsonl."
-        * is_one_line
     )
+    return DataError(f"{message} If the file really is one record, use --format jsonl." if is_one_line else message)

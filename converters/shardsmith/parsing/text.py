@@ -22,6 +22,7 @@ from shardsmith.options.encodings import Encodings, codec_for
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import compression as compressed
+from shardsmith.parsing import known_formats
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
 ENCODING_REMEDY = "--encoding, such as cp1252 or utf-16"
@@ -110,8 +111,15 @@ class TextFile:
     @classmethod
     def detect(cls, path: str, encodings: Encodings, limit: int | None = None) -> "TextFile":
         """Finds the compression of a file, takes its codec from the option `encoding`, and refuses binary data."""
-        compression, codec = compressed.detect(path), codec_for(encodings, path)
-        head = cls(path, compression, "utf-8", 0).head(4096)
+        return cls.of(known_formats.examine(path), encodings, limit)
+
+    @classmethod
+    def of(cls, contents: known_formats.FileContents, encodings: Encodings, limit: int | None = None) -> "TextFile":
+        """Does what `detect` does for a file whose start has been read already."""
+        if contents.is_binary:
+            raise contents.error()
+        path, compression, head = contents.path, contents.compression, contents.head
+        codec = codec_for(encodings, path)
         if codec and head.startswith(codecs.BOM_UTF8):
             codec = "utf-8"
         elif codec in ("utf-16", "utf-32"):

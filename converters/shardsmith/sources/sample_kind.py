@@ -24,6 +24,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.sample_source import SampleSource
+from shardsmith.parsing import known_formats
 from shardsmith.parsing.rejects import Rejected
 from shardsmith.schema import class_checks, lists, sample_labels
 from shardsmith.schema.batch import Batch
@@ -179,6 +180,8 @@ class SampleKind(Kind, abc.ABC):
         origin: SampleOrigin | None = None
         for match in finder.matches(spec):
             is_empty = match.base is None
+            if is_empty and not match.is_folder and (other := known_formats.first_by_name([match.path])):
+                raise other.error()
             for input in self.discover(match, spec, finder, passed_over):
                 if not own or own.isdisjoint((input.path, finder.real(input.path))):
                     root, is_empty = self.root(match, input.path), False
@@ -186,7 +189,8 @@ class SampleKind(Kind, abc.ABC):
                         origin = SampleOrigin(root, input.split, spec)
                     self.place(found, input, origin)
             if is_empty:
-                finder.nothing_in(shown(match.path), f"it holds no samples of kind {spec.kind}. Check the path.")
+                problem = f"it holds no samples of kind {spec.kind}. Check the path."
+                finder.nothing_in(shown(match.path), problem, passed_over)
         self._note_skipped(sorted(set(passed_over) - own))
 
     def root(self, match: PathMatch, path: str) -> str:

@@ -33,7 +33,8 @@ from shardsmith.tables import block, cutting
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.tables.cutting import TextPiece
 
-_LINES = Syntax(trim=True)
+LINES = Syntax(trim=True)
+
 _GROWTH = 1.7
 _MAX_ARROW_LINE = 1 << 20  # some versions of Arrow refuse longer lines, and others take much memory for them
 _MAX_CELLS = 1 << 23  # in a block, counting every key in every line
@@ -42,8 +43,11 @@ _MAX_BRACKETS = 1000  # in a line that Arrow gets: its parser recurses, and has 
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsonPiece(TextPiece, ColumnPiece):
-    """Lines of a JSON Lines file."""
+class JsonObjectsPiece(ColumnPiece):
+    """Records that are JSON objects. A subclass supplies them as one line each."""
+
+    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
+        raise NotImplementedError
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 2 << 20)):
@@ -108,6 +112,11 @@ class JsonPiece(TextPiece, ColumnPiece):
         return columns, rows[np.isin(np.arange(len(rows)), list(records))]
 
 
+@dataclass(frozen=True, kw_only=True)
+class JsonPiece(TextPiece, JsonObjectsPiece):
+    """Lines of a JSON Lines file."""
+
+
 def _distinct_keys(rows: TextRows) -> int:
     """Returns an estimate, for which a sample is enough where that shows few keys."""
     lines = rows.whole
@@ -152,8 +161,8 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
     if not head.strip() and len(head) < 1 << 16:
         return []
     json_documents.check_lines(head, input.path)
-    _check_head(head, input.path, spec, scan.notes)
-    cuts = cutting.cut(input, file, _LINES, scan, _GROWTH)
+    check_head(head, input.path, spec, scan.notes)
+    cuts = cutting.cut(input, file, LINES, scan, _GROWTH)
     file = cuts[0].file
     if spec.format is None and _is_one_line(file, head):
         json_documents.check_only_line(file, scan.notes)
@@ -163,11 +172,11 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
 def _is_one_line(file: TextFile, head: bytes) -> bool:
     if len(head.strip().splitlines()) > 1:
         return False
-    filled = (int(np.count_nonzero(~rows.empty)) for rows in of_file(file, _LINES, 0, 64))
+    filled = (int(np.count_nonzero(~rows.empty)) for rows in of_file(file, LINES, 0, 64))
     return all(count <= 1 for count in itertools.accumulate(filled))
 
 
-def _check_head(head: bytes, path: str, spec: TableSource, notes: list[Note]) -> None:
+def check_head(head: bytes, path: str, spec: TableSource, notes: list[Note]) -> None:
     lines = head.strip().splitlines() or [b""]
     keys: list[str] = []
     for line in lines[:2000]:

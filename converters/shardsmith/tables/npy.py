@@ -1,6 +1,7 @@
 """Reads `.npy` arrays in parts, alone or inside an `.npz`. Nothing is ever unpickled."""
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -12,20 +13,22 @@ from typing import IO, Any
 
 import numpy as np
 import xxhash
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from shardsmith import filesystems
 from shardsmith.discovery import files
+from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
-from shardsmith.parsing import text
+from shardsmith.parsing import compression, known_formats, text
 
 MAX_EMPTY_ROWS = 1 << 24
+SLAB_BYTES = 128 << 20  # of the rows that are read at once where a row does not lie in one place in the file
 
 _MAX_ARRAYS = 20_000  # as many as a table may have columns
 _MAX_HEADER = 1 << 20
 _READ_BYTES = 8 << 20
-_SLAB_BYTES = 128 << 20  # of the rows that are collected in one pass over an array in Fortran order
 _GAP_BYTES = 64 << 10  # that are read and dropped, because a seek would cost more
 
 
@@ -40,8 +43,8 @@ class NpyArray:
             self.shape, is_fortran, self.dtype = _header(stream)
         except Exception as error:  # NumPy's parser of headers raises errors of many types
             stream.seek(0)
-            if stream.read(1) == b"\x80":
-                raise self.error("it is a pickle, which is never loaded", "Write it with numpy.save") from None
+            if (other := known_formats.of_head(stream.read(_MAX_HEADER))) and other is not known_formats.NPY:
+                raise DataError(f"{shown(place)} is {other.name}. {other.advice}") from None
             raise self.error(f"it is not a valid .npy array ({error})", "Write it again with numpy.save") from None
         if self.dtype.hasobject:
             raise self.error(
@@ -100,7 +103,7 @@ class NpyArray:
                 self._fill(out := np.empty((min(count, stop - at), *self.shape[1:]), self.dtype))
                 yield out
             return
-        most = max(_SLAB_BYTES // (row_bytes * count), 1) * count
+        most = max(SLAB_BYTES // (row_bytes * count), 1) * count
         for first in range(start, stop, most):
             slab = self._by_columns(first, min(most, stop - first))
             yield from (slab[at : at + count] for at in range(0, len(slab), count))
@@ -121,8 +124,11 @@ class NpyArray:
 
     def verify(self, report: Callable[[int], None]) -> None:
         """Checks the CRC of an array that is stored in an `.npz` as it is. Decompressing checks that of any other."""
-        if isinstance(self._stream, _StoredMember) and not self._stream.is_sound(report):
-            raise self.error("it fails its checksum", "Copy or write the file again")
+        if isinstance(self._stream, _StoredMember):
+            self._stream.seek(self._start)
+            buffer = memoryview(bytearray(min(_READ_BYTES, math.prod(self.shape) * self.dtype.itemsize)))
+            while count := self._stream.readinto(buffer):
+                report(count)
 
     def peek(self) -> NDArray[Any]:
         """Returns all of a small array, any number of times."""
@@ -168,60 +174,43 @@ def opened(path: str) -> Iterator[NpyArray]:
 
 
 @contextlib.contextmanager
-def archive(path: str) -> Iterator[dict[str, NpyArray]]:
-    try:
-        with filesystems.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
-            check_count(path, len(zipped.infolist()))
-            yield {
-                member.filename.removesuffix(".npy"): NpyArray(
-                    stack.enter_context(_unpacked(zipped, member)), f"{path}, {member.filename}", member.file_size
-                )
-                for member in zipped.infolist()
-            }
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise DataError(
-            f"{shown(path)} is not a valid .npz file ({error}). Write it with scipy.sparse.save_npz."
-        ) from None
+def archive(path: str) -> Iterator[dict[str, Callable[[], NpyArray]]]:
+    """Gives a function that opens each array of an `.npz`, so that those which are not needed may hold anything."""
 
-
-@contextlib.contextmanager
-def members(path: str) -> Iterator[dict[str, Callable[[], NpyArray]]]:
-    """Gives a function that opens each array of an `.npz`. One that is not compressed can be read from any row."""
-
-    def opener(member: zipfile.ZipInfo) -> Callable[[], NpyArray]:
-        def opened() -> NpyArray:
-            stream: Any = stack.enter_context(_unpacked(zipped, member))  # which checks the member's header
-            is_stored = member.compress_type == zipfile.ZIP_STORED
-            stream = _StoredMember(file, member) if is_stored else stream
-            array = NpyArray(stream, f"{path}, {member.filename}", member.file_size)
-            array.is_compressed = not is_stored
-            return array
-
-        return opened
+    def open_member(member: zipfile.ZipInfo) -> NpyArray:
+        try:
+            stream: Any = stack.enter_context(zipped.open(member))  # which checks the member's header
+        except RuntimeError:
+            raise zipfile.BadZipFile("it is encrypted, or compressed by a method that Python lacks") from None
+        is_stored = member.compress_type == zipfile.ZIP_STORED
+        stream = _StoredMember(file, member) if is_stored else stream
+        array = NpyArray(stream, f"{path}, {member.filename}", member.file_size)
+        array.is_compressed = not is_stored
+        return array
 
     try:
         with filesystems.open(path) as file, zipfile.ZipFile(file) as zipped, contextlib.ExitStack() as stack:
-            listed = [
-                each for each in zipped.infolist() if not (each.is_dir() or each.filename.startswith("__MACOSX/"))
-            ]
-            check_count(path, len(listed))
-            found = {member.filename.removesuffix(".npy"): opener(member) for member in listed}
-            if len(found) < len(listed):
+            members = compression.zip_members(zipped)
+            check_count(path, len(members))
+            openers = {each.filename.removesuffix(".npy"): functools.partial(open_member, each) for each in members}
+            if len(openers) < len(members):
                 raise zipfile.BadZipFile("two of its arrays have the same name")
-            yield found
+            yield dict(openers)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise DataError(
-            f"{shown(path)} is not a complete .npz file ({error}). Copy it again, or write it with numpy.savez."
-        ) from None
+        raise DataError(f"{shown(path)} is not a complete .npz file ({error}). Copy or write it again.") from None
 
 
 class _StoredMember(io.RawIOBase):
-    """The bytes of an uncompressed member of a ZIP file. Before Python 3.12, `zipfile` seeks in one by reading it."""
+    """The bytes of an uncompressed member of a zip file. Before Python 3.12, `zipfile` seeks in one by reading it.
+
+    As in `zipfile`, the checksum is verified when all of its bytes have been read in order.
+    """
 
     def __init__(self, file: Any, member: zipfile.ZipInfo) -> None:
         file.seek(member.header_offset + 26)  # the sizes of the name and of the extra field, which end the header
         self._first = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
         self._file, self._member, self._at = file, member, 0
+        self._crc = self._checked = 0  # the checksum of the first bytes, and their number
 
     def readable(self) -> bool:
         return True
@@ -233,22 +222,13 @@ class _StoredMember(io.RawIOBase):
     def readinto(self, buffer: Any, /) -> int:
         self._file.seek(self._first + self._at)
         count: int = self._file.readinto(memoryview(buffer)[: max(self._member.file_size - self._at, 0)])
+        if self._at <= self._checked < self._at + count:
+            self._crc = isal_zlib.crc32(memoryview(buffer)[self._checked - self._at : count], self._crc)
+            self._checked = self._at + count
+            if self._checked == self._member.file_size and self._crc != self._member.CRC:
+                raise zipfile.BadZipFile(f"{wording.printable(self._member.filename)} fails its checksum")
         self._at += count
         return count
-
-    def is_sound(self, report: Callable[[int], None]) -> bool:
-        crc, buffer = self.seek(0), memoryview(bytearray(min(_READ_BYTES, self._member.file_size)))
-        while count := self.readinto(buffer):
-            crc = zlib.crc32(buffer[:count], crc)
-            report(count)
-        return crc == self._member.CRC
-
-
-def _unpacked(zipped: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    try:
-        return zipped.open(member)
-    except RuntimeError:
-        raise zipfile.BadZipFile("it is encrypted, or packed by a method that Python lacks") from None
 
 
 def integers(array: NDArray[Any]) -> NDArray[np.int64]:

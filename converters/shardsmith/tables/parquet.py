@@ -1,14 +1,18 @@
-"""Parquet files, cut by row groups."""
+"""Parquet files, cut by row groups and read in batches whose size in memory is bounded.
 
+A file's own sizes are those of its encoded pages. A dictionary stores a long string once and a run of equal numbers
+takes a few bytes, so a small file can expand to gigabytes.
+"""
+
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
-from shardsmith import filesystems
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import arrays
@@ -16,44 +20,80 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, typed
-from shardsmith.tables import block, parquet_batches
-from shardsmith.tables.block import ColumnBlock, ColumnPiece
-from shardsmith.values import pandas_metadata
+from shardsmith.tables import columnar
+from shardsmith.tables.columnar import ColumnarPiece, RowGroup
+
+_PROBE_ROWS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParquetPiece(ColumnPiece):
-    """Consecutive row groups of a Parquet file. `start` and `end` count row groups."""
+class ParquetPiece(ColumnarPiece):
+    """Consecutive row groups."""
 
-    names: tuple[str, ...]
-    first_row: int
-    rows: int
-    ranges: tuple[tuple[str, int, int], ...]  # the name, start and step of columns that only the metadata has
+    def batches(self, rows: int, size: int) -> Iterator[pa.RecordBatch]:
+        return _small_batches(self.input.path, range(self.start, self.end), rows, size)
 
-    def blocks(self, size: int) -> Iterator[ColumnBlock]:
-        most = min(block.rows_per_block(len(self.names)), max(1, 3 * size * self.rows // self.estimated_bytes))
-        done = 0
-        groups = range(self.start, self.end)
-        for columns, length in parquet_batches.read(self.input.path, groups, self.exclude, most, 3 * size):
-            places = np.arange(length) + self.first_row - 1 + done
-            columns += [arrays.from_ints(start + step * places) for _, start, step in self.ranges]
-            input_bytes = self.input_bytes * length // self.rows
-            yield block.of_arrays(
-                dict(zip(self.names, columns, strict=True)), length, self.first_row + done, input_bytes
-            )
-            done += length
-        self.input.check_unchanged()
-        if done != self.rows:
-            raise DataError(
-                f"{shown(self.input.path)} is damaged: {self.rows - done:,} rows are missing. Write it again."
-            )
+
+def pieces(input: Input, spec: TableSource, scan: Scan) -> list[ParquetPiece]:
+    with _opened(input.path) as file:
+        schema = file.schema_arrow
+        int96 = [column.path for column in file.schema if column.physical_type == "INT96"]
+        stored = map(file.metadata.row_group, range(file.num_row_groups))
+        groups = [RowGroup(group.num_rows, group.total_byte_size) for group in stored]
+    found = columnar.pieces(ParquetPiece, input, schema, groups, spec, scan)
+    rounded = _with_nanoseconds(input.path, int96) if int96 and found else []
+    if rounded := [name for name in rounded if not names.is_excluded(name, found[0].exclude)]:
+        scan.notes.append(typed.lost_digits("timestamp", rounded))
+    return found
+
+
+@contextlib.contextmanager
+def _opened(path: str, *, int96_unit: str = "us", **options: Any) -> Iterator[Any]:
+    """Yields a `ParquetFile`. In Arrow's default unit, nanoseconds, INT96 times wrap around outside 1677-2262."""
+    import pyarrow.parquet as pq
+
+    options |= {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+    try:
+        with (
+            columnar.open_native(path) as raw,
+            pq.ParquetFile(raw, coerce_int96_timestamp_unit=int96_unit, **options) as file,
+        ):
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{shown(path)} is not a valid Parquet file ({str(error).strip()}). Write it again.") from None
+
+
+def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[pa.RecordBatch]:
+    """Yields batches that stay within `size` even if every string is the longest in its dictionary."""
+    with _opened(path) as file:
+        metadata = file.metadata
+        texts = [i for i in range(metadata.num_columns) if file.schema.column(i).physical_type == "BYTE_ARRAY"]
+        with _opened(path, metadata=metadata, read_dictionary=texts) as probe:
+            for number in groups:
+                group, expanded = metadata.row_group(number), 0
+                for i in range(group.num_columns):
+                    chunk, width = group.column(i), max(file.schema.column(i).length, 8)
+                    could_be_large = chunk.num_values * chunk.total_uncompressed_size * len(texts) > size
+                    if chunk.physical_type == "BYTE_ARRAY" and could_be_large and "DICTIONARY" in str(chunk.encodings):
+                        width += _longest_entry(probe, number, chunk.path_in_schema)
+                    expanded += chunk.total_uncompressed_size + chunk.num_values * width
+                step = max(1, min(rows, size * group.num_rows // max(expanded, 1)))
+                yield from file.iter_batches(step, [number], use_threads=False)
+
+
+def _longest_entry(probe: Any, group: int, column: str) -> int:
+    """Returns the size of the longest string in a column's dictionary, all of which comes with the first value."""
+    for batch in probe.iter_batches(_PROBE_ROWS, [group], [column], use_threads=False):
+        if sizes := [size for array in batch.columns for size in columnar.longest_strings(array)]:
+            return max(sizes)
+    return 0
 
 
 def _with_nanoseconds(path: str, int96: list[str]) -> list[str]:
     """Returns the INT96 columns whose first rows have parts of a microsecond, which Arrow drops as it reads."""
 
     def first_times(unit: str) -> Iterator[tuple[str, NDArray[np.int64]]]:
-        with parquet_batches.opened(path, int96_unit=unit) as file:
+        with _opened(path, int96_unit=unit) as file:
             batch = next(file.iter_batches(4096, columns=int96, use_threads=False), None)
         for name, array in typed.flatten(batch, ()) if batch else ():
             if typed.target(array.type) in (pa.timestamp("us"), pa.list_(pa.timestamp("us"))):
@@ -63,52 +103,3 @@ def _with_nanoseconds(path: str, int96: list[str]) -> list[str]:
     # Far times wrap around in the same way on both sides.
     pairs = zip(first_times("us"), first_times("ns"), strict=True)
     return [name for (name, micros), (_, nanos) in pairs if (micros * 1000 != nanos).any()]
-
-
-def pieces(input: Input, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
-    with parquet_batches.opened(input.path) as file:
-        schema = file.schema_arrow
-        int96 = [column.path for column in file.schema if column.physical_type == "INT96"]
-        groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-    empty = pa.RecordBatch.from_arrays([pa.nulls(0, column.type) for column in schema], names=schema.names)
-    leaves = [(name, array.type) for name, array in typed.flatten(empty, names.patterns(spec.exclude, schema.names))]
-    ranges = pandas_metadata.named_ranges(schema)
-    leaves += [(name, pa.int64()) for name, _, _ in ranges]
-    columns = names.unique([name for name, _ in leaves], input.path, scan.notes)
-    exclude = (*names.patterns(spec.exclude, columns), *pandas_metadata.row_numbers(leaves, scan.notes))
-    pandas_metadata.report_periods(schema, exclude, scan.notes)
-    typed.check_types(dict(zip(columns, (kind for _, kind in leaves), strict=True)), exclude, input.path)
-    rounded = _with_nanoseconds(input.path, int96) if int96 else []
-    if rounded := [name for name in rounded if not names.is_excluded(name, exclude)]:
-        scan.notes.append(typed.lost_digits("timestamp", rounded))
-    hasher = xxhash.xxh3_128()
-    with filesystems.open(input.path) as raw:
-        while data := raw.read(1 << 19):
-            hasher.update(data)
-            scan.report(len(data))
-
-    found: list[ColumnPiece] = []
-    start = first_row = rows = size = 0
-    all_rows = sum(group.num_rows for group in groups)
-    for end, group in enumerate(groups, 1):
-        rows += group.num_rows
-        size += group.total_byte_size + group.num_rows * block.overhead(columns)
-        if rows and (end == len(groups) or size * (end - start + 1) > scan.estimated_bytes * (end - start)):
-            found.append(
-                ParquetPiece(
-                    input=input,
-                    start=start,
-                    end=end,
-                    digest=hasher.hexdigest(),
-                    estimated_bytes=size,
-                    input_bytes=input.size * rows // all_rows,
-                    names=columns,
-                    exclude=exclude,
-                    nulls=spec.null,
-                    first_row=first_row + 1,
-                    rows=rows,
-                    ranges=ranges,
-                )
-            )
-            start, first_row, rows, size = end, first_row + rows, 0, 0
-    return block.marking_last(found)

@@ -15,6 +15,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.tokens import TokenizerInfo, TokensFeature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
+from shardsmith.options import extras
 from shardsmith.options.errors import DataError, DatasetError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.store.manifest import File
@@ -32,14 +33,7 @@ class TokenizerConfig:
 
 
 def library() -> Any:
-    try:
-        import tokenizers
-    except ImportError:
-        raise UsageError(
-            'a Hugging Face tokenizer needs the tokenizers extra. Run pip install ".[tokenizers]" in '
-            "Shardsmith's folder, or pip install tokenizers."
-        ) from None
-    return tokenizers
+    return extras.library("tokenizers", "a Hugging Face tokenizer")
 
 
 class TextEncoder:

@@ -24,7 +24,8 @@ from shardsmith.conversion.planning import function_digests
 from shardsmith.conversion.workers import progress
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
 from shardsmith.messages import wording
-from shardsmith.options.errors import Error, UsageError
+from shardsmith.options import extras
+from shardsmith.options.errors import Error
 from shardsmith.store.staging import Staging
 from shardsmith.system import user_modules
 
@@ -45,13 +46,7 @@ class DaskCluster:
     @classmethod
     @contextlib.contextmanager
     def connect(cls, address: str, staging: Staging) -> Iterator["DaskCluster"]:
-        try:
-            import distributed
-        except ImportError:
-            raise UsageError(
-                '--scheduler needs the dask extra. Run pip install ".[dask]" in Shardsmith\'s folder, '
-                "or pip install distributed."
-            ) from None
+        distributed = extras.library("dask", "--scheduler")
         try:
             client = distributed.Client(address, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:

@@ -175,7 +175,8 @@ class _SideTableReader:
         # A key is named, so there must be a header.
         encoding = next(source.encodings for source in options.sources if getattr(source, "join", None))
         spec = TableSource(self.path, exclude=exclude, null=options.merged("null"), header=True, encoding=encoding)
-        inputs, passed = list(finder.files(spec, table_files.is_table)), 0
+        has_old_rules = bool(self.frozen and self.frozen.has_old_rules)
+        inputs, passed = list(table_files.inputs(finder, spec, has_old_rules=has_old_rules)), 0
         finder.checked([input.path for input in inputs])
 
         def report(size: int) -> None:

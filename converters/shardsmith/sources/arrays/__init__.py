@@ -1,1 +1,1 @@
-"""NumPy arrays with one first dimension: `.npz` files, folders of `.npy` files, and arrays in memory."""
+"""Arrays with one first dimension: `.npz` and HDF5 files, folders of `.npy` files, and arrays in memory."""

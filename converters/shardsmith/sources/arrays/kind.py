@@ -1,4 +1,4 @@
-"""Finds `.npz` files and folders of `.npy` files, and cuts them and arrays in memory into runs of rows."""
+"""Finds `.npz` files, HDF5 files and folders of `.npy` files, and cuts them and arrays in memory into runs of rows."""
 
 import functools
 import os
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.discovery import split_names
+from shardsmith.discovery import mixed_folders, split_names
 from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Scan
 from shardsmith.discovery.split_folders import MIXED_SPLITS
@@ -37,23 +37,19 @@ _CHUNK_NAME = re.compile(r"(?i)(part|chunk|batch|shard|block|data|day|sample)[-_
 
 
 class ArraysKind(Kind):
-    """An input is an `.npz` file, or the `.npy` files of one folder that go to one split."""
+    """An input is an `.npz` or HDF5 file, or the `.npy` files of one folder that go to one split."""
 
-    extensions = (".npy", ".npz")
     remembered = (ArraysPiece,)
     _stored: Collection[str] = ()  # the names of the published features
-
-    def is_data(self, path: str) -> bool:
-        return path.lower().endswith(self.extensions)
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         self._members: dict[str, tuple[str, ...]] = {}
         if earlier := finder.split_context.earlier:
             self._stored = earlier.feature_names()
-        found = []
+        found, formats = [], [_is_numpy] if finder.has_old_rules else [_is_numpy, _is_hdf5]
         for source in self.options.sources:
             together = defaultdict[tuple[str, str | None], dict[str, None]](dict)
-            for input in finder.files(source, self.is_data):
+            for input in mixed_folders.inputs(finder, source, formats, _feature_names):
                 if input.path.lower().endswith(".npy"):
                     together[os.path.dirname(input.path), input.split][input.path] = None
                 else:
@@ -153,6 +149,18 @@ class ArraysKind(Kind):
         return found, rules.infer(self.options, policy, found, read, optional=optional)
 
 
+def _is_numpy(path: str) -> bool:
+    return path.lower().endswith((".npy", ".npz"))
+
+
+def _is_hdf5(path: str) -> bool:
+    return path.lower().endswith(pieces.HDF5_EXTENSIONS)
+
+
+def _feature_names(path: str) -> list[str]:
+    return [naming.without_split(name) for name in pieces.array_names(path)]
+
+
 def _as_array(name: str, values: Any, how: ValueRules) -> NDArray[Any] | pa.Array:
     """Returns something that can be cut into runs of rows. Arrow holds what NumPy would change, such as a gap."""
     if isinstance(values, Mapping) or hasattr(values, "tocsr"):
@@ -186,7 +194,8 @@ def _notes(groups: Sequence[naming.ArrayGroup], bound: str | None, label: str | 
     first = groups[0]
     if first.split:
         array, name = next(iter(first.features.items()))
-        splits = f" in the split{'s' * (len(groups) > 1)} {wording.listing(g.split for g in groups)}" * (not bound)
+        noun = "splits" if len(groups) > 1 else "split"
+        splits = "" if bound else f" in the {noun} {wording.listing(group.split for group in groups)}"
         yield f"Arrays such as {wording.quote(array)} are read as the feature {wording.quote(name)}{splits}."
         return
     cause = f"{place}: the arrays {wording.listing(first.features, 4)} would be separate features of the same records"

@@ -18,7 +18,7 @@ def _is_paths(value: object) -> bool:
 
 
 class Arrays(ColumnSource):
-    """NumPy arrays from .npz files or folders of .npy files. In Python, also from a dict of arrays.
+    """Arrays from .npz files, HDF5 files or folders of .npy files. In Python, also from a dict of arrays.
 
     Each array is a feature, and its first axis counts the records. Arrays that are named like x_train and x_test
     are the feature x in the splits train and test.

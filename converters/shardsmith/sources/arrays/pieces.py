@@ -13,19 +13,26 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from shardsmith import filesystems
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
+from shardsmith.parsing import known_formats
 from shardsmith.schema.columns.arrow import FilePiece
-from shardsmith.tables import block, npy
+from shardsmith.tables import block, hdf5, npy
+from shardsmith.tables.hdf5 import Hdf5Array
 from shardsmith.tables.npy import NpyArray
 from shardsmith.values import convert, python_values
 from shardsmith.values.python_values import UnstorableValue, ValueRules
 
+HDF5_EXTENSIONS = (".h5", ".hdf5", ".hdf", ".he5")
+
+Openers = Mapping[str, Callable[[], NpyArray | Hdf5Array]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ArraysPiece(FilePiece):
-    """Some rows of an `.npz` file or of `.npy` files. `start` and `end` count on through all splits in the input."""
+    """Some rows of an `.npz` or HDF5 file, or of `.npy` files. `start` and `end` count on through all its splits."""
 
     keeps_float64 = True
 
@@ -48,11 +55,11 @@ class ArraysPiece(FilePiece):
         self.input.check_unchanged(self.members or None)
 
     @contextlib.contextmanager
-    def arrays(self) -> Iterator[Mapping[str, Callable[[], NpyArray]]]:
+    def arrays(self) -> Iterator[Openers]:
         """Gives a function that opens each array of its input, so that those which are left out may hold anything."""
         with contextlib.ExitStack() as stack:
             if not self.members:
-                yield stack.enter_context(npy.members(self.input.path))
+                yield stack.enter_context(_archive(self.input.path))
                 return
             npy.check_count(os.path.dirname(self.input.path), len(self.members))
             opened = lambda path: stack.enter_context(npy.opened(path))  # noqa: E731
@@ -67,6 +74,31 @@ class ArraysPiece(FilePiece):
                 yield to_batch(
                     dict(zip(found, parts, strict=True)), label, self.input.path, ValueRules(has_tensors=True)
                 )
+
+
+def _archive(path: str) -> contextlib.AbstractContextManager[Openers]:
+    """Opens a file of named arrays. Its extension decides only if its contents do not, as in a damaged file."""
+    with filesystems.open(path) as file:
+        if path.lower().endswith(".npz") and file.read(2) == b"PK":
+            return npy.archive(path)
+    contents = known_formats.examine(path)
+    if contents.holds(known_formats.NPZ):
+        return npy.archive(path)
+    if contents.holds(known_formats.HDF5) or (not contents.format and path.lower().endswith(HDF5_EXTENSIONS)):
+        return hdf5.archive(path)
+    if contents.format and not contents.holds(known_formats.NPY):
+        raise contents.error()
+    raise DataError(
+        f"{shown(path)} is not an .npz or HDF5 file. A single array must have the extension .npy, and text such as "
+        "CSV is converted as a table."
+    )
+
+
+def array_names(path: str) -> list[str]:
+    if path.lower().endswith(".npy"):
+        return [os.path.basename(path)[:-4]]
+    with _archive(path) as openers:
+        return list(openers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ class MatrixFilePiece(SparsePiece):
         with contextlib.ExitStack() as stack:
             targets = stack.enter_context(_targets(self.labels, self.codec)) if self.labels else None
             if self.width:
-                parts = stack.enter_context(npy.archive(path))
+                parts = stack.enter_context(_matrix_parts(path))
                 total, found = _shape(path, parts)[0], _from_archive(path, parts, reader.rules.scratch)
                 targets = next((parts[n] for n in _LABEL_MEMBERS if n in parts), None) if targets is None else targets
             else:
@@ -67,6 +67,12 @@ class MatrixFilePiece(SparsePiece):
             yield from self.numbered(blocks, take, total, reader, label=self.labels or path)
         reader.digests[path] = self.read_digest()
         self.input.check_unchanged(self.member_files())
+
+
+@contextlib.contextmanager
+def _matrix_parts(path: str) -> Iterator[dict[str, NpyArray]]:
+    with npy.archive(path) as openers:
+        yield {name: open_array() for name, open_array in openers.items()}
 
 
 @contextlib.contextmanager
@@ -167,7 +173,7 @@ def _by_column(
 def file_piece(input: Input, spec: Sparse, labels: str | None) -> MatrixFilePiece:
     width, size = 0, input.size // 3
     if input.path.lower().endswith(".npz"):
-        with npy.archive(input.path) as parts:
+        with _matrix_parts(input.path) as parts:
             rows, width = _shape(input.path, parts)
             size = 7 * len(parts["data"]) + 70 * rows
     return MatrixFilePiece(

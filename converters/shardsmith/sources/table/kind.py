@@ -1,5 +1,6 @@
 """The table kind: picks the format of each input, cuts it into pieces and matches their columns by name."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,9 +24,8 @@ from shardsmith.values import streams
 
 
 class TableKind(Kind):
-    """Delimited text, JSON Lines, Parquet, DataFrames and streams."""
+    """Files in any format that the table reader knows, DataFrames and streams."""
 
-    extensions = table_files.EXTENSIONS
     remembered = table_files.PIECE_CLASSES
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
@@ -46,10 +46,11 @@ class TableKind(Kind):
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         """Lists the inputs, without any side table that is in the same folder or matches the same glob."""
+        files_of = functools.partial(table_files.inputs, has_old_rules=finder.has_old_rules)
         sides = (Table(path) for path, _ in side_tables.entries(self.options))
-        paths = {finder.real(input.path) for side in sides for input in InputFinder([]).files(side, self.is_data)}
-        found = super().list_inputs(finder)
-        return [pair for pair in found if finder.real(pair[0].path) not in paths] if paths else found
+        paths = {finder.real(input.path) for side in sides for input in files_of(InputFinder([]), side)}
+        specs = self.options.of_kind(Table)
+        return finder.in_order((input, spec) for spec in specs for input in files_of(finder, spec, paths))
 
     def _with_keys(self, spec: Table) -> Table:
         """Returns a source that does not exclude the keys of the joins."""

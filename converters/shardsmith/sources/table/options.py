@@ -50,7 +50,7 @@ Buckets = Annotated[int, Field(ge=1, lt=2**63)]
 
 
 class Table(TableSource):
-    """Rows from CSV, TSV, Parquet or JSON Lines files. In Python, also from a DataFrame or a stream.
+    """Rows from CSV, TSV, Parquet, Arrow, JSON or Excel files. In Python, also from a DataFrame or a stream.
 
     A stream is anything with `__arrow_c_stream__` (Polars, DuckDB, pyarrow), or an iterable of dicts.
     Options that you leave out are detected from the data, and the summary reports what was detected.
