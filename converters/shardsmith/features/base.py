@@ -88,6 +88,11 @@ class Feature(pydantic.BaseModel):
         return self.element.is_string or self.has_classes
 
     @property
+    def as_read(self) -> "Feature":
+        """The feature as which a source yields its values. A class is still text there."""
+        return self
+
+    @property
     def is_scalar(self) -> bool:
         """Whether it has one value in each row."""
         return not pa.types.is_nested(self.stored_type)
@@ -209,8 +214,6 @@ class Feature(pydantic.BaseModel):
 
     def store_ids(self, texts: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
         """Returns the stored values of a result of `as_ids`, given its column of text and the id of each item."""
-        if self.is_list:
-            return arrays.from_items(arrays.offsets(texts), arrays.from_ints(ids), arrays.present(texts))
         return arrays.from_values(pa.int64(), ids, None if self.is_hashed else arrays.present(texts))
 
     def form(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from shardsmith.features.base import Feature
+from shardsmith.features.text import Text
 
 
 class ClassId(Feature):
@@ -12,3 +13,7 @@ class ClassId(Feature):
 
     has_classes = True
     range_prefix = None
+
+    @property
+    def as_read(self) -> Feature:
+        return Text(name=self.name)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from shardsmith.features import tfds
@@ -53,6 +55,9 @@ class List(Feature):
 
     def as_ids(self, size: int, is_hashed: bool) -> Feature:
         return List(name=self.name, role=self.role, item="hashed" if is_hashed else "id", size=size)
+
+    def store_ids(self, texts: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
+        return arrays.from_items(arrays.offsets(texts), arrays.from_ints(ids), arrays.present(texts))
 
     def form(self) -> dict[str, Any]:
         return {**self.model_dump(exclude={"size"}), "item": self.element.form()}

@@ -21,6 +21,7 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.schema.columns.joins import KeyIndex, SideTable
 from shardsmith.store.manifest import File, StoredJoin
 from shardsmith.transforms import fingerprint
+from shardsmith.transforms.plan import TransformPlan
 
 _MARKER = np.frombuffer("\ufdd0".encode(), np.uint8)  # Unicode sets it aside for a program's own use
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -62,8 +63,22 @@ def _read_stand_ins(data: Bytes, bounds: Int32s, present: Bytes, out: OutInts) -
             out[row] = number
 
 
-def buckets(texts: pa.Array, count: int) -> NDArray[np.int64]:
-    return (codes(texts).view(np.uint64) % np.uint64(count)).view(np.int64)
+@dataclass(frozen=True)
+class ConcealedPlan(TransformPlan):
+    """Transforms whose joined columns may hold stand-ins, which must not be hashed a second time."""
+
+    @functools.cached_property
+    def _joined(self) -> set[str]:
+        return {name for join in self.schema.joins for name in join.columns}
+
+    def _cross(self, columns: Mapping[str, pa.Array], names: Sequence[str], size: int) -> pa.Array:
+        parts = {name: as_codes(columns[name]) if name in self._joined else columns[name] for name in names}
+        return super()._cross(parts, names, size)
+
+    def _buckets(self, name: str, texts: pa.Array, size: int) -> NDArray[np.int64]:
+        if name not in self._joined:
+            return super()._buckets(name, texts, size)
+        return (codes(texts).view(np.uint64) % np.uint64(size)).view(np.int64)
 
 
 class ConcealedSideTable(SideTable):

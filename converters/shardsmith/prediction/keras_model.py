@@ -59,7 +59,7 @@ class _ModelBuilder:
         values, present = self._stored(feature)
         view, name = self._viewer.views[feature.name], feature.name
         field = next(field for field in self._viewer.spec.fields if field.name == name)
-        if isinstance(view, OneHot) and not feature.is_list:
+        if isinstance(view, OneHot) and feature.is_scalar:
             hot = ops.one_hot(ops.cast(values, "int64"), field.shape[0], dtype="float32")
             return {name: ops.where(ops.expand_dims(present, -1), hot, ops.zeros_like(hot))}
         if not isinstance(view, Fill | NumberView) or (feature.is_list and field.shape != tuple(values.shape[1:])):
@@ -104,8 +104,7 @@ class _ModelBuilder:
                 empty = fingerprint.buckets(arrays.from_strings([""]), size)[0]
                 ids = ops.where(self._has_text(name), ids, np.array(empty))
         elif name in self._steps.counted:
-            lexicon: Any = self._transformer.vocabularies[self._steps.counted[name]].lexicon
-            words = arrays.to_strings(lexicon.words())[len(RESERVED) :]
+            words = arrays.to_strings(self._transformer.lexicons[name].words())[len(RESERVED) :]
             return self._look_up(name, words), self._has_text(name)
         else:
             values = self._input(name)

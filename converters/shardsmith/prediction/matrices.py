@@ -1,15 +1,15 @@
 """Reads SciPy matrices as new sparse rows."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.kinds import KINDS
-from shardsmith.options.source import Source
-from shardsmith.prediction import files
-from shardsmith.prediction.checks import InputChecks
+from shardsmith.prediction import source_options
+from shardsmith.prediction.files import SourceReading
+from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.store.schema import Schema
@@ -38,7 +38,7 @@ def by_feature(inputs: Any, snapshot: Snapshot) -> Mapping[str, Any] | None:
     return dict(zip(names, given, strict=False))
 
 
-def parse(matrices: Mapping[str, Any], snapshot: Snapshot, source_of: Callable[[Any], Source]) -> NewRecords:
+def parse(matrices: Mapping[str, Any], snapshot: Snapshot) -> NewRecords:
     """A matrix in memory is a source with one feature, so each matrix is read with a schema of its own."""
     if lacking := [feature.name for feature in snapshot.features if feature.name not in matrices]:
         raise DataError(f"the input lacks a matrix for {wording.listing(lacking)}. Give a dict of them by name.")
@@ -47,11 +47,10 @@ def parse(matrices: Mapping[str, Any], snapshot: Snapshot, source_of: Callable[[
     columns = {}
     for feature in snapshot.features:
         schema = Schema(features=(feature.model_copy(update={"name": "features"}),))
-        source, checks = source_of(matrices[feature.name]), InputChecks(snapshot.allowed)
-        jobs = files.jobs(source, schema, (), Scratch("", ""), lambda part: part, 1, checks)
+        reading = SourceReading(NeededColumns.all_of(schema), snapshot.allowed, Scratch("", ""), lambda part: part)
+        source = source_options.new_source(snapshot.source, matrices[feature.name])
         try:
-            found = NewRecords.joined([part for job in jobs for part in job()])
-            checks.conclude()
+            found = NewRecords.joined([part for job in reading.jobs(source) for part in job])
         except DataError as error:
             raise DataError(f"the matrix {wording.quote(feature.name)}, {error}") from None
         columns[feature.name] = found.columns["features"]

@@ -1,6 +1,6 @@
-"""New records with the places that they came from, and the errors that name those places."""
+"""New records with the places that they came from, and the errors for new input."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note, doubts_in
 from shardsmith.options.paths import shown
 from shardsmith.parsing.rejects import Reject
 
 IN_MEMORY = ""  # the source of rows that came from no file
+
+# Listing files also checks how they would be divided into splits, which does not matter for new input.
+_ABOUT_SPLITS = ("mixed-splits", "beside-splits")
 
 
 @dataclass(frozen=True)
@@ -72,3 +76,11 @@ def missing_columns(where: str, names: Sequence[str]) -> DataError:
     return DataError(
         f"{where} lacks {columns}, which the model needs. A value may be missing, but its column must be there."
     )
+
+
+def enforce(notes: Iterable[Note], allowed: Collection[str]) -> None:
+    """Raises an error for the first named check that has failed and is not allowed."""
+    for doubt in doubts_in(notes):
+        if doubt.check not in allowed and doubt.check not in _ABOUT_SPLITS:
+            way_out = f'To accept it as it is, pass allow=["{doubt.check}"] to Preprocessor or Preprocessor.load.'
+            raise DataError(wording.printable(f"{doubt.cause} {doubt.fix} {way_out}"))

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +16,7 @@ from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 from shardsmith.options import functions, paths
 from shardsmith.options.errors import DatasetError, UsageError
+from shardsmith.options.kinds import KINDS
 from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.manifest import File, Stored
 from shardsmith.store.schema import Schema
@@ -49,6 +49,11 @@ class Snapshot(Stored):
     @classmethod
     def _names_no_code(cls, source: dict[str, Any]) -> dict[str, Any]:
         return functions.without_functions(source)
+
+    @property
+    def function_version(self) -> str | None:
+        """The version of the user's function, if the dataset was converted with one."""
+        return self.source.get(KINDS[self.source["kind"]].function_options[1])
 
     def files(self) -> list[File]:
         joined = (join.file for join in self.source_schema.joins)
@@ -109,14 +114,22 @@ def _parse(root: str) -> Snapshot:
         )
     if fields.pop("checksum", None) != _checksum(fields):
         raise DatasetError(f"{place} is damaged or was edited: it fails its checksum. {_SAVE_AGAIN}")
+    if found == 1:
+        fields["source_schema"]["has_old_rules"] = True
     try:
         snapshot = Snapshot.model_validate(fields)
         for view in snapshot.views.values():
             view.view()
-    except (pydantic.ValidationError, ValueError, TypeError) as error:
-        problem = wording.printable(re.sub(r"\s+", " ", str(error))[:200])
-        raise DatasetError(f"{place} uses something that this release lacks ({problem}). Upgrade Shardsmith.") from None
+    except pydantic.ValidationError as error:
+        raise _too_new(place, ".".join(map(str, error.errors()[0]["loc"]))) from None
+    except (ValueError, TypeError) as error:
+        raise _too_new(place, str(error)) from None
     return snapshot
+
+
+def _too_new(place: str, what: str) -> DatasetError:
+    what = wording.printable(what)
+    return DatasetError(f"{place} uses something that this release lacks ({what}). Upgrade Shardsmith.")
 
 
 def _read(root: str, file: File) -> bytes:

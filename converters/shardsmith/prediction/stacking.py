@@ -45,13 +45,13 @@ class ColumnStacker:
             transformer = FeatureTransformer(snapshot.only(names), lookups, options)
             return RowParser(snapshot, options, transformer, has_history=False), transformer
 
-        self._required, self._order = {*parser.required}, [field.name for field in viewer.spec.fields]
+        self._required, self._order = {*parser.needed.required}, [field.name for field in viewer.spec.fields]
         self._unfilled = {*snapshot.unfilled}
         self._plan = FeatureTransformer(snapshot, lookups, options).plan
         alike: dict[object, list[Feature]] = {}
         for feature in sorted(snapshot.features, key=self._transform):
-            is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and not feature.is_list
-            if is_plain and not feature.is_tensor and feature.name in self._required:
+            is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and feature.is_scalar
+            if is_plain and feature.name in self._required:
                 alike.setdefault(parser.way_of_parsing(feature.name), []).append(feature)
         # Each stack has the parser of its first column, and its features in runs that share a transform.
         self._stacks = [
@@ -82,8 +82,7 @@ class ColumnStacker:
             found = {field.name: array for field, array in zip(spec.fields, values, strict=True)}
             if self._others:
                 parser, transformer, viewer = self._others
-                parsed = parser.parse({name: given[name] for name in parser.names if name in given}, count)
-                viewer.check(stored := transformer.apply(parsed, may_drop=False))
+                viewer.check(stored := transformer.apply(parser.parse(given, count), may_drop=False))
                 found |= viewer.batch(stored)
         except DataError:
             return None

@@ -2,14 +2,11 @@
 
 import itertools
 import os
-import queue
 import shutil
-import sys
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
@@ -18,63 +15,36 @@ import numpy as np
 from shardsmith.options.errors import UsageError
 from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.viewing import Features, RecordViewer
+from shardsmith.system import resources
 
 T = TypeVar("T")
-Job = Callable[[], Generator[NewRecords, None, None]]
+Job = Iterator[NewRecords]  # which reads nothing until it is iterated
 
-_AHEAD = 3  # the parts that a job may have ready before it waits for the consumer
+_AHEAD = 4  # the parts that a job reads before it waits for the consumer
 _CHUNK_BYTES = 8 << 20
+_MOST_THREADS = 16
 
 
-class _JobThread:
-    """Runs one job a few parts ahead of its consumer."""
-
-    def __init__(self, job: Job) -> None:
-        self._parts: queue.Queue[NewRecords | BaseException | None] = queue.Queue(_AHEAD)
-        self._is_stopped, self._process = False, os.getpid()
-        self._thread = threading.Thread(target=self._run, args=(job,), name="shardsmith", daemon=True)
-        self._thread.start()
-
-    def _run(self, job: Job) -> None:
-        ending = None
-        try:
-            with closing(job()) as parts:
-                for part in parts:
-                    self._parts.put(part)
-                    if self._is_stopped:
-                        return
-        except BaseException as error:
-            ending = error
-        self._parts.put(ending)
-
-    def __iter__(self) -> Iterator[NewRecords]:
-        while (part := self._parts.get()) is not None:
-            if isinstance(part, BaseException):
-                raise part
-            yield part
-
-    def stop(self) -> None:
-        if self._process != os.getpid():  # a forked child lacks the thread, which may have held the queue's lock
-            return
-        self._is_stopped = True
-        while not self._parts.empty():  # which makes room for the last things that the job may put
-            self._parts.get()
-        if not sys.is_finalizing() and threading.current_thread() is not self._thread:
-            self._thread.join()
+def thread_count() -> int:
+    return min(resources.cpu_count(), _MOST_THREADS)
 
 
-def in_order(jobs: Iterable[Job], threads: int) -> Generator[NewRecords, None, None]:
-    """Yields the records of all jobs in order, while up to `threads` of them run."""
-    waiting = iter(jobs)
-    running = deque(map(_JobThread, itertools.islice(waiting, threads)))
-    try:
+def in_order(jobs: Iterable[Job]) -> Generator[NewRecords, None, None]:
+    """Yields the records of all jobs in order, while several of them each read a few parts ahead."""
+    waiting, threads = iter(jobs), thread_count()
+    with ThreadPoolExecutor(threads, "shardsmith") as pool:
+
+        def advance(job: Job) -> tuple[Job, Future[list[NewRecords]]]:
+            return job, pool.submit(list, itertools.islice(job, _AHEAD))
+
+        running = deque(map(advance, itertools.islice(waiting, threads)))
         while running:
-            yield from running[0]
-            running.popleft()
-            running.extend(map(_JobThread, itertools.islice(waiting, 1)))
-    finally:
-        for each in running:
-            each.stop()
+            job, future = running.popleft()
+            if len(parts := future.result()) == _AHEAD:
+                running.appendleft(advance(job))
+            else:
+                running.extend(map(advance, itertools.islice(waiting, 1)))
+            yield from parts
 
 
 @contextmanager
@@ -108,15 +78,13 @@ def across_forks(start: Callable[[], Generator[T, None, None]], *, can_repeat: b
         process = os.getpid()
 
 
-def batches(
-    parts: Iterable[NewRecords], viewer: RecordViewer, size: int, threads: int
-) -> Iterator[tuple[Features, dict[str, Any]]]:
+def batches(parts: Iterable[NewRecords], viewer: RecordViewer, size: int) -> Iterator[tuple[Features, dict[str, Any]]]:
     """Yields batches of `size` samples with their origins. Small batches go through the views together."""
     spec = viewer.spec
     step = size if spec.buckets else size * max(1, _CHUNK_BYTES // (size * sum(f.bytes for f in spec.fields) + 1))
     held: list[NewRecords] = []
     waiting = done = 0  # of the held records' samples, how many are yet to be delivered, and how many have been
-    with ThreadPoolExecutor(threads, "shardsmith") as pool:
+    with ThreadPoolExecutor(thread_count(), "shardsmith") as pool:
         for part in itertools.chain(parts, [None]):
             if part is not None:
                 held.append(part)

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from shardsmith.discovery.files import Input
 from shardsmith.features.base import Feature
-from shardsmith.features.lists import List
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
@@ -22,11 +21,12 @@ from shardsmith.parsing import typed
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.prediction import cells, id_texts, records
 from shardsmith.prediction.cells import Cells
+from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.schema.batch import Batch
-from shardsmith.schema.columns import column_reader, joins
+from shardsmith.schema.columns import column_reader
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.inference import InputReader
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
@@ -46,46 +46,18 @@ def _read(piece: _RowsPiece, reader: InputReader) -> Iterator[ColumnBlock | None
 
 
 class RowParser:
-    """Finds the columns that the model's features need, and parses their cells to the dataset's types.
-
-    With `has_history`, the lags of a row are taken from the rows before it. Otherwise each row must have its own lists
-    of earlier values. Threads may share one parser.
-    """
+    """Parses the cells of the needed columns to the dataset's types. Threads may share one parser."""
 
     def __init__(
         self, snapshot: Snapshot, options: DataOptions, transformer: FeatureTransformer, *, has_history: bool
     ) -> None:
-        schema, steps = snapshot.source_schema, transformer.steps
-        lagged = [clean(name) for name in options.transform("lags") or ()]
-        lists = [List(name=lags_of(f.name), item=f.type) for f in schema.features if f.name in lagged]
-        needed = {feature.name for feature in transformer.parts}
-        optional: set[str] = set()
-        if steps.function:
-            needed = {f.name for f in (*schema.features, *lists) if f.role == "input" and f.name not in lagged}
-            optional = {feature.name for feature in schema.features}
-        self.lists = [feature.name for feature in lists if feature.name in needed]
-        self.lags = LagOptions.of(options) if self.lists and has_history else None
-        if self.lags:
-            needed |= {*lagged, *filter(None, [self.lags.series])}
-            optional |= {f.name for f in schema.features if f.is_time or f.name == self.lags.time}
-        features = [f for f in (*schema.features, *lists * (not self.lags)) if f.name in needed | optional]
-        self._vocabularies = {
-            name: transformer.vocabularies[steps.counted[name]].lexicon for name in snapshot.vocabularies
-        }
-        is_old, spellings = schema.has_old_rules or snapshot.format_version == 1, schema.id_spellings
-        if is_old:
-            spellings = id_texts.from_vocabularies(self._vocabularies) | spellings
-        changes = {"features": tuple(features), "has_old_rules": is_old, "id_spellings": spellings}
-        self.schema = schema.model_copy(update=changes)
-        self.joins, keys = joins.needed_for(transformer.side_tables, [feature.name for feature in features])
-        needed -= {*schema.optional, *(name for join in schema.joins for name in join.columns)}
-        self.required = list(dict.fromkeys([*(feature.name for feature in features if feature.name in needed), *keys]))
-        self.names = tuple(dict.fromkeys([*(feature.name for feature in features), *keys]))
-
-        self._fixed = column_reader.fixed_schema(options, self.schema, [], _read, lags=self.lags, joins=self.joins)
+        self.needed = needed = NeededColumns.of(options, transformer, has_history=has_history)
+        self.schema, self.lags, steps = needed.schema, needed.lags, transformer.steps
+        self._fixed = column_reader.fixed_schema(options, self.schema, [], _read, lags=self.lags, joins=needed.joins)
+        self._vocabularies = transformer.lexicons
         self._rules = cast(ColumnReadingRules, self._fixed.rules)
         self._readers: deque[InputReader] = deque()  # idle ones, because making one costs as much as parsing a row
-        self._features = {feature.name: feature for feature in features}
+        self._features = {feature.name: feature for feature in self.schema.features}
         self._lengths = (
             {} if self.lags else {lags_of(clean(n)): k for n, k in (options.transform("lags") or {}).items()}
         )
@@ -108,8 +80,9 @@ class RowParser:
         return self._features[name].type, is_declared, spelling, name in self._ids, name in self._keeps_empty
 
     def parse(self, given: dict[str, Cells], count: int) -> NewRecords:
+        given = {name: given[name] for name in self.needed.names if name in given}
         # The row to predict has no value of its own in a lagged column.
-        cells.require(given, self.required, count, [name for name, _ in self.lags.counts] if self.lags else ())
+        cells.require(given, self.needed.required, count, [name for name, _ in self.lags.counts] if self.lags else ())
         raw = {name: self._raw(name, values) for name, values in given.items()}
         try:
             reader = self._readers.pop()
@@ -121,7 +94,7 @@ class RowParser:
         if self.lags:
             self._check_history(self.lags, given, batch.kept)
         found = NewRecords.of(batch.columns, IN_MEMORY, np.flatnonzero(batch.kept) + 1)
-        for name in self._lengths.keys() & self.lists:
+        for name in self._lengths.keys() & self.needed.lists:
             lengths = np.diff(arrays.offsets(column := found.columns[name]))
             if lengths[row := int((lengths != self._lengths[name]).argmax())] != self._lengths[name]:
                 reason = f"expects the last {self._lengths[name]:,} values, the oldest first"
@@ -169,7 +142,7 @@ class RowParser:
 
     def _mixed(self, feature: Feature, values: Sequence[Any], kinds: set[type]) -> pa.Array:
         """Parses the values of each Python type on their own, so that no value depends on the other rows."""
-        parts, order = [pa.nulls(1, pa.string() if feature.has_classes else feature.stored_type)], np.zeros(len(values))
+        parts, order = [pa.nulls(1, feature.as_read.stored_type)], np.zeros(len(values))
         for kind in sorted(kinds, key=str):
             own = [cell if type(cell) is kind else None for cell in values]
             reader = replace(self._fixed, rules=replace(self._rules, lags=None, joins=())).reading()
@@ -189,5 +162,5 @@ class RowParser:
                 raise DataError(
                     f"{records.place(IN_MEMORY, row + 1)}: its lags need {wording.count(lags.depth, 'row')} of history "
                     f"before it{whose}, with a value in {wording.listing(each for each, _ in lags.counts)}. Pass those "
-                    f"rows first, or give the values themselves in {wording.listing(self.lists)}."
+                    f"rows first, or give the values themselves in {wording.listing(self.needed.lists)}."
                 )

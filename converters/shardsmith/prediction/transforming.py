@@ -6,18 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.features.base import Feature
-from shardsmith.kernels import arrays
 from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.prediction import concealing
-from shardsmith.prediction.concealing import ConcealedSideTable, TextUse
+from shardsmith.prediction.concealing import ConcealedPlan, ConcealedSideTable, TextUse
 from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.schema.columns.joins import SideTable
 from shardsmith.store import parquet
-from shardsmith.transforms import fingerprint
 from shardsmith.transforms.plan import TransformPlan, Vocabulary
 from shardsmith.transforms.pretrained import PretrainedTokenizer
 
@@ -43,7 +39,7 @@ class FeatureTransformer:
     """Turns the columns that a source yields into the stored values of the features that the model takes."""
 
     def __init__(self, snapshot: Snapshot, lookups: TextLookups, options: DataOptions) -> None:
-        lexicons, self.side_tables = lookups.lexicons, lookups.side_tables
+        self.side_tables = lookups.side_tables
         self._whole = TransformPlan.of(options, snapshot.source_schema, None)
         steps, wanted = self._whole.steps, {feature.name for feature in snapshot.features}
         self.steps = replace(
@@ -51,29 +47,22 @@ class FeatureTransformer:
             features=tuple(feature for feature in steps.features if feature.name in wanted),
             crosses={name: cross for name, cross in steps.crosses.items() if name in wanted},
         )
-        self.vocabularies = {
-            steps.counted[name]: Vocabulary(file, len(lexicons[file.path]), "", lexicon=lexicons[file.path])
+        self.lexicons = {name: lookups.lexicons[file.path] for name, file in snapshot.vocabularies.items()}
+        vocabularies = {
+            steps.counted[name]: Vocabulary(file, len(self.lexicons[name]), "", lexicon=self.lexicons[name])
             for name, file in snapshot.vocabularies.items()
         }
-        self.plan = replace(self._whole, steps=self.steps, vocabularies=self.vocabularies, tokenizer=lookups.tokenizer)
+        self.plan = ConcealedPlan(snapshot.source_schema, self.steps, (), vocabularies, lookups.tokenizer)
         self.crossed = {name for parts, _ in self.steps.crosses.values() for name in parts}
         # The columns that the features are made from. With a function, these are among the columns that it returns.
         self.parts = [feature for feature in steps.features if feature.name in wanted | self.crossed]
-        # The texts of joined columns may be stand-ins, which the plan would hash a second time.
-        joined = {name for join in snapshot.source_schema.joins for name in join.columns}
-        crosses = {name: cross for name, cross in self.steps.crosses.items() if joined.isdisjoint(cross[0])}
-        features = tuple(f for f in self.steps.features if f.name not in joined or f.name not in steps.hashed)
-        self._direct = replace(self.plan, steps=replace(self.steps, features=features, crosses=crosses))
-        direct = {feature.name for feature in self._direct.features}
-        self._concealed = [feature for feature in self.plan.features if feature.name not in direct]
 
     def text_uses(self) -> dict[str, TextUse]:
         """Returns the use of each column that goes only into hashes, crosses and vocabularies."""
         found, steps = dict.fromkeys(self.crossed, TextUse()), self.steps
         for name in (feature.name for feature in steps.features):
             if name in steps.counted:
-                vocabulary = self.vocabularies[steps.counted[name]].lexicon
-                found[name] = TextUse(0 if name in self.crossed else 1, vocabulary)
+                found[name] = TextUse(0 if name in self.crossed else 1, self.lexicons[name])
             elif name in steps.hashed:
                 found[name] = TextUse(0 if name in self.crossed else steps.hashed[name])
             else:
@@ -83,19 +72,8 @@ class FeatureTransformer:
     def apply(self, records: NewRecords, *, may_drop: bool) -> NewRecords:
         if self.steps.function:
             records = self._through_function(records, may_drop)
-        columns = records.columns
-        stored = {f.name: column for f, column in zip(self._direct.features, self._direct.apply(columns), strict=True)}
-        for feature in self._concealed:
-            stored[feature.name] = self._from_stand_ins(feature, columns)
-        return NewRecords(stored, records.sources, records.lines)
-
-    def _from_stand_ins(self, feature: Feature, columns: Mapping[str, pa.Array]) -> pa.Array:
-        if feature.name in self.steps.crosses:
-            parts, count = self.steps.crosses[feature.name]
-            return arrays.from_ints(fingerprint.crossed([concealing.as_codes(columns[name]) for name in parts], count))
-        column = columns[feature.name]
-        texts = column.values if isinstance(column, pa.ListArray) else column
-        return feature.store_ids(column, concealing.buckets(texts, self.steps.hashed[feature.name]))
+        stored = zip(self.plan.features, self.plan.apply(records.columns), strict=True)
+        return NewRecords({feature.name: column for feature, column in stored}, records.sources, records.lines)
 
     def _through_function(self, records: NewRecords, may_drop: bool) -> NewRecords:
         """If the function drops some rows, it is run on each half again, to find out which rows those are."""

@@ -121,7 +121,9 @@ class ReadingRules:
         return [] if self.size else [note]
 
     def way_past_limit(self, flag: str) -> str:
-        return f"a larger {flag}" + " and --rebuild" * bool(self.policy.frozen) if self.size else "--grow-vocab"
+        if not self.size:
+            return "--grow-vocab"
+        return f"a larger {flag} and --rebuild" if self.policy.frozen else f"a larger {flag}"
 
 
 @dataclass(frozen=True)
@@ -182,7 +184,9 @@ def spread(pieces: Sequence[Any], most: int, *, with_last: bool = False) -> list
     if not most:
         return []
     firsts = {piece.input.split: i for i, piece in reversed(list(enumerate(pieces)))}
-    places = {*range(0, len(pieces), -(-len(pieces) // most)), *firsts.values(), *[len(pieces) - 1] * with_last}
+    places = {*range(0, len(pieces), -(-len(pieces) // most)), *firsts.values()}
+    if with_last:
+        places.add(len(pieces) - 1)
     return [pieces[i] for i in sorted(places)]
 
 

@@ -39,7 +39,7 @@ def _has_gaps(label: pa.Array) -> bool:
 
 def _stored(feature: Feature, column: pa.Array | pa.ChunkedArray, given: pa.Array | None) -> pa.Array:
     """Casts a column of the function's result, or raises a `ValueError` that says what is wrong with it."""
-    kind = pa.string() if feature.has_classes else feature.stored_type
+    kind = feature.as_read.stored_type
     if _stored_type(column.type) != kind:
         raise ValueError(f"has type {column.type}, but had type {kind} for an empty batch")
     parts = column.chunks or [column.combine_chunks()] if isinstance(column, pa.ChunkedArray) else [column]
@@ -78,7 +78,7 @@ class UserFunction:
     def features(self, given: Sequence[Feature]) -> list[Feature]:
         """Returns the features of the function's result, which it finds by calling the function on an empty batch."""
         known = {feature.name: feature for feature in given}
-        empty = {f.name: pa.nulls(0, pa.string() if f.has_classes else f.stored_type) for f in given}
+        empty = {f.name: pa.nulls(0, f.as_read.stored_type) for f in given}
         found: list[Feature] = []
         for field in self._run(empty, "on the empty batch that is passed first, to find the columns").schema:
             kind, old = _stored_type(field.type), known.get(field.name)

@@ -1,12 +1,13 @@
 """The steps between what a source yields and what is stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
@@ -118,11 +119,15 @@ class TransformPlan:
 
     def apply(self, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
         """Returns a column for each of `features`."""
-        crosses = (
-            fingerprint.crossed([columns[name] for name in names], size) for names, size in self.steps.crosses.values()
-        )
         own = self.features[: len(self.steps.features)]
-        return [*(self.store(feature, columns[feature.name]) for feature in own), *map(arrays.from_ints, crosses)]
+        crosses = (self._cross(columns, names, size) for names, size in self.steps.crosses.values())
+        return [*(self.store(feature, columns[feature.name]) for feature in own), *crosses]
+
+    def _cross(self, columns: Mapping[str, pa.Array], names: Sequence[str], size: int) -> pa.Array:
+        return arrays.from_ints(fingerprint.crossed([columns[name] for name in names], size))
+
+    def _buckets(self, name: str, texts: pa.Array, size: int) -> NDArray[np.int64]:
+        return fingerprint.buckets(texts, size)
 
     def store(self, feature: Feature, column: pa.Array) -> pa.Array:
         """Returns the stored values of one feature that is not a cross."""
@@ -138,7 +143,7 @@ class TransformPlan:
             return self.tokenizer.store(feature, column)
         texts = column.values if isinstance(column, pa.ListArray) else column
         if size := self.steps.hashed.get(feature.name):
-            ids = fingerprint.buckets(texts, size)
+            ids = self._buckets(feature.name, texts, size)
             if feature.name in self.steps.keeps_missing:
                 return arrays.from_values(pa.int64(), ids, arrays.present(texts) & (np.diff(arrays.offsets(texts)) > 0))
             return feature.store_ids(column, ids)

@@ -58,7 +58,7 @@ class TransformSteps:
             return cls(tuple(features), function, {}, limits, {}, {}, problem=problem)
         vocabularies = dict.fromkeys(schema.words, "words") | {name: name for name in counted}
         buckets = {name: sizes[pattern] for name, pattern in hashed.items()}
-        keeps_missing = tuple(name for name in schema.optional if name in buckets and not known[name].is_list)
+        keeps_missing = tuple(name for name in schema.optional if name in buckets and known[name].is_scalar)
         return cls(tuple(features), function, vocabularies, limits, buckets, crosses, tokenized, keeps_missing)
 
 
@@ -96,7 +96,7 @@ def _texts(flag: str, patterns: Mapping[str, object], known: dict[str, Feature],
             if patterns[taken.get(name, pattern)] != patterns[pattern] and name not in named:
                 both = wording.listing([taken[name], pattern])
                 problems.append(f"{flag}: the globs {both} disagree on {wording.quote(name)}. Give it its own entry.")
-            if known[name].element.is_text or (flag == "--hash" and known[name].element.dtype.hasobject):
+            if known[name].element.is_text or (flag == "--hash" and known[name].element.is_string):
                 taken[name] = pattern
             else:
                 what = "the label" if known[name].role == "label" else known[name].describe()
@@ -109,7 +109,7 @@ def _cross_problems(crosses: Crosses, known: dict[str, Feature]) -> Iterator[str
         for name in parts:
             if not (part := known.get(name)):
                 yield f"--cross: there is no column {wording.quote(name)}. {wording.choices(name, known)}"
-            elif part.role == "label" or not (part.dtype.hasobject or (part.has_mean and part.dtype.kind != "f")):
+            elif part.role == "label" or not (part.is_string or (part.has_mean and part.dtype.kind != "f")):
                 yield (
                     f"--cross takes inputs that are text or integers, and {wording.quote(name)} is neither. See --type."
                 )

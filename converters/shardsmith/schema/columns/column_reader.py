@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
-from shardsmith.features.text import Text
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.recipe import DataOptions
@@ -52,7 +51,7 @@ class ColumnReader(InputReader):
     def __init__(self, schema: Schema, rules: ColumnReadingRules, prior: InputSummary | None = None) -> None:
         super().__init__(schema, rules, prior)
         self.summary.plain_text = set(rules.plain_text)
-        self._features = {f.name: Text(name=f.name) if f.has_classes else f for f in schema.features}
+        self._features = {feature.name: feature.as_read for feature in schema.features}
         self._separators: dict[str, str | None] = {}
         self._targets: dict[object, dict[str, ColumnTarget | None]] = {}  # by how a piece is written
 
@@ -132,7 +131,7 @@ class ColumnReader(InputReader):
         if target.feature.name == self.rules.labels.name and self.rules.label_map:
             folder = rewriting.mapped(folder, dict(self.rules.label_map), CellTally())
         fitted = columns.convert(folder, replace(target, declared=True), CellTally(), str)
-        if target.feature.is_list or fitted.misfits is not None:
+        if not target.feature.is_scalar or fitted.misfits is not None:
             return own, np.ones(len(own), np.bool_)
         is_equal = pc.equal(own, fitted.array)
         differing = arrays.present(is_equal) & ~arrays.values(is_equal, np.bool_)
@@ -180,6 +179,6 @@ def fixed_schema(
     """Returns what reads the blocks that `read` yields under a schema. `changes` replace fields of the rules."""
     known = column_names(pieces) | {feature.name for feature in schema.features}
     # A row must get the same values whichever rows come with it, so no text column is examined for numbers.
-    texts = frozenset(f.name for f in schema.features if f.element.is_string or f.has_classes)
+    texts = frozenset(feature.name for feature in schema.features if feature.is_read_as_text)
     rules = ColumnReadingRules.of(options, SchemaPolicy(schema), known, read)
     return FixedSchema(schema, replace(rules, plain_text=texts, **changes), ColumnReader)

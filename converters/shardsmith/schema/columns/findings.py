@@ -59,9 +59,9 @@ def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> l
     for kind in typed.ROUNDING:
         if rounded := [name for name in lossy if types[name] == kind]:
             found.append(typed.lost_digits(kind, rounded))
-    if markers := columns(lambda f, tally: not (f.element.is_string or f.has_classes) and tally.counts["marker"]):
+    if markers := columns(lambda f, tally: not f.is_read_as_text and tally.counts["marker"]):
         found.append(f"Cells such as NA, null and ? are read as missing in {wording.listing(markers)}.")
-    for name in columns(lambda f, _: (f.element.is_text or f.has_classes) and not rules.is_fixed(f.name)):
+    for name in columns(lambda f, _: f.as_read.element.is_text and not rules.is_fixed(f.name)):
         found += _why_text(name, summary.columns[name])
     if row_numbers := columns(lambda f, _: f.role == "meta" and names.ROW_NUMBERS.fullmatch(f.name)):
         found.append(f"The row numbers in {wording.listing(row_numbers)} are a meta feature, and no input of a model.")

@@ -86,14 +86,15 @@ class InferringColumnReader(ColumnReader):
 
     def _check_times(self, piece: ColumnPiece, values: dict[str, pa.Array]) -> list[RowFault]:
         """Returns the rows that cannot be put in order. They would take later values into `train`."""
-        needs = {
-            self.rules.lags and self.rules.lags.time_of(self.schema): "is the time for --lags",
-            None if piece.input.split else self.rules.split_time: "is the time for --split-from",
-        }
+        flags: dict[str, str] = {}  # by column, the option that takes it as the time
+        if self.rules.lags and (time := self.rules.lags.time_of(self.schema)):
+            flags[time] = "--lags"
+        if self.rules.split_time and not piece.input.split:
+            flags[self.rules.split_time] = "--split-from"
         return [
-            CellFault(~has_value(values[name]), f"{role} and needs a value", None, name)
-            for name, role in needs.items()
-            if name and name in self._features
+            CellFault(~has_value(values[name]), f"is the time for {flag} and needs a value", None, name)
+            for name, flag in flags.items()
+            if name in self._features
         ]
 
     def _check_label(self, piece: ColumnPiece, name: str, label: pa.Array, others: list[RowFault]) -> list[RowFault]:

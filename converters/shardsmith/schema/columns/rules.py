@@ -87,7 +87,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
     def combine(self, prior: InputSummary, reported: InputSummary, is_all: bool) -> InputSummary:
         """Merges the counts. In every round, the samples decide the column order and the plain text columns."""
         order = InputSummary(columns={name: CellTally() for name in prior.columns})
-        whole = InputSummary.of(order, reported, *[prior] * (not is_all))
+        whole = InputSummary.of(order, reported) if is_all else InputSummary.of(order, reported, prior)
         whole.columns |= {name: prior.columns[name] for name in self.plain_text & prior.columns.keys()}
         return whole
 
@@ -142,7 +142,7 @@ def infer(
     guess = SchemaInference.sample(
         chosen, replace(rules, block_bytes=block.SAMPLE_BYTES * (4 if len(chosen) < 3 else 1))
     )
-    texts = (feature.name for feature in guess.schema.features if feature.element.is_string or feature.has_classes)
+    texts = (feature.name for feature in guess.schema.features if feature.is_read_as_text)
     plain = frozenset(name for name in texts if rules.is_fixed(name) or _is_plain(guess.prior.column(name)))
     rules.check_names(guess, options, pieces)
     return replace(guess, rules=replace(rules, plain_text=plain))
@@ -156,7 +156,7 @@ def _is_plain(tally: CellTally) -> bool:
 def _may_be_parsed(name: str, rules: ColumnRules, published: Feature | None) -> bool:
     if declared := rules.declared(name):
         return declared not in ("text", "bytes")
-    return not (published and (published.element.is_string or published.has_classes))
+    return not (published and published.is_read_as_text)
 
 
 def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Role:
@@ -174,7 +174,7 @@ def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature
         return tensor
     published = None if published and published.is_tensor else published
     old = None if role == "label" and rules.label_map else published
-    kind = rules.declared(name) or (scalar_type(tally) if not old else "text" if old.has_classes else old.element.type)
+    kind = rules.declared(name) or (old.as_read.element.type if old else scalar_type(tally))
     counts = tally.counts
     was_list = published and published.is_list and (counts["list"] or not counts["single"])
     if was_list or rules.separator(name) or (not published and counts["list"] > counts["single"]):

@@ -1,0 +1,96 @@
+"""Finds the columns that a model's features are made from, which are all that new input must have."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from shardsmith.discovery.pieces import Piece
+from shardsmith.features.lists import List
+from shardsmith.options.columns import clean, lags_of, matches
+from shardsmith.options.errors import DataError
+from shardsmith.options.paths import shown
+from shardsmith.options.recipe import DataOptions
+from shardsmith.prediction import id_texts, records
+from shardsmith.prediction.transforming import FeatureTransformer
+from shardsmith.schema.columns import joins
+from shardsmith.schema.columns.joins import SideTable
+from shardsmith.store.schema import Schema
+from shardsmith.tables.block import ColumnPiece
+from shardsmith.transforms.lags import LagOptions
+
+
+@dataclass(frozen=True)
+class NeededColumns:
+    """The part of a dataset's schema that new input is read under."""
+
+    whole: Schema  # of the dataset
+    schema: Schema
+    names: tuple[str, ...]  # of the columns that are read, including the keys of `joins`
+    required: tuple[str, ...] = ()  # those that the input must have
+    joins: tuple[SideTable, ...] = ()
+    lists: tuple[str, ...] = ()  # the lists of earlier values that the model takes
+    lags: LagOptions | None = None  # if those lists are made from the earlier rows
+
+    @classmethod
+    def all_of(cls, schema: Schema) -> "NeededColumns":
+        """For a kind without named columns, whose reader always makes all features."""
+        return cls(schema, schema, tuple(feature.name for feature in schema.features))
+
+    @classmethod
+    def of(cls, options: DataOptions, transformer: FeatureTransformer, *, has_history: bool) -> "NeededColumns":
+        """With `has_history`, a row's lags come from the rows before it. Otherwise the row has the lists itself."""
+        whole = transformer.plan.schema
+        lagged = [clean(name) for name in options.transform("lags") or ()]
+        all_lists = [List(name=lags_of(f.name), item=f.type) for f in whole.features if f.name in lagged]
+        needed, optional = {feature.name for feature in transformer.parts}, set[str]()
+        if transformer.steps.function:  # which may use any column
+            needed = {f.name for f in (*whole.features, *all_lists) if f.role == "input" and f.name not in lagged}
+            optional = {feature.name for feature in whole.features}
+        lists = [feature for feature in all_lists if feature.name in needed]
+        lags = LagOptions.of(options) if lists and has_history else None
+        if lags:
+            needed |= {*lagged, *filter(None, [lags.series])}
+            optional |= {f.name for f in whole.features if f.is_time or f.name == lags.time}
+        features = [feature for feature in whole.features if feature.name in needed or feature.name in optional]
+        if not lags:
+            features += lists
+        names = [feature.name for feature in features]
+        sides, keys = joins.needed_for(transformer.side_tables, names)
+        needed -= {*whole.optional, *(name for join in whole.joins for name in join.columns)}
+        spellings = whole.id_spellings
+        if whole.has_old_rules:
+            spellings = id_texts.from_vocabularies(transformer.lexicons) | spellings
+        return cls(
+            whole=whole,
+            schema=whole.model_copy(update={"features": tuple(features), "id_spellings": spellings}),
+            names=tuple(dict.fromkeys([*names, *keys])),
+            required=tuple(dict.fromkeys([*(name for name in names if name in needed), *keys])),
+            joins=sides,
+            lists=tuple(feature.name for feature in lists),
+            lags=lags,
+        )
+
+    def check_header(self, piece: Piece) -> None:
+        if isinstance(piece, ColumnPiece) and piece.names:
+            _check_numbered_columns(piece, self.whole)
+            self.require(piece.column_names, piece.input.path)
+
+    def require(self, found: Collection[str], path: str) -> None:
+        if lacking := [name for name in self.required if name not in found]:
+            raise records.missing_columns(shown(path), lacking)
+
+
+def _check_numbered_columns(piece: ColumnPiece, schema: Schema) -> None:
+    """Refuses a file without a header that has too few cells. If it lacks the label, its columns would be shifted."""
+    numbered, label = tuple(f"c{i}" for i in range(len(piece.names or ()))), schema.label
+    if piece.names != numbered or not label or label.name not in numbered:
+        return
+    # The dataset's files had a further column if that is a feature, or if an exclusion can only have meant that one.
+    following = f"c{len(numbered)}"
+    unused = [pattern for pattern in piece.exclude if not any(matches(name, pattern) for name in numbered)]
+    later = [f.name for f in schema.features if re.fullmatch("c[0-9]+", f.name) and int(f.name[1:]) >= len(numbered)]
+    if later or any(matches(following, pattern) for pattern in unused):
+        raise DataError(
+            f"{shown(piece.input.path)}: its rows have fewer cells than those of the dataset's files. If it lacks the "
+            f"label {label.name}, name its columns, as in shardsmith.Table(PATH, header=False, columns=[...])."
+        )

@@ -1,0 +1,134 @@
+"""Composes the steps of a prediction: values or files -> Arrow -> join, type, transform -> views.
+
+They are the steps of a conversion and of a loader, without labels, splits, shards and the checks of a whole dataset.
+"""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.kinds import KINDS
+from shardsmith.options.source import ColumnSource, Source
+from shardsmith.prediction import cells, matrices, records, source_options, streaming
+from shardsmith.prediction.files import SourceReading
+from shardsmith.prediction.needed_columns import NeededColumns
+from shardsmith.prediction.records import IN_MEMORY, NewRecords
+from shardsmith.prediction.snapshot import Snapshot
+from shardsmith.prediction.stacking import ColumnStacker
+from shardsmith.prediction.tables import RowParser
+from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
+from shardsmith.prediction.viewing import Features, RecordViewer
+from shardsmith.sources import kinds
+from shardsmith.store.scratch import Scratch
+
+_LAG_OPTIONS = ("lags", "horizon", "series", "time")
+
+
+class PredictionPipeline:
+    """Turns new input into a model's arrays. Threads may share one pipeline."""
+
+    def __init__(
+        self, snapshot: Snapshot, contents: Mapping[str, bytes], function: Callable[[Any], Any] | None
+    ) -> None:
+        self._snapshot, self._model = snapshot, KINDS[snapshot.source["kind"]]
+        self._source_options = snapshot.source | ({self._model.function_options[0]: function} if function else {})
+        options, lookups = source_options.data_options(self._source_options), TextLookups.of(snapshot, contents)
+        self.transformer, self.viewer = FeatureTransformer(snapshot, lookups, options), RecordViewer(snapshot)
+        self._options, self.needed = options, NeededColumns.all_of(snapshot.source_schema)
+        self._parser: RowParser | None = None
+        self._lists_parser: RowParser | None = None  # for rows that have their own lists of earlier values
+        self._stacker: ColumnStacker | None = None
+        if issubclass(self._model, ColumnSource):
+            self._parser = RowParser(snapshot, options, self.transformer, has_history=True)
+            self.needed = self._parser.needed
+            if self.needed.lags:
+                self._lists_parser = RowParser(snapshot, options, self.transformer, has_history=False)
+            elif not (function or self.needed.joins or self.viewer.spec.windows):
+                self._stacker = ColumnStacker(snapshot, lookups, options, self._parser, self.viewer)
+
+    def source(self, given: Any) -> Source:
+        source = source_options.new_source(self._source_options, given)
+        if self.needed.lags or not self._source_options.get("lags"):
+            return source
+        return source.model_copy(update=dict.fromkeys(_LAG_OPTIONS))  # the model takes no lags, so no row is history
+
+    def features(self, inputs: Any) -> Features:
+        """Returns one batch with all samples of the input, in whichever form that comes."""
+        if isinstance(inputs, str | os.PathLike | Source):
+            return self._of_paths([inputs])
+        if (found := matrices.by_feature(inputs, self._snapshot)) is not None:
+            return self.viewer.batch(self._stored(matrices.parse(found, self._snapshot)))
+        known = self.needed.schema.features if self._parser else self._snapshot.features
+        names = (*self.needed.names, *self.needed.lists) if self._parser else tuple(f.name for f in known)
+        inputs = cells.collected(inputs)
+        columns = cells.of_columns(inputs, known, names)
+        if not (columns or cells.is_table(inputs)):
+            inputs = cells.as_list(inputs)
+            if inputs and all(isinstance(each, str | os.PathLike) for each in inputs):
+                # Each path is its own source, so that one given twice is two samples. Lags need them as one source.
+                return self._of_paths([inputs] if self.needed.lags else inputs)
+        if not self._takes_rows and (columns or len(inputs)):
+            forms = "paths or SciPy matrices" if "matrix" in self._model.model_fields else "paths"
+            raise UsageError(
+                f"a preprocessor for the kind {self._snapshot.source['kind']} takes {forms}, and does not take rows or "
+                "other values in memory. Save the input to a file, and pass its path."
+            )
+        return self._of_cells(*columns or cells.columns(inputs, known, names))
+
+    def batches(self, source: Source, size: int) -> Generator[tuple[Features, dict[str, Any]], None, None]:
+        with contextlib.closing(self._read([source], may_drop=True)) as parts:
+            yield from streaming.batches(parts, self.viewer, size)
+
+    def _of_paths(self, entries: Iterable[Any]) -> Features:
+        sources = [self.source(entry) for entry in entries]
+        return self.viewer.batch(NewRecords.joined(list(self._read(sources, may_drop=False))))
+
+    def _of_cells(self, given: dict[str, cells.Cells], count: int) -> Features:
+        if not count:
+            raise UsageError("the input is empty. Give at least one row or path.")
+        if self._stacker and (features := self._stacker.features(given, count)):
+            return features
+        parser = self._lists_parser if self._lists_parser and given.keys() >= {*self.needed.lists} else self._parser
+        parsed = parser.parse(given, count) if parser else self._parse_texts(given, count)
+        return self.viewer.batch(self._stored(parsed))
+
+    def _parse_texts(self, given: dict[str, cells.Cells], count: int) -> NewRecords:
+        cells.require(given, [feature.name for feature in self._snapshot.features], count)
+        takes_ids = not self._snapshot.tokenizer
+        texts = {name: cells.as_texts(name, values, takes_ids=takes_ids) for name, values in given.items()}
+        batch = self._kind().parse_texts(texts, self._snapshot.source_schema)
+        if batch.rejects:
+            raise records.rejected(batch.rejects[0])
+        return NewRecords.of(batch.columns, IN_MEMORY, np.arange(1, count + 1))
+
+    @functools.cached_property
+    def _takes_rows(self) -> bool:
+        return bool(self._parser) or type(self._kind()).parse_texts is not kinds.Kind.parse_texts
+
+    def _kind(self) -> kinds.Kind:
+        return kinds.of(self._options, Scratch("", ""), [])
+
+    def _read(self, sources: Iterable[Source], *, may_drop: bool) -> Generator[NewRecords, None, None]:
+        """With `may_drop`, a file or a row may give no record."""
+        finish, is_empty = functools.partial(self._stored, may_drop=may_drop), True
+        with streaming.scratch_folder() as folder:
+            reading = SourceReading(self.needed, self._snapshot.allowed, Scratch(folder, ""), finish, may_drop)
+            with contextlib.closing(streaming.in_order(job for each in sources for job in reading.jobs(each))) as parts:
+                for part in parts:
+                    is_empty = False
+                    yield part
+            reading.conclude()
+        if is_empty and not (may_drop and self._snapshot.function_version):
+            raise DataError("the input has no records to predict on. Check the paths.")
+
+    def _stored(self, parsed: NewRecords, *, may_drop: bool = False) -> NewRecords:
+        """Returns the values that a conversion would store, provided that they fit the model."""
+        stored = self.transformer.apply(parsed, may_drop=may_drop)
+        if len(stored):
+            self.viewer.check(stored)
+        return stored
