@@ -27,6 +27,11 @@ def test_head_gives_the_stored_values_with_names_for_ids(cli, kinds, kind):
     assert cli("head", kinds[kind], "--skip", 2, "-n", 9999, "--json") == stored
 
 
+@pytest.mark.parametrize(("kind", "key"), [("table", "the whole row"), ("pairs", '"query_id"')])
+def test_inspect_names_the_split_key(cli, kinds, kind, key):
+    assert f"Split key: {key}." in cli("inspect", kinds[kind])
+
+
 @pytest.mark.parametrize(
     ("kind", "in_head", "in_inspect"),
     [

@@ -122,7 +122,8 @@ def test_identical_inputs_in_two_splits_are_found_whatever_their_labels(report, 
         for number in numbers:
             write_files(tmp_path, files(split, label, number))
     paths = [f"{split}={tmp_path / split}" for split in ("train", "val")]
-    path = build(getattr(shardsmith, kind.title())(paths, **{"label": "label"} if kind == "table" else {})).path
+    source = getattr(shardsmith, kind.title())(paths, **{"label": "label"} if kind == "table" else {})
+    path = build(source, allow=["no-shared-class"]).path
     [row] = report(path).rows["identical-records"][1:]
     assert row[:4] == ["val", "train", "2", "40.0%"]
     ours, theirs = (reader.open(path).record(int(n), split) for split, n in re.findall(r"(\w+) record (\d+)", row[4]))

@@ -9,7 +9,7 @@ import pytest
 
 import shardsmith
 from helpers import files_in, write_files
-from shardsmith import DataError, Sparse, Table, Tokens, UsageError, reader
+from shardsmith import DataError, Sparse, Table, Tokens, reader
 from shardsmith.conversion.compact import compact
 from shardsmith.conversion.planning import changes
 from shardsmith.conversion.planning.scanning import InputScanner
@@ -28,7 +28,7 @@ KINDS = {
 def small_limits(monkeypatch):
     for module in ("groups", "planning.grouping"):
         monkeypatch.setattr(f"shardsmith.conversion.{module}.MAX_TASK_PIECES", 5)
-    monkeypatch.setattr("shardsmith.conversion.provenance._SMALL_PART", 3)
+    monkeypatch.setattr("shardsmith.conversion.provenance._SMALL_PART_ROWS", 3)
 
 
 @pytest.fixture
@@ -167,10 +167,10 @@ def test_a_new_input_that_renames_the_others_reaches_the_settled_tasks(tmp_path)
 def test_the_same_dataframe_twice_keeps_both_copies_through_compaction(tmp_path, monkeypatch):
     frames = [pd.DataFrame({"n": range(size)}) for size in (1200, 1200, 950, 951)]
     options = {"source": [Table(frame) for frame in frames], "output": tmp_path, "shard_size": 70_000}
-    with monkeypatch.context() as patch:  # as release 1 did, which gave both copies one key
+    with monkeypatch.context() as patch:  # in format 1, both copies can have one key
         patch.setattr("shardsmith.conversion.planning.scanning.identity", id)
         shardsmith.convert(**options)
-    with pytest.raises(UsageError, match="the same data in memory"):
+    with pytest.raises(shardsmith.DatasetError, match="does not match its list of inputs"):
         compact(DatasetFolder(tmp_path))
     shardsmith.convert(**options)
     compact(DatasetFolder(tmp_path))

@@ -24,7 +24,7 @@ def write_day(folder, day):
 
 @pytest.mark.parametrize("layout", ["rows", "packed"])
 def test_a_wide_table_keeps_its_statistics_and_its_tasks_from_night_to_night(tmp_path, monkeypatch, layout):
-    monkeypatch.setattr(provenance, "_MOST_STATISTICS", 2 * len(NAMES))
+    monkeypatch.setattr(provenance, "_MAX_STATISTICS", 2 * len(NAMES))
     raw, out, days = tmp_path / "raw", tmp_path / "out", []
     for day in range(4):
         days.append(write_day(raw, day))

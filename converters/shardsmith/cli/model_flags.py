@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from shardsmith.options.errors import UsageError
-from shardsmith.options.model import Flag, Options
+from shardsmith.options.model import Flag, Options, flag_of
 
 
 def _flags(model: type[Options]) -> Iterator[tuple[str, str, Flag]]:
     for name, field in model.model_fields.items():
         for flag in (item for item in field.metadata if isinstance(item, Flag)):
-            yield name, flag.name or "--" + name.replace("_", "-"), flag
+            yield name, flag_of(model, name), flag
 
 
 def of(model: type[Options], without: Collection[str] = ()) -> list[click.Parameter]:

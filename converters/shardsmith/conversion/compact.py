@@ -23,7 +23,7 @@ from shardsmith.features.base import Feature
 from shardsmith.layouts.base import encoded_bytes
 from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.options.adoption import ADOPTED
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.model import LayoutName
 from shardsmith.store import publish
 from shardsmith.store.blocks import Blocks
@@ -40,11 +40,11 @@ class _MergeJob:
     parts: tuple[TaskResult, ...]
     features: tuple[Feature, ...]
     counted: tuple[str, ...]
-    packing: ShardOptions
+    shard_options: ShardOptions
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> TaskResult:
         pieces, first, reports = self.group.pieces, self.parts[0].conditions, []
-        writer = TaskWriter(staging, self.features, self.counted, self.packing, len(pieces))
+        writer = TaskWriter(staging, self.features, self.counted, self.shard_options, len(pieces))
         try:
             for _, places in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
@@ -55,32 +55,33 @@ class _MergeJob:
             merged = writer.finish(self.group.key(first.basis), conditions, {})
         finally:
             writer.discard()
-        # The stored rejects lack the remedies that these have.
-        return merged.model_copy(
-            update={"first_rejects": tuple(r for p in self.parts for r in p.first_rejects)[: len(merged.first_rejects)]}
-        )
+        # The rejects files have no remedies, so the first rejects are taken from the earlier results.
+        first_rejects = tuple(reject for part in self.parts for reject in part.first_rejects)
+        return merged.model_copy(update={"first_rejects": first_rejects[: len(merged.first_rejects)]})
 
 
 def compact(
     folder: DatasetFolder, workers: int | None = None, layout: LayoutName | None = None
 ) -> tuple[Manifest, Manifest]:
-    """Returns the manifests before and after, which are the same where there is nothing to merge or rewrite."""
+    """Returns the manifests before and after, which are the same if there is nothing to merge or rewrite."""
     if PublishedVersion(folder, folder.manifest()).kind == ADOPTED:
         raise UsageError(f"{folder.root} is adopted, so its shards follow the original files and cannot be rewritten.")
     with explaining(folder), publish.writing(folder) as staging:
         published = PublishedVersion(folder, old := folder.manifest())
         provenance, is_new_layout = published.provenance, layout not in (None, old.layout)
-        packing = ShardOptions(old.recipe["shard_size"], old.recipe.get("compression"), layout or old.layout)
-        LAYOUTS[packing.layout].check_features(old.features)
-        if list(provenance.results) != provenance.keys:
-            raise folder.damaged(old.tasks, "it lacks a task whose records are kept")
-        if len(provenance.states) != sum(len(result.skipped) for result in provenance.results.values()):
-            raise UsageError(
-                f"{folder.root} has several tasks with the same data in memory, which cannot be told apart. Convert it "
-                "once more, and then compact it."
+        shard_options = ShardOptions(old.recipe["shard_size"], old.recipe.get("compression"), layout or old.layout)
+        LAYOUTS[shard_options.layout].check_features(old.features)
+        if not provenance.has_all_results():
+            raise DatasetError(
+                f"{folder.root}: its list of tasks does not match its list of inputs. Convert it once more, and then "
+                "compact it."
             )
         # Only neighbours are merged, so the records keep their order.
-        room = int(packing.shard_size / _growth(folder, old, packing.layout)) if is_new_layout else packing.shard_size
+        room = (
+            int(shard_options.shard_size / _growth(folder, old, shard_options.layout))
+            if is_new_layout
+            else shard_options.shard_size
+        )
         runs = fill(provenance.results.values(), _size, room)
         rows = {
             i: [row for part in run for row in to_rows(provenance.of_task(part.key))]
@@ -94,7 +95,9 @@ def compact(
             i: PieceGroup(tuple(missing_inputs.kept(published, own, [row.path for row in own])))
             for i, own in rows.items()
         }
-        jobs = [_MergeJob(group, tuple(runs[i]), old.features, old.counted, packing) for i, group in groups.items()]
+        jobs = [
+            _MergeJob(group, tuple(runs[i]), old.features, old.counted, shard_options) for i, group in groups.items()
+        ]
         tasks, places = [TaskRecord(run[0].key, run[0]) for run in runs], list(rows)
         with contextlib.closing(WorkerPool(staging, workers).run(jobs, "Compacting")) as finished:
             for job, merged in finished:
@@ -105,7 +108,7 @@ def compact(
         splits = assemble.splits(list(old.splits), [task.result for task in tasks if task.result], old.label, classes)
         fields = dict(old) | {"origin": f"compaction of version {old.version}", "splits": splits}
         fields["frozen_scaling"] = scaling.frozen(published, old.features, splits, staging)
-        fields["recipe"] = with_layout(old.recipe, packing.layout)
+        fields["recipe"] = with_layout(old.recipe, shard_options.layout)
         return old, publish_version(staging, published, tasks, **fields).manifest
 
 

@@ -43,7 +43,7 @@ def _total(pieces: Sequence[PieceResult]) -> int:
 class InputUpdate:
     """What an input gave the published version, and what it gives now. Either may be nothing."""
 
-    name: str  # as `fates.input_name` gives it
+    name: str  # as `missing_inputs.input_name` gives it
     before: Sequence[PieceResult]
     now: Sequence[PieceResult]
 

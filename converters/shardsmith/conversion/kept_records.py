@@ -7,9 +7,9 @@ still has. When records come back to the input later, its earlier states lose th
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardsmith.conversion.commit import version
 from shardsmith.conversion.context import RunContext
@@ -25,6 +25,7 @@ from shardsmith.conversion.record_matching import Hashes, common
 from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
 from shardsmith.kernels.arrays import Mask
+from shardsmith.store.blocks import Ints
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
@@ -49,19 +50,18 @@ class _StagedFolder(DatasetFolder):
     def read(self, file: File) -> bytes:
         return super().read(self._found(file))
 
-    def read_ranges(self, file: File, *arguments: Any, **options: Any) -> None:
-        super().read_ranges(self._found(file), *arguments, **options)
+    def read_ranges(
+        self, file: File, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, gap: int | None = None
+    ) -> None:
+        super().read_ranges(self._found(file), offsets, sizes, out, at, gap)
 
 
 class _RecordHasher:
     """Hashes the stored records of pieces, so that a published record and the same one converted now are equal."""
 
     def __init__(self, context: RunContext, published: PublishedVersion, features: Sequence[Feature]) -> None:
-        self._folder, self._old, self._new = (
-            _StagedFolder(context.workers.staging),
-            published.manifest.features,
-            features,
-        )
+        self._folder = _StagedFolder(context.workers.staging)
+        self._old, self._new = published.manifest.features, features
         names = {feature.name for feature in self._old if not feature.is_always_long}
         if context.recipe.grow_vocab:  # a word that was unknown may have an id now
             names -= {name for name in published.manifest.counted if published.manifest.overall(name).unknown}

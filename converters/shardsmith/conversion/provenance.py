@@ -26,12 +26,14 @@ from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import PARTS, Manifest, ProvenanceFiles
 from shardsmith.store.staging import Staging
 
-_SMALL_PART = 1000  # rows. A smaller part is written again with its new neighbours, so that parts stay few.
-_MOST_STATISTICS = 50_000  # of features, in all tasks of a part. A part is decoded as a whole.
+_SMALL_PART_ROWS = 1000  # a smaller part is written again with its new neighbours, so that parts stay few.
+_MAX_STATISTICS = 50_000  # of features, in all tasks of a part. A part is decoded as a whole.
 _STATE = ("path", "split", "size", "mtime_ns", "ctime_ns", "start", "task", "variant")
 
 
 class InputRow(NamedTuple):
+    """What a version records of one piece of input."""
+
     path: str
     split: str | None
     size: int
@@ -100,7 +102,7 @@ class TaskRecord:
 _Tasks = list[tuple[TaskResult | None, pa.Table]]  # the result and the rows of each
 
 
-class _Part:
+class _ProvenancePart:
     """The rows and results of some consecutive tasks. Only the columns that tell a change are always decoded."""
 
     def __init__(self, folder: DatasetFolder, files: ProvenanceFiles) -> None:
@@ -124,7 +126,7 @@ class _Part:
 class Provenance:
     """The rows and results of a published version. Rows are numbered through all parts, and so are tasks."""
 
-    def __init__(self, parts: Sequence[_Part] = ()) -> None:
+    def __init__(self, parts: Sequence[_ProvenancePart] = ()) -> None:
         self._parts = parts
         self._part_starts = np.cumsum([0, *(len(part.states) for part in parts)])
         self.states = pa.concat_tables([part.states for part in parts] or [to_table([], _STATE)])
@@ -137,7 +139,9 @@ class Provenance:
 
     @classmethod
     def read(cls, folder: DatasetFolder, manifest: Manifest) -> "Provenance":
-        return cls(list(folder.filesystem.map(lambda files: _Part(folder, files), folder.provenance(manifest))))
+        return cls(
+            list(folder.filesystem.map(lambda files: _ProvenancePart(folder, files), folder.provenance(manifest)))
+        )
 
     def take(self, numbers: NDArray[np.int64]) -> pa.Table:
         """Returns all columns of some rows, whose numbers must ascend."""
@@ -149,14 +153,22 @@ class Provenance:
         ]
         return pa.concat_tables(tables or [to_table([])])
 
+    def all_rows(self) -> pa.Table:
+        return self.take(np.arange(len(self.states)))
+
+    def has_all_results(self) -> bool:
+        """Whether the tasks' results account for each row exactly once."""
+        pieces = [len(result.skipped) for result in self.results.values()]
+        return list(self.results) == self.keys and pieces == np.diff(self.bounds).tolist()
+
     def of_task(self, key: str) -> pa.Table:
         return self.take(np.arange(*self.bounds[self.numbers[key] :][:2]))
 
     def write(self, tasks: Sequence[TaskRecord], staging: Staging) -> ProvenanceFiles:
         """Stages what the next version records, and returns the two files that its manifest names."""
         tables = [None if task.rows is None else to_table(task.rows) for task in tasks]
-        reusable = {p.results[0].key: p for p in self._parts if p.results and len(p.states) >= _SMALL_PART}
-        parts: list[_Part | _Tasks] = []
+        reusable = {p.results[0].key: p for p in self._parts if p.results and len(p.states) >= _SMALL_PART_ROWS}
+        parts: list[_ProvenancePart | _Tasks] = []
         waiting: _Tasks = []
         at = 0
         while at < len(tasks):
@@ -169,13 +181,15 @@ class Provenance:
                 waiting.append((tasks[at].result, tables[at] or self.of_task(tasks[at].key)))
                 at += 1
         parts += _divided(waiting)
-        files = [part.files if isinstance(part, _Part) else _staged(part, staging) for part in parts]
+        files = [part.files if isinstance(part, _ProvenancePart) else _staged(part, staging) for part in parts]
         if len(files) == 1:
             return files[0]
         index = staging.add("inputs", PARTS.dump_json(files), "json")
         return ProvenanceFiles(inputs=index, tasks=index)
 
-    def _is_unchanged(self, part: _Part, tasks: Sequence[TaskRecord], tables: Sequence[pa.Table | None]) -> bool:
+    def _is_unchanged(
+        self, part: _ProvenancePart, tasks: Sequence[TaskRecord], tables: Sequence[pa.Table | None]
+    ) -> bool:
         return [task.result for task in tasks] == part.results and all(
             rows is None or rows.equals(self.of_task(task.key)) for task, rows in zip(tasks, tables, strict=True)
         )
@@ -186,7 +200,7 @@ def _statistics_count(result: TaskResult | None) -> int:
 
 
 def _divided(tasks: _Tasks) -> list[_Tasks]:
-    return fill(tasks, lambda task: (_statistics_count(task[0]), len(task[1])), _MOST_STATISTICS)
+    return fill(tasks, lambda task: (_statistics_count(task[0]), len(task[1])), _MAX_STATISTICS)
 
 
 def _staged(tasks: _Tasks, staging: Staging) -> ProvenanceFiles:

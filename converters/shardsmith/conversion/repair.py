@@ -45,7 +45,8 @@ def restore_manifests(folder: DatasetFolder) -> list[str]:
             restored.append(MANIFEST)
     elif not filesystems.exists(folder.version_path(manifest.version)):
         with publish.writing(folder) as staging:
-            staging.replace(folder.version_path((manifest := folder.manifest()).version), manifest.to_json())
+            manifest = folder.manifest()
+            staging.replace(folder.version_path(manifest.version), filesystems.read(f"{folder.root}/{MANIFEST}"))
             restored.append(f"versions/{manifest.version}.json")
     return restored
 
@@ -102,15 +103,16 @@ def _write_again(published: PublishedVersion, damaged: set[File], staging: Stagi
         raise DatasetError(f"{published.folder.root} was adopted from files that another program wrote.")
     if published.kind not in BUILT_IN:
         raise DatasetError(
-            f"The kind {wording.quote(published.kind)} is another package's code, which no dataset may start."
+            f"The kind {wording.quote(published.kind)} comes from another package, and "
+            "a repair never runs code that a dataset names."
         )
     wanted = {key for key, each in provenance.results.items() if damaged & {*each.shards(), *each.small_files()}}
     if not wanted and damaged.isdisjoint([*manifest.vocabularies.values(), manifest.tokenizer, *manifest.join_files]):
         raise DatasetError("Only a conversion can write the list of inputs and tasks.")
-    rows = to_rows(provenance.take(np.arange(len(provenance.states))))
+    rows = to_rows(provenance.all_rows())
     # A file whose last row waits is cut in the same way again if it seems to have just grown.
     rows = [row._replace(size=0) if row.ctime_ns == WAITING else row for row in rows]
-    old, new = _move(rows, published.folder.root)
+    old, new = _moved_folder(rows, published.folder.root)
     if old != new:
         rows = [
             row._replace(path=new + row.path[len(old) :], scan=None) if row.path.startswith(old) else row
@@ -162,7 +164,7 @@ def _recipe(published: PublishedVersion, old: str, new: str) -> Recipe:
         ) from None
 
 
-def _move(rows: Sequence[InputRow], root: str) -> tuple[str, str]:
+def _moved_folder(rows: Sequence[InputRow], root: str) -> tuple[str, str]:
     """Returns the folder that held the inputs, and the folder above the dataset that holds them now."""
     sample = [row.path for row in rows[:: len(rows) // 16 + 1]]
     if not any(map(filesystems.exists, sample)):

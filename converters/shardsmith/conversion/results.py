@@ -14,7 +14,7 @@ from shardsmith.store.manifest import File, Shard, Stored
 _STATISTICS = pydantic.TypeAdapter(dict[str, Statistics])
 
 
-def _as_statistics(values: Any) -> dict[str, Statistics]:
+def _as_statistics(values: object) -> dict[str, Statistics]:
     return _STATISTICS.validate_python(values)
 
 
@@ -29,7 +29,7 @@ def _held_report(report: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 @pydantic.WrapSerializer
-def _expanded(value: Any, handler: pydantic.SerializerFunctionWrapHandler) -> Any:
+def _expanded(value: object, handler: pydantic.SerializerFunctionWrapHandler) -> Any:
     return value.as_json() if isinstance(value, CompressedMapping) else handler(value)
 
 
@@ -42,6 +42,8 @@ class SplitOutput(Stored):
 
 
 class ResultConditions(Stored):
+    """What a result depends on besides its inputs. It is reused only while all of this still holds."""
+
     basis: str  # a digest of the schema's form and the data options
     reports: list[Annotated[Mapping[str, Any], pydantic.AfterValidator(_held_report), _expanded]]  # of its readers
     unlabelled: dict[str, bool]  # by the splits that its pieces can reach
@@ -49,6 +51,8 @@ class ResultConditions(Stored):
 
 
 class TaskResult(Stored):
+    """The files, counts and statistics that a task has produced."""
+
     key: str
     conditions: ResultConditions
     refuted: bool = False  # it found the schema wrong, and kept only its report

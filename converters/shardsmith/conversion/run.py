@@ -45,18 +45,18 @@ class _Outcome:
     results: Sequence[TaskResult]
     tasks: int
     tasks_run: int = 0
-    remarks: Sequence[Note] = ()
+    run_notes: Sequence[Note] = ()
     drift: Drift | None = None
     would_run: list[str] = field(default_factory=list)
 
 
 def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tuple[Summary, Manifest | None]:
     """Returns what was done, and the version that is published afterwards."""
-    started, folder, remarks = time.perf_counter(), DatasetFolder(recipe.output), list[Note]()
+    started, folder, run_notes = time.perf_counter(), DatasetFolder(recipe.output), list[Note]()
     with explaining(folder), contextlib.ExitStack() as stack:
         publish.check_ownership(folder)
         if donor := schema_from.donor(recipe):
-            recipe = schema_from.with_options(recipe, donor, remarks)
+            recipe = schema_from.with_options(recipe, donor, run_notes)
         if not folder.filesystem.is_local and recipe.shard_size > MAX_BYTES:
             raise UsageError(f"--shard-size: an object store takes at most {wording.size(MAX_BYTES)}. Lower it.")
         scheduler = None if dry_run else recipe.scheduler
@@ -77,10 +77,10 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         if published := PublishedVersion.find(folder):
             published.check_options(recipe.data_options(), rebuild=rebuild, adds_columns=recipe.add_columns)
             recipe = recipe.model_copy(update={"layout": recipe.layout or published.manifest.layout})
-            remarks += _damaged_input_list(published, listing, recipe) if rebuild else []
+            run_notes += _damaged_input_list(published, listing, recipe) if rebuild else []
         has_old_records = not rebuild or recipe.on_missing == "keep"
-        remarks += functions.doubts([donor, published] if has_old_records else [donor])
-        enforce(remarks, recipe.allow)
+        run_notes += functions.doubts([donor, published] if has_old_records else [donor])
+        enforce(run_notes, recipe.allow)
         if recipe.workers != 1 and not (cluster or dry_run):
             expect_encoding(recipe.layout or DEFAULT_LAYOUT)
         workers = WorkerPool(staging, recipe.workers, recipe.stall_timeout, cluster, functions.functions)
@@ -88,18 +88,18 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         context = RunContext(
             recipe, kind, workers, published, donor, rebuild, may_recount=rebuild, function_digests=digests
         )
-        receipts = Staging(folder.root, function_digests=functions.digests) if dry_run else staging
-        done = _update(context, listing, receipts, dry_run)
+        saved_results = Staging(folder.root, function_digests=functions.digests) if dry_run else staging
+        done = _update(context, listing, saved_results, dry_run)
         # The manifest has the notes of its own listing, which may differ from those of this run's.
         notes = kind.notes if dry_run or not done.version else [*done.version.manifest.notes, *listing.notes[:20]]
     rejects = [f"Rejected {cause}" for cause in assemble.first_causes([] if dry_run else done.results, is_allowed=True)]
     if done.version and not dry_run:
-        remarks += layout_notes(folder, done.version.manifest, done.results)
+        run_notes += layout_notes(folder, done.version.manifest, done.results)
     summary = summarize(
         folder,
         (published, done.version),
         started,
-        worded([*notes, *remarks, *done.remarks, *rejects]),
+        worded([*notes, *run_notes, *done.run_notes, *rejects]),
         tasks=done.tasks,
         tasks_run=done.tasks_run,
         drift=done.drift,
@@ -177,8 +177,8 @@ def _allows_rejects(recipe: Recipe, results: Sequence[TaskResult]) -> bool:
     return recipe.allows(rejected, rejected + sum(shard.records for result in results for shard in result.shards()))
 
 
-def _unchanged(context: RunContext, published: PublishedVersion, remarks: Sequence[Note], dry_run: bool) -> _Outcome:
+def _unchanged(context: RunContext, published: PublishedVersion, run_notes: Sequence[Note], dry_run: bool) -> _Outcome:
     if not dry_run:
         version.keep_version(context, published)
     results = list(published.provenance.results.values())
-    return _Outcome(published, results, len(results), remarks=remarks)
+    return _Outcome(published, results, len(results), run_notes=run_notes)

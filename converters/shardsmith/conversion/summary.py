@@ -69,7 +69,7 @@ def described(summary: Summary, manifest: Manifest | None, output: str, *, in_or
     return copy
 
 
-def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_order: bool = False) -> list[str]:
+def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_order: bool) -> list[str]:
     total = wording.count(sum(summary.records.values()), "record")
     title = f"Published version {summary.version} of {output}: {total} in {summary.seconds:.1f} s."
     if not summary.published:
@@ -101,7 +101,7 @@ def _inputs(features: Sequence[Feature]) -> str:
 def _dry_run_lines(summary: Summary) -> list[str]:
     tasks = summary.would_run or ()
     title = f"Would run {wording.count(summary.tasks_run, 'task')} and reuse {summary.tasks_reused:,}."
-    meaning = " A task is the part of the input that one worker converts in one go." * bool(tasks)
+    meaning = " A task is the part of the input that one worker converts in one go." if tasks else ""
     lines = [f"{title} Nothing was written.{meaning}", *(f"  {task}" for task in tasks[:_TASKS_SHOWN])]
     if len(tasks) > _TASKS_SHOWN:
         lines.append(f"  and {len(tasks) - _TASKS_SHOWN:,} more, which --json lists")
@@ -114,12 +114,14 @@ def layout_notes(folder: DatasetFolder, manifest: Manifest, results: Sequence[Ta
     if sum(shard.plain_bytes for shard, _ in sampled) < _LARGE_BYTES:
         return []
     ratio = sum(shard.bytes for shard, _ in sampled) / sum(shard.records * size for shard, size in sampled)
+    if ratio < 1.5:
+        return []
     size = sum(shard.bytes for shard in manifest.shards)
     return [
         f"With --layout packed, the shards would be about {ratio:,.{int(ratio < 3)}f} times smaller "
         f"({wording.size(round(size / ratio))} instead of {wording.size(size)}), and faster to read. To switch, run "
         f"`shardsmith compact {folder.root} --layout packed`."
-    ] * (ratio >= 1.5)
+    ]
 
 
 def summarize(

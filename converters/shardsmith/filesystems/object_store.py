@@ -13,9 +13,7 @@ import os
 import random
 import re
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,6 +22,7 @@ import pyarrow as pa
 from shardsmith.filesystems.base import AccessDenied, FolderListing, FolderNames, PathInfo, R, T
 from shardsmith.messages import wording
 from shardsmith.options.errors import Error, UsageError
+from shardsmith.system import resources
 
 MAX_BYTES = 5_000_000_000  # the largest object that S3 copies in one request
 PAUSES = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # in seconds, between the tries of a request
@@ -302,15 +301,7 @@ class ObjectStore:
             _request(path, lambda system, key: system.delete_file(key))
 
     def map(self, job: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="shardsmith")
-        try:
-            submitted = (pool.submit(job, item) for item in items)
-            waiting = deque(itertools.islice(submitted, _REQUESTS_AT_ONCE))
-            while waiting:
-                waiting.extend(itertools.islice(submitted, 1))
-                yield waiting.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return resources.map_in_threads(job, items, _REQUESTS_AT_ONCE)
 
 
 def _names(listing: FolderListing) -> FolderNames:

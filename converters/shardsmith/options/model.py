@@ -61,6 +61,12 @@ def public_options(model: Any) -> dict[str, FieldInfo]:
     return {name: field for name, field in fields if name != "kind" and (field.description or not field.exclude)}
 
 
+def flag_of(model: type[pydantic.BaseModel], option: str) -> str:
+    """Returns how the command line spells an option. A switch with an opposite comes as `--on/--off`."""
+    named = (item.name for item in model.model_fields[option].metadata if isinstance(item, Flag) and item.name)
+    return next(named, "--" + option.replace("_", "-"))
+
+
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if name == "paths" else inspect.Parameter.KEYWORD_ONLY
     default = field.get_default(call_default_factory=True, validated_data={})

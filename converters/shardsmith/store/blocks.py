@@ -22,10 +22,12 @@ from shardsmith.options.errors import DatasetError
 from shardsmith.records import checksum
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Shard
+from shardsmith.system import resources
 
 T = TypeVar("T")
 
 _RUN_BYTES = 4 << 20  # of blocks or of a long record that are read at once, where the whole need not be in memory
+_MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,10 @@ class Blocks(IndexedBlocks):
         """Fetches all blocks, or the chosen ones, in order and in runs of about `run_bytes`."""
         for run in self.runs(np.arange(len(self)) if chosen is None else chosen, run_bytes):
             yield self.fetch(run, layout, whole=whole)
+
+    def map_runs(self, read: Callable[[Ints], T], chosen: Ints, run_bytes: int) -> Iterator[T]:
+        """Calls `read` for runs of the chosen blocks in several threads, and yields the results in order."""
+        return resources.map_in_threads(read, self.runs(chosen, run_bytes), min(resources.cpu_count(), _MAX_THREADS))
 
     def damaged(self, block: int, record: int, problem: str) -> DatasetError:
         shard = self.shard[block]

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,6 @@ from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Shard
-from shardsmith.system import resources
 
 Doubles = NDArray[np.float64]
 
@@ -91,13 +89,10 @@ def measure(
 
 def _one_pass(blocks: Blocks, manifest: Manifest, features: Sequence[Feature]) -> dict[str, Distribution]:
     layout, sketches = manifest.decoder(features), [QuantileSketch() for _ in features]
-    runs, threads = blocks.runs(np.arange(len(blocks)), _READ_BYTES), min(resources.cpu_count(), 8)
-    with ThreadPoolExecutor(threads, thread_name_prefix="shardsmith") as pool:
-        for start in range(0, len(runs), threads):
-            for columns in pool.map(lambda run: blocks.fetch(run, layout).stored(), runs[start : start + threads]):
-                for feature, sketch, column in zip(features, sketches, columns, strict=True):
-                    values = arrays.values(feature.items(column), feature.element.dtype).astype(np.float64)
-                    sketch.add(values[np.isfinite(values)])
+    for columns in blocks.map_runs(lambda run: blocks.fetch(run, layout).stored(), np.arange(len(blocks)), _READ_BYTES):
+        for feature, sketch, column in zip(features, sketches, columns, strict=True):
+            values = feature.flat_numbers(column).astype(np.float64)
+            sketch.add(values[np.isfinite(values)])
     return {feature.name: sketch.distribution() for feature, sketch in zip(features, sketches, strict=True)}
 
 

@@ -57,17 +57,17 @@ def _previous_version(folder: DatasetFolder, current: Manifest) -> int:
 
 
 @dataclass(frozen=True)
-class Collected:
+class DeletedFiles:
     """What `collect` has deleted."""
 
     versions: list[int]
     open_versions: list[int]  # which were old enough, and stay because a reader has them open
     files: int
     bytes: int
-    strangers: list[str]  # named like ours, but with other contents
+    foreign_files: list[str]  # named like ours, but with other contents
 
 
-def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool = False) -> Collected:
+def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool = False) -> DeletedFiles:
     """Keeps the last `versions`, all that were the published one within `days`, and all that are open on a disk."""
     folder.manifest()
     with publish.writing(folder) as staging:
@@ -82,13 +82,13 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         ]
         # A kept version that cannot be read stops everything, since nothing says which files are its own.
         needed = {folder.locate(file) for n in numbers if n not in expired for file in folder.files(folder.manifest(n))}
-        deleted, held, strangers, named, size = [], [], [], set[str](), 0
+        deleted, held, foreign_files, named, size = [], [], [], set[str](), 0
         staging.check_lease()
         for number in expired:  # the versions go first, so that none is left without its files
             try:
                 own = {folder.locate(file) for file in folder.files(folder.manifest(number))}
             except DatasetError:
-                strangers.append(folder.version_path(number))
+                foreign_files.append(folder.version_path(number))
                 continue
             version_bytes = filesystems.size(folder.version_path(number))
             if _delete_version(folder, number, dry_run=dry_run):
@@ -114,13 +114,13 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
             return old[path].kind == "file" and filesystems.hash_of(path) == os.path.basename(path)[:32]
 
         ours = {path: old[path] for path, yes in zip(old, folder.filesystem.map(is_ours, old), strict=True) if yes}
-        strangers += [path for path in old if path not in ours]
+        foreign_files += [path for path in old if path not in ours]
         ours |= {path: entry for path, entry in staging.own_files().items() if entry.mtime_ns / 1e9 <= horizon}
         size += sum(entry.size for entry in ours.values())
         staging.check_lease()
         if not dry_run:
             list(folder.filesystem.map(folder.filesystem.delete, ours))
-    return Collected(deleted, held, len(deleted) + len(ours), size, strangers)
+    return DeletedFiles(deleted, held, len(deleted) + len(ours), size, foreign_files)
 
 
 def _delete_version(folder: DatasetFolder, number: int, *, dry_run: bool) -> bool:

@@ -31,14 +31,14 @@ def check_ownership(folder: DatasetFolder) -> None:
         return
     if found.kind != "folder":
         raise UsageError(f"{root} is a file. The output must be a new or empty folder.")
-    strangers = sorted(set(map(os.path.basename, filesystems.listing(root))) - _HARMLESS)
-    if MANIFEST in strangers:
+    foreign = sorted(set(map(os.path.basename, filesystems.listing(root))) - _HARMLESS)
+    if MANIFEST in foreign:
         with contextlib.suppress(DatasetError):  # a copy of a dataset may have left the marker behind
             folder.manifest()
             return
-    if strangers:
+    if foreign:
         raise UsageError(
-            f"{root} holds files that Shardsmith did not write ({wording.listing(strangers, 3)}). "
+            f"{root} holds files that Shardsmith did not write ({wording.listing(foreign, 3)}). "
             "Nothing was changed. Choose a new or empty folder."
         )
 
@@ -136,7 +136,7 @@ def _restore_manifest(folder: DatasetFolder, staging: Staging) -> None:
         )
     if not folder.has_manifest() and folder.is_published():
         manifest = folder.latest()
-        staging.replace(f"{folder.root}/{MANIFEST}", manifest.to_json())
+        staging.replace(f"{folder.root}/{MANIFEST}", filesystems.read(folder.version_path(manifest.version)))
         logging.getLogger("shardsmith").warning(
             "Restored the missing %s from %s.", MANIFEST, wording.printable(folder.version_path(manifest.version))
         )

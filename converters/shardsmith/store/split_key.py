@@ -13,7 +13,7 @@ _DEFAULTS = {"pairs": "query_id", "frames": "group", "sparse": "qid"}  # by kind
 
 def of(manifest: Manifest) -> SplitKey:
     """Returns the recorded key, or else the one that the records were split by."""
-    return manifest.split_key or earlier(manifest, _DEFAULTS.get(manifest.recipe["sources"][0]["kind"]))
+    return manifest.split_key or of_formats_1_and_2(manifest, _DEFAULTS.get(manifest.recipe["sources"][0]["kind"]))
 
 
 def describe(key: SplitKey) -> str:
@@ -29,8 +29,8 @@ def hashes(folder: DatasetFolder, shard: Shard) -> NDArray[np.int64]:
     return np.frombuffer(folder.read(shard.key_hashes), "<i8")
 
 
-def earlier(manifest: Manifest, default: str | None) -> SplitKey:
-    """Returns the key of formats 1 and 2. `default` is the feature that is the key of a new dataset of its kind."""
+def of_formats_1_and_2(manifest: Manifest, default: str | None) -> SplitKey:
+    """Returns the key that those formats implied. `default` is the key of a new dataset of its kind."""
     recipe, meta = manifest.recipe, {feature.name for feature in manifest.features if feature.role == "meta"}
     if recipe.get("split_by") is not None:
         feature = clean(recipe["split_by"])
@@ -38,7 +38,7 @@ def earlier(manifest: Manifest, default: str | None) -> SplitKey:
         feature = None
     else:
         feature = default if default in meta else None
-    texts = [each.name for each in manifest.source_features or manifest.features if each.is_string or each.has_classes]
+    texts = [each.name for each in manifest.source_features or manifest.features if each.is_read_as_text]
     row, id_limits = ((SOURCE,), {}) if SOURCE in meta else _whole_row(manifest)
     is_alphabetical = bool(recipe.get("split_from")) and feature in texts
     return SplitKey(feature=feature, row=row, id_limits=id_limits, is_alphabetical=is_alphabetical)

@@ -31,8 +31,8 @@ class Staging:
     def staged(self, file: File) -> str:
         return f"{self.path}/{file.hash}.{file.path.partition('/')[0]}"
 
-    def receipt(self, task_key: str) -> str:
-        """A run finds no receipts of a run that had other functions, even if those had the same version."""
+    def result_path(self, task_key: str) -> str:
+        """Returns where a task's result is saved. A run with other functions, even of the same version, has others."""
         name = hashing.digest([task_key, *self._function_digests]) if self._function_digests else task_key
         return f"{self.path}/{name}.task"
 

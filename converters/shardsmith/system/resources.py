@@ -1,11 +1,19 @@
-"""What the machine offers: the cores and memory that this process may use, also in a container."""
+"""The cores and memory that this process may use, also in a container, and a map over threads."""
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _WORKER_BYTES = 512 << 20  # the memory that is set aside for each worker process
@@ -28,6 +36,19 @@ def memory_bytes() -> int:
 def worker_count() -> int:
     """Returns the default number of worker processes: one for each core, if the memory has room for that many."""
     return max(min(cpu_count(), memory_bytes() // _WORKER_BYTES), 1)
+
+
+def map_in_threads(job: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Maps in order. Unlike `Executor.map`, it runs only `threads` items ahead, which bounds the memory."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="shardsmith")
+    try:
+        submitted = (pool.submit(job, item) for item in items)
+        waiting = deque(itertools.islice(submitted, threads))
+        while waiting:
+            waiting.extend(itertools.islice(submitted, 1))
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @functools.cache

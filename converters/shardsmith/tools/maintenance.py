@@ -69,7 +69,7 @@ def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_ru
     kept = validation.whole_number("keep_versions", keep_versions)
     done = history.collect(DatasetFolder(validation.path("dataset", dataset)), days, kept, dry_run=dry_run)
     deleted, held = tuple(done.versions), tuple(done.open_versions)
-    return GcResult(deleted, done.files, done.bytes, tuple(done.strangers), days, bool(dry_run), held)
+    return GcResult(deleted, done.files, done.bytes, tuple(done.foreign_files), days, bool(dry_run), held)
 
 
 @dataclass(frozen=True)

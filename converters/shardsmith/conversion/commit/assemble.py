@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from shardsmith.conversion.commit.drift import unknown_rate
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution.rejects import SHOWN
 from shardsmith.conversion.execution.rounds import Results
@@ -27,6 +26,7 @@ from shardsmith.store.manifest import CONTENTS, File, Split, StoredJoin
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan
 
+_MAX_NOTES = 40
 _NO_SCAN = InputScan(None, "")
 
 
@@ -43,9 +43,10 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
     _check_rejects(recipe, results, records)
     if not records:
         skipped, why = sum(sum(each.skipped) for each in results), context.kind.why_skipped()
-        cause = f": {wording.count(skipped, 'row')} skipped. {why}"
-        cause = cause if skipped and why else ". Check the paths, the header and the encoding."
-        raise DataError(f"the input has no records, so nothing was published{cause}")
+        problem = "the input has no records, so nothing was published"
+        if skipped and why:
+            raise DataError(f"{problem}: {wording.count(skipped, 'row')} skipped. {why}")
+        raise DataError(f"{problem}. Check the paths, the header and the encoding.")
     if empty := [name for name in names if name not in found]:
         key = done.settings.splitter.key.feature
         by = "distinct records" if key in (None, CONTENTS) else f"values of {wording.quote(key)}"
@@ -106,7 +107,7 @@ def feature_notes(plan: TransformPlan, parts: dict[str, Split]) -> list[Note]:
     notes: list[Note] = [*plan.notes()]
     if unused := [f.name for f in plan.features if not any(s.statistics[f.name].present for s in parts.values())]:
         notes.append(f"No record has a value in {wording.listing(unused)}.")
-    shares = {(name, key): unknown_rate(part.statistics[name]) for name in plan.counted for key, part in parts.items()}
+    shares = {(name, key): part.statistics[name].unknown_rate for name in plan.counted for key, part in parts.items()}
     high = [
         f"{share:.0%} of {wording.quote(name)} in {split}" for (name, split), share in shares.items() if share > 0.2
     ]
@@ -136,11 +137,11 @@ def joins(inference: SchemaInference, staging: Staging) -> tuple[StoredJoin, ...
     return tuple(join.model_copy(update={"file": staging.add("inputs", data)}) for join, data in sides) or None
 
 
-def limited_notes(notes: Sequence[str], most: int = 40) -> tuple[str, ...]:
+def limited_notes(notes: Sequence[str]) -> tuple[str, ...]:
     """Returns the distinct notes. If there are too many, those in the middle are left out."""
     distinct = list(dict.fromkeys(notes))
-    if len(distinct) > most:  # those about the columns come last, and matter most
-        distinct[most // 2 : -most // 2] = [f"({len(distinct) - most:,} more notes are left out.)"]
+    if len(distinct) > _MAX_NOTES:  # those about the columns come last, and matter most
+        distinct[_MAX_NOTES // 2 : -_MAX_NOTES // 2] = [f"({len(distinct) - _MAX_NOTES:,} more notes are left out.)"]
     return tuple(distinct)
 
 

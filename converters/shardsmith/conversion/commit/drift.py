@@ -13,7 +13,7 @@ from shardsmith.options.checks import Checks
 from shardsmith.options.errors import DataError
 from shardsmith.store.manifest import Split
 
-Drift = dict[str, Any]  # as --json prints it. Each figure is a pair: that of the old data and that of the new.
+Drift = dict[str, Any]  # as --json prints it. Each figure is a pair of the old value and the new one.
 
 _NOTABLE = 0.05
 _SHOWN = 8
@@ -40,17 +40,12 @@ def _added(fresh: Statistics, replaced: Statistics) -> Statistics:
     return fresh.model_copy(update={**counts, "mean": mean, "classes": fresh.classes and classes})
 
 
-def unknown_rate(found: Statistics) -> float:
-    """Returns the share of a feature's values, or of its items, that are not in the vocabulary."""
-    return (found.unknown or 0) / max(found.total_length or found.present, 1)
-
-
 def _figures(feature: Feature, found: Statistics, classes: Sequence[str]) -> dict[str, Any]:
-    if not (rows := found.present + found.missing):
+    if not found.present + found.missing:
         return {}
-    figures: dict[str, Any] = {} if feature.role == "label" else {"missing_rate": found.missing / rows}
+    figures: dict[str, Any] = {} if feature.role == "label" else {"missing_rate": found.missing_rate}
     if found.unknown is not None:
-        figures["unknown_rate"] = unknown_rate(found)
+        figures["unknown_rate"] = found.unknown_rate
     if found.classes and found.present:
         figures["class_shares"] = {
             name: n / found.present for name, n in zip(classes, found.classes, strict=False) if n
@@ -78,10 +73,11 @@ def compare(
         [r for r in each if widened.isdisjoint(s.hash for s in r.shards())] for each in (fresh, replaced)
     )
     compared, gained, lost = {}, _totals(fresh), _totals(replaced)
-    for feature in features if fresh else ():
-        was = _figures(feature, old.overall(feature.name), classes) if old and feature.name in before else {}
-        now = _figures(feature, _added(gained[feature.name], lost[feature.name]), classes)
-        compared[feature.name] = {name: [was.get(name), value] for name, value in now.items()}
+    if fresh:
+        for feature in features:
+            was = _figures(feature, old.overall(feature.name), classes) if old and feature.name in before else {}
+            now = _figures(feature, _added(gained[feature.name], lost[feature.name]), classes)
+            compared[feature.name] = {name: [was.get(name), value] for name, value in now.items()}
     counts = [{name: split.records for name, split in each.items()} for each in (old.splits if old else {}, splits)]
     return {
         "previous_version": old and old.version,
@@ -119,7 +115,7 @@ def lines(drift: Drift, features: Sequence[Feature]) -> list[str]:
     if not drift["previous_version"]:
         return []
     changes = ", ".join(f"{name} {new - old:+,}" for name, (old, new) in drift["records"].items())
-    said = [
+    findings = [
         f"{verb} {wording.listing(drift[key])}"
         for verb, key in (("new features:", "new_features"), ("removed features:", "lost_features"))
         if drift[key]
@@ -130,17 +126,19 @@ def lines(drift: Drift, features: Sequence[Feature]) -> list[str]:
         for old, new, text in _rates(drift, kind)
         if old is not None
     ]
-    said += [text for size, text in sorted([*moved, *_shifts(drift)], reverse=True) if size >= _NOTABLE]
+    findings += [text for size, text in sorted([*moved, *_shifts(drift)], reverse=True) if size >= _NOTABLE]
     for feature in (feature for feature in features if feature.element.is_quantity and not feature.element.is_time):
         (low, new_low), (high, new_high) = (
             drift["features"].get(feature.name, {}).get(end, (None, None)) for end in ("min", "max")
         )
         if None not in (low, new_low) and max(low - new_low, new_high - high) > _NOTABLE * (high - low):
             now, before = f"{new_low:g} to {new_high:g}", f"{low:g} to {high:g}"
-            said.append(f"{wording.quote(feature.name)} ranges from {now} in the new records, and from {before} before")
-    more = [f"  and {len(said) - _SHOWN} more, which --json lists"] * (len(said) > _SHOWN)
+            findings.append(
+                f"{wording.quote(feature.name)} ranges from {now} in the new records, and from {before} before"
+            )
+    more = [f"  and {len(findings) - _SHOWN} more, which --json lists"] if len(findings) > _SHOWN else []
     title = f"Change in records since version {drift['previous_version']}: {changes}."
-    return [title, *(f"  {text}" for text in said[:_SHOWN]), *more]
+    return [title, *(f"  {text}" for text in findings[:_SHOWN]), *more]
 
 
 def check(drift: Drift, checks: Checks) -> None:

@@ -54,7 +54,7 @@ def frozen(
     staying = {
         feature.name
         for feature in features
-        if "Standardize" in feature.element.views and was_time.get(feature.name) == feature.element.is_time
+        if feature.takes_view("Standardize") and was_time.get(feature.name) == feature.element.is_time
     } - taken
     train = {shard.hash for shard in splits["train"].shards} if "train" in splits else set()
     found = list(given)
@@ -75,7 +75,7 @@ def frozen(
 def _without_shards(scaling: FrozenScaling, published: PublishedVersion, staging: Staging) -> list[FrozenScaling]:
     """Stores the distributions of the values, in one file for each pass over the shards."""
     manifest, left, parts = published.manifest, dict(scaling.moments), []
-    features = [each for each in manifest.features if each.name in left and "Quantiles" in each.element.views]
+    features = [each for each in manifest.features if each.name in left and each.takes_view("Quantiles")]
     try:
         if features:
             for found in distributions.measure(published.folder, manifest, manifest.shards_of(scaling), features):

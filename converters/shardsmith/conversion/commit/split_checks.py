@@ -41,12 +41,14 @@ def doubts(
     if len(recipe.split) == 1 or key.feature not in (None, CONTENTS) or default is None:
         return
     if default == CONTENTS and key.row == (SOURCE,):
-        yield from _parted_copies(key, tasks, context.published.provenance if context.published else Provenance())
+        yield from _copies_in_two_splits(
+            key, tasks, context.published.provenance if context.published else Provenance()
+        )
     elif key.feature is None:
-        yield from _parted_key(default, [split for name, split in splits.items() if name in recipe.split])
+        yield from _key_in_two_splits(default, [split for name, split in splits.items() if name in recipe.split])
 
 
-def _parted_key(name: str, splits: Sequence[Split]) -> Iterator[Doubt]:
+def _key_in_two_splits(name: str, splits: Sequence[Split]) -> Iterator[Doubt]:
     """Judges by the ranges of an integer feature, which overlap as soon as one value is in two splits."""
     found = [split.statistics[name] for split in splits if name in split.statistics]
     ranges = sorted((each.min, each.max) for each in found if each.min is not None and each.max is not None)
@@ -58,17 +60,19 @@ def _parted_key(name: str, splits: Sequence[Split]) -> Iterator[Doubt]:
         )
 
 
-def _parted_copies(key: SplitKey, tasks: Sequence[TaskRecord], published: Provenance) -> Iterator[Doubt]:
+def _copies_in_two_splits(key: SplitKey, tasks: Sequence[TaskRecord], published: Provenance) -> Iterator[Doubt]:
     """Finds two files with the same contents that their paths have sent to different splits."""
     outputs = [output for task in tasks if task.result for output in task.result.outputs.values()]
     if key.feature == CONTENTS and all(max(output.records) <= 1 for output in outputs):
         return
     parts = defaultdict(list)
     for task in tasks:
+        if not task.result:
+            continue
         rows = published.of_task(task.key) if task.rows is None else to_table(task.rows)
-        # Empty files are no copies of each other: their records can only come from their names.
+        # Empty files do not count as copies, because their records can only come from their names.
         is_free = ~arrays.present(rows["split"].combine_chunks()) & (integers(rows["size"]) > 0)
-        for split, output in task.result.outputs.items() if task.result else ():
+        for split, output in task.result.outputs.items():
             has_records = is_free & (np.array(output.records) > 0)
             parts[split].append(rows.select(["path", "hash"]).take(arrays.from_ints(np.flatnonzero(has_records))))
     for first, second in itertools.combinations(map(pa.concat_tables, parts.values()), 2):

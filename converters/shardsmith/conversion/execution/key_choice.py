@@ -12,19 +12,19 @@ from shardsmith.transforms.plan import TransformPlan
 
 def choose(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
     """`default` is the key that the kind of input asks for, if the schema has that feature."""
-    new, published = _first(context, transforms, default), context.published
+    new, published = _new_key(context, transforms, default), context.published
     if not published:
         return new
-    old = published.manifest.split_key or split_key.earlier(published.manifest, default)
+    old = published.manifest.split_key or split_key.of_formats_1_and_2(published.manifest, default)
     if not context.rebuild:
         return old
     names = {*transforms.steps.crosses, *(feature.name for feature in transforms.steps.features)}
-    if old.feature not in (None, CONTENTS, *names) or _is_asked_anew(context.recipe, published):
+    if old.feature not in (None, CONTENTS, *names) or _asks_for_new_key(context.recipe, published):
         return new
     return old if names.issuperset(old.row) else old.model_copy(update={"row": new.row, "id_limits": {}})
 
 
-def _first(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
+def _new_key(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
     recipe, features = context.recipe, transforms.steps.features
     possible = {CONTENTS, *(each.name for each in features)}
     feature = next((name for name in (_inherited(context.donor), default) if name in possible), None)
@@ -47,7 +47,7 @@ def _inherited(donor: PublishedVersion | None) -> str | None:
     return clean(options["split_by"]) if options.get("split_by") and not options.get("split_from") else None
 
 
-def _is_asked_anew(recipe: Recipe, published: PublishedVersion) -> bool:
+def _asks_for_new_key(recipe: Recipe, published: PublishedVersion) -> bool:
     """Whether a rebuild names another key, or is the first to divide the records by one."""
     changed = published.changes(recipe.data_options()).keys()
     is_first_division = "split" in changed and not split_key.is_divided(published.manifest)

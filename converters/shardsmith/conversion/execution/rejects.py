@@ -9,7 +9,7 @@ from shardsmith.store.manifest import File
 from shardsmith.store.staging import Staging
 
 SHOWN = 5
-_BUFFER = 16 << 20
+_BUFFER_BYTES = 16 << 20
 
 
 class RejectWriter:
@@ -30,7 +30,7 @@ class RejectWriter:
                 self.first.append(reject.brief())
             self._waiting.append(reject)
             self._size += 200 + len(reject.record or "")
-            if self._size > _BUFFER:
+            if self._size > _BUFFER_BYTES:
                 self._flush()
 
     def finish(self) -> list[File]:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,19 +27,20 @@ def origin(piece: Piece) -> str | None:
 
 
 def copy(
-    pieces: Mapping[int, Any], staging: Staging, writer: TaskWriter, report: Callable[[int], None]
+    pieces: Mapping[int, Piece], staging: Staging, writer: TaskWriter, report: Callable[[int], None]
 ) -> list[Report]:
-    """`pieces` are `KeptPiece` from one result, by their places in the new task. Returns that result's reports."""
-    first = next(iter(pieces.values()))
+    """Takes kept pieces of one result, by their places in the new task. Returns that result's reports."""
+    kept = {place: piece for place, piece in pieces.items() if isinstance(piece, KeptPiece)}
+    first = next(iter(kept.values()))
     folder, result = DatasetFolder(staging.root), first.result
     places, own_rejects = np.full(len(result.skipped), -1), rejects(folder, result)
-    for place, piece in pieces.items():
+    for place, piece in kept.items():
         places[piece.place] = place
         left = (reject for reject in own_rejects[piece.place] if reject.record not in piece.omitted_rejects)
         writer.leave_out(place, left, result.skipped[piece.place])
     for split, output in result.outputs.items():
         owners, starts = np.repeat(places, output.records), np.cumsum([0, *output.records])
-        for piece in pieces.values():
+        for piece in kept.values():
             if split in piece.omitted:
                 owners[starts[piece.place] + np.flatnonzero(piece.omitted[split])] = -1
         has_keys = all(shard.key_hashes for shard in output.shards)

@@ -23,7 +23,7 @@ from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
 
-_ROUNDS = 8
+_MAX_ROUNDS = 8
 _CUT_OPTIONS = {"min_count", "top_k", "vocab_size"}
 
 
@@ -39,7 +39,7 @@ class Results:
 def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, store: ResultStore) -> Results:
     """`inference` is the plan's first guess at the schema."""
     title = "Converting"
-    for _ in range(_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         used = count(context, plan, inference)
         results = _run(context, tasks(plan, used), store, title)
         inference = used.inference.revise([report for result in results for report in result.conditions.reports])
@@ -57,10 +57,10 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
                 _check_options(settings)
             return Results(settings, results, notes)
         title = "Converting with corrected types"
-    raise _unsettled()
+    raise _types_not_inferred()
 
 
-def _unsettled() -> DataError:
+def _types_not_inferred() -> DataError:
     return DataError(
         "the columns' types could not be inferred. Set them with --type, and --decimal for the decimal mark."
     )
@@ -101,7 +101,7 @@ def _settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -
 
 def _check_options(settings: TaskSettings) -> None:
     """Refuses options that do not fit the schema."""
-    LAYOUTS[settings.packing.layout].check_features(settings.plan.steps.features)
+    LAYOUTS[settings.shard_options.layout].check_features(settings.plan.steps.features)
     known = [feature.name for feature in settings.plan.steps.features if not feature.can_be_long]
     if (by := settings.splitter.key.feature) is not None and by not in (CONTENTS, *known):
         raise UsageError(f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(by, known)}")
@@ -120,10 +120,10 @@ def known_settings(context: RunContext, plan: TaskPlan, inference: SchemaInferen
     if all(piece.declares_features for piece in plan.pieces):  # otherwise a later record may bring the missing one
         _check_options(settings)
     if context.donor and not context.published:
-        known = vocabularies.copied(vocabularies.published_ones(settings.plan, context.donor), context.workers.staging)
+        known = vocabularies.copied(vocabularies.from_published(settings.plan, context.donor), context.workers.staging)
     else:
         published = None if renumbers(context) else context.published
-        known = vocabularies.published_ones(settings.plan, published, may_recount=context.may_recount)
+        known = vocabularies.from_published(settings.plan, published, may_recount=context.may_recount)
     names = {name for name in settings.plan.counted.values() if context.recipe.grow_vocab or name not in known}
     if names and any(group.settled for group in plan.groups):
         raise NeedsAllInputs
@@ -142,7 +142,7 @@ def count(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> Ta
     """Returns settings with all vocabularies, after counting those that are new or may grow."""
     bound = {piece.input.split for group in plan.groups for piece in group.pieces}
     has_train = vocabularies.TRAIN in context.recipe.destinations(*bound)
-    for _ in range(_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         settings, names = known_settings(context, plan, inference)
         if not names:
             return settings
@@ -156,4 +156,4 @@ def count(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> Ta
         if not any(result.refuted for result in counted):
             return replace(settings, plan=vocabularies.cut(settings.plan, names, counted, context.workers.staging))
         inference = inference.revise([result.report for result in counted], is_all=False)
-    raise _unsettled()
+    raise _types_not_inferred()

@@ -38,7 +38,7 @@ class TaskSettings:
     plan: TransformPlan
     splitter: Splitter
     destinations: SplitDestinations
-    packing: ShardOptions
+    shard_options: ShardOptions
 
     @cached_property
     def basis(self) -> str:
@@ -70,8 +70,8 @@ class TaskSettings:
         forms = inference.schema.form(), self.plan.form()
         for features, *_ in forms:
             features[:] = [next((old for new, old in narrower if new == form), form) for form in features]
-        packing = {"shard_size": self.packing.shard_size, "compression": self.packing.compression}
-        parts = [REVISION, forms[0], inference.rules.basis(), forms[1], self.splitter.form(), packing]
+        shard_options = {"shard_size": self.shard_options.shard_size, "compression": self.shard_options.compression}
+        parts = [REVISION, forms[0], inference.rules.basis(), forms[1], self.splitter.form(), shard_options]
         return hashing.digest(json.dumps(parts, sort_keys=True))
 
     def fits(self, piece: KeptPiece) -> bool:
@@ -110,7 +110,7 @@ class Task:
         is_accepted = all(map(self.settings.inference.rules.accepts, conditions.reports))
         if result.refuted or conditions.basis != self.settings.basis or not is_accepted:
             return "the schema has changed"
-        if any(shard.layout != self.settings.packing.layout for shard in result.shards()):
+        if any(shard.layout != self.settings.shard_options.layout for shard in result.shards()):
             return "the layout has changed"
         if any(conditions.unlabelled.get(name, state) != state for name, state in self._unlabelled().items()):
             return "its split has gained or lost labels"
@@ -126,7 +126,7 @@ class Task:
         keep_only(settings.plan.vocabularies)
         reading, reports = settings.inference.reading(), []
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
-        writer = TaskWriter(staging, features, set(settings.plan.counted), settings.packing, len(pieces))
+        writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
         try:
             for origin, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 places = list(run)

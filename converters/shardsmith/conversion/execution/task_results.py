@@ -32,7 +32,7 @@ class ResultStore:
     def _find(self, task: Task) -> TaskResult | None:
         found = [self._fresh.get(task.key), self._published.get(task.key), self._widened(task)]
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found += from_json(filesystems.read(self._staging.receipt(task.key)))
+            found += from_json(filesystems.read(self._staging.result_path(task.key)))
         return next(
             (result for result in found if result and not task.validation_error(result) and self.has(result)), None
         )
@@ -46,32 +46,32 @@ class ResultStore:
         return widening.apply(earlier, task.key, task.settings.basis) if earlier and widening.covers(earlier) else None
 
     def has(self, result: TaskResult) -> bool:
-        return all(map(self._staging.find, result.shards())) and all(map(self._is_sound, result.small_files()))
+        return all(map(self._staging.find, result.shards())) and all(map(self._is_intact, result.small_files()))
 
-    def _is_sound(self, file: File) -> bool:
+    def _is_intact(self, file: File) -> bool:
         if (path := self._staging.find(file)) is None:
             return False
         is_published = path != self._staging.staged(file)
         return (is_published and isinstance(file, LargeFile)) or filesystems.hash_of(path) == file.hash
 
     def keep(self, result: TaskResult) -> None:
-        """Writes a receipt, the result in staging, once the result's shards are durable.
+        """Saves a result in staging once its shards are durable, so that an interrupted run can resume.
 
         That waits for the disk and holds up the workers' writes, so nothing else is made durable yet. After a power
-        cut, a receipt or a small file that is not whole only means that its task runs again.
+        cut, an incomplete result or small file only means that its task runs again.
         """
         self.ran.add(result.key)
         if not result.refuted:
             self._fresh[result.key] = result
-            self._pending.append(self._syncing.submit(self._write_receipt, result))
+            self._pending.append(self._syncing.submit(self._save, result))
 
-    def _write_receipt(self, result: TaskResult) -> None:
+    def _save(self, result: TaskResult) -> None:
         for shard in result.shards():
             self._staging.filesystem.sync(self._staging.staged(shard))
-        self._staging.filesystem.write(self._staging.receipt(result.key), to_json([result]))
+        self._staging.filesystem.write(self._staging.result_path(result.key), to_json([result]))
 
     def wait(self) -> None:
-        """Returns once every receipt is written."""
+        """Returns once every result is saved."""
         for pending in self._pending:
             pending.result()
 

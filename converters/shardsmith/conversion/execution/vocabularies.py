@@ -19,11 +19,14 @@ from shardsmith.transforms.plan import TransformPlan, Vocabulary
 
 TRAIN = "train"
 
-_TABLE_BYTES = 96 << 20
+_TABLE_BYTES = 96 << 20  # of all counters together, before the fullest is written to disk
+_STEP_WORDS = 1 << 19
 
 
 @dataclass(frozen=True)
 class CountResult:
+    """The counts of one job, in files by vocabulary. It is `refuted` if it found the schema wrong."""
+
     report: Report
     refuted: bool
     spills: dict[str, list[SpilledCounts]]
@@ -47,19 +50,22 @@ class CountJob:
             splits = self.settings.splitter.rows(columns, input.split, Counter()) if columns else {}
             if (rows := splits.get(TRAIN)) is not None:
                 for name, words in plan.words(columns, rows):
-                    for start in range(0, len(words) if name in tables else 0, 1 << 19):
-                        tables[name].add(words[start : start + (1 << 19)])
+                    if name not in tables:
+                        continue
+                    for start in range(0, len(words), _STEP_WORDS):
+                        tables[name].add(words[start : start + _STEP_WORDS])
                         while sum(table.bytes for table in tables.values()) > _TABLE_BYTES:
                             fullest = max(tables, key=lambda each: tables[each].bytes)
                             spills[fullest].append(tables[fullest].spill(staging.scratch))
                             tables[fullest] = WordCounter()
             report(batch.input_bytes)
         for name, table in tables.items():
-            spills[name] += [table.spill(staging.scratch)] if table.bytes else []
+            if table.bytes:
+                spills[name].append(table.spill(staging.scratch))
         return CountResult(reading.report(), reading.refuted, spills)
 
 
-def published_ones(
+def from_published(
     plan: TransformPlan, published: PublishedVersion | None, *, may_recount: bool = False
 ) -> dict[str, Vocabulary]:
     """With `may_recount`, one that is damaged is left to be counted again."""

@@ -28,7 +28,7 @@ class SchemaWidening:
     @classmethod
     def of(cls, plan: TransformPlan, policy: SchemaPolicy) -> "SchemaWidening | None":
         old, new = policy.frozen, plan.schema
-        if old is None or policy.is_open or not (added := _added(old, new)) or _obstacle(plan, added):
+        if old is None or policy.is_open or not (added := _added(old, new)) or _why_convert_again(plan, added):
             return None
         # A new column may be the first to show how numbers or dates are written, but must not change that.
         is_compatible = all(mark in (None, getattr(new.spelling, name)) for name, mark in old.spelling)
@@ -79,8 +79,8 @@ def notes(plan: TransformPlan, published: Schema) -> list[str]:
     if not (added := _added(published, plan.schema)):
         return []
     columns = f"the {'columns' if len(added) > 1 else 'column'} {wording.listing(added)}"
-    obstacle = _obstacle(plan, added)
-    again = f" All inputs were converted again, because {obstacle}." if obstacle else ""
+    reason = _why_convert_again(plan, added)
+    again = f" All inputs were converted again, because {reason}." if reason else ""
     return [f"Added {columns}. Records from files that lack a column have a missing value in it.{again}"]
 
 
@@ -89,7 +89,7 @@ def _added(old: Schema, new: Schema) -> tuple[str, ...]:
     return tuple(feature.name for feature in new.features if feature.name not in known)
 
 
-def _obstacle(plan: TransformPlan, added: Sequence[str]) -> str | None:
+def _why_convert_again(plan: TransformPlan, added: Sequence[str]) -> str | None:
     """Returns why a record without the new columns would not be stored as it was before."""
     if {name for join in plan.schema.joins for name in join.columns}.intersection(added):
         return "a side table has changed"

@@ -21,7 +21,7 @@ class Changes:
 
 def everything(listing: pa.Table, published: Provenance) -> Changes:
     """Leaves no task as it is. Those whose inputs are unchanged are still found by their keys, and are not run."""
-    return Changes(listing, published.take(np.arange(len(published.states))), published.states.slice(0, 0))
+    return Changes(listing, published.all_rows(), published.states.slice(0, 0))
 
 
 def compare(listing: pa.Table, published: Provenance, *, is_ordered: bool) -> Changes:

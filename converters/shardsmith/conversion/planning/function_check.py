@@ -6,6 +6,7 @@ from typing import Any
 from shardsmith.conversion.planning import function_digests
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.messages import wording
+from shardsmith.options.model import flag_of
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import Recipe
@@ -18,6 +19,7 @@ class SourceFunctions:
 
     def __init__(self, recipe: Recipe) -> None:
         function_option, self._version_option = recipe.sources[0].function_options
+        self._model = type(recipe.sources[0])
         given = (getattr(source, function_option, None) for source in recipe.sources)
         self.functions: tuple[Callable[..., Any], ...] = tuple(filter(callable, given))
         self._version = recipe.shared(self._version_option) if self.functions else None
@@ -53,7 +55,7 @@ class SourceFunctions:
         return ()
 
     def _edited(self, text: function_digests.FunctionText, other: PublishedVersion) -> Doubt:
-        flag = "--" + self._version_option.replace("_", "-")
+        flag = flag_of(self._model, self._version_option)
         return Doubt(
             _CHECK,
             f"The function {wording.quote(text.name)} in {shown(text.path)} differs from the one that converted "

@@ -1,4 +1,4 @@
-"""The first stage: which inputs there are now. Nothing is read but folders, lists and the files' sizes and times."""
+"""The first stage: lists the inputs. It reads only folders, label lists, and the sizes and times of files."""
 
 import contextlib
 import functools

@@ -6,6 +6,7 @@ from shardsmith.conversion.published import PublishedVersion
 from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.errors import UsageError
+from shardsmith.options.model import flag_of
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
@@ -31,10 +32,10 @@ def with_options(recipe: Recipe, other: PublishedVersion, notes: list[Note]) -> 
     for option in (name for name in type(first).model_fields if name not in apart):
         if not any(option in source for source in theirs):
             continue
-        flag = "--" + option.replace("_", "-")
         if option in first.syntax_options:
             if all(getattr(source, option) is None for source in sources) and not first.in_memory:
                 value = next(source[option] for source in theirs if option in source)
+                flag = flag_of(type(first), option)
                 notes.append(
                     f"{other.folder.root} was converted with {flag} set to {wording.quote(value)}. That describes its "
                     "files, so --schema-from does not apply it. Give it again if these files are written the same way."
@@ -59,7 +60,7 @@ def _with_source_option(source: Source, option: str, other: PublishedVersion) ->
     if any(value != values[0] for value in values):
         raise UsageError(
             f"--schema-from: the sources of {other.folder.root} differ in {option}: {wording.listing(values)}. "
-            f"Choose one with --{option.replace('_', '-')}."
+            f"Choose one with {flag_of(type(source), option)}."
         )
     return _updated(source, {option: values[0]})
 

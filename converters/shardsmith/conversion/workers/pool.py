@@ -18,36 +18,37 @@ from shardsmith.conversion.workers.progress import ProgressReporter, ProgressTra
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 
+T = TypeVar("T")
 R = TypeVar("R")
 
-_PATIENCE = 900
+_STALL_TIMEOUT = 900  # seconds
 _TRIES = 3
 _START_SECONDS = 3  # of work, from which starting workers pays
-_LEAST_EFFORT = 256 << 20  # starting workers takes longer than this much work
+_MIN_PARALLEL_COST = 256 << 20  # as `estimated_cost`. Starting workers takes longer than that much work.
 
 
 @dataclass(frozen=True)
 class WorkerPool:
-    """Runs jobs on `count` workers, and ends one that makes no progress for `patience` seconds.
+    """Runs jobs on `count` workers, and ends one that makes no progress for `stall_timeout` seconds.
 
     Workers outlive a run, and keep the modules that they have imported. A run with a user's function gets new ones.
     """
 
     staging: Staging
     count: int | None = None
-    patience: float | None = None
+    stall_timeout: float | None = None
     cluster: DaskCluster | None = None
     functions: Sequence[Callable[..., Any]] = ()  # of the user, which the jobs call
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
         if self.cluster:
-            yield from self.cluster.run(jobs, title, self.patience or _PATIENCE, self.count, self.functions)
+            yield from self.cluster.run(jobs, title, self.stall_timeout or _STALL_TIMEOUT, self.count, self.functions)
             return
         tracker = ProgressTracker(self.staging.scratch(), len(jobs))
-        with tracker.watching(title, sum(job.group.input_bytes for job in jobs), self.patience or _PATIENCE):
-            is_small = self.count is None and sum(job.group.estimated_cost for job in jobs) < _LEAST_EFFORT
-            if self.patience is None and (self.count == 1 or len(jobs) < 2 or is_small):
+        with tracker.watching(title, sum(job.group.input_bytes for job in jobs), self.stall_timeout or _STALL_TIMEOUT):
+            is_small = self.count is None and sum(job.group.estimated_cost for job in jobs) < _MIN_PARALLEL_COST
+            if self.stall_timeout is None and (self.count == 1 or len(jobs) < 2 or is_small):
                 yield from (_run(job, self.staging, ProgressReporter(tracker.path, i)) for i, job in enumerate(jobs))
             else:
                 yield from self._with_retries(jobs, tracker)
@@ -63,10 +64,10 @@ class WorkerPool:
 
         count = min(self.count or resources.worker_count(), len(jobs))
         left = dict(enumerate(jobs))
-        strikes: Counter[int] = Counter()
+        failures: Counter[int] = Counter()
         owner = self.staging.scratch.run if self.functions else None
         while left:
-            suspects = [i for i in left if strikes[i]]
+            suspects = [i for i in left if failures[i]]
             chosen = (suspects or list(left))[: 1 if suspects or count == 1 else None]
             pool = _pool(max(count, 2), "generator_unordered", owner)  # with 1, joblib would run the job right here
             try:
@@ -81,15 +82,17 @@ class WorkerPool:
                 busy, quiet = tracker.take_busy(), tracker.stalled
                 tracker.stalled = set()
                 for i in quiet or busy or [i for i in chosen if i in left][:1]:
-                    strikes[i] += 1
-                    if strikes[i] == _TRIES:
-                        raise stalled(jobs[i], self.patience or _PATIENCE) if quiet else deadly(jobs[i]) from None
+                    failures[i] += 1
+                    if failures[i] == _TRIES:
+                        raise (
+                            stalled(jobs[i], self.stall_timeout or _STALL_TIMEOUT) if quiet else deadly(jobs[i])
+                        ) from None
                 logging.getLogger("shardsmith").warning(
                     "A worker %s. Trying its task again.", "stalled" if quiet else "was killed"
                 )
 
 
-def spread(count: int | None, function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
+def spread(count: int | None, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Maps a function over items, in order. It starts workers if the first items are slow enough to justify that."""
     found, began = [], time.perf_counter()
     least = _START_SECONDS if count is None else _START_SECONDS / 10  # those asked for will start in any case
@@ -111,7 +114,7 @@ def spread(count: int | None, function: Callable[[Any], R], items: Sequence[Any]
         return found + _map(function, rest)
 
 
-def _map(function: Callable[[Any], R], items: Sequence[Any]) -> list[R]:
+def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [function(item) for item in items]
 
 

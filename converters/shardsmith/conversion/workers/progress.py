@@ -10,14 +10,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 _DONE, _BEATS, _PROCESS = range(3)
-_TICK = 0.2
+_TICK_SECONDS = 0.2
 
 
 def bar(title: str, total: int) -> tqdm:
@@ -34,7 +33,7 @@ def _in_notebook() -> bool:
     return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
-def _widget_bar() -> Any:
+def _widget_bar() -> type[tqdm]:
     from tqdm import notebook
 
     class WidgetBar(notebook.tqdm):  # type: ignore[misc]
@@ -56,8 +55,8 @@ class ProgressReporter:
     done: int = 0
     beats: int = 0
 
-    def __call__(self, work: int, *, is_busy: bool = True) -> None:
-        self.done, self.beats = self.done + work, self.beats + 1
+    def __call__(self, input_bytes: int, *, is_busy: bool = True) -> None:
+        self.done, self.beats = self.done + input_bytes, self.beats + 1
         with self.path.open("r+b", buffering=0) as file:
             file.seek(24 * self.number)
             file.write(np.array([self.done, self.beats, os.getpid() * is_busy], np.int64).data)
@@ -82,14 +81,14 @@ class ProgressTracker:
         return busy
 
     @contextlib.contextmanager
-    def watching(self, title: str, total: int, patience: float) -> Iterator[None]:
-        """Shows the work done, and ends a worker of ours that has given no sign for `patience` seconds."""
+    def watching(self, title: str, total: int, stall_timeout: float) -> Iterator[None]:
+        """Shows the work done, and ends a worker of ours that has given no sign for `stall_timeout` seconds."""
         stop = threading.Event()
 
         def watch(shown: tqdm) -> None:
             # Counting ticks, not seconds, keeps a suspended job from looking stalled when it goes on.
             quiet: Counter[tuple[int, ...]] = Counter()
-            while not stop.wait(_TICK):
+            while not stop.wait(_TICK_SECONDS):
                 slots = self._read()
                 shown.update(int(slots[:, _DONE].sum()) - shown.n)
                 busy = [
@@ -97,7 +96,7 @@ class ProgressTracker:
                 ]
                 quiet = Counter({state: quiet[state] + 1 for state in busy})
                 for (number, _, process), ticks in quiet.items():
-                    if ticks * _TICK > patience and _is_our_child(process):
+                    if ticks * _TICK_SECONDS > stall_timeout and _is_our_child(process):
                         self.stalled.add(int(number))
                         os.kill(process, signal.SIGKILL)
 

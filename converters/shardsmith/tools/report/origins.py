@@ -47,7 +47,7 @@ class RecordOrigins:
 
     def _adopted(self, split: str) -> Iterator[tuple[int, int]]:
         """An adopted file has no task. Its row has the hash of its first shard."""
-        rows = to_rows(self._provenance.take(np.arange(len(self._provenance.states))))
+        rows = to_rows(self._provenance.all_rows())
         waiting = deque(number for number, row in enumerate(rows) if row.split == split and row.hash)
         current = 0
         for shard in self._manifest.splits[split].shards:
