@@ -47,5 +47,5 @@ def test_a_change_of_layout_merges_shards_by_their_new_size(log, tmp_path):
 @pytest.mark.parametrize(("count", "tasks"), [(22, 22), (127, 127), (128, 64), (300, 75), (8000, 1000)])
 def test_tasks_of_the_default_size_grow_only_while_there_are_enough(count, tasks):
     pieces = [Piece(input=Input("/log", None, 0), start=i, estimated_bytes=115_200_000) for i in range(count)]
-    found = [len(grouping.group(pieces, {}, 115_200_000, is_ordered=False, is_packed=each)) for each in (False, True)]
+    found = [len(grouping.group(pieces, {}, 115_200_000, is_ordered=False, growth=each)) for each in (1, 8)]
     assert found == [count, tasks]

@@ -35,9 +35,12 @@ def small_limits(monkeypatch):
 def scanned(monkeypatch):
     """The number of inputs that each attempt at a plan has looked at."""
     counts, scan = [], InputScanner.scan
-    monkeypatch.setattr(
-        InputScanner, "scan", lambda self, found, *rest: counts.append(len(found)) or scan(self, found, *rest)
-    )
+
+    def counting(self, found, *arguments, **options):
+        counts.append(len(found))
+        return scan(self, found, *arguments, **options)
+
+    monkeypatch.setattr(InputScanner, "scan", counting)
     return counts
 
 

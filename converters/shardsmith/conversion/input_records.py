@@ -68,7 +68,7 @@ class InputRecords:
     def rewritten(self) -> list[InputUpdate]:
         """Data in memory has no paths, so its splits count as its inputs, unless it has a new one."""
         found = []
-        for update in self.updates(self._plan.fates.rewritten.items()):
+        for update in self.updates(self._plan.statuses.rewritten.items()):
             splits = dict.fromkeys(piece.split for piece in update.before)
             if splits.keys() >= {piece.split for piece in update.now}:
                 for split in splits:
@@ -107,9 +107,9 @@ def doubts(context: RunContext, plan: TaskPlan, results: Sequence[TaskResult]) -
         shrunk = (update for update in records.rewritten() if update.has_shrunk)
         found += [missing_inputs.shrunk(each.name, published, _total(each.now), _total(each.before)) for each in shrunk]
     # These hold the published records, so only a path or another revision of the converter can have moved one.
-    same = dict(plan.fates.moved)
+    same = dict(plan.statuses.moved)
     if published.is_outdated and len(published.manifest.splits) > 1:
-        same |= {name: name for name in map(missing_inputs.input_name, plan.fates.intact)}
+        same |= {name: name for name in map(missing_inputs.input_name, plan.statuses.intact)}
     if same and not published.changes(recipe.data_options()):
         found += filter(None, (_changed_split(each, same[each.name]) for each in records.updates(same.items())))
     return found

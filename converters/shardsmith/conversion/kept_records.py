@@ -142,7 +142,9 @@ def _without_returned(
     earlier = [path for path in states if missing_inputs.state_number(path)]
     latest = [path for path in earlier if missing_inputs.state_number(path) == last_version]
     names = set(map(missing_inputs.present_name, earlier))
-    changed = [(old, new) for new, old in plan.fates.changed.items() if (old or new) in names or (latest and not old)]
+    changed = [
+        (old, new) for new, old in plan.statuses.changed.items() if (old or new) in names or (latest and not old)
+    ]
     for update in records.updates(changed):
         before, now = hasher.published(update.before), hasher.converted(update.now)
         gained = {split: own[~common(before.get(split, _NOTHING), own)[1]] for split, own in now.items()}

@@ -9,12 +9,13 @@ from typing import Any
 
 from shardsmith.conversion.groups import REVISION
 from shardsmith.conversion.provenance import Provenance
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT
 from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.columns import matches
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
-from shardsmith.options.recipe import DataOptions, Recipe
+from shardsmith.options.recipe import DataOptions, Recipe, merged_entries
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, LargeFile, Manifest
 from shardsmith.store.schema import Schema
@@ -37,7 +38,7 @@ class PublishedVersion:
     def is_up_to_date(self, stamp: str | None, recipe: Recipe) -> bool:
         """Whether it has the same inputs and options, no missing file, and only rejects and doubts that are allowed."""
         manifest = self.manifest
-        total = manifest.rejected + sum(split.records for split in manifest.splits.values())
+        total = manifest.rejected + manifest.records
         if stamp is None or manifest.stamp != stamp or not recipe.allows(manifest.rejected, total):
             return False
         if any(doubt.check not in recipe.allow for doubt in manifest.doubts):
@@ -102,12 +103,12 @@ class PublishedVersion:
                     "convert into a new folder and train again."
                 )
 
-    def changes(self, options: DataOptions) -> dict[str, str]:
-        """Returns a phrase for each data option that differs."""
+    def changes(self, options: DataOptions) -> dict[str, tuple[object, object]]:
+        """Returns the old and the new value of each data option that differs. None means that it is not set."""
         now = with_layout(stored_options(options), options.layout or self.manifest.layout)
         old, new = _settings(self.manifest.recipe), _settings(now)
         return {
-            name: f"{name} was {old.get(name, 'not set')} and is now {new.get(name, 'not set')}"
+            name: (old.get(name), new.get(name))
             for name in sorted(old.keys() | new.keys())
             if old.get(name) != new.get(name) or _globs(old.get(name)) != _globs(new.get(name))
         }
@@ -125,10 +126,7 @@ class PublishedVersion:
         first = options.sources[0]
         if option not in first.per_column_options or option not in first.merged_options:
             return False
-        old = [source.get(option, ()) for source in self.manifest.recipe["sources"]]
-        before = list(
-            dict.fromkeys(item for each in old for item in (each.items() if isinstance(each, dict) else each))
-        )
+        before = merged_entries(source.get(option, ()) for source in self.manifest.recipe["sources"])
         now, stored = options.merged(option), (*(self.manifest.source_features or ()), *self.manifest.features)
         gained = [item if isinstance(item, str) else item[0] for item in now if item not in before]
         is_kept = [item for item in now if item in before] == before
@@ -137,14 +135,16 @@ class PublishedVersion:
     def check_options(self, options: DataOptions, *, rebuild: bool, adds_columns: bool = False) -> None:
         if self.kind != options.sources[0].kind:
             raise UsageError(f"{self.folder.root} is a dataset of kind {self.kind}. Choose another folder.")
-        if not rebuild and options.layout not in (None, self.manifest.layout):
+        if rebuild:
+            return
+        if options.layout not in (None, self.manifest.layout):
             raise UsageError(
                 f"{self.folder.root} has the {self.manifest.layout} layout, not {options.layout}. Leave out --layout "
                 f"to keep it, or change it with `shardsmith compact {self.folder.root} --layout {options.layout}`."
             )
         changes = [
-            phrase
-            for name, phrase in ({} if rebuild else self.changes(options)).items()
+            f"{name} was {'not set' if old is None else old} and is now {'not set' if new is None else new}"
+            for name, (old, new) in self.changes(options).items()
             if not (adds_columns and self._is_about_new_columns(name, options))
         ]
         if changes:
@@ -164,7 +164,7 @@ def stored_options(options: DataOptions) -> dict[str, Any]:
 def with_layout(options: Mapping[str, Any], layout: str | None) -> dict[str, Any]:
     """Returns stored options with this layout. They do not name the default, `rows`."""
     others = {name: value for name, value in options.items() if name != "layout"}
-    return others | {"layout": layout} if layout == "packed" else others
+    return others if layout in (None, DEFAULT_LAYOUT) else others | {"layout": layout}
 
 
 def _absolute(entry: str) -> str:
@@ -174,7 +174,7 @@ def _absolute(entry: str) -> str:
     return wording.printable(whole if split is None else f"{split}={whole}")
 
 
-def _globs(option: Any) -> list[str]:
+def _globs(option: object) -> list[str]:
     """Where two globs fit a column the last one wins, so their order counts."""
     return list(filter(glob.has_magic, option)) if isinstance(option, dict) else []
 

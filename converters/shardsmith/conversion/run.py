@@ -147,16 +147,16 @@ def _convert(
 ) -> _Outcome:
     with uncollected():
         plan = planner.plan(context, listing, found)
-    enforce([*context.kind.notes, *plan.remarks], context.recipe.allow)  # before the work that a fix would undo
+    enforce([*context.kind.notes, *plan.run_notes], context.recipe.allow)  # before the work that a fix would undo
     if plan.inference is None:
         assert context.published
-        outcome = _unchanged(context, context.published, plan.remarks, dry_run)
-        if plan.fates.emptied and not dry_run:
+        outcome = _unchanged(context, context.published, plan.run_notes, dry_run)
+        if plan.statuses.emptied and not dry_run:
             return replace(outcome, version=kept_records.publish_renamed(context, context.published, plan))
         return outcome
     if dry_run:
         lines, notes = previews.reasons(context, plan, plan.inference, store)
-        return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.remarks, *notes], would_run=lines)
+        return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.run_notes, *notes], would_run=lines)
     done = rounds.execute(context, plan, plan.inference, store)
     if with_kept := kept_records.replan(context, plan, done):
         done, plan = rounds.execute(context, with_kept, plan.inference, store), with_kept
@@ -169,7 +169,7 @@ def _convert(
         new, drift = version.commit(context, listing, plan, done)
     added = widening.notes(done.settings.plan, plan.policy.frozen) if plan.policy.frozen and not context.rebuild else []
     ran = sum(result.key in store.ran for result in done.results)
-    return _Outcome(new, done.results, len(plan.groups), ran, [*plan.remarks, *doubts, *added], drift)
+    return _Outcome(new, done.results, len(plan.groups), ran, [*plan.run_notes, *doubts, *added], drift)
 
 
 def _allows_rejects(recipe: Recipe, results: Sequence[TaskResult]) -> bool:

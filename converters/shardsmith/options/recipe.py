@@ -1,5 +1,6 @@
 """A recipe: everything that one conversion is asked to do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -12,6 +13,11 @@ from shardsmith.options.kinds import BUILT_IN, AnySource
 from shardsmith.options.source import Source
 
 S = TypeVar("S", bound=Source)
+
+
+def merged_entries(values: Iterable[Iterable[object]]) -> list[Any]:
+    """Takes the value that each source gives an option, and returns their distinct names or, of dicts, pairs."""
+    return list(dict.fromkeys(item for each in values for item in (each.items() if isinstance(each, dict) else each)))
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,7 @@ class DataOptions(OutputOptions):
 
     def merged(self, option: str) -> list[Any]:
         """Returns the names, or the pairs of a dict, that all sources give an option together."""
-        values = (getattr(source, option) for source in self.sources)
-        return list(
-            dict.fromkeys(item for value in values for item in (value.items() if isinstance(value, dict) else value))
-        )
+        return merged_entries(getattr(source, option) for source in self.sources)
 
     def transform(self, option: str) -> Any:
         """Returns an option of the transforms, such as `hash`, or None if the sources' kind does not offer it.

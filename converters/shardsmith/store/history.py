@@ -12,8 +12,6 @@ from shardsmith.store import publish, readers
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import FILE_PATH, Manifest
 
-_RETURN = "return to version "  # and its number, in the `origin` of a version that a rollback published
-
 
 def published_at(folder: DatasetFolder, current: Manifest) -> dict[int, float]:
     """Returns the time of each version that is still there, the oldest first."""
@@ -29,19 +27,14 @@ def roll_back(folder: DatasetFolder, version: int | None) -> Manifest:
         if old.version == current.version:
             return current
         folder.check_sizes(folder.files(old))
-        return publish.commit(folder, staging, old.model_copy(update={"origin": f"{_RETURN}{old.version}"}))
-
-
-def returned_to(manifest: Manifest) -> int | None:
-    """Returns the number of the version that this one repeats, if a rollback published it."""
-    match = re.fullmatch(f"{_RETURN}([0-9]+)", manifest.origin or "")
-    return int(match[1]) if match else None
+        changes = {"origin": f"return to version {old.version}", "restored_version": old.version}
+        return publish.commit(folder, staging, old.model_copy(update=changes))
 
 
 def _previous_version(folder: DatasetFolder, current: Manifest) -> int:
     """After a rollback, the next lower number is the version that was just undone, so this looks further back."""
     kept, original, manifest = folder.version_times(), current.version, current
-    while (number := returned_to(manifest)) is not None and number < original:
+    while (number := manifest.restored_version) is not None and number < original:
         if (original := number) not in kept:
             break
         manifest = folder.manifest(number)

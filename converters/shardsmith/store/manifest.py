@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +24,7 @@ from shardsmith.options.notes import Doubt
 FORMAT_VERSION = 3
 SOURCE = "source"  # the meta feature that names the file of a sample
 CONTENTS = "/contents"  # the split key that is a hash of a sample's contents. No feature's name has a slash.
+# Format 2 has files whose names end in .part.parquet and .part.json.
 FILE_PATH = r"(shards|index|vocab|inputs|rejects)/[0-9a-f]{32}\.(part\.)?[a-z]+(\.gz)?"
 
 
@@ -175,6 +177,7 @@ class Manifest(Stored):
     format: Literal["shardsmith"] = "shardsmith"
 
     format_version: Literal[1, 2, 3] = 3
+    """Shardsmith writes format 3, and also reads 1 and 2."""
 
     revision: PositiveInt = 1
     """The revision of the converter that read the inputs. A converter with another one reads them all again."""
@@ -182,7 +185,10 @@ class Manifest(Stored):
     version: PositiveInt
 
     origin: str | None = None
-    """What made this version, unless that was a conversion."""
+    """What made this version, in words to show, unless that was a conversion."""
+
+    restored_version: PositiveInt | None = None
+    """The earlier version that this one repeats, if a rollback published it."""
 
     recipe: dict[str, Any]
     """The sources and data options that made it."""
@@ -263,10 +269,13 @@ class Manifest(Stored):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _from_format_2(cls, fields: Any) -> Any:
-        """Formats 1 and 2 have the figures of --schema-from among the options."""
-        recipe = fields.get("recipe") if isinstance(fields, dict) else None
-        if not isinstance(recipe, dict) or "scaling" not in recipe:
+    def _from_formats_1_and_2(cls, fields: object) -> object:
+        """Those formats name a restored version only in `origin`, and have the figures of --schema-from in `recipe`."""
+        if not isinstance(fields, dict) or fields.get("format_version") not in (1, 2):
+            return fields
+        if rollback := re.fullmatch("return to version ([0-9]+)", str(fields.get("origin"))):
+            fields = fields | {"restored_version": int(rollback[1])}
+        if not isinstance(recipe := fields.get("recipe"), dict) or "scaling" not in recipe:
             return fields
         options = {name: value for name, value in recipe.items() if name not in ("scaling", "scaling_from")}
         scaling = {"moments": recipe["scaling"], "original": recipe.get("scaling_from")}
@@ -314,7 +323,7 @@ class Manifest(Stored):
         found = list(self.frozen_scaling)
         if train := self.splits.get("train"):
             frozen = {name for scaling in found for name in scaling.moments}
-            names = (each.name for each in self.features if "Standardize" in each.element.views)
+            names = (each.name for each in self.features if each.takes_view("Standardize"))
             if own := {n: self.moments(n) for n in names if n not in frozen and train.statistics[n].finite}:
                 found.append(FrozenScaling(moments=own, shards=tuple(shard.hash for shard in train.shards)))
         return found

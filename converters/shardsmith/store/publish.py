@@ -15,7 +15,7 @@ from shardsmith.options import os_errors
 from shardsmith.options.errors import DatasetError, Error, UsageError
 from shardsmith.store import lease
 from shardsmith.store.folder import MANIFEST, DatasetFolder
-from shardsmith.store.manifest import File, Manifest
+from shardsmith.store.manifest import FORMAT_VERSION, File, Manifest
 from shardsmith.store.staging import Staging
 
 MARKER = ".shardsmith"
@@ -97,7 +97,7 @@ def commit(folder: DatasetFolder, staging: Staging, manifest: Manifest) -> Manif
     _place(folder, staging, files := folder.files(manifest))
     folder.check_sizes(files)
     staging.check_lease()
-    manifest = _numbered(folder, manifest)
+    manifest = _numbered(folder, manifest.model_copy(update={"format_version": FORMAT_VERSION}))
     staging.replace(folder.version_path(manifest.version), text := manifest.to_json())
     staging.replace(f"{folder.root}/{MANIFEST}", text)
     _tidy(folder, staging, manifest)

@@ -167,6 +167,6 @@ def rollback(dataset: StrPath, *, to: int | None = None) -> RollbackResult:
     """
     path, to = validation.path("dataset", dataset), validation.optional_number("to", to)
     new = history.roll_back(DatasetFolder(path), to)
-    restored = history.returned_to(new) if new.version != to else None
+    restored = new.restored_version if new.version != to else None
     records = {name: split.records for name, split in new.splits.items()}
     return RollbackResult(path, new.version, restored is not None, restored or new.version, records)

@@ -87,10 +87,10 @@ def task_record(plan: TaskPlan, settings: TaskSettings, group: PieceGroup, found
     key, rows = group.key(settings.basis), []
     for piece, identity in zip(group.pieces, group.identities, strict=True):
         path, scan = stored_path(piece.input.path), plan.scans.get(piece.input.path, _NO_SCAN)
-        frozen = None if piece.start else scan.frozen
+        saved = None if piece.start else scan.saved
         variant = _variant(scan.variant, ascii(piece.variant()))
         rows.append(
-            InputRow(path, *piece.input[1:], piece.start, piece.end, piece.digest, identity, key, frozen, variant)
+            InputRow(path, *piece.input[1:], piece.start, piece.end, piece.digest, identity, key, saved, variant)
         )
     vocabularies = {name: now for name, (now, _) in settings.plan.lineages.items()}
     conditions = found.conditions.model_copy(update={"vocabularies": vocabularies})

@@ -16,7 +16,7 @@ from shardsmith.options.notes import enforce, worded
 from shardsmith.schema.class_checks import class_notes
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import FORMAT_VERSION, Manifest
+from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
 
 
@@ -27,8 +27,8 @@ def publish_version(
     folder, results = DatasetFolder(staging.root), [task.result for task in tasks if task.result]
     files = (published.provenance if published else Provenance()).write(tasks, staging)
     fields |= {
-        "format_version": FORMAT_VERSION,
         "version": 1,  # until the commit gives it its number
+        "restored_version": None,
         "rejected": sum(sum(result.rejected) for result in results),
         "rejects": tuple(file for result in results for file in result.rejects),
         "notes": assemble.limited_notes(worded(fields["notes"])),

@@ -7,9 +7,7 @@ from shardsmith.conversion.groups import MAX_TASK_PIECES, PieceGroup, fill
 from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.discovery.pieces import Piece
 
-# Pieces are sized for the rows layout, so a packed task takes up to this many times as much to fill one shard.
-_PACKED_GROWTH = 8
-# It does so only while it is no larger than a task of the default size, or while there are enough for many workers.
+# A task grows for its layout only up to the default size, unless there are enough tasks for many workers.
 _DEFAULT_TASK_BYTES, _ENOUGH_TASKS = 128_000_000, 64
 
 PieceName = tuple[str, str | None, int]  # its path, split and start
@@ -29,14 +27,15 @@ def group(
     max_bytes: int,
     *,
     is_ordered: bool,
-    is_packed: bool,
+    growth: int,
 ) -> list[PieceGroup]:
-    """`published` is in the order of its tasks. The number of workers plays no part."""
+    """`published` is in the order of its tasks. `growth` is the layout's `task_growth`.
+
+    The groups do not depend on the number of workers.
+    """
     named = [(piece_name(piece), piece) for piece in pieces]
-    limit, new_limit = max_bytes, max_bytes
-    if is_packed:
-        limit *= _PACKED_GROWTH
-        new_limit = _packed_limit(sum(piece.estimated_bytes for name, piece in named if name not in published), limit)
+    limit = growth * max_bytes
+    new_limit = _limit_for_new(sum(piece.estimated_bytes for name, piece in named if name not in published), limit)
     if not is_ordered:
         places = {name: place for place, name in enumerate(published)}
         named.sort(key=lambda pair: places.get(pair[0], len(places)))
@@ -62,7 +61,7 @@ def group(
     return [PieceGroup(tuple(part)) for home, members in joined for part in parts(home, members)]
 
 
-def _packed_limit(new_bytes: int, limit: int) -> int:
+def _limit_for_new(new_bytes: int, limit: int) -> int:
     """Halves the limit until the new pieces make enough tasks. With such steps, one more input seldom moves a cut."""
     while limit > max(_DEFAULT_TASK_BYTES, new_bytes // _ENOUGH_TASKS):
         limit //= 2

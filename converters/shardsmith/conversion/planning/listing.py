@@ -72,7 +72,7 @@ def list_inputs(recipe: Recipe, kind: Kind, *, is_update: bool) -> Listing:
         options = json.dumps([REVISION, recipe.grow_vocab, with_layout(stored_options(recipe.data_options()), None)])
         states = [(*input, source) for input, source in zip(inputs, sources, strict=True)]
         stamp = hashing.digest([options, [*map(tuple, sides)], states])
-    missing_inputs.check_twins(paths)
+    missing_inputs.check_compressed_copies(paths)
     return Listing(
         table=to_table(inputs, Input._fields).append_column("source", arrays.from_ints(np.array(sources))),
         sources=recipe.sources,

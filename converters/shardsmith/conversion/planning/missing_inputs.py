@@ -20,13 +20,13 @@ from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.text import COMPRESSED_ENDINGS, raw_head
 
-_MOST_COMPARISONS = 1000  # among files with similar names, each of which reads a file
+_MAX_COMPARISONS = 1000  # among files with similar names, each of which reads a file
 _EARLIER_STATE = re.compile(r" \(version ([0-9]+)\)$")  # ends the path under which replaced records are kept
 IN_MEMORY = "the data in memory"
 
 
 @dataclass(frozen=True)
-class InputFates:
+class InputStatuses:
     """What has become of the published inputs. Inputs are known by `input_name`."""
 
     intact: Sequence[str] = ()  # the paths that begin with their published contents
@@ -39,10 +39,10 @@ class InputFates:
     # The inputs that may have gained records, each with its published name unless it is new.
     changed: Mapping[str, str | None] = field(default_factory=dict)
     # The new inputs that differ only in their file extension from one that is gone, each with that one.
-    namesakes: Mapping[str, str] = field(default_factory=dict)
+    reformatted: Mapping[str, str] = field(default_factory=dict)
 
 
-def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], listed: Iterable[str]) -> InputFates:
+def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], listed: Iterable[str]) -> InputStatuses:
     """`known` has the published pieces by path. `pieces` are those of the `listed` paths as they are now."""
     present: dict[str, list[Piece]] = defaultdict(list)
     for piece in pieces:
@@ -68,7 +68,7 @@ def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], lis
     grown = [input_name(path) for path in intact if present[path][-1].digest != known[path][-1].hash]
     changed: dict[str, str | None] = dict.fromkeys(map(input_name, new))
     changed |= {name: name for name in grown} | {now: before for before, now in rewritten.items()}
-    return InputFates(
+    return InputStatuses(
         intact=intact,
         moved=moves,
         rewritten=rewritten,
@@ -76,7 +76,7 @@ def follow(known: Mapping[str, Sequence[InputRow]], pieces: Sequence[Piece], lis
         gone=gone,
         overwritten=overwritten,
         changed=changed,
-        namesakes=_namesakes([path for path in gone if path not in overwritten], new),
+        reformatted=_reformatted([path for path in gone if path not in overwritten], new),
     )
 
 
@@ -90,7 +90,7 @@ def _successors(lost: Sequence[str], arrived: Sequence[str]) -> dict[str, str]:
     return {name: successor for name, successor in found.items() if successor}
 
 
-def _namesakes(gone: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+def _reformatted(gone: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     by_stem = {_stem(path): path for path in gone if not state_number(path)}
     return {path: by_stem[_stem(path)] for path in new if _stem(path) in by_stem} if by_stem else {}
 
@@ -140,7 +140,7 @@ def _moves(lost: Mapping[str, Sequence[InputRow]], arrived: Mapping[str, Sequenc
         free = _by(name_key, sorted(arrived.keys() - set(moves.values())))
         for key, paths in _by(name_key, [path for path in lost if path not in moves]).items():
             others = free.get(key, [])
-            if len(paths) * len(others) > _MOST_COMPARISONS:
+            if len(paths) * len(others) > _MAX_COMPARISONS:
                 continue
             for path in paths:
                 if other := next((o for o in others if o != path and holds(arrived[o], lost[path])), None):
@@ -169,7 +169,7 @@ def _family(path: str) -> str:
     return re.split(r"[-_.\d]", os.path.basename(path), maxsplit=1)[0]
 
 
-def check_twins(paths: Sequence[str]) -> None:
+def check_compressed_copies(paths: Sequence[str]) -> None:
     """Refuses a compressed file that is listed beside its original, which would store the same records twice."""
     compressed = [path for path in paths if path.endswith(COMPRESSED_ENDINGS)]
     every = set(paths) if compressed else set()
@@ -185,9 +185,9 @@ def _named(paths: Sequence[str]) -> str:
     return wording.listing(map(shown, paths), 3)
 
 
-def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, is_ordered: bool) -> list[Note]:
+def explain(statuses: InputStatuses, published: PublishedVersion, on_missing: str, *, is_ordered: bool) -> list[Note]:
     """Returns notes for the summary, or fails the run if inputs are gone and the user has not said what to do."""
-    version, gone, notes = published.manifest.version, fates.gone, list[Note]()
+    version, gone, notes = published.manifest.version, statuses.gone, list[Note]()
     if gone and on_missing == "fail":
         others = f", and {wording.count(len(gone) - 1, 'other')} too" if len(gone) > 1 else ""
         raise DataError(
@@ -195,19 +195,21 @@ def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, 
             f"overwritten or not among the sources{others}. Restore it, keep its records with --on-missing keep, or "
             "remove them with --on-missing drop."
         )
-    if fates.moved:
-        notes.append(f"Treated as moved, because other inputs now have their contents: {_named(sorted(fates.moved))}.")
-    if fates.rewritten and is_ordered:
+    if statuses.moved:
         notes.append(
-            f"The earlier records of {_named(list(fates.rewritten))} are replaced, because the contents changed and "
+            f"Treated as moved, because other inputs now have their contents: {_named(sorted(statuses.moved))}."
+        )
+    if statuses.rewritten and is_ordered:
+        notes.append(
+            f"The earlier records of {_named(list(statuses.rewritten))} are replaced, because the contents changed and "
             f"did not just grow. If logs are rotated, keep the older files among the sources: version {version} still "
             "has their records."
         )
-    if fates.cut:
-        notes.append(f"Kept the earlier records of {_named(fates.cut)} that are no longer there.")
+    if statuses.cut:
+        notes.append(f"Kept the earlier records of {_named(statuses.cut)} that are no longer there.")
     if on_missing == "fail":
-        notes += [shrunk(path, published, 0, None) for path in fates.emptied]
-    elif missing := [*gone, *fates.emptied]:
+        notes += [shrunk(path, published, 0, None) for path in statuses.emptied]
+    elif missing := [*gone, *statuses.emptied]:
         verb = "Kept" if on_missing == "keep" else "Dropped"
         notes.append(f"{verb} the records of {wording.count(len(missing), 'input')} now gone: {_named(missing)}.")
     if on_missing == "keep":
@@ -218,7 +220,7 @@ def explain(fates: InputFates, published: PublishedVersion, on_missing: str, *, 
                 "stored twice.",
                 "If so, use --on-missing drop.",
             )
-            for new, old in fates.namesakes.items()
+            for new, old in statuses.reformatted.items()
         ]
     return notes
 

@@ -10,12 +10,13 @@ from shardsmith.conversion.planning import encoding_changes, grouping, missing_i
 from shardsmith.conversion.planning.changes import Changes
 from shardsmith.conversion.planning.growing import WAITING
 from shardsmith.conversion.planning.listing import Listing
-from shardsmith.conversion.planning.missing_inputs import InputFates
+from shardsmith.conversion.planning.missing_inputs import InputStatuses
 from shardsmith.conversion.planning.scanning import InputScan, InputScanner
 from shardsmith.conversion.provenance import InputRow, real_path, stored_path, to_rows
 from shardsmith.discovery.files import ABSENT
 from shardsmith.discovery.ordering import natural_sorted
 from shardsmith.discovery.pieces import Piece
+from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note, enforce
 from shardsmith.options.paths import shown
@@ -37,9 +38,9 @@ class TaskPlan:
     known: Mapping[str, Sequence[InputRow]]  # the published rows of the inputs that were looked at, by path
     rows: Sequence[InputRow]  # the same rows, in the order of their tasks
     settled: Sequence[InputRow]  # the first row of each task that stays as it is
-    fates: InputFates
+    statuses: InputStatuses
     kept: Sequence[KeptPiece]
-    remarks: Sequence[Note]  # about this run alone, so they do not go into the manifest
+    run_notes: Sequence[Note]  # about this run alone, so they do not go into the manifest
     waiting_rows: int  # the last rows of growing files, which are left for the next run
     must_publish: bool  # whether later runs need a new version, even one with the same records
 
@@ -70,20 +71,20 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
     scanner = InputScanner(kind, _task_bytes(recipe), known, rereads=context.rebuild)
     pieces, scans = scanner.scan(found, context.workers, has_old_rules=policy.has_old_rules)
 
-    fate, kept, remarks = InputFates(), list[KeptPiece](), list[Note]()
+    statuses, kept, run_notes = InputStatuses(), list[KeptPiece](), list[Note]()
     waiting, must_publish = set[str](), False
     if published:
         listed = [input.path for input, _ in found if input.size != ABSENT]
         listed += [missing_inputs.IN_MEMORY for source in recipe.sources if source.in_memory]
-        fate = missing_inputs.follow(known, pieces, listed)
+        statuses = missing_inputs.follow(known, pieces, listed)
         if not context.rebuild:
-            encoding_changes.check(published, recipe, found, pieces, {path: known[path] for path in fate.intact})
-        remarks = missing_inputs.explain(fate, published, recipe.on_missing, is_ordered=kind.is_ordered)
-        enforce(remarks, recipe.allow)
+            encoding_changes.check(published, recipe, found, pieces, {path: known[path] for path in statuses.intact})
+        run_notes = missing_inputs.explain(statuses, published, recipe.on_missing, is_ordered=kind.is_ordered)
+        enforce(run_notes, recipe.allow)
         if recipe.on_missing == "keep":
-            kept = keep(context, rows, [*fate.gone, *fate.emptied], {*fate.overwritten, *fate.emptied})
+            kept = keep(context, rows, [*statuses.gone, *statuses.emptied], {*statuses.overwritten, *statuses.emptied})
         waiting = {piece.input.path for piece in pieces if piece.input.ctime_ns == WAITING}
-        has_waited = any(known[path][0].ctime_ns == WAITING for path in fate.intact)
+        has_waited = any(known[path][0].ctime_ns == WAITING for path in statuses.intact)
         must_publish = bool(waiting) or has_waited or context.function_digests != published.manifest.function_digests
     gone = {piece.input.path for piece in kept}
     pieces = [piece for piece in pieces if stored_path(piece.input.path) not in gone]
@@ -98,14 +99,26 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
         if kept and kept[0].is_outdated and _side_tables(policy.frozen) != _side_tables(inference.schema):
             raise missing_inputs.cannot_keep(kept[0])
     return TaskPlan(
-        groups, inference, policy, pieces, scans, known, rows, settled, fate, kept, remarks, len(waiting), must_publish
+        groups,
+        inference,
+        policy,
+        pieces,
+        scans,
+        known,
+        rows,
+        settled,
+        statuses,
+        kept,
+        run_notes,
+        len(waiting),
+        must_publish,
     )
 
 
 def keep(
     context: RunContext, rows: Sequence[InputRow], paths: Collection[str], replaced: Collection[str]
 ) -> list[KeptPiece]:
-    """Does what `fates.kept` does, unless the options would now make other records of those inputs."""
+    """Does what `missing_inputs.kept` does, unless the options would now make other records of those inputs."""
     assert context.published
     published, options = context.published, context.recipe.data_options()
     kept = missing_inputs.kept(published, rows, paths, replaced)
@@ -117,11 +130,11 @@ def keep(
 def with_kept(context: RunContext, earlier: TaskPlan, kept: Sequence[KeptPiece], cut: Sequence[str]) -> TaskPlan:
     """Returns a plan with other kept pieces. `cut` names the rewritten inputs whose old records are among them."""
     assert context.published
-    replaced = {name: now for name, now in earlier.fates.rewritten.items() if name not in cut}
-    fate = replace(earlier.fates, rewritten=replaced, cut=cut)
-    remarks = missing_inputs.explain(fate, context.published, "keep", is_ordered=context.kind.is_ordered)
+    replaced = {name: now for name, now in earlier.statuses.rewritten.items() if name not in cut}
+    statuses = replace(earlier.statuses, rewritten=replaced, cut=cut)
+    run_notes = missing_inputs.explain(statuses, context.published, "keep", is_ordered=context.kind.is_ordered)
     groups = _groups(context, [*earlier.pieces, *kept], earlier.rows, earlier.settled)
-    return replace(earlier, groups=groups, kept=kept, fates=fate, remarks=remarks)
+    return replace(earlier, groups=groups, kept=kept, statuses=statuses, run_notes=run_notes)
 
 
 def _side_tables(schema: Schema | None) -> list[str]:
@@ -162,5 +175,5 @@ def _groups(
         pieces = natural_sorted(pieces, lambda piece: real_path(missing_inputs.present_path(piece.input.path)))
     if kind.is_one_task:
         return [PieceGroup(tuple(pieces))]
-    is_packed = context.recipe.layout == "packed"
-    return grouping.group(pieces, homes, _task_bytes(context.recipe), is_ordered=kind.is_ordered, is_packed=is_packed)
+    growth = LAYOUTS[context.recipe.layout or DEFAULT_LAYOUT].task_growth
+    return grouping.group(pieces, homes, _task_bytes(context.recipe), is_ordered=kind.is_ordered, growth=growth)

@@ -27,7 +27,7 @@ from shardsmith.sources.kinds import Kind
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 
-_SMALL = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
+_SMALL_BYTES = 1 << 20  # the scan of a smaller file is mostly Python, which threads only slow down
 
 Scanned = tuple[Sequence[Piece], list[Note]]  # with notes
 
@@ -35,7 +35,7 @@ Scanned = tuple[Sequence[Piece], list[Note]]  # with notes
 class InputScan(NamedTuple):
     """What the next version records of one input's scan."""
 
-    frozen: str | None  # as JSON, so that a later run need not read the input to cut it
+    saved: str | None  # as JSON, so that a later run need not read the input to cut it
     variant: str  # its source, its notes and the form of its pieces
 
 
@@ -78,16 +78,16 @@ class InputScanner:
         """Returns the pieces in source order and the scans by path. The kind's notes get theirs in that order too."""
         kind, pieces, scans = self._kind, list[Piece](), {}
         if workers.cluster and kind.remembered:
-            self._spread(found, workers)
+            self._scan_on_cluster(found, workers)
         is_remote = not all(filesystems.of(input.path).is_local for input, _ in found)
         threads = 16 if is_remote else min(workers.count or resources.cpu_count(), 16)
-        least = -1 if is_remote else _SMALL
+        least = -1 if is_remote else _SMALL_BYTES
         self._bar = progress.bar("Scanning", sum(input.size for input, _ in found))
         with self._bar, ThreadPoolExecutor(threads) as pool:
             try:
-                jobs = [pool.submit(self._one, *pair) if pair[0].size > least else None for pair in found]
+                jobs = [pool.submit(self._scan_input, *pair) if pair[0].size > least else None for pair in found]
                 for (input, spec), job in zip(found, jobs, strict=True):
-                    own, notes, scans[input.path] = job.result() if job else self._one(input, spec)
+                    own, notes, scans[input.path] = job.result() if job else self._scan_input(input, spec)
                     pieces += own
                     kind.notes += notes
             finally:
@@ -102,7 +102,7 @@ class InputScanner:
                 pieces.append(piece.replace(digest=f"{piece.digest}-{seen[key]}") if seen[key] > 1 else piece)
         return pieces, scans
 
-    def _spread(self, found: Sequence[tuple[Input, Source]], workers: WorkerPool) -> None:
+    def _scan_on_cluster(self, found: Sequence[tuple[Input, Source]], workers: WorkerPool) -> None:
         unknown = [(input, spec) for input, spec in found if not self._recall(input, spec)]
         if jobs := [_ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input)) for input, spec in unknown]:
             self._kind.prepare()
@@ -117,13 +117,13 @@ class InputScanner:
 
     def _recall(self, input: Input, spec: Source) -> tuple[str, Scanned] | None:
         rows = self._known.get(stored_path(input.path), ())
-        frozen = next((row.scan for row in rows if row.scan and row[1:5] == input[1:]), None)
-        if frozen and frozen.startswith(f'["{self._options_key(input, spec)}"'):
+        saved = next((row.scan for row in rows if row.scan and row[1:5] == input[1:]), None)
+        if saved and saved.startswith(f'["{self._options_key(input, spec)}"'):
             with contextlib.suppress(KeyError, TypeError, ValueError):  # it is cut again if its scan is unreadable
-                return frozen, _thaw(frozen, input, self._kind.remembered)
+                return saved, _from_json(saved, input, self._kind.remembered)
         return None
 
-    def _one(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[Note], InputScan]:
+    def _scan_input(self, input: Input, spec: Source) -> tuple[Sequence[Piece], list[Note], InputScan]:
         left = max(input.size, 0)  # a compressed file passes more bytes than it has
 
         def report(size: int) -> None:
@@ -133,22 +133,22 @@ class InputScanner:
             self._bar.update(min(size, left))
             left -= min(size, left)
 
-        frozen = None
+        saved = None
         if recalled := self._recall(input, spec):
-            frozen, (pieces, notes) = recalled
+            saved, (pieces, notes) = recalled
         else:
             job = _ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input))
             pieces, notes = self._from_cluster.get(input.path) or job.cut(report)
             if pieces and pieces[0].digest:
-                frozen = json.dumps(
-                    [self._options_key(input, spec), pieces, notes], default=_plain, separators=(",", ":")
+                saved = json.dumps(
+                    [self._options_key(input, spec), pieces, notes], default=_to_json, separators=(",", ":")
                 )
             else:
                 pieces = self._with_digest(input, pieces)
         report(left)
         notes = notes if pieces else [*notes, f"{shown(input.path)} is empty."]
         variant = ascii([self._numbers[id(spec)], input.split, notes, pieces and pieces[0].variant()])
-        return pieces, notes, InputScan(frozen, sys.intern(variant))
+        return pieces, notes, InputScan(saved, sys.intern(variant))
 
     def _with_digest(self, input: Input, pieces: Sequence[Piece]) -> Sequence[Piece]:
         """Takes an input that its scan did not read. It is read now only if it may be a known one that was touched."""
@@ -161,22 +161,22 @@ class InputScanner:
         return pieces
 
 
-def _plain(value: Any) -> dict[str, Any]:
+def _to_json(value: Any) -> dict[str, Any]:
     names = (field.name for field in dataclasses.fields(value) if field.name != "input")
     return {"class": type(value).__name__, **{name: getattr(value, name) for name in names}}
 
 
-def _thaw(frozen: str, input: Input, classes: Sequence[type]) -> Scanned:
+def _from_json(saved: str, input: Input, classes: Sequence[type]) -> Scanned:
     """Restores a scan from its JSON. It makes nothing but the given dataclasses."""
     known = {each.__name__: each for each in (*classes, Doubt)}
 
-    def fixed(value: Any) -> Any:
-        return tuple(map(fixed, value)) if isinstance(value, list) else value
+    def with_tuples(value: object) -> object:
+        return tuple(map(with_tuples, value)) if isinstance(value, list) else value
 
     def build(fields: dict[str, Any]) -> Any:
         made = known[fields.pop("class")]
-        values = {key: fixed(value) for key, value in fields.items()}
+        values = {key: with_tuples(value) for key, value in fields.items()}
         return made(**values, **{"input": input} if issubclass(made, Piece) else {})
 
-    _, pieces, notes = json.loads(frozen, object_hook=build)
+    _, pieces, notes = json.loads(saved, object_hook=build)
     return pieces, notes

@@ -8,7 +8,7 @@ from shardsmith.options import paths
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import flag_of
 from shardsmith.options.notes import Note
-from shardsmith.options.recipe import Recipe
+from shardsmith.options.recipe import Recipe, merged_entries
 from shardsmith.options.source import Source
 from shardsmith.store.folder import DatasetFolder
 
@@ -77,12 +77,7 @@ def _with_schema_options(recipe: Recipe, other: PublishedVersion) -> Source:
             raise UsageError(f"--schema-from: {other.folder.root} was converted with a function. Pass the same one.")
         inherited[option] = values[0]
         if option in first.merged_options:
-            is_dict = isinstance(values[0], dict)
-            inherited[option] = (
-                {k: v for each in values for k, v in each.items()}
-                if is_dict
-                else list(dict.fromkeys(v for each in values for v in each))
-            )
+            inherited[option] = type(values[0])(merged_entries(values))  # a dict or a list
     source = _updated(first, inherited)
     for option in first.inherited_path_options:
         if (values := [each[option] for each in theirs if option in each]) and not recipe.shared(option):
