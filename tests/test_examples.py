@@ -97,7 +97,7 @@ def criteo(folder):
 def smali_apps(folder):
     for app in range(20):
         (code := folder / "apps" / f"class{app % 2}" / f"app{app}" / "smali").mkdir(parents=True)
-        (code / "A.smali").write_text(".class LA;\n.method f()V\nreturn-void\n.end method\n")
+        (code / "A.smali").write_text(".class LA;\n.method f()V\n" + "nop\n" * (app + 1) + ".end method\n")
 
 
 def ntu_videos(folder):
@@ -108,11 +108,12 @@ def ntu_videos(folder):
 
 
 def ucf_videos(folder):
-    made_up.actions(folder / "jpegs", 2)
+    videos = made_up.actions(folder / "jpegs", 2)
+    (videos / "right/video1").rename(videos / "left/video1")
     (lists := folder / "ucfTrainTestlist").mkdir()
     for name, text in {
         "trainlist01": "left/video0.avi 2",
-        "testlist01": "right/video1.avi",
+        "testlist01": "left/video1.avi",
         "classInd": "1 right\n2 left",
     }.items():
         (lists / f"{name}.txt").write_text(text)

@@ -62,10 +62,10 @@ def test_a_process_waits_for_a_kernel_that_another_is_compiling(tmp_path, monkey
 
 AHEAD = """
 import threading
-from shardsmith.options import resources
+from shardsmith.system import resources
 from shardsmith.kernels import jit
 resources.worker_count = lambda: 2
-jit.expect("shardsmith.reader.samples")
+jit.expect("shardsmith.reader.chunk_samples")
 exec(%r)
 for thread in set(threading.enumerate()) - {threading.current_thread()}:
     print("a process was started")
@@ -76,7 +76,7 @@ for thread in set(threading.enumerate()) - {threading.current_thread()}:
 def test_expected_kernels_compile_in_another_process_only_when_something_is_missing(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert "a process was started" in run_python(AHEAD % CODE, env=environment).stdout
-    [drawing] = tmp_path.glob("shardsmith.reader.samples.*.nbc")
+    [drawing] = tmp_path.glob("shardsmith.reader.chunk_samples.*.nbc")
     drawing.unlink()
     assert run_python(AHEAD % CODE, env=environment).stdout.split() == ["0xe3069283", "False"]
 
