@@ -337,3 +337,22 @@ def test_a_categorical_of_polars_is_its_text(convert):
 def test_a_lazy_frame_is_collected(convert):
     prepare = Preprocessor(reader.Loader(convert("x,y\n1,0\n2,1\n", label="y").path))
     assert prepare(pl.LazyFrame({"x": [5, 6, 7]}).filter(pl.col("x") > 5))["x"].tolist() == [6, 7]
+
+
+def test_the_label_of_the_dataset_as_an_input_must_be_one_of_its_classes(dataset):
+    prepare = Preprocessor(reader.Loader(dataset, label="n", features=["y"]))
+    assert lists(prepare([{"y": "c1"}, {"y": "c0"}])) == {"y": [1, 0]}
+    for value in ("c2", None):
+        with pytest.raises(DataError, match=r'row 2 .*"y" expects one of the dataset\'s classes'):
+            prepare([{"y": "c1"}, {"y": value}])
+
+
+def test_new_files_need_not_pass_the_checks_of_a_dataset(build, convert, tmp_path):
+    """Their labels are wrong or missing, one has a row of totals and a new column, and the other has a qid."""
+    table = Preprocessor(reader.Loader(convert("a,name,y\n1,p,0\n2,q,1\n", label="y").path, features=["a"]))
+    files = {"new.csv": "a,name,y,z\n1,p,no,1\n2,q,,1\n4,r,,1\n7,Total,,3\n", "new.svm": "0.5 qid:3 1:2\n1,2 0:3\n"}
+    write_files(tmp_path, files | {"old.svm": "1 0:2 1:4\n0 1:1\n"})
+    assert lists(table(tmp_path / "new.csv")) == {"a": [1, 2, 4, 7]}
+    data = build(shardsmith.Sparse(tmp_path / "old.svm"))
+    sparse = Preprocessor(reader.Loader(data.path, views={"features": reader.Padded(2)}))
+    assert lists(sparse(tmp_path / "new.svm")) == {"features": [[1, 0], [0, 0]], "features_values": [[2, 0], [3, 0]]}

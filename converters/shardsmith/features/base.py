@@ -58,6 +58,8 @@ class Feature(pydantic.BaseModel):
     views: ClassVar[tuple[str, ...]] = ("Fill", "OneHot")
     default_view: ClassVar[tuple[str, dict[str, Any]]] = ("Fill", {})  # with its keyword arguments
 
+    expected_cell: ClassVar[str] = "a whole number"  # what a cell must hold, for messages
+
     # The words in which its statistics are described.
     length_unit: ClassVar[str] = "item"
     values_noun: ClassVar[str] = "values"

@@ -16,6 +16,7 @@ class Bool(Feature):
     arrow_type = pa.bool_()
     dtype = np.dtype(np.bool_)
     has_mean = True
+    expected_cell = "true or false"
     views = ("Fill", "OneHot", "Standardize")
 
     def to_wire(self, array: pa.Array) -> pa.Array:

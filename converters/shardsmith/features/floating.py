@@ -17,6 +17,7 @@ class _FloatFeature(Feature):
     """A floating-point number."""
 
     is_quantity = has_mean = True
+    expected_cell = "a number"
     views = ("Fill", "Standardize", "Log", "Quantiles")
 
 

@@ -28,6 +28,7 @@ class UInt64(_IntegerFeature):
 
     arrow_type = pa.uint64()
     dtype = np.dtype(np.uint64)
+    expected_cell = "a whole number of 0 or more"
 
     def from_tensor(self, tf: Any, parsed: Any) -> Any:
         return tf.bitcast(parsed, tf.uint64)

@@ -33,6 +33,7 @@ class Text(_StringFeature):
 
     arrow_type = pa.string()
     is_text = True
+    expected_cell = "valid UTF-8"
 
     def tfds_form(self) -> tfds.Json:
         return tfds.connector("text_feature.Text", text={})
@@ -44,3 +45,4 @@ class Binary(_StringFeature):
     type: Literal["bytes"] = "bytes"
 
     arrow_type = pa.binary()
+    expected_cell = "bytes"

@@ -14,6 +14,7 @@ class Timestamp(Feature):
 
     arrow_type = pa.timestamp("us")
     is_quantity = is_time = True
+    expected_cell = "a date or time"
     views = ("Fill", "Standardize", "Quantiles")
 
     def preview(self, column: pa.Array, names: pa.Array | None = None, limit: int | None = None) -> list[Any]:

@@ -28,6 +28,8 @@ def by_feature(inputs: Any, snapshot: Snapshot) -> Mapping[str, Any] | None:
         return None
     if "matrix" not in KINDS[kind := snapshot.source["kind"]].model_fields:
         raise UsageError(f"SciPy matrices are only for sparse rows, but this dataset is of kind {kind}.")
+    if others := [feature.name for feature in snapshot.features if not feature.takes_view("Padded")]:
+        raise UsageError(f"the model also takes {wording.listing(others)}, which no matrix has. Pass a libsvm file.")
     if isinstance(inputs, Mapping):
         return inputs
     names = [feature.name for feature in snapshot.features]

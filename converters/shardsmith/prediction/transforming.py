@@ -10,7 +10,7 @@ from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.prediction.concealing import ConcealedPlan, ConcealedSideTable, TextUse
-from shardsmith.prediction.records import NewRecords
+from shardsmith.prediction.records import NewRecords, bad_value
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.schema.columns.joins import SideTable
 from shardsmith.store import parquet
@@ -56,6 +56,7 @@ class FeatureTransformer:
         self.crossed = {name for parts, _ in self.steps.crosses.values() for name in parts}
         # The columns that the features are made from. With a function, these are among the columns that it returns.
         self.parts = [feature for feature in steps.features if feature.name in wanted | self.crossed]
+        self._class_inputs = [feature for feature in self.steps.features if feature.has_classes]
 
     def text_uses(self) -> dict[str, TextUse]:
         """Returns the use of each column that goes only into hashes, crosses and vocabularies."""
@@ -72,8 +73,17 @@ class FeatureTransformer:
     def apply(self, records: NewRecords, *, may_drop: bool) -> NewRecords:
         if self.steps.function:
             records = self._through_function(records, may_drop)
+        for feature in self._class_inputs:
+            self._require_classes(feature.name, records)
         stored = zip(self.plan.features, self.plan.apply(records.columns), strict=True)
         return NewRecords({feature.name: column for feature, column in stored}, records.sources, records.lines)
+
+    def _require_classes(self, name: str, records: NewRecords) -> None:
+        """The dataset's label is an input of a model that has another label. No id is set aside for other values."""
+        classes, column = frozenset(self.plan.schema.classes), records.columns[name]
+        if unknown := [text for text in column.unique().to_pylist() if text not in classes]:
+            row = column.to_pylist().index(unknown[0])
+            raise bad_value(records.place(row), name, "expects one of the dataset's classes", unknown[0] or "")
 
     def _through_function(self, records: NewRecords, may_drop: bool) -> NewRecords:
         """If the function drops some rows, it is run on each half again, to find out which rows those are."""

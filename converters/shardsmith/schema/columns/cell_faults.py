@@ -13,16 +13,6 @@ from shardsmith.tables.block import ColumnBlock
 from shardsmith.values import tensors
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,15})(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
-_EXPECTED = {
-    "int64": "a whole number",
-    "uint64": "a whole number of 0 or more",
-    "float32": "a number",
-    "float64": "a number",
-    "bool": "true or false",
-    "timestamp": "a date or time",
-    "text": "valid UTF-8",
-    "bytes": "bytes",
-}
 
 
 class CellFault(RowFault):
@@ -42,14 +32,14 @@ class TypeMisfit(CellFault):
     """Rows whose cells do not fit their feature's type."""
 
     def __init__(self, rows: arrays.Mask, feature: Feature, is_frozen: bool) -> None:
-        super().__init__(rows, f"expects {_EXPECTED[feature.element.type]}", None, feature.name)
+        super().__init__(rows, f"expects {feature.element.expected_cell}", None, feature.name)
         self._feature, self._rebuild = feature, " --rebuild" if is_frozen else ""
 
     def explain(self, value: str) -> tuple[str, str | None]:
         element, name = self._feature.element, as_argument(self.feature)
         reason, remedy = self.reason, f"--type {name}=text"
         if self._feature.is_list:
-            reason, remedy = f"expects a list in which every item is {_EXPECTED[element.type]}", f"--exclude {name}"
+            reason, remedy = f"expects a list in which every item is {element.expected_cell}", f"--exclude {name}"
             if re.search(r"\s\.\.\.,?\s", value):
                 reason = 'expects a whole list, not one that NumPy has shortened with "..."'
             elif re.search(r"^\s*\[\s*[\[({]|\b(None|null|nan|NaN)\b", value):
