@@ -1,10 +1,12 @@
 """Rules for the package's source that import-linter cannot check."""
 
 import ast
+import graphlib
 import typing
 from collections import defaultdict
 from pathlib import Path
 
+import grimp
 import pytest
 
 import shardsmith
@@ -65,3 +67,10 @@ def test_each_class_name_is_unique():
             if isinstance(node, ast.ClassDef):
                 places[node.name].append(name)
     assert {name: files for name, files in places.items() if len(files) > 1} == {}
+
+
+def test_no_files_import_each_other():
+    """The graph also has the imports inside functions and those for type checking."""
+    graph = grimp.build_graph("shardsmith", cache_dir=None, exclude_type_checking_imports=False)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len([*graphlib.TopologicalSorter(imports).static_order()]) == len(TREES)  # a cycle raises, with its files

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from shardsmith.options.check_names import CheckNames
 from shardsmith.options.model import Flag, Names
 from shardsmith.options.source import Source
 
@@ -22,7 +23,7 @@ class Adoption(Source):
     on_missing: Annotated[Literal["fail", "drop"], Flag("fail|drop")] = "fail"
     """What to do if a file of the previous version is not among these files. By default the run fails."""
 
-    allow: Annotated[Names, Flag("CHECK", repeats=True, commas=True)] = ()
+    allow: Annotated[CheckNames, Flag("CHECK", repeats=True, commas=True)] = ()
     """Accept what a named check has stopped the run for. The error gives the name."""
 
     refit: Annotated[bool, Flag()] = False

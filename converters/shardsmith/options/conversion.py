@@ -10,9 +10,10 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from shardsmith.messages import wording
+from shardsmith.options.check_names import CheckNames
 from shardsmith.options.checks import Checks
 from shardsmith.options.errors import OptionError
-from shardsmith.options.model import Flag, LayoutName, Names, Options, Size, SplitName, as_named, as_pairs
+from shardsmith.options.model import Flag, LayoutName, Options, Size, SplitName, as_named, as_pairs
 
 
 def _ratios(ratios: dict[str, float]) -> dict[str, float]:
@@ -134,7 +135,7 @@ class RunOptions(Options):
     checks: Annotated[Checks, BeforeValidator(as_pairs), Flag("NAME=LIMIT", name="--check", repeats=True)] = Checks()
     """Fail the run unless the data meets this limit, such as min_new_records=1000 or max_unknown_rate=5%."""
 
-    allow: Annotated[Names, Flag("CHECK", repeats=True, commas=True)] = ()
+    allow: Annotated[CheckNames, Flag("CHECK", repeats=True, commas=True)] = ()
     """Accept what a named check has stopped the run for. The error gives the name."""
 
     refit: Annotated[bool, Flag()] = False
