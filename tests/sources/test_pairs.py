@@ -3,6 +3,7 @@ import io
 import json
 
 import keras
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,6 +50,9 @@ def joined(result):
         ("", "{0}, {1}, {2}\r"),
         ("qid,pid,rank,score,label\n#a b,c,d,e,f\n", "{0},{1},3,0.5,{2}\n"),
         ("doc,topic_no,y\n", "{1},{0},{2}\n"),
+        ("Judgments\t\t\n\t\t\nqid\tdid\tlabel\n", "{0}\t{1}\t{2}\n"),
+        ("Judgments of the second round\n\nqid did label\n", "{0} {1} {2}\n"),
+        ("", '{{"query-id": "{0}", "corpus-id": "{1}", "score": {2}}}\n'),
     ],
 )
 def test_each_form_of_relations(pairs, header, line):
@@ -69,12 +73,39 @@ def test_each_form_of_relations(pairs, header, line):
         ("t.csv", lambda texts: "".join(f'{name},"{text}"\n' for name, text in texts.items())),
         ("t.csv", lambda texts: "id;title;text\n" + "".join(f"{n};{t[:1]};{t[2:]}\n" for n, t in texts.items())),
         ("t.tsv", lambda texts: "".join(f'"{n}"\t"{t}"\t\n' for n, t in texts.items())),
+        ("t.csv", lambda texts: "# 2024\ntext,id\n  \n" + "".join(f"{t},{n}\n" for n, t in texts.items())),
+        ("t.csv", lambda texts: pd.DataFrame({"id": list(texts), "text": list(texts.values())}).to_csv()),
+        ("t.tsv", lambda texts: tsv(texts).replace("\t", ";")),
+        ("t.json", lambda texts: json.dumps([{"id": name, "text": text} for name, text in texts.items()], indent=1)),
+        ("t.parquet", lambda texts: pd.DataFrame({"text": list(texts.values()), "_id": list(texts)}).to_parquet()),
         ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-8-sig")),
     ],
 )
 def test_each_form_of_texts(pairs, name, write):
     relations = "".join(f"{label} {query} {document}\n" for query, document, label in WANTED)
     assert joined(pairs(relations, write(QUERIES), write(DOCUMENTS), name=name)) == WANTED
+
+
+def test_relations_in_parquet_may_have_numbers_for_ids(pairs):
+    relations = pd.DataFrame({"note": ["a", "b"], "corpus-id": [7, 8], "query-id": [7, 7], "score": [0.5, 1.0]})
+    result = pairs(relations.to_parquet(), documents="7\t3\n8\t4\n")
+    assert (result.columns["document"], result.columns["label"]) == ([[3], [4]], [0.5, 1.0])
+    assert '"note" are not used' in result.notes
+    unnamed = relations.set_axis(list("abcd"), axis=1).to_parquet()
+    with pytest.raises(DataError, match="--columns"):
+        pairs(unnamed)
+    assert pairs(unnamed, documents="7\t3\n8\t4\n", columns="_,document,query,label").columns == result.columns
+
+
+def test_json_texts_may_have_any_metadata_but_need_their_text(pairs):
+    lines = [json.dumps({"_id": i, "text": str(i), "metadata": {f"k{i}": [{"a": i}]}}) + "\n" for i in range(700)]
+    assert pairs("1 7 699\n", "".join(lines), "".join(lines), name="t.jsonl").columns["document"] == [[699]]
+    with pytest.raises(DataError, match=r't.jsonl:701: a record must have an "_id" and a "text"'):
+        pairs("1 7 699\n", "".join(lines), "".join(lines) + '{"_id": 700}', name="t.jsonl")
+
+
+def test_qrels_may_change_from_tabs_to_spaces_after_their_start(pairs):
+    assert joined(pairs("7\t0\tx\t1\n" * 40_000 + "007 0  7\t2\n"))[-2:] == [("7", "x", 1), ("007", "7", 2)]
 
 
 def test_a_triple_is_two_pairs_or_one_reject(pairs):
@@ -100,7 +131,7 @@ def test_ids_that_are_all_numbers(pairs):
         ("1 7 007", "", r'r.txt:3: the document id is not among the documents.*, got "007"'),
         ("1 7 y", "y\t1\ny\t2\n", "r.txt:3: the document id belongs to two different texts"),
         ("1 7 y", "y\t1 10\n", r'r.txt:3: in document "y", an id must be from 0 to 9, got "10"'),
-        ("1 7", "", "r.txt:3: the row must have 3 cells"),
+        ("1 7", "", "r.txt:3: the row has 2 cells and should have 3"),
         ("yes 7 x", "", "r.txt:3: the row's label must be a number"),
         ("1 7 x", "a broken line\n", "texts.txt:4: a line must have an id, a tab and a text"),
     ],

@@ -112,6 +112,7 @@ def test_tensorflow_reads_short_and_long_records(build, tmp_path, high, dtype):
         ("1,-1", r'bad.csv:1: an id must be from 0 to 256, got "-1".*--drop=-1'),
         ("1\n" * 400_000 + "x2", r'bad.csv:400001: a token must be a whole number, got "x2"'),
         ("1,2.5", "whole number"),
+        ('5\n"1,040"\n', "bad.csv:2: an id must not have a thousands separator"),
         ("nan\n1\n", "whole number"),
         ("#DIV/0!,2\n1\n", "whole number"),
         ("", "bad.csv: it is empty"),

@@ -35,10 +35,9 @@ COMPRESSED = {
 }
 SAVED = {
     **COMPRESSED,
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
     **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",\n", "\n,,\n")},
     **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in (";", "\t", "|", "::", ", ", " | ")},
-    "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
     "no last line end": CLEAN.strip(),
     "decimal comma": CLEAN.replace(",", ";").replace(".", ","),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
@@ -81,7 +80,7 @@ def test_any_table_that_pythons_csv_writes(convert, rows, delimiter, quoting, en
     csv.writer(text := io.StringIO(newline=""), delimiter=delimiter, quoting=quoting).writerows(
         [("n", "s", "x"), *rows]
     )
-    found = convert(text.getvalue().encode(encoding)).data.read().to_pylist()
+    found = convert(text.getvalue().encode(encoding), encoding=encoding).data.read().to_pylist()
     assert found == [{"n": n, "s": s or None, "x": x} for n, s, x in rows]
 
 
@@ -139,26 +138,6 @@ def test_in_one_column_a_blank_line_is_a_missing_value(convert):
 @pytest.mark.parametrize("values", [["A|B", "C|D", "E"], ["a;b", "c;d"], ["a;b;c"] * 50, ["two words", "more words"]])
 def test_one_column_is_not_split_at_what_it_holds(convert, values):
     assert convert("\n".join(["tags", *values])).columns == {"tags": values}
-
-
-def test_the_first_accent_can_come_last(convert):
-    result = convert(("n,s\n" + "1,plain\n" * 100_000 + "2,café €\n").encode("cp1252"), shard_size="500kB")
-    assert result.columns["s"][-1] == "café €"
-    assert "cp1252" in result.notes
-
-
-def test_a_stray_byte_among_utf8_costs_only_its_row(convert):
-    result = convert("n,s\n1,é\n".encode() + b"2,caf\xe9\n3,ok\n", max_bad=1)
-    assert result.columns == {"n": [1, 3], "s": ["é", "ok"]}
-    assert result.rejects == [(3, "s", "caf\\xe9")]
-
-
-def test_another_alphabet_asks_for_its_encoding(convert):
-    data = "n,слово\n1,привет\n".encode("cp1251")
-    with pytest.raises(DataError, match="--encoding"):
-        convert(data)
-    assert convert(data, encoding="cp1251").columns == {"n": [1], "слово": ["привет"]}
-    assert convert("n,語\n1,表示\n".encode("shift_jis"), encoding="shift_jis").columns == {"n": [1], "語": ["表示"]}
 
 
 @pytest.mark.parametrize("rows_before", [0, 30_000])

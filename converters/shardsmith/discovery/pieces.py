@@ -37,6 +37,11 @@ class Piece:
         """The bytes of shards that a table would make in the time that this takes."""
         return self.estimated_bytes
 
+    @property
+    def innermost(self) -> "Piece":
+        """The piece that reads its input, which is another one if this one only wraps that."""
+        return self
+
     def replace(self, **changes: Any) -> Self:
         """Does what `dataclasses.replace` does, in a fifth of the time, which counts for 50,000 files."""
         changed = object.__new__(type(self))

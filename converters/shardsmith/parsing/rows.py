@@ -27,6 +27,7 @@ class Syntax:
     quotes: bool = False
     trim: bool = False  # whether spaces around a cell are padding
     escapes: bool = False  # whether a backslash escapes a quote or a backslash in a quoted cell
+    tabs_as_spaces: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class TextRows:
         if (first := self.cut_at(row)) is None:
             return None
         before, after = self.text(first), self.text(first + 1) if first + 1 < len(self) else ""
-        return f"{'...' * (len(before) > 30)}{before[-30:]}\r{after}"
+        return f"...{before[-30:]}\r{after}" if len(before) > 30 else f"{before}\r{after}"
 
     def values(self, row: int) -> list[bytes]:
         data, count = self.data.data, max(self.cells[row], 0)
@@ -114,7 +115,7 @@ class RowScanner:
     def __init__(self, stream: text.ByteStream, path: str, syntax: Syntax, *, size: int, line: int = 1) -> None:
         self.offset = 0  # in the stream, of the next row
         self.line = line
-        self._stream, self._path = stream, path
+        self._stream, self._path, self._tabs_as_spaces = stream, path, syntax.tabs_as_spaces
         delimiter = syntax.delimiter.encode()
         quote = ord('"') if syntax.quotes else NO_BYTE
         packed = int.from_bytes(delimiter, "little")
@@ -196,6 +197,8 @@ class RowScanner:
         self._data[: len(rest)] = rest
         self._at, self._end = 0, len(rest) + text.fill(self._stream, self._data[len(rest) : self._size].data)
         self._settings[tokenizer.FINAL] = self._end < self._size
+        if self._tabs_as_spaces:
+            np.putmask(self._data[: self._end], self._data[: self._end] == ord("\t"), ord(" "))
         self._data[self._end : self._end + 128] = ord("\n")
 
 

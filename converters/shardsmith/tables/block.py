@@ -72,6 +72,10 @@ class ColumnPiece(Piece):
     partition: Partition = ()
     is_last: bool = True  # of its input
 
+    def blocks(self, size: int) -> Iterator[ColumnBlock]:
+        """Yields its rows, about `size` bytes at a time. A block is valid only until the next one is requested."""
+        raise NotImplementedError
+
     def divide(self, bounds: Sequence[int]) -> list[Self]:
         return marking_last(super().divide(bounds))
 

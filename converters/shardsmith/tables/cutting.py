@@ -36,7 +36,7 @@ class TextPiece(Piece):
             *super().identity(),
             *(file.path, file.compression, file.encoding, file.mark),
             self.line,
-            *(syntax.delimiter, syntax.quotes, syntax.trim, syntax.escapes),
+            *(syntax.delimiter, syntax.quotes, syntax.trim, syntax.escapes, syntax.tabs_as_spaces),
             self.lead_lines,
         ]
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import xxhash
 
+from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.provenance import InputRow, stored_path
 from shardsmith.conversion.published import PublishedVersion, stored_options
 from shardsmith.discovery.files import Input, InputFinder
@@ -19,6 +20,7 @@ from shardsmith.options.recipe import Recipe
 from shardsmith.options.source import Source
 from shardsmith.parsing import text
 from shardsmith.parsing.text import TextFile
+from shardsmith.tables.cutting import TextPiece
 
 
 def check(
@@ -26,26 +28,30 @@ def check(
     recipe: Recipe,
     found: Sequence[tuple[Input, Source]],
     pieces: Sequence[Piece],
-    intact: Mapping[str, Sequence[InputRow]],
+    known: Mapping[str, Sequence[InputRow]],
 ) -> None:
-    """`intact` has the published rows of the inputs that still begin with their published contents, by path."""
+    """`pieces` are those of the inputs in `found`, and `known` has the published rows by path."""
     old_sources, new_sources = published.manifest.recipe["sources"], stored_options(recipe.data_options())["sources"]
     is_same = [each.get("encoding") for each in old_sources] == [each.get("encoding") for each in new_sources]
     if is_same and not _has_guessed(published):
         return
-    texts = {piece.input.path for piece in pieces if piece.is_text}
+    texts: dict[str, list[Piece]] = {}
+    for piece in (piece.innermost for piece in pieces if piece.innermost.is_text):
+        texts.setdefault(piece.input.path, []).append(piece)
     for source, stored in zip(recipe.sources, new_sources, strict=True):
         same_paths = [each for each in old_sources if each["paths"] == stored["paths"]]
         before: list[Encodings] = [each.get("encoding") for each in same_paths or old_sources]
-        for input, spec in found:
-            if spec is source and input.path in texts and (rows := intact.get(stored_path(input.path))):
-                _check_file(published, input.path, before, source.encodings, rows[-1].end or None)
+        for path in (input.path for input, spec in found if spec is source and input.path in texts):
+            rows = known.get(stored_path(path))
+            if rows and _is_named_anew(path, before, source.encodings) and _holds(texts[path], rows, before):
+                _check_file(published, path, before, source.encodings, rows[-1].end or None)
         published_ns = 1e9 * published.folder.version_times().get(published.manifest.version, float("inf"))
         if _has_guessed(published) and source.kind != "pairs":  # whose texts were the only side files with the option
             before = [None]
         for side in _side_files(source):
             # No hash of a side file is stored. One that has been saved again may well have another encoding now.
-            if side.mtime_ns <= published_ns or not any(codec_for(each, side.path) for each in before):
+            may_be_same = side.mtime_ns <= published_ns or not any(codec_for(each, side.path) for each in before)
+            if may_be_same and _is_named_anew(side.path, before, source.encodings):
                 _check_file(published, side.path, before, source.encodings, None)
 
 
@@ -71,12 +77,26 @@ def _side_files(source: Source) -> Iterator[Input]:
             yield from Input.of_each(list(finder.walk(match.path)) if match.is_folder else [match.path], None)
 
 
+def _is_named_anew(path: str, before: Sequence[Encodings], now: Encodings) -> bool:
+    return (codec_for(now, path) or "utf-8") not in [codec_for(each, path) or "utf-8" for each in before]
+
+
+def _holds(pieces: Sequence[Piece], rows: Sequence[InputRow], before: Sequence[Encodings]) -> bool:
+    """Whether an input still begins with its published contents, whose hash can depend on the codec."""
+    if not isinstance(first := pieces[0], TextPiece):
+        return missing_inputs.holds(pieces, rows)
+    ranges, path = [(row.start, row.end, row.hash) for row in rows], first.input.path
+    try:
+        files = [TextFile.detect(path, codec_for(each, path) or "utf-8") for each in before]
+    except DataError:  # it has zero bytes, as UTF-16 does, so no other codec can be mistaken for the right one
+        return False
+    return any(first.replace(file=file).input_holds(ranges) for file in files)
+
+
 def _check_file(
     published: PublishedVersion, path: str, before: Sequence[Encodings], now: Encodings, limit: int | None
 ) -> None:
     """Raises unless one of the earlier options gives the same text as the present one, in the first `limit` bytes."""
-    if (codec_for(now, path) or "utf-8") in [codec_for(each, path) or "utf-8" for each in before]:
-        return
     try:
         old_files = [_as_it_was_read(TextFile.detect(path, each, limit), published) for each in before]
         old_digests = set(map(_digest, old_files))

@@ -32,7 +32,7 @@ def cut(kind: Kind, input: Input, spec: Source, scan: Scan, rows: Sequence[Input
     row, which must have no say in the quotes or the checks either.
     """
     pieces = kind.cut(input, spec, scan)
-    if not (rows and input.size > rows[0].size and pieces and isinstance(last := pieces[-1], TextPiece)):
+    if not (rows and input.size > rows[0].size and pieces and isinstance(last := pieces[-1].innermost, TextPiece)):
         return pieces
     published_end = rows[-1].end
     if (

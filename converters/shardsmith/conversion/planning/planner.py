@@ -78,7 +78,7 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
         listed += [missing_inputs.IN_MEMORY for source in recipe.sources if source.in_memory]
         statuses = missing_inputs.follow(known, pieces, listed)
         if not context.rebuild:
-            encoding_changes.check(published, recipe, found, pieces, {path: known[path] for path in statuses.intact})
+            encoding_changes.check(published, recipe, found, pieces, known)
         run_notes = missing_inputs.explain(statuses, published, recipe.on_missing, is_ordered=kind.is_ordered)
         enforce(run_notes, recipe.allow)
         if recipe.on_missing == "keep":

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from shardsmith import filesystems
-from shardsmith.discovery import files, table_formats
+from shardsmith.discovery import files, split_names, table_formats
 from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.discovery.split_folders import MIXED_SPLITS
@@ -18,23 +19,23 @@ from shardsmith.options import tokenizer_names
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
-from shardsmith.parsing import text
+from shardsmith.parsing import names, text
 from shardsmith.parsing.ids import holds_ids
-from shardsmith.parsing.rows import Syntax
-from shardsmith.schema import lists
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.pairs import pair_reader, relations
+from shardsmith.sources.pairs import pair_reader, relations, tables
 from shardsmith.sources.pairs.lookup import TextLookup, TextStore
 from shardsmith.sources.pairs.options import Pairs
 from shardsmith.sources.pairs.pair_reader import SIDES, PairBlock, PairRules
 from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
 from shardsmith.store.schema import Schema
+from shardsmith.tables import block, table_files
 
+_SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "usage", "isvalid", "istest", "istrain")
 _building = threading.Lock()
 
 
@@ -77,7 +78,7 @@ class PairsKind(Kind):
     """Relations between queries and documents, joined to the texts of both."""
 
     extensions = (".txt", ".tsv", ".csv", ".qrels", ".trec")
-    remembered = (RelationPiece, text.TextFile, Syntax)
+    remembered = (RelationPiece, *table_files.PIECE_CLASSES)
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         specs = self.options.of_kind(Pairs)
@@ -120,8 +121,8 @@ class PairsKind(Kind):
 
     @staticmethod
     def read(piece: RelationPiece, reader: InputReader) -> Iterator[PairBlock]:
-        for found in piece.relations(1 << 18):
-            yield from pair_reader.join(found, reader.kept(pair_reader.open_texts))
+        for table, columns in piece.relations(1 << 18):
+            yield from pair_reader.join(table, columns, reader.kept(pair_reader.open_texts))
 
     def infer_schema(
         self, pieces: list[RelationPiece], policy: SchemaPolicy
@@ -173,9 +174,17 @@ class PairsKind(Kind):
 
 
 def _ignored_splits(pieces: Sequence[RelationPiece]) -> Iterator[Doubt]:
-    for path in dict.fromkeys(p.input.path for p in pieces if p.header and "_" in p.roles and not p.input.split):
-        if column := lists.split_column(path):
-            cause = f"{shown(path)}: the column {wording.quote(column)} gives splits, but pairs do not read it."
+    values: dict[tuple[str, str], set[bytes]] = {}  # by path and column
+    for piece in (piece for piece in pieces if not piece.input.split):
+        for name in (name for role, name in piece.roles if role == "_" and names.loose(name) in _SPLIT_COLUMNS):
+            seen = values.setdefault((piece.input.path, name), set())
+            for found in piece.table.blocks(block.BLOCK_BYTES):
+                cells = tables.cells(found, name, piece.input.path).to_arrow(pa.binary())
+                seen.update(cells.unique()[:100].to_pylist())
+    for (path, name), seen in values.items():
+        may_be_origins = names.loose(name) in ("set", "subset", "dataset")  # as where several datasets were merged
+        if len(seen) > 1 and (not may_be_origins or any(split_names.read(each.decode("latin-1")) for each in seen)):
+            cause = f"{shown(path)}: the column {wording.quote(name)} gives splits, but pairs do not read it."
             yield Doubt(MIXED_SPLITS, cause, "Save each split in a file of its own, such as train.tsv and test.tsv.")
 
 

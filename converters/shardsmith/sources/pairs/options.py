@@ -10,11 +10,11 @@ from shardsmith.options.encodings import Encoding
 from shardsmith.options.model import Flag, Names
 from shardsmith.options.source import Count, Paths, Source, VocabSize
 
-_LAYOUTS = (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
+LAYOUTS = (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
 
 
 def _roles(names: tuple[str, ...]) -> tuple[str, ...]:
-    if sorted(name for name in names if name != "_") not in _LAYOUTS:
+    if sorted(name for name in names if name != "_") not in LAYOUTS:
         raise ValueError(
             "expected query, document and perhaps label, or query, positive and negative, with _ for any other "
             f"column. Got {wording.quote(','.join(names))}."

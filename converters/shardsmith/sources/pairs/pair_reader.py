@@ -1,9 +1,9 @@
 """Joins relations to their texts, and tokenizes the texts."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -28,8 +28,11 @@ from shardsmith.schema.inference import InputReader, SchemaRules
 from shardsmith.schema.labels import RawLabels
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.pairs.lookup import ABSENT, TextLookup, TextStore
-from shardsmith.sources.pairs.relations import RelationPiece, Relations
+from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.store.schema import Schema
+from shardsmith.tables.block import ColumnBlock
+
+T = TypeVar("T")
 
 SIDES = ("query", "document")
 
@@ -51,21 +54,32 @@ def open_texts(reader: InputReader) -> list[TextLookup]:
     return [TextLookup(store) for store in reader.rules.stores]
 
 
-def join(relations: Relations, lookups: list[TextLookup]) -> Iterator[PairBlock]:
-    """Cuts relations into blocks whose texts fit in a batch."""
-    columns, each = relations.columns, 2 if "negative" in relations.columns else 1
+def join(table: ColumnBlock, columns: dict[str, Spans], lookups: list[TextLookup]) -> Iterator[PairBlock]:
+    """Cuts relations into blocks whose texts fit in a batch. `columns` has the cells of `table` by role."""
+    each = 2 if "negative" in columns else 1
     own = [columns["query"], columns["positive" if each == 2 else "document"]]
     if each == 2:
         both = pa.concat_arrays([columns[role].to_arrow(pa.binary()) for role in ("positive", "negative")])
-        lines = np.arange(len(relations.rows))
+        lines = np.arange(table.length)
         own = [columns["query"][lines.repeat(2)], Spans.of(both)[np.c_[lines, lines + len(lines)].ravel()]]
     found = [lookup.find(side) for lookup, side in zip(lookups, own, strict=True)]
     ends = np.cumsum(sum(np.maximum(sizes, 0).astype(np.int64) for _, sizes in found))[each - 1 :: each] // _BATCH_BYTES
     for start, stop in itertools.pairwise([0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(ends)]):
-        rows, pairs = relations.rows[start:stop], slice(start * each, stop * each)
+        pairs = slice(start * each, stop * each)
         labels = columns["label"][start:stop] if "label" in columns else None
         parts = [side[pairs] for side in own], [(numbers[pairs], sizes[pairs]) for numbers, sizes in found]
-        yield PairBlock(each, labels, *parts, line=rows.line, record=rows.text, **{} if start else relations.totals)
+        block = PairBlock(
+            each, labels, *parts, line=_from_row(start, table.line), record=_from_row(start, table.record)
+        )
+        if not start:
+            # The table reader's remedies are options that pairs do not have.
+            block.rejects = [replace(reject, remedy=None) for reject in table.rejects]
+            block.skipped, block.input_bytes = table.skipped, table.input_bytes
+        yield block
+
+
+def _from_row(start: int, of_row: Callable[[int], T]) -> Callable[[int], T]:
+    return lambda row: of_row(start + row)
 
 
 class PairReader(InputReader):
@@ -82,9 +96,10 @@ class PairReader(InputReader):
             columns[f"{feature.name}_id"] = self._checked(own, f"the {feature.name}'s id")
         kept = np.ones(len(block.ids[0]) // block.each, np.bool_)
         kept[list(self._faults)] = False
-        rejects = [reject for reject in self._faults.values() if not str(reject.record).startswith("#")]
-        skipped = block.skipped + len(self._faults) - len(rejects)
-        batch = Batch.of(columns, kept.repeat(block.each), [*block.rejects, *rejects], skipped)
+        faults = [*block.rejects, *self._faults.values()]
+        rejects = [reject for reject in faults if not str(reject.record).startswith("#")]  # the others are comments
+        skipped = block.skipped + len(faults) - len(rejects)
+        batch = Batch.of(columns, kept.repeat(block.each), rejects, skipped)
         batch.line = lambda pair: block.line(pair // block.each)
         return batch
 

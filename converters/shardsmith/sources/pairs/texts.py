@@ -1,31 +1,37 @@
 """Reads a collection of texts: a folder with a file for each id, or files with an id and a text in each line."""
 
-import json
+import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from shardsmith.discovery import files
-from shardsmith.kernels import arrays
+from shardsmith.discovery.chunks import PADDING
+from shardsmith.discovery.files import Input
+from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels import arrays, spans
 from shardsmith.kernels.jit import Bytes, Int32s, OutInt32Table, kernel
 from shardsmith.kernels.machine import load8, widen
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.notes import Doubt, Note, doubts_in
 from shardsmith.options.paths import shown
-from shardsmith.parsing import text, words
+from shardsmith.options.table_source import TableSource
+from shardsmith.parsing import names, text, words
 from shardsmith.parsing.numbers import is_blank_byte
-from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file, of_head
+from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.tokenizer import MAX_ROW
-from shardsmith.sources.pairs import quoted
+from shardsmith.sources.pairs import quoted, tables
+from shardsmith.tables import table_files
+from shardsmith.tables.block import ColumnBlock
 
-LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv")
+LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv", ".parquet")
 
 _ID_KEYS = ("_id", "id", "qid", "query_id", "docid", "doc_id", "pid")
 _TEXT_KEYS = ("text", "contents", "query", "body", "passage")
@@ -71,29 +77,32 @@ def _whole(path: str, top: bytes, encoding: Encodings) -> bytes:
 
 
 def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list[Note]) -> Iterator[Part]:
-    file = text.TextFile.detect(path, encoding)
+    if (file := tables.open_lines(path, encoding)) is None:
+        yield from (_named_texts(path, found) for found in _blocks(tables.named_table(path, encoding), notes))
+        return
     head = [line for line in file.head(1 << 18).splitlines()[:200] if line.strip()]
     if not head:
         return
     has_tabs = 2 * sum(bool(re.match(rb"[^\t]{1,200}\t", line)) for line in head) > len(head)
     if head[0].lstrip().startswith(b"["):
         raise DataError(f"{shown(path)} is not a list of texts. Each line needs an id and a text, or an object.")
-    if len(head) > 1 and not any(re.search(rb"\S[\s,;]+[^\s,;]|[{]", line) for line in head):
+    if len(head) > 1 and not any(re.search(rb"\S[\s,;]+[^\s,;]", line) for line in head):
         cause = f"{shown(path)} begins with lines that have an id and no text, so those texts would be empty."
         notes.append(Doubt("empty-texts", cause, "Give the file that has the texts."))
-    is_json = head[0].lstrip().startswith(b"{") or text.ending(path) in (".jsonl", ".ndjson")
     # Between tabs, quotes are plain characters unless even the ids have them, or the file cannot be read so.
     are_ids_quoted = quotes is not False and all(line.startswith(b'"') for line in head)
-    is_csv = not is_json and (are_ids_quoted if has_tabs else text.ending(path) == ".csv")
-    may_be_quoted = quotes is not False and not is_json and not (is_csv and has_tabs) and b"\t" in head[0]
-    if may_be_quoted and quotes and not is_csv:
+    has_commas = text.ending(path) == ".csv" or all(re.match(rb"[^\s,;]+[,;](\S|$)", line) for line in head)
+    if are_ids_quoted if has_tabs else has_commas:
+        spec = TableSource(
+            paths=(path,), encoding=encoding, header=False, quotes=True, delimiter="\t" if has_tabs else None
+        )
+        yield from _from_cells(spec, notes)
+        return
+    may_be_quoted, has_lengths = quotes is not False and b"\t" in head[0], None
+    if may_be_quoted and quotes:
         yield from _from_quoted(file, 1)
         return
-    delimiter = "\t" if has_tabs else ";" if b";" in head[0].partition(b",")[0] else ","
-    syntax, width, has_lengths = Syntax(delimiter, True) if is_csv else Syntax(), 1, None
-    if is_csv:
-        width = min(max(int(of_head(file.head(1 << 18).lstrip(), path, syntax, 0, 1).cells[0]), 2), 16)
-    for rows in of_file(file, syntax, width, 1 << 15):
+    for rows in of_file(file, Syntax(), 1, 1 << 15):
         rows = rows[~rows.empty]
         # Up to the first quote both readings agree, so a file without one is read only once.
         if may_be_quoted and quoted.opens_a_cell(rows):
@@ -105,11 +114,7 @@ def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list
             if use == "unclear":
                 cause = f"{shown(path)}: every text is in quotes, which would be kept as part of it."
                 notes.append(Doubt("quoted-texts", cause, "Use --quotes to remove them, or --no-quotes to keep them."))
-        if is_json:
-            yield _from_json(path, rows)
-        elif is_csv:
-            yield _from_cells(path, rows, width)
-        elif len(rows):
+        if len(rows):
             ids, texts, rows = _cut(path, rows, has_tabs)
             counted, rest, is_right = _without_lengths(texts) if has_lengths is not False else (False, texts, None)
             if has_lengths is None and (has_lengths := counted):
@@ -122,18 +127,76 @@ def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list
 def _bad_line(path: str, rows: TextRows, row: int, reason: str) -> DataError:
     line = rows.cut_line(row)
     reason, value = (f"{LONE_RETURN}, and {reason}", line) if line else (reason, rows.text(row))
-    return DataError(f"{shown(path)}:{rows.line(row)}: {reason}, got {wording.quote(value)}. Fix the line.")
+    return _line_error(path, rows.line(row), reason, value)
 
 
-def _from_cells(path: str, rows: TextRows, width: int) -> Part:
-    """The cells after the id, such as a title and a body, are joined by spaces."""
-    if (is_wrong := rows.cells != width).any():
-        raise _bad_line(
-            path, rows, int(is_wrong.argmax()), f"a row must have {width} cells, of which the first is its id"
-        )
-    ids, *cells = rows.columns()
-    joined = (b" ".join(filter(None, (cell.item(row) for cell in cells))) for row in range(len(rows)))
-    return ids, cells[0] if width == 2 else Spans.of_bytes(list(joined))
+def _line_error(path: str, line: int, reason: str, value: str | None) -> DataError:
+    return DataError(f"{shown(path)}:{line}: {reason}, got {wording.quote(value)}. Fix the line.")
+
+
+def _blocks(spec: TableSource, notes: list[Note]) -> Iterator[ColumnBlock]:
+    """Yields the rows of a table. Lines above the first row are titles, and any other line that is no row raises."""
+    scan, has_rows = Scan(1 << 50, lambda _: None), spec.header is not False
+    pieces = table_files.cut(Input.of(spec.paths[0], None), spec, scan, implied=spec.model_fields_set)
+    notes += doubts_in(scan.notes)
+    for found in (found for piece in pieces for found in piece.blocks(_BLOCK)):
+        for bad in found.rejects:
+            if has_rows or not found.length or bad.line > found.line(0):
+                subject = "" if bad.column is None else f"column {wording.quote(bad.column)} "
+                raise _line_error(bad.file, bad.line, subject + bad.reason, bad.value)
+        if found.length:
+            has_rows = True
+            yield found
+
+
+def _first_named(wanted: Sequence[str], columns: Iterable[str]) -> str | None:
+    by_key = {names.loose(name): name for name in columns}
+    return next((by_key[key] for key in map(names.loose, wanted) if key in by_key), None)
+
+
+def _named_texts(path: str, found: ColumnBlock) -> Part:
+    """Takes the id, the title and the text by their names."""
+    id_name, text_name = (_first_named(keys, found.columns) or keys[0] for keys in (_ID_KEYS, _TEXT_KEYS))
+    title_name = _first_named(["title"], found.columns) or "title"
+    ids, titles, texts = (tables.cells(found, name, path) for name in (id_name, title_name, text_name))
+    for row in np.flatnonzero((ids.sizes == 0) | (texts.sizes == 0)).tolist():
+        if not all(name in found.record(row) for name in (id_name, text_name)):  # in JSON, a line may lack a key
+            raise _line_error(path, found.line(row), 'a record must have an "_id" and a "text"', found.record(row))
+    return ids, _joined(titles, texts)
+
+
+def _from_cells(spec: TableSource, notes: list[Note]) -> Iterator[Part]:
+    """The id is in the first column, unless a header names another. The other cells are joined by spaces."""
+    places = None
+    for found in _blocks(spec, notes):
+        columns = [tables.cells(found, name, spec.paths[0]) for name in found.columns]
+        if len(columns) < 2:
+            raise _line_error(spec.paths[0], found.line(0), "a row must have an id and a text", found.record(0))
+        places = places or _id_and_text_columns(columns)
+        yield columns[places[0]], functools.reduce(_joined, (columns[place] for place in places[1:]))
+
+
+def _id_and_text_columns(columns: list[Spans]) -> list[int]:
+    """Looks for a header in the first rows. Its row stays in the table, as a text that no relation names."""
+    for row in range(min(len(columns[0]), 5)):
+        header = [column.item(row).decode("utf-8", "replace") for column in columns]
+        if (id_name := _first_named(_ID_KEYS, header)) and _first_named(_TEXT_KEYS, header):
+            first = 0 if _first_named(_ID_KEYS, header[:1]) else header.index(id_name)
+            is_unnamed = not header[0] or names.ROW_NUMBERS.fullmatch(header[0])  # as pandas writes its index
+            return [first, *(place for place in range(1 if is_unnamed else 0, len(columns)) if place != first)]
+    return list(range(len(columns)))
+
+
+def _joined(left: Spans, right: Spans) -> Spans:
+    """Joins two texts in each row, with a space if neither is empty."""
+    if not left.sizes.any():
+        return right
+    before = left.sizes + ((left.sizes > 0) & (right.sizes > 0))
+    bounds = arrays.bounds_of(before + right.sizes)
+    data, starts = np.full(bounds[-1] + PADDING, ord(" "), np.uint8), bounds[:-1].astype(np.int64)
+    spans.scatter(left, data, starts)
+    spans.scatter(right, data, starts + before)
+    return Spans(data, bounds[:-1], np.diff(bounds), bounds)
 
 
 def _from_quoted(file: text.TextFile, first_line: int) -> Iterator[Part]:
@@ -147,21 +210,6 @@ def _from_quoted(file: text.TextFile, first_line: int) -> Iterator[Part]:
             texts = Spans.of_bytes([b"\t".join(rows.values(row)[1:]).rstrip(b"\t") for row in range(len(rows))])
         if len(rows):
             yield ids, texts
-
-
-def _from_json(path: str, rows: TextRows) -> Part:
-    ids, texts = [], []
-    for row in range(len(rows)):
-        if not (line := rows.raw(row).strip()):
-            continue
-        try:
-            record = json.loads(line.decode(), parse_int=str, parse_float=str)
-            name, body = (next(record[key] for key in keys if key in record) for keys in (_ID_KEYS, _TEXT_KEYS))
-            ids.append(name.encode())
-            texts.append(" ".join(filter(None, (record.get("title"), body))).encode("utf-8", "surrogatepass"))
-        except (ValueError, StopIteration, RuntimeError, TypeError, AttributeError):
-            raise _bad_line(path, rows, row, 'a line must be a JSON object with the strings "_id" and "text"') from None
-    return Spans.of_bytes(ids), Spans.of_bytes(texts)
 
 
 def _cut(path: str, rows: TextRows, has_tabs: bool) -> tuple[Spans, Spans, TextRows]:

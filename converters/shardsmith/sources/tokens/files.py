@@ -23,6 +23,7 @@ from shardsmith.sources.sequences import MAX_TOKENS
 _MAX_WORD_BYTES = 128 << 20
 _CHUNK = 1 << 19
 _NO_VALUE = re.compile(rb"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")  # what a spreadsheet writes for an error
+_THOUSANDS = re.compile(rb'"(?<![^\s,;]")([1-9][0-9]{0,2},[0-9]{3})"')
 _ROW_NUMBERS = re.compile(rb'(?i)"?(|index|idx|id|unnamed: ?0|pos|position|row|offset|line|n)"?\s*[,;\t]\s*[^,;\s]')
 
 
@@ -106,6 +107,7 @@ class TokenFileReader:
         ids.parse(data, self._span[0], self._span[1], limit or ids.MAX_ID + 1, dropped, self._out, bounds, faults)
         _, count, fault = self._found.tolist()
         if fault < 0:
+            self._check_thousands(path, codec, offset, start, end)
             high = int(self._out[:count].max(initial=0))
             self._high = max(self._high, high)
             return self._out[:count].astype(np.uint16 if high < 1 << 16 else np.int32)
@@ -115,6 +117,13 @@ class TokenFileReader:
         self._summary.counts["beyond"] += remedy is not None
         remedy = remedy or (f"--drop={value}" if value.startswith("-") and value[1:].isdigit() else None)
         raise Rejected(path, reason, value, remedy, TextFile.detect(path, codec).line_at(offset + fault))
+
+    def _check_thousands(self, path: str, codec: str, offset: int, start: int, end: int) -> None:
+        """Commas separate ids, so a spreadsheet's "1,040" would be stored as 1 and 40."""
+        data = self._chunker.bytes
+        if data.find(b'"', start, end) >= 0 and (found := _THOUSANDS.search(data, start, end)):
+            line = TextFile.detect(path, codec).line_at(offset + found.start())
+            raise Rejected(path, "an id must not have a thousands separator", found[1].decode(), line=line)
 
     def _words(self, path: str, codec: str, offset: int, start: int, end: int, drop: tuple[str, ...]) -> pa.Array:
         self._check_text(path, codec, offset, end)
