@@ -3,10 +3,16 @@
 import struct
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 
 MASK = (1 << 64) - 1
+
+
+def storing_nan():
+    """Makes a conversion in this process store NaN as a value, as it does for a dataset from before format 3."""
+    return mock.patch("shardsmith.parsing.typed.without_nan", lambda array: array)
 
 
 def shardsmith_command(*arguments):

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardsmith
-from helpers import exact, example_values, masked_crc, run_python
+from helpers import exact, example_values, masked_crc, run_python, storing_nan
 from layouts import numpy_reader
 from shardsmith import reader
 from shardsmith.features.lists import List
@@ -135,6 +135,7 @@ def table_source(table, path):
 
 
 @pytest.fixture(scope="module")
+@storing_nan()
 def both(tmp_path_factory):
     folder = tmp_path_factory.mktemp("both")
     source = table_source(mixed_table(4500), folder / "in.parquet")

@@ -15,6 +15,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import selecting
 import shardsmith
+from helpers import storing_nan
 from selecting import FRAME, ROWS, delivered, ids
 from shardsmith import UsageError, reader
 from shardsmith.reader.selection import keys, populations, rowset, scanning
@@ -78,6 +79,7 @@ def test_where_keeps_what_pandas_keeps(table, pair):
     assert (ids(rows), len(rows)) == (FRAME["id"][pair[1].fillna(False)].tolist(), pair[1].sum())
 
 
+@storing_nan()
 def test_skipping_blocks_loses_no_row_of_any_type(tmp_path):
     steps = np.arange(7000) - 3500
     columns = {

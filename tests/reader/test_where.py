@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardsmith
+from helpers import storing_nan
 from shardsmith import UsageError, reader
 from shardsmith.layouts.packed import cutting
 from shardsmith.store.blocks import Blocks
@@ -73,7 +74,7 @@ def selections(tmp_path_factory):
     table = table.append_column("n", pa.array(range(len(ROWS))))
     types = {"double": "float64", "unsigned": "uint64"}
     source, found = shardsmith.Table(table, vocab="coded", types=types), {}
-    with mock.patch.object(cutting, "_MOST_ROWS", BLOCK_ROWS):
+    with mock.patch.object(cutting, "_MOST_ROWS", BLOCK_ROWS), storing_nan():
         for layout in ("rows", "packed"):
             summary = shardsmith.convert(source, folder / layout, layout=layout, workers=1)
             found[layout] = reader.open(summary.path).select()

@@ -28,7 +28,8 @@ def lines(*records):
 @given(st.lists(RECORD, max_size=6), st.booleans())
 def test_both_parsers_give_the_values_that_were_written(convert, records, spoil):
     result = convert(lines(FULL, *records, "not json" * spoil), "in.jsonl", max_bad=1)
-    assert exact(result.data.read().to_pylist()) == exact([dict.fromkeys(FULL) | record for record in [FULL, *records]])
+    without_nan = [{key: value for key, value in record.items() if value == value} for record in [FULL, *records]]
+    assert exact(result.data.read().to_pylist()) == exact([dict.fromkeys(FULL) | record for record in without_nan])
     assert result.summary.rejected == spoil
 
 
