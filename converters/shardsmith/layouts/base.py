@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +73,16 @@ class Layout(abc.ABC):
         self.check_features(features)
         self.features, self.statistics = features, statistics
         self.wanted = features if wanted is None else wanted
+        self.matrix_widths: Sequence[int] = ()
+
+    def with_matrices(self, widths: Sequence[int]) -> Self:
+        """Returns a layout that decodes its last wanted features in runs of these lengths, each as one `Column`.
+
+        The features of a run must be single integers, or single float32 numbers. Its arrays are [row, feature].
+        """
+        layout = type(self)(self.features, self.wanted, self.statistics)
+        layout.matrix_widths = widths
+        return layout
 
     @staticmethod  # noqa: B027
     def check_features(features: Sequence[Feature]) -> None:
@@ -140,6 +150,12 @@ class Layout(abc.ABC):
     @abc.abstractmethod
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:
         """Returns the columns of each wanted feature, one for each of its keys, or raises `MalformedRecord`."""
+
+    def _by_feature(self, columns: Iterable[Column]) -> list[list[Column]]:
+        """Divides the decoded columns among the features, and then gives each matrix a list of its own."""
+        rest, singles = iter(columns), self.wanted[: len(self.wanted) - sum(self.matrix_widths)]
+        by_feature = [[next(rest) for _ in feature.keys] for feature in singles]
+        return by_feature + [[matrix] for matrix in rest]
 
     @property
     def address_bytes(self) -> int:

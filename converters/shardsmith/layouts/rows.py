@@ -91,8 +91,7 @@ class RowsLayout(Layout):
 
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:
         self._decoder = self._decoder or Decoder(keys_of(self.wanted), keys_of(self.features))
-        columns = iter(self._decoder.decode(data, addresses))
-        return [[next(columns) for _ in feature.keys] for feature in self.wanted]
+        return self._by_feature(self._decoder.decode(data, addresses, self.matrix_widths))
 
 
 class FetchedRecords(FetchedBlocks):

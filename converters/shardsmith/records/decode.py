@@ -37,7 +37,10 @@ class MalformedRecord(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    """The values of one key. A missing single value is 0 or empty, and a missing list has no items."""
+    """The values of one key. A missing single value is 0 or empty, and a missing list has no items.
+
+    It can also be a matrix of the single numbers of several keys, whose `present` and `items` are [row, key].
+    """
 
     present: arrays.Mask
     items: NDArray[Any] | Spans  # int64, float32 or bytes
@@ -61,8 +64,11 @@ class Decoder:
         self._keys = wanted
         self._lookup = keys.build(wanted)
 
-    def decode(self, data: NDArray[np.uint8], starts: NDArray[np.int64]) -> list[Column]:
-        """Returns a column for each key, from the records that begin at `starts`. None refers to `data`."""
+    def decode(self, data: NDArray[np.uint8], starts: NDArray[np.int64], widths: Sequence[int] = ()) -> list[Column]:
+        """Returns a column for each key, from the records that begin at `starts`. None refers to `data`.
+
+        The last keys are returned in runs of these `widths`, each as one matrix.
+        """
         n = len(starts)
         if (total := _payload_size(data, starts)) < 0:
             raise MalformedRecord(-1 - total, "does not lie within its buffer")
@@ -86,14 +92,21 @@ class Decoder:
             raise MalformedRecord(row, _PROBLEMS[problem].format(key=name))
         whole, heap = heap, heap[:used]
 
-        columns = []
-        for key, mask, value, size in zip(self._keys, present.view(np.bool_), values, sizes, strict=True):
+        columns, first = [], len(self._keys) - sum(widths)
+        for key, mask, value, size in zip(self._keys[:first], present.view(np.bool_), values, sizes, strict=False):
             if key.many:
                 columns.append(Column(mask[:n], *_lists(whole[: used + 64], value[:n], size[:n], key.kind)))
             elif key.kind == BYTES:
                 columns.append(Column(mask[:n], Spans(heap, value.view(np.int32)[:n], size[:n])))
             else:
                 columns.append(Column(mask[:n], value[:n] if key.kind == INT else value.view(np.float32)[:n]))
+        for width in widths:
+            run, table = (
+                slice(first, first + width),
+                values if self._keys[first].kind == INT else values.view(np.float32),
+            )
+            columns.append(Column(present.view(np.bool_)[run, :n].T, table[run, :n].T))
+            first += width
         return columns
 
 

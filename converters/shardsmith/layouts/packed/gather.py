@@ -1,5 +1,6 @@
 """Rows in memory to the columns of a batch. `unpack` has checked all that the rows hold."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,18 +21,34 @@ from shardsmith.kernels.jit import (
     OutIntTable,
     kernel,
 )
-from shardsmith.kernels.machine import load32, load64, move, prefetch, shift_right, store64, widen, wrapping_add
+from shardsmith.kernels.machine import (
+    load32,
+    load64,
+    move,
+    prefetch,
+    shift_right,
+    store8,
+    store32,
+    store64,
+    widen,
+    wrapping_add,
+)
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.packed.row_format import (
     BASE,
     BITS,
     HALVES,
     ITEM_BYTES,
+    KIND,
     LOW,
+    MAY_MISS,
+    MISSING_PLACE,
     PLACE,
     PRESENT,
+    SPAN,
     TARGET,
     TARGET_ROW,
+    VALUE_PLACE,
     WORDS,
     RowFormat,
 )
@@ -41,14 +58,31 @@ from shardsmith.records.wire import BYTES, FLOAT
 _TILE = 128
 
 
-def gather(form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[Column]:
-    """Returns a column for each key, from the rows at `addresses`. None refers to `data`."""
+def gather(
+    form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64], widths: Sequence[int] = ()
+) -> list[Column]:
+    """Returns a column for each key, from the rows at `addresses`. None refers to `data`.
+
+    The last keys are returned in runs of these `widths`, each as one matrix.
+    """
+    scale, first = 1 if form.variable else 8 * form.words, len(form.keys) - sum(widths)
+    columns = _columns(form, first, data, addresses, scale)
+    for width in widths:
+        columns.append(_matrix(form.columns[first : first + width], data, addresses * scale, 8 * form.words))
+        first += width
+    return columns
+
+
+def _columns(
+    form: RowFormat, count: int, data: NDArray[np.uint8], addresses: NDArray[np.int64], scale: int
+) -> list[Column]:
+    """Returns the columns of the first `count` keys."""
     n, in_words, in_halves = len(addresses), form.rows_in[WORDS], form.rows_in[HALVES]
+    fields, heights = form.fields_of_first(count)
     stride = (n + 127) // 128 * 128 + 16  # rows of a power of two in length would compete for the same cache lines
-    present = pool.empty((len(form.keys), stride), np.uint8)
-    words, halves = pool.empty((len(in_words), stride), np.int64), pool.empty((len(in_halves), stride), np.int32)
-    scale = 1 if form.variable else 8 * form.words
-    _take_fields(data, addresses, scale, form.fields, form.words, np.empty(_TILE, np.int64), present, words, halves)
+    present = pool.empty((count, stride), np.uint8)
+    words, halves = pool.empty((heights[WORDS], stride), np.int64), pool.empty((heights[HALVES], stride), np.int32)
+    _take_fields(data, addresses, scale, fields, form.words, np.empty(_TILE, np.int64), present, words, halves)
     if form.variable:
         if (total := int(halves[len(form.variable), :n].sum(dtype=np.int64))) >= 1 << 31:
             raise OverflowError("a batch holds more than 2 GiB of records")
@@ -56,7 +90,7 @@ def gather(form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64
         _take_bytes(data, addresses, 8 * form.words, halves, starts, heap)
 
     columns = []
-    for i, (key, mask) in enumerate(zip(form.keys, present.view(np.bool_)[:, :n], strict=True)):
+    for i, (key, mask) in enumerate(zip(form.keys, present.view(np.bool_)[:, :n], strict=False)):
         if i in in_words:
             columns.append(Column(mask, words[in_words[i], :n]))
         elif key.kind == FLOAT and not key.many:
@@ -65,6 +99,21 @@ def gather(form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64
             spans = Spans(heap, starts[in_halves[i], :n], halves[in_halves[i], :n])
             columns.append(Column(mask, *_lists(spans, key.kind, form.columns[i])) if key.many else Column(mask, spans))
     return columns
+
+
+def _matrix(keys: NDArray[np.int64], data: NDArray[np.uint8], starts: NDArray[np.int64], row_bytes: int) -> Column:
+    """Returns the numbers of some keys as [row, key]. `keys` are their rows of `RowFormat.columns`."""
+    shape, masks = (len(starts), len(keys)), keys[:, SPAN].copy()
+    for shift in (1, 2, 4, 8, 16, 32):  # sets every bit below the highest
+        masks |= masks >> shift
+    items = pool.empty(shape, np.float32 if keys[0, KIND] == FLOAT else np.int64)
+    _take_matrix(data, starts, row_bytes, keys[:, VALUE_PLACE].copy(), masks, keys[:, LOW].copy(), items.view(np.uint8))
+    if not keys[:, MAY_MISS].any():
+        return Column(np.broadcast_to(np.True_, shape), items)
+    is_missing = pool.empty(shape, np.bool_)
+    places, masks = keys[:, MISSING_PLACE].copy(), keys[:, MAY_MISS].copy()
+    _take_matrix(data, starts, row_bytes, places, masks, np.zeros_like(masks), is_missing.view(np.uint8))
+    return Column(np.logical_not(is_missing, out=is_missing), items)
 
 
 def _lists(rows: Spans, kind: int, key: NDArray[np.int64]) -> tuple[NDArray[Any] | Spans, NDArray[np.int32]]:
@@ -126,6 +175,28 @@ def _take_fields(
                 narrow = halves[row, first:]
                 for i in range(count):
                     narrow[i] = shift_right(tile[i], shift) & mask
+
+
+@kernel
+def _take_matrix(
+    data: Bytes, starts: Ints, row_bytes: int, places: Ints, masks: Ints, bases: Ints, out: OutByteTable
+) -> None:
+    """Writes some bit fields of each row side by side, as items of 1, 4 or 8 bytes."""
+    count, ahead = len(places), 1 + 2048 // row_bytes
+    size = out.shape[1] // count
+    for i in range(len(starts)):
+        later, at, row = starts[min(i + ahead, len(starts) - 1)], starts[i], out[i]
+        for line in range(0, row_bytes + 56, 64):
+            prefetch(data, later + line)
+        for k in range(count):
+            word = load64(data, at + 8 * (places[k] >> 6))
+            value = wrapping_add(shift_right(word, places[k] & 63) & masks[k], bases[k])
+            if size == 8:
+                store64(row, 8 * k, value)
+            elif size == 4:
+                store32(row, 4 * k, value)
+            else:
+                store8(row, k, value)
 
 
 @kernel

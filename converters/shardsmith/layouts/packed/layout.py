@@ -102,8 +102,7 @@ class PackedLayout(Layout):
         return 1 if self.row_format.variable else 8 * self.row_format.words
 
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:
-        columns = iter(gather.gather(self.row_format, data, addresses))
-        return [[next(columns) for _ in feature.keys] for feature in self.wanted]
+        return self._by_feature(gather.gather(self.row_format, data, addresses, self.matrix_widths))
 
     @staticmethod
     def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:

@@ -83,6 +83,15 @@ class RowFormat:
         self.total_place = int(table[-1, PLACE])
         self.fields = table[np.argsort(table[:, PLACE], kind="stable")]
 
+    def fields_of_first(self, count: int) -> tuple[NDArray[np.int64], list[int]]:
+        """Returns the `fields` of the first keys, and the rows that they fill in each table. The others are numbers."""
+        if count == len(self.keys):
+            return self.fields, [count, len(self.rows_in[WORDS]), len(self.rows_in[HALVES])]
+        floats = int(np.count_nonzero(self.columns[count:, KIND] == FLOAT))
+        integers = len(self.keys) - count - floats
+        heights = [count, len(self.rows_in[WORDS]) - integers, len(self.rows_in[HALVES]) - floats]
+        return self.fields[self.fields[:, TARGET_ROW] < np.take(heights, self.fields[:, TARGET])], heights
+
     def room(self, rows: NDArray[np.int64], variable_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns the most that each block takes. Rows of one size are end to end, and other rows need some slack."""
         return rows * 8 * self.words + variable_bytes * self.widest_item // 8 + 16 * bool(self.variable)
