@@ -1,6 +1,7 @@
 """Describes a batch: its features, the view of each, and its labels and weights."""
 
 import abc
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +13,15 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
+from shardsmith.features.tensor import TensorFeature
+from shardsmith.layouts.base import Layout
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
+from shardsmith.reader import stacks
 from shardsmith.reader.arguments import RECORD_NUMBER, choose, require_unused
 from shardsmith.reader.bound_views import BoundViews, default_view
 from shardsmith.reader.chunk_samples import ChunkSamples
+from shardsmith.reader.stacked_views import StackedViews
 from shardsmith.reader.views.base import ArraySpec, View, ViewContext
 from shardsmith.reader.views.fill import spread
 from shardsmith.records.decode import Column
@@ -54,9 +59,9 @@ class BatchParts:
 class BatchSpec(BoundViews):
     """The arrays of a batch: which features it has, the view of each, and the layout that decodes them.
 
-    `fields` has the arrays of the views first, and then the record numbers, the mask of groups and the weights.
-    `views` has the given views, and those that `fill` stands for. `unfilled` has the features whose gaps neither of
-    them covers, so that they would become 0.
+    `fields` has the matrices of `stacks` first, then the other arrays of the views, and last the record numbers, the
+    mask of groups and the weights. `views` has the given views, and those that `fill` stands for. `unfilled` has the
+    features whose gaps neither of them covers, so that they would become 0.
     """
 
     def __init__(
@@ -68,6 +73,7 @@ class BatchSpec(BoundViews):
         training: bool,
         parts: BatchParts | None = None,
         fill: float | None = None,
+        stack: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.parts = parts = parts or BatchParts(manifest.label if manifest.split(split).labelled else None)
         self.width, labels = parts.width, parts.labels
@@ -78,7 +84,8 @@ class BatchSpec(BoundViews):
         else:
             taken |= {manifest.label.name} if manifest.label and not manifest.split(split).labelled else set()
             inputs = choose(manifest, names, "features")
-        features = [*(feature for feature in inputs if feature.name not in taken), *labels]
+        self.input_features = [feature for feature in inputs if feature.name not in taken]
+        features = [*self.input_features, *labels]
         if not features:
             raise OptionError("features", "a batch needs at least one feature.")
         for feature in choose(manifest, list(views), "views"):
@@ -93,17 +100,28 @@ class BatchSpec(BoundViews):
         shared = {feature.drawn_as: views[feature.name] for feature in manifest.features if feature.name in views}
         views = {**{f.name: shared[f.drawn_as] for f in features if f.drawn_as in shared}, **views}
 
-        decoded = list(dict.fromkeys([*features, parts.weights.feature])) if parts.weights else features
-        self._weight_place = decoded.index(parts.weights.feature) if parts.weights else 0
-        self.manifest, self.layout = manifest, manifest.decoder(decoded)
-        self.views, self.split, self.fill = dict(views), split, fill
+        self.manifest, self.views, self.split, self.fill = manifest, dict(views), split, fill
         unfilled = [self._apply_fill(feature) for feature in features]
         contexts = [ViewContext.of(feature, manifest, split, training) for feature in features]
         super().__init__(contexts, self.views)
         self._warnings = [warning for context in contexts for warning in context.warnings]
         self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}  # `fill` is no view
         self.unfilled = [(found, bound) for found, bound in zip(unfilled, self.bound.values(), strict=True) if found]
+        arrays = {feature.name: self.bound[feature.name].fields for feature in self.input_features}
+        self.stacks = stacks.resolve(stack or {}, arrays, manifest.features)
+        weights = [parts.weights.feature] if parts.weights else []
+        self._stacked = StackedViews(self.stacks, contexts, self.views, self.bound, [each.name for each in weights])
+        singles = list(dict.fromkeys([*self._stacked.singles, *weights])) if weights else self._stacked.singles
+        self._weight_place = singles.index(weights[0]) if weights else 0
+        self._decoded = [*singles, *itertools.chain.from_iterable(self._stacked.runs)]
+        self.layout = self.layout_of(manifest)
+        self._add_stacks()
         self._add_parts()
+
+    def layout_of(self, manifest: Manifest) -> Layout:
+        """Returns the layout that decodes what `apply` takes, for this dataset or one that is mixed with it."""
+        layout = manifest.decoder(self._decoded)
+        return layout.with_matrices([len(run) for run in self._stacked.runs]) if self._stacked.runs else layout
 
     def _apply_fill(self, feature: Feature) -> FeatureGaps | None:
         """Puts `fill` into the feature's view, unless that says otherwise. Returns the gaps if they remain open."""
@@ -115,6 +133,19 @@ class BatchSpec(BoundViews):
         value = float(self.fill) if feature.element.dtype.kind == "f" else int(self.fill)
         self.views[feature.name] = (given or default_view(feature))._with_fill(value)
         return None
+
+    def _add_stacks(self) -> None:
+        """Puts the matrices first among the fields, and removes their members."""
+        members = {name for stack in self.stacks for name in stack.first_columns}
+        kept = [pair for pair in zip(self.fields, self.owners, strict=True) if pair[0].name not in members]
+        matrices = []
+        for stack in self.stacks:
+            if any(field.name == stack.name for field, _ in kept):
+                name = wording.quote(stack.name)
+                raise OptionError("stack", f"the batch already has an array {name}. Give the matrix another name.")
+            matrices.append(TensorFeature(name=stack.name, item=stack.field.dtype.name, shape=stack.field.shape))
+        self.fields = [*(stack.field for stack in self.stacks), *(field for field, _ in kept)]
+        self.owners = [*matrices, *(owner for _, owner in kept)]
 
     def _add_parts(self) -> None:
         parts = self.parts
@@ -141,22 +172,29 @@ class BatchSpec(BoundViews):
         labels = {feature.name for feature in self.parts.labels}
         return [field for field in self.fields[: -1 if self.parts.weights else None] if field.name not in labels]
 
+    @property
+    def decoded_bytes(self) -> int:
+        """The memory that decoding one sample takes."""
+        columns = len(self.fields) + sum(len(stack.members) - 1 for stack in self.stacks)
+        return sum(field.bytes for field in self.fields) + columns * self.layout.table_bytes
+
     def check(self, batch_size: int) -> None:
         for field, owner in zip(self.fields, self.owners, strict=True):
             if batch_size * field.bytes > self.limit(field):
-                view = "Window(4096)" if field.name in self._unasked else "Fill(length=256)" * owner.is_list
-                way_out = f"crop it with views={{{owner.name!r}: reader.{view}}}"
+                remedy = "leave it out with features="
+                if field.name in self._unasked or owner.is_list:
+                    view = "Fill(length=256)" if owner.is_list else "Window(4096)"
+                    remedy = f"crop it with views={{{owner.name!r}: reader.{view}}}"
                 raise UsageError(
                     f"a batch of {wording.quote(field.name)} with shape {[batch_size, *field.shape]} would take "
-                    f"{wording.size(batch_size * field.bytes)}. Use a smaller batch, or "
-                    f"{way_out if view else 'leave it out with features='}."
+                    f"{wording.size(batch_size * field.bytes)}. Use a smaller batch, or {remedy}."
                 )
         for warning in self._warnings:
             logging.getLogger("shardsmith").warning("%s", warning)
 
     def apply(self, columns: Sequence[Sequence[Column]], samples: ChunkSamples) -> list[Any]:
         """Takes the decoded columns of each feature, and returns the values of all `fields`."""
-        values = self.apply_views(columns, samples)
+        values = self._stacked.apply(columns, samples) if self.stacks else self.apply_views(columns, samples)
         if self.parts.record_number:
             values.append(samples.record_numbers)
         if self.width:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import parse_size
-from shardsmith.reader import filling, process_group, quantiles, targets
+from shardsmith.reader import filling, process_group, quantiles, stacks, targets
 from shardsmith.reader import state as states
 from shardsmith.reader.adapters.cursor import EpochCursor
 from shardsmith.reader.arguments import integer
@@ -28,6 +28,7 @@ from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import BoundView, View
+from shardsmith.reader.views.fill import Fill
 from shardsmith.store.blocks import Blocks
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Loader:
         batch_size: The number of samples in a batch of this process.
         features: The names of the features to deliver. The default is all inputs. The label need not be listed.
         views: A dict from feature names to views, which turn stored values into arrays.
+        stack: A dict from new names to a glob or a list of features, such as `{"numbers": "I*"}`. Each entry replaces
+            those features with one matrix `[B, columns]` of what their views give. Integers alone give int64. With
+            decimals they give float32, or float64 if a column has that type.
         fill: The value for missing numbers and for padding, unless a view sets one. Without it, missing numbers are an
             error, and so is padding with a 0 that is also a real value. Ids and text have values of their own.
         training: Whether views make random choices. The default is true if the rows are from "train", unless they are
@@ -85,6 +89,7 @@ class Loader:
         batch_size: int = 32,
         features: Sequence[str] | None = None,
         views: Mapping[str, View] | None = None,
+        stack: stacks.StackOption | None = None,
         fill: float | None = None,
         training: bool | None = None,
         shuffle: bool | None = None,
@@ -116,7 +121,7 @@ class Loader:
         parts = replace(parts, weights=targets.weights(manifest, parts.label, weight, selection, views, fill))
         names = [features] if isinstance(features, str) else features
         fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
-        spec = BatchSpec(manifest, split, names, fitted, training, parts, fill)
+        spec = BatchSpec(manifest, split, names, fitted, training, parts, fill, stacks.checked(stack))
         joined = _open_blocks(selection, spec, shuffle, cache_dir, parse_size(cache_bytes))
         world_size, window_bytes = integer("world_size", world_size, 1), parse_size(shuffle_bytes)
         options: dict[str, Any] = {
@@ -131,6 +136,7 @@ class Loader:
         sampler = _sampler(selection, joined, spec, training, options)
         spec.check(min(sampler.order.batch_size, len(sampler.order.run)))
         filling.require_filled(spec, selection)
+        _require_exact(spec, selection)
         self._stream = BatchStream(joined, sampler, spec)
         self._identity = states.identity(self._stream, selection, split, views, training)
         self._history: states.History = []  # of the epoch that `resume` has divided among a new number of ranks
@@ -265,8 +271,26 @@ def _open_blocks(
     blocks, layouts = [], []
     for source in selection._sources:
         blocks.append(Blocks(source.folder.with_cache(cache_dir, cache_bytes), source.shards, measured))
-        layouts.append(spec.layout if source.manifest is spec.manifest else source.manifest.decoder(spec.layout.wanted))
+        layouts.append(spec.layout if source.manifest is spec.manifest else spec.layout_of(source.manifest))
     return JoinedBlocks(blocks, layouts)
+
+
+def _require_exact(spec: BatchSpec, selection: Selection) -> None:
+    """Finds the integers that a matrix would change before training starts, instead of in the batch that has them."""
+    features = {feature.name: feature for feature in spec.input_features if feature.is_scalar}
+    for stack in spec.stacks:
+        low, high = stack.exact_range()
+        for member in stack.members:
+            feature, view = features.get(member.name), spec.views.get(member.name)
+            if not feature or member.dtype.kind not in "iu" or not isinstance(view, Fill | None):
+                continue
+            found = spec.manifest.splits[spec.split].statistics[feature.name]
+            if view and view.value and filling.has_missing(selection, feature):
+                stack.require_exact([feature.name], np.array([view.value], member.dtype))
+            if (found.min or 0) < low or (found.max or 0) > high:
+                for source, rows in selection._row_sets():
+                    for _, values in source.scan(rows, [feature], "stack"):
+                        stack.require_exact([feature.name], feature.flat_numbers(values[0]))
 
 
 def _sampler(
@@ -301,6 +325,7 @@ class _Options(TypedDict, total=False):
     batch_size: int
     features: Sequence[str] | None
     views: Mapping[str, View] | None
+    stack: stacks.StackOption | None
     fill: float | None
     training: bool | None
     shuffle: bool | None

@@ -18,7 +18,7 @@ from shardsmith.reader.views.saved import SavedView
 # The world sizes that an epoch had before its present one, each with the step at which it stopped.
 History = list[tuple[int, int]]
 
-_OPTIONAL = ("selection", "label", "weight", "fill")  # a state has these only where they are used
+_OPTIONAL = ("selection", "label", "weight", "fill", "stack")  # a state has these only where they are used
 _FOLDS = 2  # the revision of the rules for folds. A state from the first does not name it.
 _WRONG_KEYS = "cannot resume: the state has missing or unknown keys. Pass the unchanged result of Loader.state."
 
@@ -35,6 +35,8 @@ def identity(
         optional["weight"] = parts.weights.name
     if stream.spec.fill is not None:
         optional["fill"] = repr(float(stream.spec.fill))  # as text, since it may be NaN
+    if stream.spec.stacks:
+        optional["stack"] = {stack.name: list(stack.first_columns) for stack in stream.spec.stacks}
     shards = [shard for source in selection._sources for shard in source.shards]
     return {
         "order": ALGORITHM,

@@ -50,8 +50,7 @@ class BatchStream:
         self.sampler, self.order, self.spec = sampler, sampler.order, spec
         # After a resume with another number of ranks: an epoch, and the sampler that finishes it.
         self.resumed: tuple[int, SelectionSampler] | None = None
-        decoded = sum(field.bytes + spec.layout.table_bytes for field in spec.fields)
-        batch_bytes = self.order.batch_size * max(joined.mean_row_bytes() * (spec.width or 1), decoded)
+        batch_bytes = self.order.batch_size * max(joined.mean_row_bytes() * (spec.width or 1), spec.decoded_bytes)
         # Python's overhead is per chunk, so small batches share one. TensorFlow can only split equal batches again.
         is_even = self.order.is_regular and not spec.buckets
         self.steps_per_chunk = max(1, _CHUNK_BYTES // batch_bytes) if is_even else 1

@@ -77,8 +77,21 @@ def float64_is_narrowed_only_where_that_loses_nothing():
             reader.Loader(path, **options).keras()
 
 
+def each_column_of_a_matrix_must_fit():
+    columns = {"near": np.arange(4) / 7, "n": [1, 2, 3, 4], "id": (1 << 24) + np.arange(4), "big": [1 << 40] * 4}
+    source = shardsmith.Table(pa.table(columns), types={"near": "float64"})
+    path = shardsmith.convert(source, folder / "matrix", workers=1).path
+    for names, dtype in ((["near", "n"], "float32"), (["n", "id"], "int32")):
+        loader = reader.Loader(path, features=names, stack={"x": names})
+        assert (loader.keras_inputs()["x"].dtype, loader.keras()[0][0]["x"].shape) == (dtype, (4, 2))
+    for names in (["near", "id"], ["n", "big"]):
+        with pytest.raises(UsageError, match=f'"{names[1]}" runs from .* cut it to 32 bits'):
+            reader.Loader(path, features=names, stack={"x": names}).keras()
+
+
 fit_sees_whole_epochs_in_the_loaders_order()
 an_interrupted_fit_resumes()
 what_the_backend_cannot_hold_is_refused()
 float64_is_narrowed_only_where_that_loses_nothing()
+each_column_of_a_matrix_must_fit()
 print(keras.config.backend(), "tensorflow" in sys.modules)

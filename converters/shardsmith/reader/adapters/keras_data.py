@@ -1,6 +1,7 @@
 """Delivers batches to Keras on any backend. It imports TensorFlow only if that is the backend."""
 
 import math
+import numbers
 from typing import Any
 
 import keras
@@ -59,32 +60,45 @@ def _dtype(field: ArraySpec, spec: BatchSpec) -> str:
     if field.dtype.itemsize < 8 or _keeps_64_bits():
         return field.dtype.name
     narrow = np.dtype(f"{field.dtype.kind}4")
-    is_feature, view = any(f.name == field.name for f in spec.manifest.features), spec.views.get(field.name)
-    if not is_feature or isinstance(view, Quantiles):
-        return narrow.name
+    members = next((stack.members for stack in spec.stacks if stack.name == field.name), [field])
+    for member in members:
+        _require_narrow(member, narrow, spec)
+    return narrow.name
+
+
+def _require_narrow(field: ArraySpec, narrow: np.dtype[Any], spec: BatchSpec) -> None:
+    """Refuses a feature whose values would change if an array, or the matrix that it is in, had only 32 bits."""
+    view = spec.views.get(field.name)
+    if field.name not in spec.bound or field.dtype == narrow or isinstance(view, Quantiles):
+        return
+    if field.dtype.kind == "f" and field.dtype.itemsize < 8:
+        return
+    backend, name = keras.config.backend(), wording.quote(field.name)
     found, remedy = spec.manifest.overall(field.name), "or set KERAS_X64_MODE=explicit_x64."
-    if not _fits(found, narrow):
+    if not _fits(found, field.dtype, narrow):
         raise UsageError(
             f"{name} runs from {found.min:,} to {found.max:,}, but Keras on {backend} would cut it to 32 bits. "
             f"Leave it out with features=, scale it with reader.Standardize(), {remedy}"
         )
-    if (filler := view and view._filler) and math.isfinite(filler) and not _holds(narrow, filler):
+    filler = view._filler if view else None
+    if isinstance(filler, numbers.Real) and math.isfinite(filler) and not _holds(narrow, field.dtype, float(filler)):
         raise UsageError(
             f"{name} is filled with {filler!r}, but Keras on {backend} would cut it to 32 bits. "
             f"Choose a smaller value, {remedy}"
         )
-    return narrow.name
 
 
-def _fits(found: Statistics, narrow: np.dtype[Any]) -> bool:
+def _fits(found: Statistics, wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
     """Whether 32 bits hold these numbers. Floats may be rounded as far as a conversion to float32 would allow."""
-    if not all(_holds(narrow, end) for end in (found.min or 0, found.max or 0)):
+    if not all(_holds(narrow, wide, end) for end in (found.min or 0, found.max or 0)):
         return False
     error = np.spacing(np.float32(max(abs(found.min or 0), abs(found.max or 0)))) / 2
-    return narrow.kind != "f" or not found.std or Spread(size=1, squares=found.std**2).hides(float(error))
+    return wide.kind != "f" or not found.std or Spread(size=1, squares=found.std**2).hides(float(error))
 
 
-def _holds(narrow: np.dtype[Any], value: float) -> bool:
+def _holds(narrow: np.dtype[Any], wide: np.dtype[Any], value: float) -> bool:
+    if narrow.kind == "f" and wide.kind != "f":  # an integer in a matrix of decimals
+        return abs(value) <= 1 << 24
     limits = np.finfo(narrow) if narrow.kind == "f" else np.iinfo(narrow)
     return float(limits.min) <= value <= float(limits.max)
 

@@ -100,6 +100,7 @@ class BoundView(abc.ABC):
     repeats: int = 1  # the largest number of samples that it makes of one record
     is_even: bool = True  # whether every record gives that many
     buckets: tuple[int, ...] = ()  # the lengths by which samples are grouped into batches
+    keeps_values: bool = False  # whether its only array is the decoded numbers, with 0 for a missing one
 
     @abc.abstractmethod
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
@@ -124,13 +125,17 @@ class View(metaclass=BriefHelp):
     @abc.abstractmethod
     def _bind(self, context: ViewContext) -> BoundView: ...
 
+    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView | None:
+        """Binds it to several single numbers of one type, which are decoded as one matrix. Not every view can."""
+        return None
+
     @property
     def _takes_fill(self) -> bool:
         """Whether it leaves the value of its padding to the loader's `fill`."""
         return False
 
     @property
-    def _filler(self) -> Any:
+    def _filler(self) -> float | str | bytes | None:
         """The value that it was given for gaps, if any."""
         return None
 

@@ -54,8 +54,11 @@ class Fill(View):
             )
         return _BoundFill(feature.element, field, filler, self.mask)
 
+    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
+        return self._bind(contexts[0])
+
     @property
-    def _filler(self) -> Any:
+    def _filler(self) -> float | str | bytes | None:
         return self.value
 
     def _with_fill(self, value: float) -> View:
@@ -94,6 +97,7 @@ class _BoundFill(BoundView):
     def __init__(self, element: Feature, field: ArraySpec, filler: NDArray[Any] | None, mask: bool) -> None:
         self.element, self.shape, self.filler, self.mask = element, field.shape, filler, mask
         self.fields = [field, field.mask()] if mask else [field]
+        self.keeps_values = filler is None and not mask
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         [column] = columns

@@ -88,8 +88,14 @@ class Standardize(NumberView):
             raise OptionError(
                 "views", f"Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
             )
-        mean, std = scaling
-        return _BoundNumbers(self, context, _FLOAT, lambda values: (values - mean) / (std or 1.0))
+        return self._scaled(context, *scaling)
+
+    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
+        return self._scaled(contexts[0], *np.array([context.moments for context in contexts]).T.copy())
+
+    def _scaled(self, context: ViewContext, mean: float | Doubles, std: float | Doubles) -> BoundView:
+        divisor = std + (std == 0)  # a constant column becomes 0
+        return _BoundNumbers(self, context, _FLOAT, lambda values: (values - mean) / divisor)
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,9 @@ class Log(NumberView):
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Log", "numbers")
         return _BoundNumbers(self, context, _FLOAT, lambda values: np.sign(values) * np.log1p(np.abs(values)))
+
+    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
+        return self._bind(contexts[0])
 
 
 @dataclass(frozen=True)
@@ -167,11 +176,8 @@ class _BoundNumbers(BoundView):
         function: Callable[[Doubles], Doubles],
         filler: int = 0,
     ) -> None:
-        self._filled, self._function, self._filler = (
-            Fill(mask=True, length=view.length)._bind(context),
-            function,
-            filler,
-        )
+        self._filled = Fill(mask=True, length=view.length)._bind(context)
+        self._function, self._filler = function, filler
         values, real = self._filled.fields
         self.fields = [replace(values, dtype=dtype), real] if view.mask else [replace(values, dtype=dtype)]
 
