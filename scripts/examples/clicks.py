@@ -25,6 +25,7 @@ def train(dataset, batch_size=128, epochs=4, negatives=0.5, save_to=None):
     numbers = [feature.name for feature in features if feature.type in ("int64", "float32", "float64")]
     views = dict.fromkeys(numbers, reader.Standardize())
     options = {"batch_size": batch_size, "features": [*sizes, *numbers], "views": views}
+    options["stack"] = {"numbers": numbers} if numbers else None
     thinned = data.select("train").balance(weights={0: negatives})
     training = reader.Loader(thinned, weight={0: 1 / negatives}, **options)
     scoring = reader.Loader(dataset, made_up.held_out(data), **options)
@@ -32,7 +33,8 @@ def train(dataset, batch_size=128, epochs=4, negatives=0.5, save_to=None):
     inputs = training.keras_inputs()
     wide = [layers.Embedding(size, 1, "zeros")(inputs[name]) for name, size in sizes.items()]
     deep = [layers.Embedding(size, 8)(inputs[name]) for name, size in sizes.items() if "_x_" not in name]
-    deep += [inputs[name][:, None] for name in numbers]
+    if numbers:
+        deep.append(inputs["numbers"])
     hidden = layers.Dense(32, "relu")(layers.Dense(64, "relu")(ops.concatenate(deep, 1)))
     model = keras.Model(inputs, ops.sigmoid(sum(wide, layers.Dense(1)(hidden))))
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])

@@ -221,3 +221,21 @@ def test_tensorflow_and_keras_inputs(data):
         assert found.keys() == inputs.keys()
         for name in ("x", "ids"):
             np.testing.assert_array_equal(found[name], expected[name], strict=True)
+
+
+def test_a_plan_has_the_matrices_and_the_embeddings_of_their_columns(data, cli):
+    options = {"features": [*INTEGERS, *FLOATS, "id0", "id1"], "batch_size": 10, "views": {"f0": Fill(float("nan"))}}
+    plain = shardsmith.plan(data._folder.root, **options)
+    plan = shardsmith.plan(data._folder.root, stack={"x": ["i?", "i10", "f*"], "id0": "id*"}, **options)
+    assert {name: (each.dtype, each.shape, each.bytes) for name, each in plan.arrays.items()} == {
+        "x": ("float32", [10, 7], 280),
+        "id0": ("int64", [10, 2], 160),
+        "label": ("int64", [10], 80),
+    }
+    assert (plan.embeddings, plan.ids, list(plan.embeddings)) == (plain.embeddings, plain.ids, ["id0", "id1"])
+    exec(plan.code, names := {})
+    features, _ = next(iter(names["batches"]))
+    assert {name: each.shape[1:] for name, each in features.items()} == {"x": (7,), "id0": (2,)}
+    assert names["inputs"]["x"].shape == (None, 7)
+    shown = cli("plan", data._folder.root, "--stack", "x=f*,i0", "--json")
+    assert json.loads(shown.out)["arrays"]["x"]["shape"] == [32, 4]

@@ -62,6 +62,7 @@ def inspect(dataset: str, as_json: bool, version: int | None) -> None:
 
 _FEATURES = "The input features to read, separated by commas. By default all are read."
 _VIEW = "How a feature becomes an array, written as in Python: 'tokens=Window(4096)'. Repeat it for each feature."
+_STACK = "Deliver features as one matrix: 'numbers=I*' or 'ids=C1,C2'. Repeat it for each matrix."
 _EMBEDDING = (
     "The embedding width of one feature or, without NAME, of all others. It can be repeated. The default is 32."
 )
@@ -78,6 +79,7 @@ def _number(text: str) -> float:
 @arguments.number("--batch-size", "The number of samples in a batch of one training process.", 32)
 @click.option("--features", multiple=True, metavar="NAMES", help=_FEATURES)
 @click.option("--view", "views", multiple=True, metavar="NAME=VIEW", help=_VIEW)
+@click.option("--stack", multiple=True, metavar="NAME=FEATURES", help=_STACK)
 @click.option("--fill", type=_number, metavar="NUMBER", help="The value for missing numbers and for padding.")
 @click.option("--drop-remainder", is_flag=True, help="Leave out the last samples if they do not fill a batch.")
 @arguments.number("--world-size", "The number of training processes (ranks) that share the split.", 1)
@@ -88,14 +90,16 @@ def _number(text: str) -> float:
 @_sample
 @arguments.as_json("Print the plan as one JSON object.")
 @arguments.version
-def plan(as_json: bool, views: tuple[str, ...], embedding: tuple[str, ...], **options: Any) -> None:
+def plan(
+    as_json: bool, views: tuple[str, ...], stack: tuple[str, ...], embedding: tuple[str, ...], **options: Any
+) -> None:
     """Estimate what training needs: batch sizes in bytes, steps, padding and embeddings. Print the code to paste."""
     import dataclasses
 
     from shardsmith.tools.plan import api, request
 
-    widths = dict(map(request.parse_width, embedding))
-    result = api.plan(views=dict(map(request.parse_view, views)), embedding=widths, **options)
+    widths, matrices = dict(map(request.parse_width, embedding)), dict(map(request.parse_stack, stack))
+    result = api.plan(views=dict(map(request.parse_view, views)), stack=matrices, embedding=widths, **options)
     if as_json:
         printing.say_json(dataclasses.asdict(result), indent=1)
     else:

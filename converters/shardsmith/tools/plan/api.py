@@ -7,7 +7,7 @@ from shardsmith.messages import wording
 from shardsmith.options import validation
 from shardsmith.options.errors import OptionError
 from shardsmith.options.validation import StrPath
-from shardsmith.reader import filling
+from shardsmith.reader import filling, stacks
 from shardsmith.reader.views.base import View
 from shardsmith.tools.plan import planning, request
 from shardsmith.tools.plan.memory import OPTIMIZER_SLOTS
@@ -21,6 +21,7 @@ def plan(
     batch_size: int = 32,
     features: Sequence[str] | None = None,
     views: Mapping[str, View | str] | None = None,
+    stack: stacks.StackOption | None = None,
     fill: float | None = None,
     drop_remainder: bool = False,
     world_size: int = 1,
@@ -42,6 +43,7 @@ def plan(
         batch_size: The number of samples in a batch of one training process.
         features: The input features to read. By default all are read.
         views: The view of each feature, such as `reader.Window(4096)` or the text "Window(4096)".
+        stack: The features to deliver as matrices, as in `reader.Loader`, such as `{"numbers": "I*"}`.
         fill: The loader's value for missing numbers and for padding. Without it, the code has `fill=0` if numbers are
             missing, and a mask where padding equals a real value.
         drop_remainder: Leave out the last samples if they do not fill a batch.
@@ -68,6 +70,7 @@ def plan(
         batch_size=validation.whole_number("batch_size", batch_size),
         features=validation.feature_names(features or (), data.features) or None,
         views={name: request.view_source(view) for name, view in (views or {}).items()},
+        stack=stacks.checked(stack),
         fill=filling.checked(fill),
         drop_remainder=bool(drop_remainder),
         world_size=validation.whole_number("world_size", world_size),

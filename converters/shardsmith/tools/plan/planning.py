@@ -40,19 +40,20 @@ def plan(
     request, notes = _cropped(request, manifest, sample.blocks)
     loader = request.without_gaps(data)[0].loader(manifest.version)
     spec, order = loader._stream.spec, loader._stream.order
-    rows, owned = min(request.batch_size, len(order.run)), list(zip(spec.fields, spec.owners, strict=True))
+    rows, matrices = min(request.batch_size, len(order.run)), {stack.name for stack in spec.stacks}
 
-    primary = [(field, owner) for field, owner in owned if field.name == owner.name]  # without masks and the like
+    # Padding and embeddings belong to each feature, whether or not it is in a matrix.
+    primary = [(spec.bound[feature.name].fields[0], feature) for feature in (*spec.input_features, *spec.parts.labels)]
     named = ids.groups(manifest, [owner for _, owner in primary])
     tables = _embeddings(request, manifest, named, widths, optimizer)
     measured = measure(loader) if is_timed else None  # before counting brings the shards into a cache
     counted = ids.count_ids(named, sample)
-    estimator = padding.PaddingEstimator(request, sample, order)
+    estimator = padding.PaddingEstimator(replace(request, stack={}), sample, order)
     paddings = {owner.name: padded for field, owner in primary if (padded := estimator.padding(owner, field, spec))}
 
     found, largest = {}, 0.0
-    for field, owner in owned:
-        size = _sample_bytes(field, owner, sample)
+    for field, owner in zip(spec.fields, spec.owners, strict=True):
+        size = field.bytes if field.name in matrices else _sample_bytes(field, owner, sample)
         largest += size
         if field.varies and (fit := paddings[owner.name].planned):
             size *= fit.length / field.shape[0]

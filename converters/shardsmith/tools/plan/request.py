@@ -31,6 +31,7 @@ class PlanRequest:
     batch_size: int
     features: list[str] | None
     views: dict[str, str]  # by feature, as Python writes them
+    stack: dict[str, list[str]]
     fill: float | None
     drop_remainder: bool
     world_size: int
@@ -43,6 +44,7 @@ class PlanRequest:
         options = {
             "batch_size": self.batch_size,
             "features": self.features,
+            "stack": self.stack,
             "drop_remainder": self.drop_remainder,
             "world_size": self.world_size > 1 and self.world_size,
             "version": self.version,
@@ -55,7 +57,7 @@ class PlanRequest:
         return reader.Loader(self.path, self.split, rank=0, **options)
 
     def spec(self, manifest: Manifest, training: bool) -> BatchSpec:
-        return BatchSpec(manifest, self.split, self.features, self.built_views(), training, fill=self.fill)
+        return BatchSpec(manifest, self.split, self.features, self.built_views(), training, None, self.fill, self.stack)
 
     def without_gaps(self, data: reader.Dataset) -> tuple["PlanRequest", OpenGaps]:
         """Adds the `fill` and the masks without which the loader would refuse, and returns the gaps that they close."""
@@ -98,6 +100,8 @@ def _literal(value: object) -> str:
     """`repr` escapes all that a terminal must not get."""
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_literal(key)}: {_literal(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and not {'"', "'"} & set(value) else repr(value)
@@ -109,6 +113,14 @@ def parse_width(given: str) -> tuple[str | None, int]:
     if not (width.isdecimal() and len(width) < 10 and int(width)):
         raise OptionError("embedding", f"expected a width such as 64 or user=64, got {wording.quote(given)}.")
     return name or None, int(width)
+
+
+def parse_stack(given: str) -> tuple[str, list[str]]:
+    """Turns `ids=C1,C2` into the name of a matrix and the names or globs of its columns."""
+    name, _, patterns = given.partition("=")
+    if not (name and patterns):
+        raise OptionError("stack", f"expected NAME=FEATURES, such as 'numbers=I*', got {wording.quote(given)}.")
+    return name, [pattern.strip() for pattern in patterns.split(",")]
 
 
 def parse_view(given: str) -> tuple[str, str]:
