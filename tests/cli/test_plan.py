@@ -264,6 +264,13 @@ def test_the_code_has_the_recommended_views_which_pad_less(kinds, kind):
         assert names["inputs"][name].shape[1] in (None, pasted[0][0][name].shape[1])
 
 
+def test_stack_takes_names_and_globs(cli, tmp_path):
+    source = shardsmith.Arrays({"a1": np.arange(4), "a2": np.arange(4), "b": np.ones((4, 3), np.float32)})
+    path = shardsmith.convert(source, tmp_path / "out", workers=1).path
+    arrays = cli("plan", path, "--stack", "x=b,a*", "--json")["arrays"]
+    assert {name: (each["dtype"], each["shape"]) for name, each in arrays.items()} == {"x": ("float32", [4, 5])}
+
+
 def test_a_view_that_was_asked_for_stays_in_the_code(kinds):
     view = reader.Buckets(np.array([50_000, 60_000]), mask=True)
     plan = shardsmith.plan(kinds["tokens"], views={"tokens": view})

@@ -8,12 +8,13 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardsmith
-from shardsmith import UsageError, reader
+from shardsmith import DataError, UsageError, reader
 from shardsmith.reader import Fill, Loader, Log, OneHot, Quantiles, Standardize, stacked_views
 
 LAYOUTS = ["rows", "packed"]
@@ -223,7 +224,7 @@ def test_tensorflow_and_keras_inputs(data):
             np.testing.assert_array_equal(found[name], expected[name], strict=True)
 
 
-def test_a_plan_has_the_matrices_and_the_embeddings_of_their_columns(data, cli):
+def test_a_plan_has_the_matrices_and_the_embeddings_of_their_columns(data):
     options = {"features": [*INTEGERS, *FLOATS, "id0", "id1"], "batch_size": 10, "views": {"f0": Fill(float("nan"))}}
     plain = shardsmith.plan(data._folder.root, **options)
     plan = shardsmith.plan(data._folder.root, stack={"x": ["i?", "i10", "f*"], "id0": "id*"}, **options)
@@ -237,5 +238,37 @@ def test_a_plan_has_the_matrices_and_the_embeddings_of_their_columns(data, cli):
     features, _ = next(iter(names["batches"]))
     assert {name: each.shape[1:] for name, each in features.items()} == {"x": (7,), "id0": (2,)}
     assert names["inputs"]["x"].shape == (None, 7)
-    shown = cli("plan", data._folder.root, "--stack", "x=f*,i0", "--json")
-    assert json.loads(shown.out)["arrays"]["x"]["shape"] == [32, 4]
+
+
+def test_the_preprocessor_gives_the_same_matrices(data, tmp_path):
+    views = {"i0": OneHot(), "f0": Standardize(mask=True), "i1": Fill(-1, mask=True), "d0": Log()}
+    stack = {"x": ["f?", "i?", "vector"], "wide": ["d*", "i2"], "ids": "id*", "real": "*_mask"}
+    options = {"features": [*NUMBERS, *OTHERS], "views": views, "stack": stack, "fill": 0, "training": False}
+    expected, raw = first(data, **options), pa.table(columns())
+    shardsmith.Preprocessor(Loader(data, record_number=True, **options)).save(tmp_path / "saved")
+    prepare = shardsmith.Preprocessor.load(tmp_path / "saved")
+    pq.write_table(raw, tmp_path / "new.parquet")
+    [(from_file, _)] = prepare.batches(tmp_path / "new.parquet", ROWS)
+    for found, count in ((prepare(raw), ROWS), (prepare(raw[:3].to_pylist()), 3), (from_file, ROWS)):
+        assert list(found) == list(expected) == [*stack, "i10", "b0", "b1"]
+        for name, values in found.items():
+            np.testing.assert_array_equal(values, expected[name][:count], strict=True)
+
+
+def test_prediction_never_rounds_an_integer(tmp_path):
+    data = convert(tmp_path / "out", {"n": [1, 2], "f": np.float32([0.5, 1.5]), "word": ["a", "b"]}, vocab=["word"])
+    views = {"f": Standardize(mask=True), "word": OneHot()}
+    prepare = shardsmith.Preprocessor(Loader(data, views=views, stack={"x": "*", "n": "n", "real": "f_mask"}))
+    rows = {"n": [7, (1 << 24) + 1], "f": [2.5, 1.5], "word": ["b", "c"]}
+    with pytest.raises(DataError, match='sample 2: column "n" has the value 16777217, which would change'):
+        prepare(rows)
+    (tmp_path / "new.csv").write_text("n,f,word\n7,2.5,b\n16777217,1.5,c\n")
+    with pytest.raises(DataError, match=r'new\.csv:3: column "n"'):
+        list(prepare.batches(tmp_path / "new.csv"))
+    inputs = {"n": np.array(rows["n"]), "f": np.float32(rows["f"]), "word": np.array(rows["word"], object)}
+    found = prepare.keras().predict_on_batch(inputs)
+    expected = prepare({name: values[:1] for name, values in rows.items()})
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name][:1], values, strict=True)
+    assert np.isnan(found["x"][1]).tolist() == [True, False, False, False, False, False]

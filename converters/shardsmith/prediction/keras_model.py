@@ -15,8 +15,9 @@ from shardsmith.prediction.capturing import null_numbers
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.prediction.viewing import RecordViewer
-from shardsmith.reader import Fill, OneHot
+from shardsmith.reader import Fill, OneHot, stacks
 from shardsmith.reader.adapters import input_names
+from shardsmith.reader.stacks import ColumnStack
 from shardsmith.reader.views.numbers import Log, NumberView, Quantiles
 from shardsmith.transforms import fingerprint
 from shardsmith.transforms.counting import RESERVED
@@ -37,12 +38,31 @@ def build(snapshot: Snapshot, transformer: FeatureTransformer, viewer: RecordVie
             outputs |= builder.outputs(feature)
         except _Inexpressible as problem:
             problems.append(str(problem))
+    for stack in viewer.stacks:
+        if stack.field.dtype == np.int64 and any(member.dtype == np.uint64 for member in stack.members):
+            problems.append(f"unsigned integers in the int64 matrix {wording.quote(stack.name)}")
     if problems:
         raise UsageError(
             f"keras() cannot express {'; '.join(dict.fromkeys(problems))}. Leave those features out of the loader, or "
             "call the preprocessor itself."
         )
-    return keras.Model(builder.inputs, outputs, name="preprocessor")
+    matrices = {stack.name: _matrix(stack, outputs) for stack in viewer.stacks}
+    return keras.Model(
+        builder.inputs, stacks.in_place_of_members(viewer.stacks, matrices, outputs), name="preprocessor"
+    )
+
+
+def _matrix(stack: ColumnStack, outputs: dict[str, Any]) -> Any:
+    """A model cannot raise an error, so an integer that the matrix would change becomes NaN."""
+    columns, dtype = [], stack.field.dtype
+    for member in stack.members:
+        values = outputs[member.name] if member.shape else ops.expand_dims(outputs[member.name], -1)
+        converted = ops.cast(values, dtype.name)
+        if dtype.kind == "f" and member.dtype.kind in "iu":
+            is_exact = ops.equal(ops.cast(converted, member.type_name), values)
+            converted = ops.where(is_exact, converted, np.array(np.nan, dtype))
+        columns.append(converted)
+    return ops.concatenate(columns, -1)
 
 
 class _ModelBuilder:

@@ -23,6 +23,7 @@ from shardsmith.prediction.stacking import ColumnStacker
 from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import Features, RecordViewer
+from shardsmith.reader import stacks
 from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch
 
@@ -59,6 +60,9 @@ class PredictionPipeline:
 
     def features(self, inputs: Any) -> Features:
         """Returns one batch with all samples of the input, in whichever form that comes."""
+        return self._stacked(self._separate_features(inputs))
+
+    def _separate_features(self, inputs: Any) -> Features:
         if isinstance(inputs, str | os.PathLike | Source):
             return self._of_paths([inputs])
         if (found := matrices.by_feature(inputs, self._snapshot)) is not None:
@@ -82,7 +86,18 @@ class PredictionPipeline:
 
     def batches(self, source: Source, size: int) -> Generator[tuple[Features, dict[str, Any]], None, None]:
         with contextlib.closing(self._read([source], may_drop=True)) as parts:
-            yield from streaming.batches(parts, self.viewer, size)
+            for features, origin in streaming.batches(parts, self.viewer, size):
+                yield self._stacked(features, origin), origin
+
+    def _stacked(self, features: Features, origin: Mapping[str, Any] | None = None) -> Features:
+        try:
+            return stacks.joined(self.viewer.stacks, features)
+        except stacks.InexactInteger as error:
+            where = f"sample {error.sample + 1:,}"
+            if origin:
+                where = records.place(origin["source"][error.sample], int(origin["line"][error.sample]))
+            remedy = "Fix the input, or train with this column scaled or in a matrix of integers."
+            raise records.bad_value(where, error.name, f"has {error.finding}", None, remedy) from None
 
     def _of_paths(self, entries: Iterable[Any]) -> Features:
         sources = [self.source(entry) for entry in entries]

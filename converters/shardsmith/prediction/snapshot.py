@@ -36,6 +36,7 @@ class Snapshot(Stored):
     source_schema: Schema
     features: tuple[AnyFeature, ...]
     views: dict[str, SavedView]
+    stacks: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  # the arrays in each matrix, in the order of its columns
     unfilled: tuple[str, ...] = ()  # the features for whose gaps the loader had no value. Format 1 makes them 0.
     statistics: dict[str, Statistics]
     scaling: dict[str, list[float]]
@@ -60,10 +61,10 @@ class Snapshot(Stored):
         return [*self.vocabularies.values(), *filter(None, [self.tokenizer, *joined])]
 
     def only(self, names: Collection[str]) -> "Snapshot":
-        """Returns the snapshot of a loader that has only these of the features."""
+        """Returns the snapshot of a loader that has only these of the features, and stacks none."""
         features = tuple(feature for feature in self.features if feature.name in names)
         views = {name: view for name, view in self.views.items() if name in names}
-        return self.model_copy(update={"features": features, "views": views})
+        return self.model_copy(update={"features": features, "views": views, "stacks": {}})
 
 
 def save(path: str | os.PathLike[str], snapshot: Snapshot, files: Mapping[str, bytes]) -> None:

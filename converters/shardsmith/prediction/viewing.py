@@ -16,6 +16,7 @@ from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
 from shardsmith.reader.bound_views import BoundViews, default_view
+from shardsmith.reader.stacks import ColumnStack
 from shardsmith.reader.views.base import ViewContext
 from shardsmith.reader.views.numbers import NumberView
 
@@ -32,6 +33,8 @@ class RecordViewer:
         self._chosen = {name: saved.view() for name, saved in snapshot.views.items()}
         self.views = {f.name: self._chosen.get(f.name) or default_view(f) for f in self.features}
         self.spec = self._bind({})
+        fields = {field.name: field for field in self.spec.fields}
+        self.stacks = [ColumnStack(name, [fields[each] for each in names]) for name, names in snapshot.stacks.items()]
         self._growing: list[tuple[Feature, int]] = []  # with the longest length in the dataset
         self._checks: list[Callable[[NewRecords], None]] = []
         for feature in self.features:

@@ -22,8 +22,8 @@ StackOption = Mapping[str, str | Sequence[str]]
 class InexactInteger(OptionError):
     """An integer would have another value in the type of its matrix."""
 
-    def __init__(self, name: str, value: int, matrix: ArraySpec) -> None:
-        self.name, self.value, self.matrix = name, value, matrix
+    def __init__(self, name: str, sample: int, value: int, matrix: ArraySpec) -> None:
+        self.name, self.sample, self.value, self.matrix = name, sample, value, matrix
         super().__init__(
             "stack",
             f"{wording.quote(name)} has {self.finding}. Leave it out of this stack, or scale it with "
@@ -31,7 +31,7 @@ class InexactInteger(OptionError):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self.value, self.matrix)
+        return type(self), (self.name, self.sample, self.value, self.matrix)
 
     @property
     def finding(self) -> str:
@@ -73,8 +73,8 @@ class ColumnStack:
         else:
             is_changed = converted < 0  # only a uint64 can be too large
         if is_changed.any():
-            place = int(is_changed.argmax())
-            raise InexactInteger(names[place % len(names)], int(values.flat[place]), self.field)
+            place = np.argwhere(is_changed)[0].tolist()
+            raise InexactInteger(names[place[-1] % len(names)], place[0], int(values[*place]), self.field)
 
     def write(self, matrix: NDArray[Any], name: str, values: NDArray[Any]) -> None:
         self.require_exact([name], values)
@@ -97,6 +97,12 @@ def joined(stacks: Sequence[ColumnStack], arrays: dict[str, Any]) -> dict[str, A
     for stack in stacks:
         for name in stack.first_columns:
             stack.write(matrices[stack.name], name, arrays[name])
+    return in_place_of_members(stacks, matrices, arrays)
+
+
+def in_place_of_members(
+    stacks: Sequence[ColumnStack], matrices: dict[str, Any], arrays: Mapping[str, Any]
+) -> dict[str, Any]:
     stacked = {name for stack in stacks for name in stack.first_columns}
     return matrices | {name: values for name, values in arrays.items() if name not in stacked}
 
