@@ -103,7 +103,7 @@ def test_notes_name_what_xla_refuses_and_a_small_split_is_no_limit_of_memory(cli
 
 
 def test_sequences_that_the_reader_would_refuse_get_a_window(cli, kinds, monkeypatch):
-    for module in ("reader.batch_spec", "tools.plan.planning"):
+    for module in ("reader.bound_views", "tools.plan.planning"):
         monkeypatch.setattr(f"shardsmith.{module}.MAX_UNASKED_BYTES", 100_000)
     with pytest.raises(shardsmith.Error):
         reader.Loader(kinds["tokens"])

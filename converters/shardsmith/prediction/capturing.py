@@ -14,7 +14,6 @@ from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.snapshot import FORMAT, FORMAT_VERSION, Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.reader import filling
-from shardsmith.reader.arguments import RECORD_NUMBER
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.folder import DatasetFolder
@@ -23,19 +22,14 @@ from shardsmith.store.manifest import Manifest
 
 def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> tuple[Snapshot, dict[str, bytes]]:
     """Returns the snapshot of a loader, and the contents of its vocabulary files by path."""
-    manifest, inputs = spec.manifest, {field.name for field in spec.inputs}
+    manifest, features = spec.manifest, {feature.name: feature for feature in spec.input_features}
     if spec.width:
         raise UsageError(
             "a preprocessor makes one sample of each row, but this loader gives groups. Make it from a loader with the "
             "same features and views but without groups, and stack the rows of a group yourself."
         )
-    inputs -= {f"{label.name}_mask" for label in spec.parts.labels} - {feature.name for feature in manifest.features}
-    inputs -= {RECORD_NUMBER} if spec.parts.record_number else set()
     if manifest.recipe["sources"][0]["kind"] not in KINDS:
         raise UsageError(f"{folder.root} was adopted and not converted, so it has no raw input that could be prepared.")
-    features = {
-        owner.name: owner for field, owner in zip(spec.fields, spec.owners, strict=True) if field.name in inputs
-    }
     if not features:
         raise UsageError("the loader delivers nothing but the label. Give it at least one input in features=.")
     schema = PublishedVersion(folder, manifest).schema()
@@ -57,6 +51,7 @@ def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> t
         source_schema=schema.model_copy(update=changes),
         features=tuple(features.values()),
         views={name: SavedView.of(view) for name, view in spec.views.items() if name in features},
+        stacks={stack.name: tuple(stack.first_columns) for stack in spec.stacks},
         unfilled=tuple(gaps.feature.name for gaps, _ in spec.unfilled if gaps.feature.name in features),
         statistics={feature.name: manifest.overall(feature.name) for feature in manifest.features},
         scaling={name: list(pair) for name in features if (pair := manifest.moments(name))},
