@@ -51,7 +51,7 @@ class ColumnStacker:
         alike: dict[object, list[Feature]] = {}
         for feature in sorted(snapshot.features, key=self._transform):
             is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and feature.is_scalar
-            if is_plain and feature.name in self._required:
+            if is_plain and feature.name in self._required and not feature.has_classes:
                 alike.setdefault(parser.way_of_parsing(feature.name), []).append(feature)
         # Each stack has the parser of its first column, and its features in runs that share a transform.
         self._stacks = [

@@ -136,7 +136,7 @@ class RowParser:
     def _as_in_old_dataset(self, feature: Feature, values: list[Any]) -> list[Any]:
         if feature.name in self._ids:
             return id_texts.as_in_old_dataset(values, self._vocabularies.get(feature.name))
-        if feature.type == "bytes":
+        if feature.is_string and not feature.is_text:
             return [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in values]
         return values
 
