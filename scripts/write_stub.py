@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 
 import shardsmith
 from shardsmith.options.model import public_options
+from shardsmith.options.sample_source import ListedSource
 from shardsmith.options.source import Source
 
 PATH = Path(__file__).resolve().parents[1] / "converters" / "shardsmith" / "__init__.pyi"
@@ -74,6 +75,8 @@ def argument(model: type[Source], name: str, field: FieldInfo) -> str:
     if name == "paths":
         takes_data = model.in_memory is not Source.in_memory
         return "paths: _Paths" + " | Iterable[Any] | _ArrowStream" * takes_data + ", *"
+    if name == "label" and issubclass(model, ListedSource):
+        return "label: str | Sequence[str] | None = ..."
     if name == "encoding":
         return "encoding: str | Sequence[str] | Mapping[Any, str] | None = ..."
     kind = "_Paths" if name in model.path_options else spell(field.annotation, field.metadata)

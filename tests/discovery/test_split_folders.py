@@ -314,9 +314,9 @@ def test_lists_of_videos_need_their_splits(tmp_path):
     assert failed_checks(tmp_path, Frames(tmp_path / "raw", lists=f"{tmp_path}/*.txt")) == ["mixed-splits"]
 
 
-def test_a_split_column_in_a_label_list_stops_the_run(tmp_path):
+def test_a_split_column_in_a_label_list_is_told_from_one_of_origins(tmp_path):
     source = inputs(tmp_path, "images", ["1", "2"])(tmp_path / "raw", labels=tmp_path / "l.csv")
-    write_files(tmp_path, {"l.csv": "file,label,Split\n1,a,train\n2,b,test\n"})
+    write_files(tmp_path, {"l.csv": "file,label,dataset\n1,a,coco\n2,b,voc test\n"})
     assert failed_checks(tmp_path, source) == ["mixed-splits"]
     write_files(tmp_path, {"l.csv": "file,label,dataset\n1,a,coco\n2,b,voc\n"})
     assert convert(tmp_path, source).records == {"train": 2}

@@ -43,14 +43,21 @@ def test_a_kinetics_test_list_has_no_labels(tmp_path):
 
 
 def test_an_unknown_split_is_not_taken_for_train(tmp_path):
-    with pytest.raises(DataError, match=r'k\.csv:3: the split must be .* got "holdout"'):
-        convert(tmp_path, "k.csv", KINETICS.replace("train", "TRAIN ").replace("validate", "holdout"), "lists")
+    text = KINETICS.replace("train", "TRAIN ").replace("validate", "gallery")
+    assert dict(convert(tmp_path, "k.csv", text, "lists", allow=["no-shared-class"]).splits) == {
+        "train": 1,
+        "gallery": 1,
+    }
+
+
+def test_a_json_array_as_in_hvu(tmp_path):
+    text = json.dumps([{"frame_dir": VIDEOS[0], "label": [1]}, {"frame_dir": VIDEOS[1], "label": [0, 2]}])
+    assert sorted(convert(tmp_path, "hvu.json", text, "lists").read()["label"].to_pylist()) == [[0, 2], [1]]
 
 
 REFUSED = {
-    "k.csv": (KINETICS + "yoga,abc,soon,427,train\n", "k.csv:4: a line must have the 5 cells"),
-    "k.json": (json.dumps({"aB3-x": {"annotations": {"label": "yoga"}}}, indent=1), "holds JSON"),
-    "hvu.json": (json.dumps([{"frame_dir": VIDEOS[0], "label": [1]}]), "holds JSON"),
+    "k.csv": (KINETICS + "yoga,abc,soon,427,train\n", "k.csv:4: the times must be in seconds"),
+    "k.json": (json.dumps({"aB3-x": {"annotations": {"label": "yoga"}}}, indent=1), "is one JSON document"),
     "ava.csv": (f"{VIDEOS[0]},0902,0.077,0.151,0.283,0.811,80,1\n", "as AVA does"),
     "poses.pkl": (pickle.dumps({"annotations": []}), "is a pickle"),
     "offsets.txt": (f"{VIDEOS[0]} 2 4 0\n{VIDEOS[1]} 3 5 1\n", "names a part of a video"),

@@ -13,7 +13,7 @@ import pytest
 import shardsmith
 from helpers import write_files
 from shardsmith import DataError, Table, UsageError, reader
-from shardsmith.schema.columns import side_tables
+from shardsmith.schema.columns import held_tables
 
 _random = np.random.default_rng(0)
 LOG = pl.DataFrame(
@@ -211,7 +211,7 @@ def test_mistakes_are_explained(tmp_path, build, side, options, message):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 999), ("MAX_BYTES", 20_000)])
 def test_a_side_table_has_a_limit(tmp_path, build, monkeypatch, limit, value):
-    monkeypatch.setattr(side_tables, limit, value)
+    monkeypatch.setattr(held_tables, limit, value)
     text = "user,a\n" + "".join(f"{i},{'x' * 99}\n" for i in range(1000))
     write_files(tmp_path, {"side.csv.gz": gzip.compress(text.encode())})
     with pytest.raises(DataError, match="past the limit"):
@@ -262,3 +262,23 @@ def test_a_side_table_has_the_partition_columns_below_its_path(tmp_path, build):
     files = {"dt=1/t.csv": "id\n1\n2\n", "dt=0/u/land=de/a.csv": "id\n2\n", "dt=0/u/land=fr/a.csv": "id\n1\n"}
     write_files(tmp_path, files)
     assert build(Table("dt=1", join="dt=0/u=id")).columns == {"id": [1, 2], "dt": [1, 1], "land": ["fr", "de"]}
+
+
+@pytest.mark.parametrize(
+    ("side", "weights", "days"),
+    [
+        ("k,w,d\n1,1.125,12/25/2024\n2,2.250,01/02/2024\n", [1.125, 2.25], [25, 2]),
+        ("k;w;d\n1;1,125;01.02.2024\n2;2,250;03.04.2024\n", [1.125, 2.25], [1, 3]),
+        ("k;w;d\n1;1.125;2024-02-01\n2;2.250;2024-02-02\n", None, None),
+        ("k,w,d\n1,1,01/02/2024\n2,2,03/04/2024\n", None, None),
+    ],
+)
+def test_a_side_table_has_its_own_formats(tmp_path, build, side, weights, days):
+    write_files(tmp_path, {"t.csv": "k;x\n1;1,5\n2;2,5\n", "s.csv": side})
+    source = shardsmith.Table(tmp_path / "t.csv", decimal=",", date_order="dmy", join={tmp_path / "s.csv": "k"})
+    if weights is None:
+        with pytest.raises(shardsmith.DataError, match="--allow side-table-format"):
+            build(source)
+    else:
+        found = build(source).columns
+        assert (found["w"], [each.day for each in found["d"]]) == (weights, days)

@@ -110,7 +110,7 @@ def test_one_label_that_looks_like_several_stays_one(build, raw):
     source = Tokens(raw / "tokens", labels=listed(raw, "a;0,5\nb;1,5\nc 2;2\n"))
     with pytest.raises(DataError, match="decimal comma"):
         build(source)
-    assert build(source, allow=["ambiguous-list"]).data.vocabulary("label") == ["0,5", "1,5", "2"]
+    assert labels(build(source, allow=["ambiguous-list"])) == {"a": 0.5, "b": 1.5, "c 2": 2}
     assert labels(build(Tokens(raw / "tokens", labels=listed(raw, "c 2,3\na,1\nb,2\n"))))["c 2"] == 3
     with pytest.raises(DataError, match="has 3 columns"):
         build(Tokens(raw / "tokens", labels=listed(raw, "a,0,512\nb,1,77\nc 2,1,9\n")))

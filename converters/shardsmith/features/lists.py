@@ -24,7 +24,7 @@ class List(Feature):
     item: ScalarType | Literal["id", "hashed"]
 
     size: PositiveInt | None = None
-    """Where the items are ids, each is below this."""
+    """Where the items are ids, or the classes of a label, each is below this."""
 
     is_list = True
 
@@ -42,9 +42,13 @@ class List(Feature):
 
     @property
     def element(self) -> Feature:
-        if self.size:
+        if self.size and self.item in ("id", "hashed"):
             return (Id if self.item == "id" else HashedId)(name=self.name, size=self.size)
         return SCALARS[self.item](name=self.name)
+
+    @property
+    def id_count(self) -> int | None:
+        return self.size if self.role == "label" else None
 
     @property
     def stored_type(self) -> pa.DataType:

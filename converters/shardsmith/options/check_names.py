@@ -38,6 +38,7 @@ CHECKS = (
     "quoted-texts",
     "separate-flow",
     "shrunk-input",
+    "side-table-format",
     "similar-classes",
     "skipped-input",
     "sources-differ",

@@ -1,14 +1,13 @@
 """The options of the sources in which one file or one folder is one record."""
 
 import re
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar
 
-import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from shardsmith.messages import wording
 from shardsmith.options.encodings import Encoding
-from shardsmith.options.model import Flag, as_named
+from shardsmith.options.model import STRING_OR_LIST, Flag, Names, as_named
 from shardsmith.options.source import Paths, Source
 
 
@@ -25,33 +24,56 @@ def _patterns(patterns: dict[str, str]) -> dict[str, str]:
     return patterns
 
 
-class SampleSource(Source):
-    """The options that say how samples get their labels and extracted features."""
+def _as_one_text(value: object) -> object:
+    return (
+        ",".join(value) if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value) else value
+    )
+
+
+class ListedSource(Source):
+    """The options of a source whose files or folders are samples, which label lists can describe."""
 
     path_options: ClassVar[tuple[str, ...]] = ("paths", "labels", "classes")
-    shared_options: ClassVar[tuple[str, ...]] = ("label", "classes", "extract")
+    shared_options: ClassVar[tuple[str, ...]] = ("label", "classes")
+    syntax_options: ClassVar[tuple[str, ...]] = (*Source.syntax_options, "name_column")
+    changeable_options: ClassVar[tuple[str, ...]] = ("name_column",)
 
-    label: Annotated[str | None, Flag("FEATURE")] = None
-    """The extracted feature to predict. By default the label is the class folder, or comes from a list."""
+    label: Annotated[
+        str | None, BeforeValidator(_as_one_text), STRING_OR_LIST, Flag("NAME", repeats=True, commas=True)
+    ] = None
+    """The feature or the column of --labels to predict. Several columns of 0 and 1, or a glob, give several labels."""
+
+    labels: Annotated[Paths, Flag("FILE", repeats=True)] = ()
+    """A table or list with the names of the samples and their labels. Its other columns become meta features."""
+
+    name_column: Annotated[str | None, Flag("COL")] = None
+    """The column of --labels that names the samples. By default it is the only one that does."""
+
+    exclude_columns: Annotated[Names, Flag("COLS", repeats=True, commas=True)] = ()
+    """The columns of --labels to leave out, as names or globs separated by commas."""
+
+    classes: Annotated[Paths, Field(max_length=1), Flag("FILE")] = ()
+    """A file with one class name on each line, or the same in JSON. Their order gives the class ids."""
+
+    encoding: Encoding = None
+    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
+
+    @property
+    def has_lists(self) -> bool:
+        return bool(self.labels)
+
+    @property
+    def excluded_columns(self) -> tuple[str, ...]:
+        """The patterns of the columns to leave out of its lists."""
+        return self.exclude_columns
+
+
+class SampleSource(ListedSource):
+    """The options of a source whose samples can also get their labels and other features from their paths."""
+
+    shared_options: ClassVar[tuple[str, ...]] = (*ListedSource.shared_options, "extract")
 
     extract: Annotated[
         dict[str, str], BeforeValidator(as_named), AfterValidator(_patterns), Flag("NAME=REGEX", repeats=True)
     ] = Field(default_factory=dict)
     """Add the feature NAME, for --label or --split-by. It is the last match in each path, or the match's group."""
-
-    labels: Annotated[Paths, Flag("FILE", repeats=True)] = ()
-    """A file with a sample's name and one or more labels on each line, to use instead of class folders."""
-
-    classes: Annotated[Paths, Field(max_length=1), Flag("FILE")] = ()
-    """A file with one class name on each line. Their order gives the class ids."""
-
-    encoding: Encoding = None
-    """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
-
-    @pydantic.model_validator(mode="after")
-    def _label_is_extracted(self) -> Self:
-        if self.label not in (None, "label", *self.extract):
-            raise ValueError(f"label: {wording.quote(self.label)} is not extracted. Add --extract NAME=REGEX for it.")
-        if self.labels and (self.label or "label") in self.extract:
-            raise ValueError("labels: the label is also extracted from the path. Keep one of the two.")
-        return self

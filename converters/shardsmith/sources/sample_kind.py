@@ -20,19 +20,23 @@ from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.errors import DataError, OptionError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.options.sample_source import SampleSource
 from shardsmith.parsing import known_formats
 from shardsmith.parsing.rejects import Rejected
-from shardsmith.schema import class_checks, lists, sample_labels
+from shardsmith.schema import class_checks, sample_labels
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.class_order import ClassOrder
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, SchemaRules
+from shardsmith.schema.label_lists import meta_columns
+from shardsmith.schema.label_lists.joining import LabelList
+from shardsmith.schema.label_lists.meta_columns import ListedRow
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
-from shardsmith.schema.sample_labels import LabelResolver, Problem, SampleOrigin
+from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
+from shardsmith.schema.sample_problems import SampleProblem
+from shardsmith.sources import sample_lists
 from shardsmith.sources.kinds import Kind
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
@@ -44,16 +48,18 @@ _BATCH_ITEMS = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class SamplePiece(Piece):
-    """One sample, with the name, the label and the extracted features that its path gives it."""
+    """One sample, with the name, the label and the meta features that its path or a list gives it."""
 
     options: tuple[Any, ...] = ()  # the options of its source that affect how it is read
     source: str = ""
     label: str | int | float | None = None
     extracted: tuple[str, ...] = ()
-    problem: Problem | None = None  # why it is rejected, if its path or a list already shows that
+    listed: ListedRow | None = None
+    problem: SampleProblem | None = None  # why it is rejected, if its path or a list already shows that
 
     def identity(self) -> list[Any]:
-        return [self.input.path, self.input.split, self.options, self.source, self.label, self.extracted, self.problem]
+        described = self.source, self.label, self.extracted, self.listed and self.listed.digest, self.problem
+        return [self.input.path, self.input.split, self.options, *described]
 
     def variant(self) -> object:
         root = self.input.path.removesuffix(self.source) if self.source else ""
@@ -73,7 +79,7 @@ class SampleReader(InputReader):
         for place, piece in enumerate(pieces):
             try:
                 if piece.problem:
-                    raise Rejected(piece.input.path, *piece.problem)
+                    raise piece.problem.rejected(piece.input.path)
                 [(waiting[place], self.digests[piece.input.path])] = self.rules.read(piece, self)
                 items += len(waiting[place]) if hasattr(waiting[place], "__len__") else _BATCH_ITEMS
             except Rejected as rejected:
@@ -91,10 +97,13 @@ class SampleReader(InputReader):
             return Batch({}, 0, input_bytes=input_bytes)
         columns, others = self.rules.columns(list(values.values()), self.schema), _from_path(self.schema)
         extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
+        if pieces[0].listed:
+            rows = np.array([piece.listed.row for piece in pieces if piece.listed])
+            columns |= pieces[0].listed.table.take(rows, pieces[0].listed.table.stored.columns)
         for feature in others:
             if feature.role == "label":
                 columns[feature.name] = sample_labels.column([piece.label for piece in pieces], feature)
-            else:
+            elif feature.name not in columns:
                 texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
                 columns[feature.name] = arrays.from_strings(texts)
         digests = (self.digests[piece.input.path] for piece in pieces)
@@ -133,11 +142,13 @@ class SampleKind(Kind, abc.ABC):
 
     is_ordered = False
     remembered = ()
+    content_names: ClassVar[tuple[str, ...]] = ("tokens",)  # of the features that a sample's contents can fill
     names_omit_split: ClassVar[bool] = False  # whether a sample's name starts below its split folder in any case
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.origins: dict[str, SampleOrigin] = {}
+        self.lists: list[LabelList] = []  # of --labels
 
     @abc.abstractmethod
     def discover(self, match: PathMatch, spec: Any, finder: InputFinder, passed_over: list[str]) -> Iterable[Input]:
@@ -154,8 +165,10 @@ class SampleKind(Kind, abc.ABC):
         return self._without_links(self._in_named_splits(found, finder), finder)
 
     def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
-        """`list_inputs` has done this, because the split folders decide which folders are the classes."""
-        return found
+        """Takes the splits from the lists. `list_inputs` has found the split folders, which decide the classes."""
+        self.lists = sample_lists.join(self.options, self.origins, self.notes)
+        self.skipped += sum(len(listed.unused_names()) for listed in self.lists)
+        return sample_lists.with_splits(found, self.origins, self.lists, self.options, finder)
 
     def _in_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
         assigned = finder.named_splits(found, are_samples=True, skips_loose_files=True)
@@ -174,8 +187,7 @@ class SampleKind(Kind, abc.ABC):
 
     def find_in(self, spec: Any, finder: InputFinder, found: list[tuple[Input, Any]]) -> None:
         """Adds the samples of one source to `found`. The source's own label lists and class file are no samples."""
-        own = {lists.locate(entry) for entry in (*spec.labels, *spec.classes)}
-        own |= {os.path.realpath(path) for path in own}
+        own = sample_lists.own_files(spec)
         passed_over: list[str] = []
         origin: SampleOrigin | None = None
         for match in finder.matches(spec):
@@ -216,7 +228,7 @@ class SampleKind(Kind, abc.ABC):
 
     def _has_class_folders(self, origin: SampleOrigin) -> bool:
         is_extracted = (self.options.shared("label") or "label") in (self.options.shared("extract") or {})
-        return not (is_extracted or origin.spec.labels or origin.label)
+        return not (is_extracted or origin.spec.has_lists)
 
     def _without_links(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
         """Keeps one path to each sample that links lead to. All its paths must give the same class and split.
@@ -250,10 +262,9 @@ class SampleKind(Kind, abc.ABC):
         patterns = {name: re.compile(pattern) for name, pattern in (self.options.shared("extract") or {}).items()}
         said: dict[str, dict[str, Any]] = {path: {} for path in paths}
         # A list may name a sample in a way that fits all of its paths. Any other problem shows again in `infer_schema`.
-        with contextlib.suppress(DataError):
-            resolver = LabelResolver(
-                self.options, self.origins, patterns, LabelRules.of(self.options, SchemaPolicy()), [], self.has_counts
-            )
+        with contextlib.suppress(DataError, UsageError):
+            lists = sample_lists.join(self.options, self.origins, [])
+            resolver = LabelResolver(self.options, self.origins, patterns, lists, self._label_rules(SchemaPolicy()), [])
             names = [name for name in patterns if name != resolver.name]
             for path in paths:
                 fields = resolver.describe(path, None)
@@ -274,13 +285,15 @@ class SampleKind(Kind, abc.ABC):
                 del left_out[name]
         self.notes += table_formats.partition_notes(left_out, "To store one, use --extract 'NAME=NAME=([^/]+)'.")
 
-    def has_counts(self, file: str, lines: Sequence[Any], spec: Any, notes: list[Note]) -> bool:
-        """Whether the first number after each name in a list of labels is the sample's length, and not a label."""
-        return False
+    def described_lists(
+        self, pieces: list[SamplePiece], policy: SchemaPolicy
+    ) -> tuple[list[SamplePiece], list[LabelList], ClassOrder]:
+        """Returns the pieces, all lists, and any order that they give the classes. A kind may know their formats."""
+        return pieces, self.lists, ()
 
-    def class_order(self) -> ClassOrder:
-        """Returns the order that the source's own lists give the classes, if they give one."""
-        return ()
+    def _label_rules(self, policy: SchemaPolicy) -> LabelRules:
+        name = sample_labels.label_name(self.options, ("source", *self.content_names))
+        return LabelRules(name, self.options.destinations, policy)
 
     def _note_skipped(self, paths: Sequence[str]) -> None:
         if paths:
@@ -294,14 +307,14 @@ class SampleKind(Kind, abc.ABC):
     def infer_schema(
         self, pieces: list[SamplePiece], policy: SchemaPolicy
     ) -> tuple[list[SamplePiece], SchemaInference]:
+        pieces, lists, class_order = self.described_lists(pieces, policy)
         paths = [piece.input.path for piece in pieces]
         patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
-        origins = {path: self.origins[path] for path in paths}
-        labels = LabelRules.of(self.options, policy)
-        resolver = LabelResolver(
-            self.options, origins, patterns, labels, self.notes, self.has_counts, self.class_order()
-        )
-        self.skipped += resolver.unused_entries
+        origins, labels = {path: self.origins[path] for path in paths}, self._label_rules(policy)
+        if labels.name in patterns and self.lists:
+            raise OptionError("labels", "the label is also extracted from the path. Keep one of the two.")
+        resolver = LabelResolver(self.options, origins, patterns, lists, labels, self.notes, class_order)
+        listed = resolver.meta_columns({"source", labels.name, *patterns, *self.content_names})
         self._note_partitions(origins, patterns)
         if odd := [path for path in paths if not path.isascii() and _NOT_UTF8.search(path, len(origins[path].root))]:
             self.notes.append(
@@ -309,13 +322,14 @@ class SampleKind(Kind, abc.ABC):
                 "name is stored with escapes like \\udce9 in place of those bytes. Rename the files to avoid that."
             )
         texts = [Text(name=name, role="meta") for name in ("source", *patterns) if name != resolver.name]
-        features = (*filter(None, [resolver.feature]), *texts)
-        if policy.frozen and not policy.rebuild and features != _from_path(policy.frozen):
+        features = (*filter(None, [resolver.feature]), *texts, *listed.features)
+        if policy.frozen and not policy.rebuild and _forms(features) != _forms(_from_path(policy.frozen)):
             was, now = (
                 wording.listing(f"{f.name}: {f.type}" for f in each) for each in (_from_path(policy.frozen), features)
             )
             raise UsageError(f"the samples had the features {was}, but now have {now}. Use --rebuild to accept that.")
         named = [piece.replace(**resolver.describe(piece.input.path, piece.problem)) for piece in pieces]
+        named = self._with_listed(named, listed.values)
         # An order by hash mixes the classes in every shard, and does not change when samples are added.
         splits = list(Counter(piece.input.split for piece in named))
         named.sort(
@@ -327,14 +341,33 @@ class SampleKind(Kind, abc.ABC):
         return named, self.first_guess(named, labels, common)
 
     def apply_schema(self, pieces: list[SamplePiece], schema: Schema) -> tuple[list[SamplePiece], FixedSchema]:
-        policy, common = SchemaPolicy(schema), Schema(features=_from_path(schema))
-        paths = [piece.input.path for piece in pieces]
+        """The result lacks the meta features that come from a list, unless the new samples have such a list too."""
+        policy, paths = SchemaPolicy(schema), [piece.input.path for piece in pieces]
         patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
-        metas = [patterns.get(f.name) for f in common.features if f.role == "meta" and f.name != "source"]
-        described = (sample_labels.without_label(path, self.origins[path], metas) for path in paths)
-        named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
-        guess = self.first_guess(named, LabelRules.of(self.options, policy), common)
+        origins, own = {path: self.origins[path] for path in paths}, {"source", *patterns}
+        listed = sample_lists.for_prediction(self.options, origins, schema, {*own, *self.content_names})
+        features = [f for f in _from_path(schema) if f.role == "label" or f.name in own or f.name in listed.values]
+        extracting = [patterns[f.name] for f in features if f.role == "meta" and f.name in patterns]
+        named = [
+            piece.replace(
+                **sample_labels.without_label(path, origins[path], extracting),
+                problem=piece.problem or listed.problems.get(path),
+            )
+            for piece, path in zip(pieces, paths, strict=True)
+        ]
+        named = self._with_listed(named, listed.values)
+        guess = self.first_guess(named, self._label_rules(policy), Schema(features=features))
         return named, FixedSchema(guess.schema, guess.rules, guess.rules.reader)
+
+    def _with_listed(self, pieces: list[SamplePiece], columns: dict[str, pa.Array]) -> list[SamplePiece]:
+        if not columns:
+            return pieces
+        rows = meta_columns.share(columns, self.scratch)
+        return [piece.replace(listed=row) for piece, row in zip(pieces, rows, strict=True)]
+
+
+def _forms(features: Sequence[Feature]) -> list[object]:
+    return [feature.form() for feature in features]
 
 
 def _from_path(schema: Schema) -> tuple[Feature, ...]:

@@ -25,19 +25,29 @@ def check_ambiguity(summary: InputSummary, schema: Schema, given: Spelling, deli
         element, as_text = feature.element, f"--type {as_argument(feature.name)}=text"
         if element.is_number and tally.counts["either_mark"]:
             place, value = example(tally, "either_mark")
-            # Where cells are separated by semicolons, even a point may group thousands.
-            is_open = schema.spelling.decimal is None and (";" in delimiters or tally.counts["grouped"])
-            if is_open or any(tally.counts[f"needs mark {mark}"] for mark in on_trust):
+            if has_open_mark(tally, schema.spelling, delimiters) or any(
+                tally.counts[f"needs mark {mark}"] for mark in on_trust
+            ):
                 raise DataError(
                     f"{place}: column {wording.quote(feature.name)} has {value}, and nothing shows whether its "
                     f"separator marks decimals or thousands. Give the decimal mark with --decimal, or use {as_text}."
                 )
-        if element.is_time and schema.spelling.date_order is None and tally.dates > tally.counts["date"]:
+        if element.is_time and has_open_order(tally, schema.spelling):
             place, value = example(tally, "either_first", "day_first", "month_first")
             raise DataError(
                 f"{place}: column {wording.quote(feature.name)} has {value}, and the dates do not show whether "
                 f"the day or the month comes first. Use --date-order dmy, --date-order mdy or {as_text}."
             )
+
+
+def has_open_mark(tally: CellTally, spelling: Spelling, delimiters: Collection[str]) -> bool:
+    """Whether a column has a separator that may mark decimals or thousands. Between semicolons, even a point may."""
+    return bool(not spelling.decimal and tally.counts["either_mark"] and (";" in delimiters or tally.counts["grouped"]))
+
+
+def has_open_order(tally: CellTally, spelling: Spelling) -> bool:
+    """Whether a column has dates in which either the day or the month may come first."""
+    return spelling.date_order is None and tally.dates > tally.counts["date"]
 
 
 def list_brackets(name: str, tally: CellTally) -> Iterator[Doubt]:

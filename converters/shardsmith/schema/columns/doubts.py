@@ -26,7 +26,9 @@ def about_columns(summary: InputSummary, schema: Schema, rules: ColumnReadingRul
             if not rules.declared(feature.name) and not rules.has_donor:
                 found += _lost_digits(feature, tally, rules)
             if feature.has_classes and not rules.is_fixed(feature.name):
-                found += _numbers_as_classes(feature.name, tally, len(schema.classes))
+                option = f"--type {as_argument(feature.name)}"
+                fix = f"Correct such cells, or reject them with {option}=float32. For classes, use {option}=text."
+                found += numbers_as_classes(feature.name, tally, len(schema.classes), fix)
     if rules.lags and not rules.lags.time_of(schema):
         times = [feature.name for feature in schema.features if feature.is_time]
         why = f"{wording.listing(times)} all hold times" if times else "no column holds dates"
@@ -51,7 +53,7 @@ def _lost_digits(feature: Feature, tally: CellTally, rules: ColumnReadingRules) 
         yield Doubt(precision.CHECK, cause, "Convert them to integers that count nanoseconds.")
 
 
-def _numbers_as_classes(name: str, tally: CellTally, classes: int) -> Iterator[Doubt]:
+def numbers_as_classes(name: str, tally: CellTally, classes: int, fix: str) -> Iterator[Doubt]:
     """A few cells that are no numbers, or a unit in every cell, must not turn a regression into a classification."""
     if not tally.total("word", "other_mark"):
         return
@@ -62,9 +64,5 @@ def _numbers_as_classes(name: str, tally: CellTally, classes: int) -> Iterator[D
         cause = (
             f"The label {wording.quote(name)} seems to hold numbers, but would become "
             f"{wording.count(classes, 'class')}, because {value} ({place}) is not a plain number."
-        )
-        fix = (
-            f"Correct such cells, or reject them with --type {as_argument(name)}=float32. If the values are classes, "
-            f"use --type {as_argument(name)}=text."
         )
         yield Doubt("numbers-as-classes", cause, fix)

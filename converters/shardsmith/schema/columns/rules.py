@@ -61,7 +61,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             )
         # A column that is text whatever its cells look like says nothing about how numbers are written.
         voters = [tally for name, tally in summary.columns.items() if _may_be_parsed(name, self, published.get(name))]
-        decimal, order = read_as.decimal or _decimal(voters), read_as.date_order or _date_order(voters)
+        decimal, order = read_as.decimal or decimal_mark(voters), read_as.date_order or date_order(voters)
         spelling = Spelling(decimal=decimal, date_order=order)
         texts = (f.name for f in features if (f.element.is_text or f.has_classes) and f.name in summary.columns)
         shown = {name: found for name in texts if (found := id_spellings.of(summary.columns[name]))}
@@ -198,7 +198,7 @@ def scalar_type(tally: CellTally) -> str:
     return "timestamp" if tally.is_mostly(tally.dates) else "text"
 
 
-def _decimal(tallies: list[CellTally]) -> Literal[".", ","] | None:
+def decimal_mark(tallies: list[CellTally]) -> Literal[".", ","] | None:
     # Most, not 99%: one bad cell in a short column of 1.5s does not make its point any less a point.
     numeric = [tally for tally in tallies if 2 * (tally.numbers + tally.counts["other_mark"]) > tally.values]
     points = sum(tally.counts["own_mark"] for tally in numeric)
@@ -207,7 +207,7 @@ def _decimal(tallies: list[CellTally]) -> Literal[".", ","] | None:
     return "," if commas > points else "." if points else None
 
 
-def _date_order(tallies: list[CellTally]) -> Literal["dmy", "mdy"] | None:
+def date_order(tallies: list[CellTally]) -> Literal["dmy", "mdy"] | None:
     dated = [tally for tally in tallies if tally.is_mostly(tally.dates)]
     by_day, by_month = (sum(tally.counts[name] for tally in dated) for name in ("day_first", "month_first"))
     if min(by_day, by_month) * 99 > max(by_day, by_month) or by_day == by_month:

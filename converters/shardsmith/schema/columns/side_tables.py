@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.discovery.files import Input, InputFinder
-from shardsmith.discovery.pieces import Scan
+from shardsmith.discovery.files import InputFinder
 from shardsmith.features.base import Feature
 from shardsmith.features.scalars import SCALARS
 from shardsmith.features.text import Text
@@ -26,7 +24,7 @@ from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.text import EncodingError
 from shardsmith.parsing.typed import UntypedText
-from shardsmith.schema.columns import agreement, column_reader, joins, rules
+from shardsmith.schema.columns import agreement, cell_checks, column_reader, held_tables, joins, rules
 from shardsmith.schema.columns.joins import SideTable
 from shardsmith.schema.inference import FixedSchema, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
@@ -34,13 +32,9 @@ from shardsmith.schema.summary import InputSummary
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
-from shardsmith.tables import block, partitions, table_files
+from shardsmith.tables import partitions, table_files
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 
-MAX_BYTES = 500_000_000  # both of the files after decompression, and of the columns in memory
-MAX_ROWS = 10_000_000
-
-_PIECE_BYTES = 1 << 30
 _SPELLING_ROUNDS = 3
 _CAVEAT = "Options that say how a file is written, such as --delimiter, do not apply to a side table."
 
@@ -75,12 +69,13 @@ def load(
             f"--join: the dataset joins on {wording.printable(was)}, and this run on {wording.printable(now)}. Give "
             "the same keys in the same order, or use --rebuild to convert all of it again."
         )
+    delimiters = {piece.delimiter for piece in inputs} - {""}
     for number, (path, keys) in enumerate(wanted):
         # pandas numbers the rows of every table, and a dataset needs those of one at most.
         taken = {name for each in {piece.names or () for piece in inputs} for name in each}
         taken.update(name for side in sides for name in side.stored.columns)
         repeated = tuple(name for name in sorted(taken) if names.ROW_NUMBERS.fullmatch(name) and name not in keys)
-        side = _SideTableReader(options, scratch, notes, path, keys, repeated, policy.frozen).read()
+        side = _SideTableReader(options, scratch, notes, path, keys, repeated, policy.frozen, delimiters).read()
         for other in sides:
             if shared := [name for name in side.stored.columns if name in other.stored.columns]:
                 raise joins.clash(other, shared[0], path)
@@ -103,8 +98,8 @@ def _check_columns(side: SideTable, published: Sequence[str], may_add: bool) -> 
         )
 
 
-def _blocks(piece: Any, _: object) -> Iterator[ColumnBlock]:
-    return piece.blocks(block.BLOCK_BYTES)  # type: ignore[no-any-return]
+def _blocks(piece: ColumnPiece, _: object) -> Iterator[ColumnBlock]:
+    return held_tables.blocks([piece])
 
 
 @dataclass(frozen=True)
@@ -118,11 +113,12 @@ class _SideTableReader:
     keys: tuple[str, ...]
     left_out: tuple[str, ...]  # columns, beside those in --exclude
     frozen: Schema | None
+    input_delimiters: set[str]
 
     def read(self) -> SideTable:
         notes: list[Note] = []
         pieces = self._pieces(notes)
-        found = self._infer(pieces)
+        found = self._infer(pieces, notes)
         schema, declared = found.schema, tuple(key for key in self.keys if found.rules.declared(key))  # type: ignore[attr-defined]
         for key in self.keys:
             if (feature := schema.feature(key)) is None or feature.is_list:
@@ -174,69 +170,66 @@ class _SideTableReader:
         exclude = (*(name for name in options.merged("exclude") if clean(name) not in hidden), *self.left_out)
         # A key is named, so there must be a header.
         encoding = next(source.encodings for source in options.sources if getattr(source, "join", None))
-        spec = TableSource(self.path, exclude=exclude, null=options.merged("null"), header=True, encoding=encoding)
+        spec = TableSource(
+            paths=(self.path,), exclude=exclude, null=options.merged("null"), header=True, encoding=encoding
+        )
         has_old_rules = bool(self.frozen and self.frozen.has_old_rules)
-        inputs, passed = list(table_files.inputs(finder, spec, has_old_rules=has_old_rules)), 0
+        inputs = list(table_files.inputs(finder, spec, has_old_rules=has_old_rules))
         finder.checked([input.path for input in inputs])
-
-        def report(size: int) -> None:
-            nonlocal passed
-            self._check_size(0, passed := passed + size)
-
-        self._check_size(0, sum(input.size for input in inputs))
-        pieces: list[Any] = []
-        for input in inputs:
-            pieces += self._cut(input, spec, Scan(_PIECE_BYTES, report), notes)
+        try:
+            pieces = held_tables.cut(inputs, spec, found := list[Note]())
+        except EncodingError:
+            raise
+        except DataError as error:
+            raise DataError(f"{error} {_CAVEAT}") from None
+        notes += [replace(note, fix=f"{note.fix} {_CAVEAT}") if isinstance(note, Doubt) else note for note in found]
+        if not has_old_rules and all(getattr(source, "partitions", None) is not False for source in options.sources):
+            # Only the partition folders below the table's path count, since one above it only names a snapshot.
+            folders = partitions.PartitionFinder([self.path])
+            pieces = [piece.replace(partition=folders.partition(piece.input.path, "none")) for piece in pieces]
         if not pieces:
             raise DataError(f"--join: {shown(self.path)} is empty. Check the path.")
         pieces = partitions.align(agreement.align(pieces, self.keys, notes), self.keys)
         agreement.optional_columns(pieces, None, SchemaPolicy(), may_add=self.options.adds_columns)
         return pieces
 
-    def _cut(self, input: Input, spec: TableSource, scan: Scan, notes: list[Note]) -> list[ColumnPiece]:
-        """Only the partition folders below the table's path count, since one above it only names a snapshot."""
-        try:
-            pieces = table_files.cut(input, spec, scan, implied=["header"])
-        except EncodingError:
-            raise
-        except DataError as error:
-            raise DataError(f"{error} {_CAVEAT}") from None
-        notes += [
-            replace(note, fix=f"{note.fix} {_CAVEAT}") if isinstance(note, Doubt) else note for note in scan.notes
-        ]
-        is_off = any(getattr(source, "partitions", None) is False for source in self.options.sources)
-        if is_off or (self.frozen and self.frozen.has_old_rules):
-            return pieces
-        partition = partitions.PartitionFinder([self.path]).partition(input.path, "none")
-        return [piece.replace(partition=partition) for piece in pieces]
-
-    def _check_size(self, rows: int, size: int) -> None:
-        if rows > MAX_ROWS or size > MAX_BYTES:
-            raise DataError(
-                f"--join: {shown(self.path)} is past the limit of {MAX_ROWS:,} rows or {wording.size(MAX_BYTES)} for a "
-                "side table, which is held in memory. Make it smaller, or join the tables before you convert them."
+    def _infer(self, pieces: list[ColumnPiece], notes: list[Note]) -> SchemaInference:
+        """A side table has its own formats. `--decimal` and `--date-order` settle only what its cells leave open."""
+        found = self._infer_as(pieces, Spelling())
+        own, delimiters = found.schema.spelling, {piece.delimiter for piece in pieces}
+        decimal = order = None
+        for feature in found.schema.features:
+            tally = found.prior.column(feature.name)
+            if feature.element.is_number and cell_checks.has_open_mark(tally, own, delimiters):
+                decimal = self.options.transform("decimal")
+            elif feature.element.is_time and cell_checks.has_open_order(tally, own):
+                order = self.options.transform("date_order")
+        if not decimal and not order:
+            return found
+        settled = self._infer_as(pieces, Spelling(decimal=decimal or own.decimal, date_order=order or own.date_order))
+        if not self.input_delimiters:  # the options cannot be meant for the input
+            return settled
+        has_thousands = any(tally.counts["grouped"] for tally in settled.prior.columns.values())
+        if (decimal and has_thousands) or (order and not delimiters <= self.input_delimiters):
+            flag = "--decimal" if decimal and has_thousands else "--date-order"
+            cause = f"Its cells can be read in two ways, and {flag} may describe only the input."
+            fix = (
+                "Write its numbers without thousands separators and its dates as 2024-03-31, unless the option applies."
             )
+            notes.append(Doubt("side-table-format", cause, fix))
+        return settled
 
-    def _infer(self, pieces: list[ColumnPiece]) -> SchemaInference:
+    def _infer_as(self, pieces: list[ColumnPiece], given: Spelling) -> SchemaInference:
         """Infers the types. A column that the dataset already has keeps its type, unless it is a key."""
         kept = self.frozen and Schema(
             features=tuple(feature for feature in self.frozen.features if feature.name not in self.keys),
             has_old_rules=self.frozen.has_old_rules,
         )
-        rows = 0
-
-        def counted(piece: ColumnPiece, reader: object) -> Iterator[ColumnBlock]:
-            nonlocal rows
-            for found in _blocks(piece, reader):
-                self._check_size(rows := rows + found.length, 0)
-                yield found
-
-        own = replace(
-            rules.of(self.options, SchemaPolicy(kept, rebuild=True), pieces, counted), lags=None, split_time=None
-        )
+        own = rules.of(self.options, SchemaPolicy(kept, rebuild=True), pieces, _blocks)
+        own = replace(own, lags=None, split_time=None, spelling=given, given=given)
         inference = SchemaInference(Schema(features=(), spelling=own.spelling), own, InputSummary())
         for _ in range(_SPELLING_ROUNDS):
-            reader, rows = inference.reading(), 0
+            reader = inference.reading()
             reader.refuted = True  # only its summary is wanted
             for _batch in reader.batches(pieces):
                 pass
@@ -245,13 +238,14 @@ class _SideTableReader:
         return inference
 
     def _values(self, fixed: FixedSchema, pieces: list[ColumnPiece]) -> dict[str, pa.Array]:
-        parts, size = [], 0
+        parts, rows, size = [], 0, 0
         for batch in fixed.reading().batches(pieces):
             if batch.rejects:
                 raise DataError(f"--join: {batch.rejects[0].message(is_allowed=True)} {_CAVEAT}")
             if batch.length:  # a copy, because a block's buffers are used again
                 parts.append({name: pa.concat_arrays([column]) for name, column in batch.columns.items()})
-                self._check_size(0, size := size + sum(column.nbytes for column in parts[-1].values()))
+                rows, size = rows + batch.length, size + sum(column.nbytes for column in parts[-1].values())
+                held_tables.check_size(self.path, rows=rows, size=size)
         if not parts:
             raise DataError(f"--join: {shown(self.path)} has no rows. Check the file.")
         return {name: pa.concat_arrays([part.pop(name) for part in parts]) for name in list(parts[0])}

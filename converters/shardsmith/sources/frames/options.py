@@ -38,6 +38,10 @@ class Frames(SampleSource):
     flow: Annotated[bool, Flag()] = False
     """Also store the optical flow images of each folder, such as flow_x_1.jpg and flow_y_1.jpg, as the feature flow."""
 
+    @property
+    def has_lists(self) -> bool:
+        return bool(self.labels or self.lists)
+
     @pydantic.model_validator(mode="after")
     def _flow_is_not_extracted(self) -> Self:
         if self.flow and "flow" in self.extract:

@@ -62,6 +62,7 @@ class ImageRules(SampleRules):
 class ImagesKind(SampleKind):
     """Image files, each of which is one sample."""
 
+    content_names = ("image",)
     names_omit_split = True
 
     def discover(self, match: PathMatch, spec: Images, finder: InputFinder, passed_over: list[str]) -> Iterator[Input]:

@@ -9,14 +9,20 @@ from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import hashing
 from shardsmith.parsing import names
+from shardsmith.schema import sample_labels
 from shardsmith.schema.columns import rules
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
+from shardsmith.schema.label_lists import meta_columns
+from shardsmith.schema.label_lists.joining import LabelList
+from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
+from shardsmith.sources import sample_lists
 from shardsmith.sources.kinds import Kind
 from shardsmith.sources.own_files import calling, sampling
 from shardsmith.sources.own_files.options import Files
 from shardsmith.sources.own_files.piece import BYTES_PER_FILE, FunctionPiece
-from shardsmith.sources.own_files.whole import WholeFileReader, WholeFileRules
+from shardsmith.sources.own_files.whole import WholeFileReader, WholeFileRules, with_label
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 
@@ -28,15 +34,29 @@ class FilesKind(Kind):
     are_inputs_samples = True
     remembered = ()
 
+    _lists: list[LabelList]
+
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
-        self._names: dict[str, str] = {}
+        self._origins: dict[str, SampleOrigin] = {}
         found = []
-        for source in self.options.sources:
+        for source in self._sources:
+            own = sample_lists.own_files(source)
             for match in finder.matches(source):
+                origin = SampleOrigin(match.root, match.split, source)
                 for input in finder.files_of(match, self.is_data):
-                    self._names.setdefault(input.path, input.path[len(match.root.rstrip("/")) + 1 :])
-                    found.append((input, source))
+                    if not own or own.isdisjoint((input.path, finder.real(input.path))):
+                        self._origins.setdefault(input.path, origin)
+                        found.append((input, source))
         return finder.in_order(found)
+
+    def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
+        found, self._lists = super().with_named_splits(found, finder), []
+        if not self.options.shared("labels"):
+            return found
+        self._origins = {input.path: self._origins[input.path]._replace(split=input.split) for input, _ in found}
+        self._lists = sample_lists.join(self.options, self._origins, self.notes)
+        self.skipped += sum(len(listed.unused_names()) for listed in self._lists)
+        return sample_lists.with_splits(found, self._origins, self._lists, self.options, finder)
 
     @functools.cached_property
     def _source_keys(self) -> list[str]:
@@ -52,7 +72,7 @@ class FilesKind(Kind):
         assert source.read
         piece = FunctionPiece(
             input=input,
-            name=self._names[input.path],
+            name=sample_labels.name_below(self._origins[input.path].root, input.path),
             function=source.read,
             exclude=source.exclude,
             source_key=self.source_key(source),
@@ -67,17 +87,45 @@ class FilesKind(Kind):
 
     def infer_schema(self, pieces: list[FunctionPiece], policy: SchemaPolicy) -> tuple[list[Any], SchemaInference]:
         """Under a published schema, only new files and those of splits without labels are sampled."""
+        pieces, listed = self._with_lists(pieces, policy)
+        options = with_label(self.options, listed.label.name) if listed.label else self.options
         sampled = pieces
         if policy.frozen and not policy.is_open:
             bare = {piece.input.split: piece for piece in pieces if piece.input.split in policy.frozen.unlabelled}
             sampled = [*(piece for piece in pieces if not piece.digest), *bare.values()] or pieces[:1]
-        guess = rules.infer(self.options, policy, sampled, self._read_blocks)
+        guess = rules.infer(options, policy, sampled, self._read_blocks)
         guess = sampling.improved(guess, pieces) if policy.is_open else guess
         has_source = not any(names.is_excluded(calling.SOURCE, source.exclude) for source in self._sources)
-        own = {"version": self.options.shared("version"), "split_key": CONTENTS if has_source else None}
+        own = {
+            "version": self.options.shared("version"),
+            "listed": listed,
+            "split_key": CONTENTS if has_source else None,
+        }
         whole = WholeFileRules(**{f.name: getattr(guess.rules, f.name) for f in dataclasses.fields(guess.rules)} | own)
         return pieces, dataclasses.replace(guess, rules=whole, schema=whole.schema(guess.prior, guess.schema.spelling))
 
+    def _with_lists(self, pieces: list[FunctionPiece], policy: SchemaPolicy) -> tuple[list[FunctionPiece], Schema]:
+        """Gives the files their rows of the lists, and returns the features of those."""
+        if not self._lists:
+            return pieces, Schema(features=())
+        labels = LabelRules(sample_labels.label_name(self.options, {calling.SOURCE}), self.options.destinations, policy)
+        origins = {piece.input.path: self._origins[piece.input.path] for piece in pieces}
+        resolver = LabelResolver(self.options, origins, {}, self._lists, labels, self.notes)
+        listed = resolver.meta_columns({calling.SOURCE, labels.name})
+        described = [resolver.describe(path, None) for path in origins]
+        if label := resolver.feature:
+            listed.features.insert(0, label)
+            listed.values[label.name] = sample_labels.column([each["label"] for each in described], label)
+        if listed.values:
+            rows = zip(pieces, meta_columns.share(listed.values, self.scratch), described, strict=True)
+            pieces = [piece.replace(listed=row, problem=each["problem"]) for piece, row, each in rows]
+        return pieces, Schema(features=listed.features, classes=resolver.classes)
+
     def apply_schema(self, pieces: list[FunctionPiece], schema: Schema) -> tuple[list[Any], FixedSchema]:
+        origins = {piece.input.path: self._origins[piece.input.path] for piece in pieces}
+        listed = sample_lists.for_prediction(self.options, origins, schema, {calling.SOURCE})
+        if listed.values:
+            rows = zip(pieces, meta_columns.share(listed.values, self.scratch), strict=True)
+            pieces = [piece.replace(listed=row, problem=listed.problems.get(piece.input.path)) for piece, row in rows]
         pieces, fixed = super().apply_schema(pieces, schema)
         return pieces, dataclasses.replace(fixed, reader=WholeFileReader)

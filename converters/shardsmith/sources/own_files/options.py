@@ -1,15 +1,16 @@
 """The options of a source of files that the user's function reads."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field
 
 from shardsmith.options.functions import FunctionOption, FunctionVersion
+from shardsmith.options.sample_source import ListedSource
 from shardsmith.options.source import ColumnSource
 
 
-class Files(ColumnSource):
+class Files(ListedSource, ColumnSource):
     """Files of any format, each of which your function turns into one record or several.
 
     The function takes a path. It returns a dict of scalars, strings and NumPy arrays, or yields several.
@@ -20,9 +21,10 @@ class Files(ColumnSource):
 
     implementation = "shardsmith.sources.own_files.kind:FilesKind"
     example = "'clips/**/*.wav' -o out --read audio:read_clip --version 1 --label label"
-    shared_options = ("label", "version")
+    shared_options = (*ListedSource.shared_options, "version")
     function_options = ("read", "version")
-    changeable_options = ("version",)
+    changeable_options = (*ListedSource.changeable_options, "version")
+    needs: ClassVar[dict[str, str]] = {"classes": "labels"}
 
     kind: Literal["files"] = "files"
 
@@ -31,6 +33,10 @@ class Files(ColumnSource):
 
     version: FunctionVersion = None
     """The version of your function. Change it when the function changes, so that all files are converted again."""
+
+    @property
+    def excluded_columns(self) -> tuple[str, ...]:
+        return (*self.exclude_columns, *self.exclude)
 
     @pydantic.model_validator(mode="after")
     def _has_function(self) -> Self:

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardsmith.discovery import files
+from shardsmith.messages import wording
 from shardsmith.parsing.rejects import Reject, Rejected
 from shardsmith.schema.columns.arrow import FilePiece
 from shardsmith.schema.inference import InputReader
+from shardsmith.schema.label_lists.meta_columns import ListedRow
+from shardsmith.schema.sample_problems import SampleProblem
 from shardsmith.sources.own_files import calling
 from shardsmith.tables.spool import BatchSpool
 from shardsmith.values.python_values import ValueRules
@@ -26,10 +30,12 @@ class FunctionPiece(FilePiece):
 
     name: str  # its path below the folder or the glob that named it
     function: Callable[[str], Any] = field(repr=False, compare=False)
+    listed: ListedRow | None = None  # its label and meta features, if lists give them
+    problem: SampleProblem | None = None
     records: Iterable[pa.RecordBatch] | None = field(default=None, repr=False, compare=False)  # once it has run
 
     def identity(self) -> list[object]:
-        return [*super().identity(), self.name]
+        return [*super().identity(), self.name, self.listed and self.listed.digest, self.problem]
 
     @property
     def estimated_cost(self) -> int:
@@ -44,12 +50,25 @@ class FunctionPiece(FilePiece):
         with calling.local_copy(path) as local:
             reader.digests[path] = files.digest([local])
             try:
+                if self.problem:
+                    raise self.problem.rejected(path)
                 records = calling.records(self.function, path, local)
                 for batch in calling.batches(records, path, self.name, self.exclude, rules):
-                    spool.add(batch)
+                    spool.add(self._with_listed(batch))
             except Rejected as failure:
                 return failure.reject
         return None
+
+    def _with_listed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self.listed:
+            return batch
+        side = self.listed.table
+        for name, column in side.take(np.full(len(batch), self.listed.row), side.stored.columns).items():
+            if name in batch.schema.names:
+                reason = f"both the function and a list give {wording.quote(name)}"
+                raise Rejected(self.input.path, reason, remedy="--exclude-columns")
+            batch = batch.append_column(name, column)
+        return batch
 
     def batches(self, reader: InputReader) -> Iterator[pa.RecordBatch]:
         """A file that fails yields nothing, so that it has no say in the schema."""

@@ -94,6 +94,12 @@ class WholeFileReader(ColumnReader):
         return int(digest[:16], 16)
 
 
+def with_label(options: DataOptions, name: str) -> DataOptions:
+    """Returns options in which `--label` is the name of the feature, whichever columns of a list it is made from."""
+    sources = tuple(source.model_copy(update={"label": name or None}) for source in options.sources)
+    return options.model_copy(update={"sources": sources})
+
+
 class InferringFileReader(WholeFileReader, InferringColumnReader):
     """Reads whole files for a dataset, with the checks that its columns need."""
 
@@ -105,19 +111,25 @@ class WholeFileRules(ColumnRules):
     reader = InferringFileReader
 
     version: str
+    listed: Schema  # the features that lists give, which have their types already
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
         found = super().schema(summary, read_as)
         features = [
             each.model_copy(update={"role": "meta"}) if (each.name, each.role) == (SOURCE, "input") else each
             for each in found.features
+            if not self.listed.feature(each.name)
         ]
-        return found.model_copy(update={"features": tuple(features)})
+        classes = self.listed.classes if self.listed.label else found.classes
+        return found.model_copy(update={"features": (*features, *self.listed.features), "classes": classes})
+
+    def is_fixed(self, name: str) -> bool:
+        return super().is_fixed(name) or bool(self.listed.feature(name))
 
     def check_names(self, inference: SchemaInference, options: DataOptions, pieces: Sequence[Any]) -> None:
         if inference.is_final and not (inference.schema.features or inference.prior.excluded):
             raise DataError("the function gave no record for any file, so nothing was published.")
-        super().check_names(inference, options, pieces)
+        super().check_names(inference, with_label(options, self.labels.name), pieces)
 
     def basis(self) -> object:
         return [super().basis(), self.version]

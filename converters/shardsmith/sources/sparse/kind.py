@@ -15,7 +15,6 @@ from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.parsing.rows import Syntax
-from shardsmith.schema import lists
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
@@ -42,7 +41,7 @@ class SparseKind(Kind):
         found = []
         paired: dict[str, tuple[str, str]] = {}  # by the real path of each matrix
         for spec in self.options.of_kind(Sparse):
-            labels = [lists.locate(match.path) for match in InputFinder(self.notes).matches(spec, spec.labels)]
+            labels = [match.path for match in InputFinder(self.notes).matches(spec, spec.labels)]
             real_labels = {*labels, *map(os.path.realpath, labels)}
             own = [(path, match.split) for match in finder.matches(spec) for path in self._below(match, finder)]
             own = [(path, split) for path, split in own if not labels or finder.real(path) not in real_labels]
