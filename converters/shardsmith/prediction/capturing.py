@@ -8,6 +8,7 @@ from shardsmith.conversion.published import PublishedVersion
 from shardsmith.features.base import Feature
 from shardsmith.options.errors import UsageError
 from shardsmith.options.kinds import KINDS
+from shardsmith.options.sample_source import ListedSource
 from shardsmith.options.source import ColumnSource
 from shardsmith.prediction import concealing, source_options
 from shardsmith.prediction.needed_columns import NeededColumns
@@ -61,6 +62,10 @@ def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> t
         real_nulls=_real_nulls(folder, manifest, features.values(), source.get("null", ())),
         allowed=allowed,
     )
+    if issubclass(KINDS[source["kind"]], ListedSource):  # the statistics of a list's columns hold some of its values
+        unused = {feature.name for feature in manifest.features if feature.role == "meta"} - features.keys()
+        statistics = {name: found for name, found in snapshot.statistics.items() if name not in unused}
+        snapshot = snapshot.model_copy(update={"statistics": statistics})
     files = {file.path: folder.read(file) for file in snapshot.files()}
     return _reduced(snapshot, files) if issubclass(KINDS[source["kind"]], ColumnSource) else (snapshot, files)
 

@@ -66,6 +66,8 @@ class SourceReading:
                 f"{shown(pieces[0].input.path)} does not seem to have the format of the dataset's files. Give it the "
                 "same file extension, or pass a source that sets format=."
             )
+        if not isinstance(fixed.rules, ColumnReadingRules):
+            self.needed.require([feature.name for feature in fixed.schema.features], pieces[0].input.path)
         for piece in pieces:
             self.needed.check_header(piece)
         if self.needed.joins:

@@ -1,10 +1,11 @@
 """Finds the columns that a model's features are made from, which are all that new input must have."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from shardsmith.discovery.pieces import Piece
+from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
 from shardsmith.options.columns import clean, lags_of, matches
 from shardsmith.options.errors import DataError
@@ -32,9 +33,10 @@ class NeededColumns:
     lags: LagOptions | None = None  # if those lists are made from the earlier rows
 
     @classmethod
-    def all_of(cls, schema: Schema) -> "NeededColumns":
-        """For a kind without named columns, whose reader always makes all features."""
-        return cls(schema, schema, tuple(feature.name for feature in schema.features))
+    def all_of(cls, schema: Schema, delivered: Sequence[Feature] = ()) -> "NeededColumns":
+        """For a kind without named columns, whose reader makes all features but those that a label list gave."""
+        required = tuple(feature.name for feature in delivered if feature.role == "meta")
+        return cls(schema, schema, tuple(feature.name for feature in schema.features), required)
 
     @classmethod
     def of(cls, options: DataOptions, transformer: FeatureTransformer, *, has_history: bool) -> "NeededColumns":

@@ -40,7 +40,7 @@ class PredictionPipeline:
         self._source_options = snapshot.source | ({self._model.function_options[0]: function} if function else {})
         options, lookups = source_options.data_options(self._source_options), TextLookups.of(snapshot, contents)
         self.transformer, self.viewer = FeatureTransformer(snapshot, lookups, options), RecordViewer(snapshot)
-        self._options, self.needed = options, NeededColumns.all_of(snapshot.source_schema)
+        self._options, self.needed = options, NeededColumns.all_of(snapshot.source_schema, snapshot.features)
         self._parser: RowParser | None = None
         self._lists_parser: RowParser | None = None  # for rows that have their own lists of earlier values
         self._stacker: ColumnStacker | None = None
