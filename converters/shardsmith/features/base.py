@@ -60,6 +60,11 @@ class Feature(pydantic.BaseModel):
 
     expected_cell: ClassVar[str] = "a whole number"  # what a cell must hold, for messages
 
+    padded_view: ClassVar[str | None] = None  # that pads its lists to one length
+
+    # What a report shows of it: its most frequent values, a histogram of its numbers or frames' sizes, or examples.
+    chart: ClassVar[Literal["values", "numbers", "frame_sizes", "examples"]] = "values"
+
     # The words in which its statistics are described.
     length_unit: ClassVar[str] = "item"
     values_noun: ClassVar[str] = "values"
@@ -136,6 +141,11 @@ class Feature(pydantic.BaseModel):
     def special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The ids before and after each text, which a window that crops the sequence must keep."""
         return (), ()
+
+    @property
+    def length_unit_bytes(self) -> int:
+        """The stored bytes of what its lengths count. The items of a list are not stored as bytes, and count as 1."""
+        return self.step_bytes if self.is_sequence else 1
 
     @property
     def fixed_bytes(self) -> int | None:

@@ -20,6 +20,7 @@ class FramesFeature(Feature):
     arrow_type = pa.list_(pa.binary())
     dtype = np.dtype(np.uint8)
     can_be_long = is_always_long = True
+    chart = "frame_sizes"
     views, default_view = ("Clip",), ("Clip", {"short_side": 128})
     length_unit = "frame"
 

@@ -38,6 +38,7 @@ class ImageFeature(Feature):
     arrow_type = pa.binary()
     dtype = np.dtype(object)
     kind = wire.BYTES
+    chart = "examples"
     views, default_view = ("Image", "Fill"), ("Image", {})
     length_unit = "byte"
 

@@ -27,6 +27,7 @@ class List(Feature):
     """Where the items are ids, or the classes of a label, each is below this."""
 
     is_list = True
+    padded_view = "Fill"
 
     @property
     def keys(self) -> list[wire.Key]:

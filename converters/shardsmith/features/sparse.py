@@ -29,6 +29,7 @@ class SparseFeature(Feature):
     arrow_type = pa.struct([("indices", pa.list_(pa.int64())), ("values", pa.list_(pa.float32()))])
     dtype = np.dtype(np.float32)
     views, default_view = ("Padded", "AsSparseTensor"), ("AsSparseTensor", {})
+    padded_view = "Padded"
     length_unit, values_noun, range_prefix = "value", "indices", "indices "
 
     @property

@@ -11,7 +11,9 @@ from pydantic import BeforeValidator, Field
 from shardsmith.messages import wording
 from shardsmith.options import joins, tokenizer_names
 from shardsmith.options.columns import ScalarType
+from shardsmith.options.conversion import OutputOptions, RunOptions
 from shardsmith.options.encodings import Encodings
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.options.model import STRING_OR_LIST, Flag, Names, Options, SplitName, as_pairs
 
 
@@ -85,16 +87,13 @@ class Source(Options):
         super().__init__(**options if paths is None else {"paths": paths, **options})
 
     @classmethod
-    def _explain(cls, error: pydantic.ValidationError) -> str:
-        from shardsmith.options.recipe import Recipe  # which imports this module
-
-        problem = error.errors()[0]
-        if problem["type"] == "extra_forbidden" and (name := problem["loc"][0]) in Recipe.model_fields:
-            return (
+    def _unknown_option(cls, name: str) -> UsageError:
+        if name in OutputOptions.model_fields or name in RunOptions.model_fields:
+            return UsageError(
                 f"{name} is an option of the whole conversion, not of a source. In Python, write "
                 f"convert(..., {name}=...). In a recipe, put it above the first [[sources]]."
             )
-        return super()._explain(error)
+        return super()._unknown_option(name)
 
     @property
     def in_memory(self) -> bool:
@@ -142,7 +141,7 @@ class Source(Options):
         for name, value in self:
             texts = [*value, *value.values()] if isinstance(value, dict) else [value]
             if wrong := [text for text in texts if isinstance(text, str) and re.search("[\ud800-\udfff]", text)]:
-                raise ValueError(f"{name}: {wording.quote(wrong[0])} is not UTF-8. Write it in that encoding.")
+                raise OptionError(name, f"{wording.quote(wrong[0])} is not UTF-8. Write it in that encoding.")
         return self
 
 

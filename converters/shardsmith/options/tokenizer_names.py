@@ -15,8 +15,13 @@ FILE_NAME = "tokenizer.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", re.ASCII)
 
 
-def normalized(value: str) -> str:
-    """Returns `hf:NAME`, or `hf:PATH` with a path that ends in .json. A folder stands for its tokenizer.json."""
+def normalized(value: str, built_in: tuple[str, ...] = ()) -> str:
+    """Returns `hf:NAME`, or `hf:PATH` with a path that ends in .json. A folder stands for its tokenizer.json.
+
+    The `built_in` names are returned as they are.
+    """
+    if value in built_in:
+        return value
     name = value.removeprefix(PREFIX)
     if name.endswith(".json"):
         return PREFIX + name
@@ -25,8 +30,9 @@ def normalized(value: str) -> str:
     if name.startswith(("/", ".", "~", "s3://", "gs://")) or os.path.isfile(os.path.join(name or "?", FILE_NAME)):
         return PREFIX + os.path.join(name, FILE_NAME)
     if name == value or not _HUB_NAME.fullmatch(name):
+        others = "".join(f"{each}, " for each in built_in)
         raise ValueError(
-            f"expected hf:NAME, such as hf:google-bert/bert-base-uncased, or the path of a {FILE_NAME}. "
+            f"expected {others}hf:NAME, such as hf:google-bert/bert-base-uncased, or the path of a {FILE_NAME}. "
             f"Got {wording.quote(value, 200)}."
         )
     return value

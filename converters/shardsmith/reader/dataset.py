@@ -100,8 +100,8 @@ class Dataset:
         chosen = choose(self._manifest, names, "features")
         blocks = Blocks(self._folder, self._manifest.split(split).shards)
         layout, whole = self._manifest.decoder(chosen), any(feature.can_be_long for feature in chosen)
-        runs, names = blocks.runs(np.arange(len(blocks)), _READ_BYTES), [feature.name for feature in chosen]
-        parts = (blocks.fetch(run, layout, whole=whole).stored() for run in runs)
+        names = [feature.name for feature in chosen]
+        parts = (fetched.stored() for fetched in blocks.scan(layout, whole=whole, run_bytes=_READ_BYTES))
         return pa.Table.from_batches([pa.RecordBatch.from_arrays(values, names=names) for values in parts])
 
     def to_pandas(self, split: str = "train", *, features: Sequence[str] | None = None) -> "pandas.DataFrame":

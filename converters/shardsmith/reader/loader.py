@@ -299,7 +299,7 @@ def _sampler(
     """Returns the sampler for a selection. `options` are the keyword arguments of `EpochOrder`."""
     if selection._is_whole and not spec.windows:
         [blocks] = joined.sources
-        sizes = blocks.window_sizes(spec.layout, options["window_bytes"])
+        sizes = spec.layout.window_sizes(blocks, options["window_bytes"])
         order = EpochOrder(blocks.records * spec.repeats, sizes, **options)
         return Sampler(order, spec.repeats, spec.buckets, blocks.lengths)
     tables = {source.key: table for source, table in zip(selection._sources, joined.tables, strict=True)}

@@ -83,15 +83,6 @@ class Blocks(IndexedBlocks):
         ends = np.cumsum(np.maximum(self.size[chosen], self.held[chosen])) // size
         return [run for run in np.split(chosen, np.flatnonzero(np.diff(ends)) + 1) if len(run)]
 
-    def mean_row_bytes(self, layout: Layout) -> int:
-        return layout.mean_row_bytes(self)
-
-    def memory_sizes(self, layout: Layout) -> Ints:
-        return layout.memory_sizes(self)
-
-    def window_sizes(self, layout: Layout, window_bytes: int) -> Ints:
-        return layout.window_sizes(self, window_bytes)
-
     def reserve(self, chosen: Ints, layout: Layout, spare: Buffer | None = None) -> FetchedBlocks:
         """Makes room for some blocks without reading them. A long record is only its stub."""
         return layout.reserve(self, chosen, spare, whole=False)

@@ -185,24 +185,22 @@ class PackedLayout(Layout):
         """Yields what the values under each of a feature's keys can be."""
         found, element = [split[feature.name] for split in self.statistics], feature.element
         may_miss = not found or any(each.missing for each in found)
-        unit, longest = 1, max((each.max_length or 0 for each in found), default=MAX_SIZE)
-        if feature.is_sequence:
-            unit = feature.step_bytes
-            longest *= unit
-        elif size := element.fixed_bytes:
-            unit, longest = -size, longest if feature.is_list else size
+        max_length = max((each.max_length or 0 for each in found), default=MAX_SIZE)
+        unit = -element.fixed_bytes if element.fixed_bytes else feature.length_unit_bytes
+        longest = feature.fixed_bytes or max_length * feature.length_unit_bytes
         longest = min(max(longest, 0), MAX_SIZE)  # the kernels rely on this, whatever the manifest says
         for place, key in enumerate(feature.keys):
             low, high = (0, (1 << 32) - 1) if key.kind == wire.FLOAT else (-(1 << 63), (1 << 63) - 1)
             if found and key.kind == wire.INT:
                 ends = [int(end) for each in found for end in (each.min, each.max) if end is not None]
-                ends += [0] * (not ends or (may_miss and not key.many))  # a missing number is delivered as 0
+                if not ends or (may_miss and not key.many):
+                    ends.append(0)  # a missing number is delivered as 0
                 low, high = (min(ends), max(ends)) if max(ends) - min(ends) < 1 << 64 else (low, high)
             yield KeyLimits(key, low, high, may_miss, longest, unit, element.is_text, is_paired=place > 0)
 
 
 def _order(feature: Feature) -> int:
-    if feature.is_sequence or feature.is_tensor or feature.keys[0].many:
+    if not feature.is_scalar:
         return encode.UNORDERED
     if feature.dtype.kind == "f":
         return encode.FLOAT32 if feature.dtype.itemsize == 4 else encode.FLOAT64

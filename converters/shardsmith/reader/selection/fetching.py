@@ -26,7 +26,7 @@ class JoinedBlocks:
         self.first = np.cumsum(np.concatenate([[0], *(blocks.records for blocks in sources)]))
         self.row_at = self.first[self.block_at]
         self.tables = [
-            BlockTable(blocks.first, blocks.memory_sizes(layout), int(offset))
+            BlockTable(blocks.first, layout.memory_sizes(blocks), int(offset))
             for blocks, layout, offset in zip(sources, layouts, self.row_at, strict=False)
         ]
         self.segments, self.lengths = sources[0].segments, sources[0].lengths
@@ -35,7 +35,7 @@ class JoinedBlocks:
             self.lengths = {name: np.concatenate([s.lengths[name] for s in sources]) for name in self.lengths}
 
     def mean_row_bytes(self) -> int:
-        return max(blocks.mean_row_bytes(layout) for blocks, layout in zip(self.sources, self.layouts, strict=True))
+        return max(layout.mean_row_bytes(blocks) for blocks, layout in zip(self.sources, self.layouts, strict=True))
 
     def damaged(self, block: int, record: int, problem: str) -> Exception:
         source = int(self.block_at.searchsorted(block, "right")) - 1

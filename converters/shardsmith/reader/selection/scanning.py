@@ -1,9 +1,7 @@
 """Reads some columns of some rows, in bounded memory, to compute a selection from them."""
 
-import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +17,6 @@ from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
-from shardsmith.system import resources
 
 SourceKey = tuple[str, int, tuple[str, ...], tuple[str, ...]]  # the folder, the version, the splits and their shards
 
@@ -66,15 +63,11 @@ class SelectedSplits:
             values = stored.fetch(run, layout, whole=whole).stored(numbers + np.repeat(shifts, counts[run]))
             return numbers, pa.RecordBatch.from_arrays(values, names=[feature.name for feature in features])
 
-        runs, threads = iter(stored.runs(blocks, _RUN_BYTES)), min(resources.cpu_count(), 8)
         is_shown = bool(sys.stderr and sys.stderr.isatty())
         options = {"unit": " rows", "unit_scale": True, "leave": False, "delay": _PROGRESS_DELAY}
         progress = tqdm(desc=title, total=int(counts[blocks].sum()), disable=not is_shown, **options)
-        with progress, ThreadPoolExecutor(threads, thread_name_prefix="shardsmith") as pool:
-            ahead = [pool.submit(read, run) for run in itertools.islice(runs, threads)]
-            while ahead:
-                numbers, values = ahead.pop(0).result()
-                ahead += [pool.submit(read, run) for run in itertools.islice(runs, 1)]
+        with progress:
+            for numbers, values in stored.map_runs(read, blocks, _RUN_BYTES):
                 progress.update(len(numbers))
                 yield numbers, values
 

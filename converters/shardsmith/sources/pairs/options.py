@@ -23,10 +23,7 @@ def _roles(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _tokenizer(value: str) -> str:
-    try:
-        return value if value in ("ids", "words", "none") else tokenizer_names.normalized(value)
-    except ValueError as error:
-        raise ValueError(str(error).replace("expected ", "expected ids, words, none, ", 1)) from None
+    return tokenizer_names.normalized(value, built_in=("ids", "words", "none"))
 
 
 _Tokenizer = Annotated[str, BeforeValidator(tokenizer_names.as_text), AfterValidator(_tokenizer)]

@@ -16,7 +16,7 @@ from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.encodings import codec_for
-from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.errors import DataError, OptionError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
 from shardsmith.schema.inference import InputReader
@@ -204,11 +204,11 @@ def _checked(labels: Any, total: int) -> NDArray[Any]:
     try:
         found = np.asarray(labels)
     except ValueError:
-        raise UsageError(
-            "labels: every row must have the same number of labels. If the number varies, use a libsvm file."
+        raise OptionError(
+            "labels", "every row must have the same number of labels. If the number varies, use a libsvm file."
         ) from None
     if found.ndim not in (1, 2) or len(found) != total or found.dtype.kind not in "biuf" or found.itemsize > 8:
-        raise UsageError(f"labels: expected a number for each of {total:,} rows, got {found.dtype} {found.shape}.")
+        raise OptionError("labels", f"expected a number for each of {total:,} rows, got {found.dtype} {found.shape}.")
     return found
 
 

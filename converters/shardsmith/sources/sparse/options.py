@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from shardsmith.options.encodings import Encoding
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.options.model import Flag
 from shardsmith.options.source import Paths, Source
 
@@ -54,7 +54,7 @@ class Sparse(Source):
             raise UsageError(f'there is no option "{own[0]}". Write Sparse(matrix, labels=y).')
         if scipy is not None and scipy.issparse(paths):
             if isinstance(options.get("labels"), str | os.PathLike):
-                raise UsageError("labels: a matrix in memory takes an array of labels, not a path.")
+                raise OptionError("labels", "a matrix in memory takes an array of labels, not a path.")
             options.update(matrix=paths, targets=options.pop("labels", None))
             paths = ()
         elif hasattr(paths, "shape"):

@@ -80,18 +80,18 @@ class PaddingEstimator:
 
     def padding(self, feature: Feature, field: ArraySpec, spec: BatchSpec) -> PaddingSummary | None:
         view = self._request.views.get(feature.name) or self._request.views.get(feature.drawn_as)
-        if feature.is_sequence:
+        if feature.takes_view("Window"):
             return self._tokens(feature, view or _bucket_view(spec.buckets.get(feature.name, field.shape[:1])))
-        if feature.is_always_long:
+        if feature.takes_view("Clip"):
             kind, options = feature.default_view
             return self._frames(feature, view or str(SavedView(type=kind, options=options)), field.shape[0])
-        if not (feature.is_list or "Padded" in feature.views) or (view or "").startswith("OneHot"):
+        if not feature.padded_view or (view or "").startswith("OneHot"):
             return None
         split = self._sample.split
         found = split.statistics[feature.name]
         length = field.shape[0] if field.entries is None else self._manifest.overall(feature.name).max_length or 1
         waste = 1 - (found.total_length or 0) / (split.records * length)
-        fit = ViewFit(view or ("Fill()" if feature.is_list else "Padded()"), length, waste, 0, 0)
+        fit = ViewFit(view or f"{feature.padded_view}()", length, waste, 0, 0)
         lengths = {"min": found.min_length or 0, "max": found.max_length or 0}
         if field.entries is not None:
             return PaddingSummary(lengths, None, [fit], split.records)
