@@ -1,6 +1,7 @@
 """JSON arrays of objects. The oracle is the same objects as JSON Lines."""
 
 import gzip
+import io
 import json
 
 import pytest
@@ -47,11 +48,11 @@ def test_rejects_have_the_number_of_the_object(convert):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ('[{"x": 1},\n{"x": 2', r"in\.json:2: the JSON array is not valid"),
+        ('[{"x": 1},\n{"x": 2', r"in\.json:2: the JSON array is cut short"),
         ('[{"x": 1},\n{"x": 2}', "cut short"),
-        ('[{"x": 1} {"x": 2}]', "Expecting ',' or ']'"),
-        ('[{"x": 1}]\n[{"x": 2}]', "Extra data"),
-        ('[{"x": ' + "[" * 100_000, "nested too deeply"),
+        ('[{"x": "a},\n{"x": "b"}]', r"in\.json:1: .*a string that is not closed"),
+        ('[{"x": 1} {"x": 2}]', "not valid JSON"),
+        ('[{"x": 1}]\n[{"x": 2}]', r"in\.json:2: .*other text after its end"),
         ("[1, 2]", "not objects"),
         ("[ ]\n", "empty"),
     ],
@@ -62,8 +63,10 @@ def test_documents_that_are_refused(convert, document, message):
         convert(document, "in.json")
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_an_array_past_the_limit_is_refused(convert, monkeypatch, pack):
-    monkeypatch.setattr(json_arrays, "MAX_BYTES", 1000)
-    with pytest.raises(DataError, match=r"the limit for that format.*JSON Lines"):
-        convert(pack(json.dumps([{"x": 1}] * 500).encode()), "in.json")
+@given(st.lists(OBJECTS, min_size=1, max_size=4), st.integers(1, 9))
+def test_the_lines_do_not_depend_on_where_a_read_ends(objects, size):
+    stream = json_arrays._LineStream(io.BytesIO(json.dumps(objects, indent=1).encode()), "in.json")
+    lines, buffer = b"", memoryview(bytearray(size))
+    while count := stream.readinto(buffer):
+        lines += buffer[:count]
+    assert [json.loads(line) for line in lines.splitlines()] == objects

@@ -30,7 +30,7 @@ class ArrowPiece(ColumnarPiece):
     def batches(self, rows: int, size: int) -> Iterator[pa.RecordBatch]:
         with _opened(self.input.path) as (raw, reader):
             if isinstance(reader, pa.ipc.RecordBatchFileReader):
-                stored = map(reader.get_batch, range(self.start, self.end))
+                stored: Iterator[pa.RecordBatch] = map(reader.get_batch, range(self.start, self.end))
             else:
                 raw.seek(self.offset)
                 stored = itertools.islice(reader, self.end - self.start)

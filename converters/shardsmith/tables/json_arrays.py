@@ -1,16 +1,18 @@
-"""A JSON array of objects, which is read as the JSON Lines that have the same objects."""
+"""A JSON array of objects, which is read as JSON Lines by changing its white space and its commas on the way."""
 
 import codecs
 import contextlib
 import io
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardsmith.discovery import files
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels.jit import OutBytes, OutInts, kernel
 from shardsmith.options.errors import DataError, Error
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
@@ -20,14 +22,11 @@ from shardsmith.parsing.text import TextFile
 from shardsmith.tables import json_lines
 from shardsmith.tables.block import ColumnPiece
 
-MAX_BYTES = 256 << 20
-
 START = re.compile(rb'\s*\[\s*(\{\s*["}]|\]\s*$)')  # of an array of objects, or of an empty one
 
-_OPENING = re.compile(r"\s*\[\s*", re.ASCII)
-_AFTER_ITEM = re.compile(r"[ \t\r\n]*(?:,[ \t\r\n]*|(\]))")
-_END = re.compile(r"[ \t\r\n]*\Z")
-_HEAD_BYTES = 1 << 16
+_PLACE, _DEPTH, _LINE = range(3)  # the state of `_to_lines`
+_BEFORE, _INSIDE, _IN_STRING, _ESCAPED, _AFTER = range(5)  # the values of `_PLACE`
+_LF, _CR, _SPACE, _QUOTE, _COMMA, _BACKSLASH, _OPEN_LIST, _CLOSE_LIST, _OPEN_OBJECT, _CLOSE_OBJECT = b'\n\r ",\\[]{}'
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,60 +38,72 @@ class JsonArrayPiece(json_lines.JsonObjectsPiece):
     file: TextFile
 
     def identity(self) -> list[object]:
-        return [*super().identity(), self.file.encoding]
+        return [*super().identity(), self.file.encoding or "utf-8"]
 
     def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
-        if len(document := self.file.whole(MAX_BYTES).decode("latin-1")) > MAX_BYTES:
-            raise _too_large(self.input.path)
-        self.input.check_unchanged()
-        line = 1
-        for lines, passed in _as_lines(document, size, self.input.path):
-            scanner = RowScanner(io.BytesIO(lines), self.input.path, json_lines.LINES, size=size, line=line)
+        path = self.input.path
+        with self.file.open() as stream:
+            scanner = RowScanner(_LineStream(stream, path), path, json_lines.LINES, size=size)
             for rows in scanner.rows(width, most):
-                yield rows, self.input_bytes * passed // len(document)
-                line, passed = line + len(rows), 0
+                yield rows, scanner.progress()
+        self.input.check_unchanged()
 
 
-def _as_lines(document: str, size: int, path: str) -> Iterator[tuple[bytes, int]]:
-    """Yields about `size` bytes of lines at a time, each time with the length that they have in the document."""
-    items: list[str] = []
-    done = 0
-    try:
-        for start, end in _items(document):
-            items.append(document[start:end].replace("\n", " ").replace("\r", " "))  # which no JSON string can hold
-            if end - done >= size:
-                yield "\n".join(items).encode("latin-1"), end - done
-                items, done = [], end
-    except json.JSONDecodeError as error:
-        raise DataError(
-            f"{shown(path)}:{error.lineno}: the JSON array is not valid at byte {error.colno:,} of the line "
-            f"({error.msg.removesuffix(' at')}). Fix it, or write it again if it is cut short."
-        ) from None
-    except RecursionError:
-        raise DataError(f"{shown(path)} is nested too deeply. Flatten its objects.") from None
-    yield "\n".join(items).encode("latin-1"), len(document) - done
+class _LineStream:
+    """Passes on a JSON array with each item on a line of its own, and without the brackets."""
+
+    def __init__(self, stream: text.ByteStream, path: str) -> None:
+        self._stream, self._path = stream, path
+        self._state = np.array([_BEFORE, 0, 1])
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        size = self._stream.readinto(buffer) or 0
+        is_sound = _to_lines(np.frombuffer(buffer[:size], np.uint8), self._state)
+        is_closed = self._state[_PLACE] == _AFTER
+        if not is_sound or not (size or is_closed):
+            problem = (
+                "has other text after its end" if is_closed else "is cut short, or has a string that is not closed"
+            )
+            raise DataError(f"{shown(self._path)}:{self._state[_LINE]}: the JSON array {problem}. Write it again.")
+        return size
 
 
-def _items(document: str) -> Iterator[tuple[int, int]]:
-    """Yields the start and the end of each item of an array. Its UTF-8 is given as one character for each byte."""
-    parse = json.JSONDecoder(parse_float=len, parse_int=len).raw_decode  # the values are not needed
-    opening = _OPENING.match(document)
-    start, is_closed = opening.end() if opening else 0, False
-    while not is_closed:
-        _, end = parse(document, start)
-        if not (after := _AFTER_ITEM.match(document, end)):
-            raise json.JSONDecodeError("Expecting ',' or ']'", document, end)
-        yield start, end
-        start, is_closed = after.end(), bool(after[1])
-    if not _END.match(document, start):
-        raise json.JSONDecodeError("Extra data after the array", document, start)
+@kernel
+def _to_lines(data: OutBytes, state: OutInts) -> bool:
+    """Replaces the commas between items with line feeds, and line ends and the outer brackets with spaces.
 
-
-def _too_large(path: str) -> DataError:
-    return DataError(
-        f"{shown(path)} is a JSON array of more than {MAX_BYTES >> 20} MiB, the limit for that format, which is read "
-        "into memory. Write one object a line (JSON Lines), for example with jq -c '.[]'. That has no limit."
-    )
+    Returns False at a line feed inside a string, or at text after the array. The items are checked when parsed.
+    """
+    place, depth = state[_PLACE], state[_DEPTH]
+    is_sound = True
+    for at in range(len(data)):
+        byte = data[at]
+        if place == _ESCAPED:
+            place = _IN_STRING
+        elif place == _IN_STRING:
+            is_sound = byte != _LF
+            place = _INSIDE if byte == _QUOTE else _ESCAPED if byte == _BACKSLASH else _IN_STRING
+        elif byte == _LF or byte == _CR:
+            state[_LINE] += int(byte == _LF)
+            data[at] = _SPACE
+        elif place == _AFTER:
+            is_sound = byte <= _SPACE
+        elif byte == _QUOTE:
+            place = _IN_STRING
+        elif byte == _OPEN_LIST or byte == _OPEN_OBJECT:
+            depth += 1
+            if place == _BEFORE:
+                place, data[at] = _INSIDE, _SPACE
+        elif byte == _CLOSE_LIST or byte == _CLOSE_OBJECT:
+            depth -= 1
+            if depth == 0:
+                place, data[at] = _AFTER, _SPACE
+        elif byte == _COMMA and depth == 1:
+            data[at] = _LF
+        if not is_sound:
+            break
+    state[_PLACE], state[_DEPTH] = place, depth
+    return is_sound
 
 
 def has_objects(path: str) -> bool:
@@ -104,16 +115,10 @@ def has_objects(path: str) -> bool:
 
 
 def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
-    if input.size > MAX_BYTES:
-        raise _too_large(input.path)
-    head = file.head(_HEAD_BYTES)
-    if b"{" not in head:
+    if b"{" not in (head := file.head(1 << 16)):
         return []
-    first_lines = b""
-    with contextlib.suppress(DataError):  # the head may end inside an object, and damage shows when the piece is read
-        for lines, _ in _as_lines(head.decode("latin-1"), 1, input.path):
-            first_lines += lines + b"\n"
-    json_lines.check_head(first_lines, input.path, spec, scan.notes)
+    _LineStream(io.BytesIO(head), input.path).readinto(lines := memoryview(bytearray(len(head))))
+    json_lines.check_head(bytes(lines), input.path, spec, scan.notes)
     piece = JsonArrayPiece(
         input=input,
         file=file,

@@ -1,6 +1,5 @@
 """The one way in for a file that holds a table: picks its format, and cuts it into pieces that yield blocks."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -77,8 +76,7 @@ def _is_json_array(path: str) -> bool:
 def _column_names(spec: TableSource, path: str) -> Collection[str]:
     scan = Scan(1 << 30, lambda _: None, text_limit=1 << 20)
     for piece in cut(Input.of(path, None), spec, scan):
-        with contextlib.closing(piece.blocks(block.SAMPLE_BYTES)) as blocks:
-            return piece.names or next(blocks).columns.keys()
+        return piece.names or next(piece.blocks(block.SAMPLE_BYTES)).columns.keys()
     return ()
 
 
