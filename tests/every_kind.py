@@ -1,6 +1,6 @@
 """A short conversion and read of every kind of input. `scripts/check-versions` runs it with other versions.
 
-It needs only the package's own dependencies, PyAV and tokenizers. Its argument is a folder to work in.
+It needs only the package's own dependencies, its extras and openpyxl. Its argument is a folder to work in.
 """
 
 import json
@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import av
+import h5py
 import numpy as np
+import pandas as pd
 
 import shardsmith
 from pictures import decoded, numbers_in, painted
@@ -45,6 +47,17 @@ def check_video(folder):
     assert list(numbers_in(features["frames"][0])) == [0, 1, 2, 3]
 
 
+def check_library_formats(folder):
+    folder.mkdir()
+    pd.DataFrame({"x": [1, 2]}).to_excel(folder / "a.xlsx", index=False)
+    pd.DataFrame({"x": [3]}).to_feather(folder / "b.feather")
+    with h5py.File(folder / "c.h5", "w") as file:
+        file["x"] = [1, 2, 3]
+    for kind in (shardsmith.Table, shardsmith.Arrays):
+        dataset = shardsmith.convert(kind(folder), folder / kind.__name__).path
+        assert reader.open(dataset).read().to_pydict() == {"x": [1, 2, 3]}
+
+
 def check_keras(dataset, folder):
     """A run that resumes from a checkpoint ends with the weights of an uninterrupted one."""
     import keras
@@ -78,4 +91,5 @@ if __name__ == "__main__":
             check_kind(kind, number, root / f"{kind}-{number}")
     check_keras(root / "table-1" / "dataset", root / "keras")
     check_video(root / "video")
+    check_library_formats(root / "formats")
     print("Every kind was converted and read.")

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow import feather
 
 import shardsmith
 from benchmarks import ordinary_inputs as inputs
@@ -38,9 +39,11 @@ CASES = {
     "join": Case("The same joined to 100,000 users", *_ORDERS),
     "gzip": Case("The same gzipped", *_ORDERS, "csv.gz"),
     "parquet": Case("The same as Parquet", *_ORDERS, "parquet"),
+    "feather": Case("The same as Feather", *_ORDERS, "feather"),
     "pandas": Case("The same as a pandas frame", *_ORDERS, "pandas"),
     "polars": Case("The same as a Polars frame", *_ORDERS, "polars"),
     "jsonl": Case("The same as JSON Lines", inputs.orders, 1_000_000, "jsonl"),
+    "json": Case("The same as a JSON array", inputs.orders, 500_000, "json"),
     "dicts": Case("The same as dicts", inputs.orders, 300_000, "dicts"),
     "small-files": Case("The same as CSV files of 20 rows", inputs.orders, 80_000, "files"),
     "floats": Case("CSV of 28 floats with 17 digits", inputs.floats, 500_000),
@@ -64,7 +67,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         ours = measure("ordinary_tables.convert", name, folder, bench.repeats)
         peers = {
             peer: measure("ordinary_tables.write_parquet", peer, name, folder, bench.repeats)
-            for peer in _PEERS_IN_MEMORY.get(case.form, ["polars", "duckdb"])
+            for peer in _PEERS_IN_MEMORY.get(case.form, ["polars"] if name == "feather" else ["polars", "duckdb"])
         }
         for peer in peers.values():
             require_same("The rows and their labels", (ours["items"], ours["total"]), (peer["items"], peer["total"]))
@@ -81,10 +84,13 @@ def write_input(name: str, place: str, count: int) -> dict[str, Any]:
     if case.form == "files":
         for start in range(0, count, 20):
             inputs.write_csv(table.slice(start, 20), folder / f"part{start:07d}.csv")
-    elif case.form == "jsonl":
+    elif case.form in ("jsonl", "json"):
         import polars as pl
 
-        pl.from_arrow(table).write_ndjson(folder / "part.jsonl")
+        write = pl.DataFrame.write_ndjson if case.form == "jsonl" else pl.DataFrame.write_json
+        write(pl.from_arrow(table), folder / f"part.{case.form}")
+    elif case.form == "feather":
+        feather.write_feather(table, folder / "part.feather")
     elif case.form.startswith("csv"):
         inputs.write_csv(table, folder / f"part.{case.form}", has_quotes=name == "text")
     else:
@@ -143,7 +149,8 @@ def _polars(name: str, given: Any, output: Path) -> None:
 
     if name == "polars":
         return given.write_parquet(output, compression="snappy", statistics=False)
-    scan = {"parquet": pl.scan_parquet, "jsonl": pl.scan_ndjson}.get(name)
+    scans = {"parquet": pl.scan_parquet, "feather": pl.scan_ipc, "jsonl": pl.scan_ndjson}
+    scan = (scans | {"json": lambda _: pl.read_json(output.with_name("part.json")).lazy()}).get(name)
     frame = scan(given) if scan else pl.scan_csv(given, try_parse_dates=True)
     if name == "join":
         frame = frame.join(pl.scan_csv(output.with_name("users.csv")), on="user", how="left")
@@ -155,7 +162,7 @@ def _polars(name: str, given: Any, output: Path) -> None:
 def _duckdb(name: str, given: str, output: Path) -> None:
     import duckdb
 
-    read = {"parquet": "read_parquet", "jsonl": "read_ndjson"}.get(name, "read_csv")
+    read = {"parquet": "read_parquet", "jsonl": "read_ndjson", "json": "read_json"}.get(name, "read_csv")
     query = f"FROM {read}('{given}')"
     if name == "join":
         query += f" LEFT JOIN read_csv('{output.with_name('users.csv')}') AS users USING (user)"
