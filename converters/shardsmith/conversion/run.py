@@ -28,6 +28,7 @@ from shardsmith.filesystems.object_store import MAX_BYTES
 from shardsmith.layouts.catalog import DEFAULT_LAYOUT, expect_encoding
 from shardsmith.messages import wording
 from shardsmith.options.errors import DatasetError, UsageError
+from shardsmith.options.kinds import BUILT_IN
 from shardsmith.options.notes import Doubt, Note, enforce, worded
 from shardsmith.options.recipe import Recipe
 from shardsmith.sources import kinds
@@ -83,7 +84,15 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         enforce(run_notes, recipe.allow)
         if recipe.workers != 1 and not (cluster or dry_run):
             expect_encoding(recipe.layout or DEFAULT_LAYOUT)
-        workers = WorkerPool(staging, recipe.workers, recipe.stall_timeout, cluster, functions.functions)
+        workers = WorkerPool(
+            staging,
+            recipe.workers,
+            recipe.stall_timeout,
+            cluster,
+            functions.functions,
+            is_thread_safe=recipe.sources[0].kind in BUILT_IN and not functions.functions,
+            has_data_in_memory=all(source.in_memory for source in recipe.sources),
+        )
         digests = functions.to_record(published)
         context = RunContext(
             recipe, kind, workers, published, donor, rebuild, may_recount=rebuild, function_digests=digests

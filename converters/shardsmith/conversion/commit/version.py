@@ -58,13 +58,15 @@ def commit(
     splits = assemble.checked_splits(context, plan, done)
     tasks = [assemble.task_record(plan, done.settings, *pair) for pair in zip(plan.groups, done.results, strict=True)]
     results = [task.result for task in tasks if task.result]
-    compared = drift.compare(published, transforms.features, schema.classes, splits, results)
     notes = [*context.kind.notes, *done.notes, *assemble.feature_notes(transforms, splits)]
     key = key_choice.with_id_limits(done.settings.splitter.key, transforms, has_new_ids=renumbers(context))
     notes += split_checks.doubts(context, key, done.settings.inference.rules.split_key, splits, tasks)
     notes += class_notes(recipe, schema, splits)
     enforce(notes, recipe.allow)
-    drift.check(compared, recipe.checks)
+    compared = None
+    if published or recipe.checks.model_dump(exclude_none=True):
+        compared = drift.compare(published, transforms.features, schema.classes, splits, results)
+        drift.check(compared, recipe.checks)
     contents: dict[str, Any] = {"features": transforms.features, "vocabularies": vocabularies, "splits": splits}
     contents["joins"] = assemble.joins(done.settings.inference, staging)
     if published and not plan.must_publish and _is_same(context, published, tasks, contents):

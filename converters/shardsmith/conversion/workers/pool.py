@@ -1,5 +1,6 @@
-"""Runs jobs in joblib's worker processes or on a cluster. Small jobs run in the calling process."""
+"""Runs jobs in joblib's worker processes or on a cluster. Small jobs and data in memory stay in this process."""
 
+import itertools
 import logging
 import os
 import signal
@@ -7,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pickle import PicklingError
@@ -24,6 +26,8 @@ R = TypeVar("R")
 _STALL_TIMEOUT = 900  # seconds
 _TRIES = 3
 _START_SECONDS = 3  # of work, from which starting workers pays
+_MAX_THREADS = 8  # more would mostly wait for the GIL
+_MIN_THREAD_COST = 16 << 20  # of an average job. A smaller one is mostly Python, which threads only slow down.
 _MIN_PARALLEL_COST = 256 << 20  # as `estimated_cost`. Starting workers takes longer than that much work.
 
 
@@ -39,6 +43,8 @@ class WorkerPool:
     stall_timeout: float | None = None
     cluster: DaskCluster | None = None
     functions: Sequence[Callable[..., Any]] = ()  # of the user, which the jobs call
+    is_thread_safe: bool = False  # whether the jobs run no code but Shardsmith's
+    has_data_in_memory: bool = False  # which threads share, while a process would need a copy
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
@@ -47,11 +53,33 @@ class WorkerPool:
             return
         tracker = ProgressTracker(self.staging.scratch(), len(jobs))
         with tracker.watching(title, sum(job.group.input_bytes for job in jobs), self.stall_timeout or _STALL_TIMEOUT):
-            is_small = self.count is None and sum(job.group.estimated_cost for job in jobs) < _MIN_PARALLEL_COST
-            if self.stall_timeout is None and (self.count == 1 or len(jobs) < 2 or is_small):
+            if (threads := self._threads_for(jobs)) is None:
+                yield from self._with_retries(jobs, tracker)
+            elif threads == 1:
                 yield from (_run(job, self.staging, ProgressReporter(tracker.path, i)) for i, job in enumerate(jobs))
             else:
-                yield from self._with_retries(jobs, tracker)
+                yield from self._in_threads(jobs, tracker, threads)
+
+    def _threads_for(self, jobs: Sequence[Job[R]]) -> int | None:
+        """Returns the number of threads of this process to run the jobs in, or None if they need worker processes."""
+        if self.stall_timeout is not None:  # only a process can be stopped
+            return None
+        if self.count == 1 or len(jobs) < 2:
+            return 1
+        cost = sum(job.group.estimated_cost for job in jobs)
+        is_small = self.count is None and cost < _MIN_PARALLEL_COST
+        if self.is_thread_safe and (is_small or self.has_data_in_memory) and cost >= _MIN_THREAD_COST * len(jobs):
+            return min(self.count or resources.worker_count(), len(jobs), _MAX_THREADS)
+        return 1 if is_small else None
+
+    def _in_threads(self, jobs: Sequence[Job[R]], tracker: ProgressTracker, threads: int) -> Iterator[tuple[int, R]]:
+        stop = threading.Event()
+        with ThreadPoolExecutor(threads, thread_name_prefix="shardsmith") as pool:
+            try:
+                slots = (ProgressReporter(tracker.path, i, stop) for i in range(len(jobs)))
+                yield from pool.map(_run, jobs, itertools.repeat(self.staging), slots)
+            finally:
+                stop.set()
 
     def map(self, jobs: Sequence[Job[R]], title: str) -> list[R]:
         """Returns the results in the order of the jobs."""

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,10 +53,13 @@ class ProgressReporter:
 
     path: Path
     number: int
+    stop: threading.Event | None = None  # for a task in a thread, which cannot be killed and must end by itself
     done: int = 0
     beats: int = 0
 
     def __call__(self, input_bytes: int, *, is_busy: bool = True) -> None:
+        if self.stop and self.stop.is_set():
+            raise CancelledError
         self.done, self.beats = self.done + input_bytes, self.beats + 1
         with self.path.open("r+b", buffering=0) as file:
             file.seek(24 * self.number)
