@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import numbers
+import operator
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
@@ -11,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.discovery.chunks import PADDING
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
@@ -27,8 +31,15 @@ Cells: TypeAlias = list[Any] | pa.Array  # the values of one column
 
 FLAT, TENSORS = ValueRules(), ValueRules(has_tensors=True)
 
-_ABSENT = object()  # in place of the cell of a row that lacks a column which other rows have
 _FEW_ROWS = 256  # up to which an array is handled faster as a list
+
+
+class PartialColumn(list[Any]):
+    """The cells of a column that some rows lack. They are None in those rows, the first of which is `first_lacking`."""
+
+    def __init__(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
+        super().__init__(row.get(name) for row in rows)
+        self.first_lacking = next(number for number, row in enumerate(rows) if name not in row)
 
 
 def is_table(given: object) -> bool:
@@ -67,9 +78,16 @@ def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> 
         leaves = typed.flatten(given, ())
         places = _places(tuple(name for name, _ in leaves), known)
         return {name: leaves[place][1] for name, place in places.items()}, len(given)
+    if set(map(type, given)) == {dict} and len(known) > 1:
+        with contextlib.suppress(KeyError):  # usually each row has every column, under exactly its name
+            by_column = zip(*map(operator.itemgetter(*known), given), strict=True)
+            return dict(zip(known, map(list, by_column), strict=True)), len(given)
     rows = [_cells(row, number, known) for number, row in enumerate(given, 1)]
-    found = set[str]().union(*rows)
-    return {name: [row.get(name, _ABSENT) for row in rows] for name in known if name in found}, len(rows)
+    counts = Counter(itertools.chain.from_iterable(rows))
+    found: dict[str, Cells] = {}
+    for name in filter(counts.__contains__, known):
+        found[name] = [row[name] for row in rows] if counts[name] == len(rows) else PartialColumn(name, rows)
+    return found, len(rows)
 
 
 def _is_wanted(known: tuple[str, ...], name: str) -> bool:
@@ -92,10 +110,10 @@ def of_columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) 
     if len(features) == 1 and features[0].is_tensor and _is_numeric_array(given):
         name, is_one = features[0].name, _is_one_value(given, features[0])
         return {name: [given] if is_one else _as_cells(name, given, True)}, 1 if is_one else len(given)
-    if not isinstance(given, Mapping) or not any(map(_is_column, values := list(given.values()))):
+    if not isinstance(given, Mapping) or set(map(type, values := list(given.values()))) <= python_values.SIMPLE_TYPES:
         return None
     found = {name: values[place] for name, place in _places(tuple(given), known).items()}
-    if not all(map(_is_column, found.values())):
+    if not (any(map(_is_column, values)) and all(map(_is_column, found.values()))):
         return None
     has_join_key = found.keys() - {f.name for f in features} - {lags_of(f.name) for f in features}
     if not has_join_key and all(_is_one_value(found[f.name], f) for f in features if f.name in found):
@@ -219,19 +237,25 @@ def as_texts(name: str, values: Cells, *, takes_ids: bool) -> Spans:
     return Spans.of(arrays.from_strings(texts, "surrogatepass"))
 
 
-def require(found: Mapping[str, Cells], required: Sequence[str], count: int, partial: Sequence[str] = ()) -> None:
-    """Raises an error if a row lacks a required column, and turns all other absent cells into missing values.
+def as_spans(texts: list[Any]) -> Spans | None:
+    """Returns strings as the cells of a CSV file, or None if there is any other value."""
+    try:
+        whole = "".join(texts)
+    except TypeError:
+        return None
+    encoded = texts if whole.isascii() else [text.encode("utf-8", "surrogatepass") for text in texts]
+    bounds = arrays.bounds_of(sizes := np.fromiter(map(len, encoded), np.int32, len(texts)))
+    data = np.frombuffer(whole.encode("utf-8", "surrogatepass") + bytes(PADDING), np.uint8)
+    return Spans(data, bounds[:-1], sizes, bounds)
 
-    A column in `partial` only has to be in one of the rows.
-    """
+
+def require(found: Mapping[str, Cells], required: Sequence[str], count: int, partial: Sequence[str] = ()) -> None:
+    """Raises an error if a row lacks a required column. A column in `partial` only has to be in one of the rows."""
     if lacking := [name for name in required if name not in found]:
         raise records.missing_columns(records.place(records.IN_MEMORY, 1) if count == 1 else "the input", lacking)
     for name, cells in found.items():
-        for row, cell in enumerate(cells) if isinstance(cells, list) else ():
-            if cell is _ABSENT:
-                if name in required and name not in partial:
-                    raise records.missing_columns(records.place(records.IN_MEMORY, row + 1), [name])
-                cells[row] = None
+        if isinstance(cells, PartialColumn) and name in required and name not in partial:
+            raise records.missing_columns(records.place(records.IN_MEMORY, cells.first_lacking + 1), [name])
 
 
 def _cells(row: Any, number: int, known: tuple[str, ...]) -> dict[str, Any]:

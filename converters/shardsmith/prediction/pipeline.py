@@ -50,7 +50,7 @@ class PredictionPipeline:
             if self.needed.lags:
                 self._lists_parser = RowParser(snapshot, options, self.transformer, has_history=False)
             elif not (function or self.needed.joins or self.viewer.spec.windows):
-                self._stacker = ColumnStacker(snapshot, lookups, options, self._parser, self.viewer)
+                self._stacker = ColumnStacker(snapshot, lookups, options, self._parser, self.transformer, self.viewer)
 
     def source(self, given: Any) -> Source:
         source = source_options.new_source(self._source_options, given)

@@ -1,17 +1,21 @@
-"""Prepares a few table rows quickly, by treating columns of one type as one long column.
+"""Prepares a few table rows quickly, by treating similar columns as one long column.
 
-For a single row, each call of a parser or a transform costs far more than the cell that it handles.
+For a single row, each call of a parser, a transform or a view costs far more than the cell that it handles.
 """
 
+import functools
 import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.prediction import id_texts
-from shardsmith.prediction.cells import Cells
+from shardsmith.prediction.cells import Cells, PartialColumn
 from shardsmith.prediction.held_samples import MemorySamples, decoded
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
@@ -19,16 +23,37 @@ from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import Features, RecordViewer
 from shardsmith.reader import Fill
+from shardsmith.reader.views.base import BoundView
 from shardsmith.reader.views.numbers import NumberView
+from shardsmith.records import wire
 from shardsmith.records.decode import Column
 
-_MOST_ROWS = 256
+_MOST_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class _ViewGroup:
+    """Neighbouring features to which one view is applied. Several of them are given to it as [row, feature]."""
+
+    view: BoundView
+    width: int
+    field_names: list[tuple[str, ...]]  # for each field of the view, its name in each feature
+    needs_values: bool  # whether nothing fills a missing value
+
+
+@dataclass(frozen=True)
+class _TransformGroup:
+    """Neighbouring features that have the same transform."""
+
+    first: Feature
+    width: int
+    view_groups: list[_ViewGroup]
 
 
 class ColumnStacker:
     """A faster way to the same features, for a table without lags, joins, a function or `Windows`.
 
-    Threads may share one stacker.
+    It uses the parser, the transforms and the views of the general path. Threads may share one stacker.
     """
 
     def __init__(
@@ -37,73 +62,110 @@ class ColumnStacker:
         lookups: TextLookups,
         options: DataOptions,
         parser: RowParser,
+        transformer: FeatureTransformer,
         viewer: RecordViewer,
     ) -> None:
-        """`parser` and `viewer` are those of the general path."""
-
-        def stages(names: set[str]) -> tuple[RowParser, FeatureTransformer]:
-            transformer = FeatureTransformer(snapshot.only(names), lookups, options)
-            return RowParser(snapshot, options, transformer, has_history=False), transformer
-
-        self._required, self._order = {*parser.needed.required}, [field.name for field in viewer.spec.fields]
-        self._unfilled = {*snapshot.unfilled}
-        self._plan = FeatureTransformer(snapshot, lookups, options).plan
+        self._parser, self._plan, self._viewer, self._unfilled = parser, transformer.plan, viewer, {*snapshot.unfilled}
+        self._required, self._field_names = {*parser.needed.required}, [field.name for field in viewer.spec.fields]
         alike: dict[object, list[Feature]] = {}
-        for feature in sorted(snapshot.features, key=self._transform):
+        for feature in sorted(snapshot.features, key=lambda each: (self._transform_key(each), self._view_key(each))):
             is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and feature.is_scalar
-            if is_plain and feature.name in self._required and not feature.has_classes:
+            if is_plain and feature.name in self._required and feature.role != "label":
                 alike.setdefault(parser.way_of_parsing(feature.name), []).append(feature)
-        # Each stack has the parser of its first column, and its features in runs that share a transform.
-        self._stacks = [
-            (stages({stack[0].name})[0], [list(run) for _, run in itertools.groupby(stack, self._transform)])
-            for stack in alike.values()
-        ]
-        stacked = {feature.name for stack in alike.values() for feature in stack}
-        others = {feature.name for feature in snapshot.features} - stacked
-        self._viewer = RecordViewer(snapshot.only(stacked)) if stacked else None
-        self._others = (*stages(others), RecordViewer(snapshot.only(others))) if others else None
+        # Each stack has the names of columns that are parsed together, and their features in groups.
+        self._stacks = [([each.name for each in stack], self._transform_groups(stack)) for stack in alike.values()]
+        self._others = None
+        if others := {f.name for f in snapshot.features}.difference(*(names for names, _ in self._stacks)):
+            rest = snapshot.only(others)
+            own = FeatureTransformer(rest, lookups, options)
+            self._others = RowParser(rest, options, own, has_history=False), own, RecordViewer(rest)
 
-    def _transform(self, feature: Feature) -> tuple[int, str, bool]:
+    def _transform_key(self, feature: Feature) -> tuple[int, str, bool]:
         name, steps = feature.name, self._plan.steps
         return steps.hashed.get(name, 0), steps.counted.get(name, ""), name in steps.keeps_missing
 
+    def _view_key(self, feature: Feature) -> tuple[str, bool]:
+        return repr(self._viewer.views[feature.name]), feature.name in self._unfilled
+
+    def _transform_groups(self, stack: list[Feature]) -> list[_TransformGroup]:
+        groups = []
+        for features in (list(run) for _, run in itertools.groupby(stack, self._transform_key)):
+            runs = (list(run) for _, run in itertools.groupby(features, self._view_key))
+            groups.append(_TransformGroup(features[0], len(features), [g for r in runs for g in self._view_groups(r)]))
+        return groups
+
+    def _view_groups(self, run: list[Feature]) -> list[_ViewGroup]:
+        """Returns one group if the view can take these features as a matrix, and otherwise a group for each."""
+        first, bound = run[0].name, self._viewer.spec.bound
+        view: BoundView | None = bound[first]
+        if len(run) > 1:
+            contexts = [self._viewer.context(feature) for feature in run]
+            view = None if run[0].kind == wire.BYTES else self._viewer.views[first]._bind_matrix(contexts)
+        if view is None:
+            return [group for feature in run for group in self._view_groups([feature])]
+        names = zip(*([field.name for field in bound[feature.name].fields] for feature in run), strict=True)
+        return [_ViewGroup(view, len(run), list(names), first in self._unfilled)]
+
     def features(self, given: dict[str, Cells], count: int) -> Features | None:
         """Returns the features, or None if the general path must handle these rows or report an invalid value."""
-        are_lists = set(map(type, given.values())) == {list}
-        if not (self._viewer and count <= _MOST_ROWS and are_lists and given.keys() >= self._required):
+        if not (self._stacks and count <= _MOST_ROWS and given.keys() >= self._required):
             return None
+        if PartialColumn in map(type, given.values()):
+            return None
+        found: Features = {}
         try:
-            columns, spec = self._decode(given, count), self._viewer.spec
-            if columns is None:
-                return None
-            rows, features = np.arange(count), self._viewer.features
-            samples = MemorySamples(rows, np.array([0, count]), map, NewRecords.of({}, IN_MEMORY, rows + 1), rows, ())
-            values = spec.to_numpy(spec.apply_views([[columns[each.name]] for each in features], samples))
-            found = {field.name: array for field, array in zip(spec.fields, values, strict=True)}
+            for names, groups in self._stacks:
+                typed = self._typed(names, given)
+                if typed is None or not self._add_arrays(groups, typed, count, found):
+                    return None
             if self._others:
                 parser, transformer, viewer = self._others
                 viewer.check(stored := transformer.apply(parser.parse(given, count), may_drop=False))
                 found |= viewer.batch(stored)
         except DataError:
             return None
-        return {name: found[name] for name in self._order}
+        values = self._viewer.spec.to_numpy([*map(found.__getitem__, self._field_names)])
+        return dict(zip(self._field_names, values, strict=True))
 
-    def _decode(self, given: dict[str, Cells], count: int) -> dict[str, Column] | None:
-        """Returns None if a value is missing that nothing fills, or needs the vocabulary of its own column."""
-        columns = {}
-        for parser, runs in self._stacks:
-            name, start = runs[0][0].name, 0
-            cells = [cell for run in runs for feature in run for cell in given[feature.name]]
-            if parser.schema.has_old_rules and id_texts.had_two_texts(cells):
-                return None
-            parsed = parser.parse({name: cells}, len(cells)).columns[name]
-            for run in runs:
-                first, size = run[0], len(run) * count
-                whole = decoded(first.keys[0], first.to_wire(self._plan.store(first, parsed.slice(start, size))))
-                for feature, at in zip(run, range(0, size, count), strict=True):
-                    columns[feature.name] = Column(whole.present[at : at + count], whole.items[at : at + count])
-                unfilled = (columns[feature.name] for feature in run if feature.name in self._unfilled)
-                if not (whole.present.all() or all(column.present.all() for column in unfilled)):
-                    return None
-                start += size
-        return columns
+    def _typed(self, names: Sequence[str], given: Mapping[str, Cells]) -> pa.Array | None:
+        """Returns the values of some columns end to end, or None if one of their cells does not fit."""
+        columns: list[Any] = [*map(given.__getitem__, names)]
+        if set(map(type, columns)) == {list}:
+            return self._parser.parse_column(names[0], _joined(columns))
+        runs = itertools.groupby(columns, lambda column: getattr(column, "type", list))
+        parts = [self._parser.parse_column(names[0], _joined(list(run))) for _, run in runs]
+        return None if any(part is None for part in parts) else pa.concat_arrays(parts)
+
+    def _add_arrays(self, groups: Sequence[_TransformGroup], typed: pa.Array, count: int, found: Features) -> bool:
+        """Transforms a stack and applies its views. Returns False if a value is missing that nothing fills."""
+        samples, offset = _samples(count), 0
+        for group in groups:
+            first, start = group.first, 0
+            stored = self._plan.store(first, typed.slice(offset, group.width * count))
+            whole = decoded(first.keys[0], first.to_wire(stored))
+            for each in group.view_groups:
+                stop = start + each.width * count
+                present, items = whole.present[start:stop], whole.items[start:stop]
+                if each.needs_values and not present.all():
+                    return False
+                if each.width > 1:
+                    present, items = present.reshape(-1, count).T, np.asarray(items).reshape(-1, count).T
+                results = each.view.apply([Column(present, items)], samples)
+                for names, values in zip(each.field_names, results, strict=True):
+                    arrays = np.ascontiguousarray(values.T) if each.width > 1 else [values]
+                    found.update(zip(names, arrays, strict=True))
+                start = stop
+            offset += start
+        return True
+
+
+def _joined(columns: list[Any]) -> Cells:
+    """Takes lists, or Arrow arrays of one type."""
+    return [*itertools.chain.from_iterable(columns)] if isinstance(columns[0], list) else pa.concat_arrays(columns)
+
+
+@functools.lru_cache(16)
+def _samples(count: int) -> MemorySamples:
+    """Returns samples without their records, which the views of single values do not read."""
+    rows = np.arange(count)
+    return MemorySamples(rows, np.array([0, count]), map, NewRecords.of({}, IN_MEMORY, rows + 1), rows, ())

@@ -1,5 +1,6 @@
 """Parses table rows that are given in Python, with the reader that parses a table's files."""
 
+import functools
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,8 @@ from shardsmith.messages import wording
 from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import typed
+from shardsmith.parsing import columns, typed
+from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.prediction import cells, id_texts, records
 from shardsmith.prediction.cells import Cells
@@ -27,6 +29,7 @@ from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns import column_reader
+from shardsmith.schema.columns.column_reader import ColumnReader
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.inference import InputReader
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
@@ -101,6 +104,18 @@ class RowParser:
                 raise records.bad_value(found.place(row), name, reason, column[row].as_py() or [])
         return found
 
+    def parse_column(self, name: str, values: Cells) -> pa.Array | None:
+        """Gives single values the type of a column, without a reader. Returns None if they need `parse` instead."""
+        if isinstance(values, list) and self.schema.has_old_rules and id_texts.had_two_texts(values):
+            return None  # the text of such a value depends on the vocabulary of its own column
+        fitted = columns.convert(self._raw(name, values), self._targets[name], CellTally(), str)
+        return fitted.array if fitted.misfits is None else None
+
+    @functools.cached_property
+    def _targets(self) -> dict[str, Any]:
+        reader = ColumnReader(self.schema, self._rules)
+        return {name: reader.target(self._piece, name) for name in self._features}
+
     def _convert(self, reader: InputReader, raw: dict[str, RawColumn], count: int) -> Batch:
         [batch] = reader.batches([self._piece.replace(block=ColumnBlock(raw, count, line=lambda row: row + 1))])
         if batch.rejects:
@@ -112,6 +127,8 @@ class RowParser:
         feature, is_old = self._features.get(name), self.schema.has_old_rules
         if feature and feature.is_tensor:
             return cells.as_tensors(feature, values)
+        if isinstance(values, list) and name not in self._keeps_empty and (spans := cells.as_spans(values)):
+            return spans
         if isinstance(values, list) and {str, type(None)}.issuperset(map(type, values)):
             array = arrays.from_strings(values, "surrogatepass")
         elif isinstance(values, list):

@@ -42,14 +42,14 @@ class RecordViewer:
 
     def _bind(self, longest: Mapping[str, int]) -> BoundViews:
         """`longest` has the greatest new length of the features whose arrays must be longer than in the dataset."""
-        contexts = []
-        for feature in self.features:
-            seen, moments = self._snapshot.statistics[feature.name], self._snapshot.scaling.get(feature.name, ())
-            # A new sequence can have more windows than any in the dataset.
-            length = _ANY_LENGTH if isinstance(self.views[feature.name], Windows) else longest.get(feature.name)
-            new = Statistics(present=1, max_length=length)
-            contexts.append(ViewContext(feature, "the input", new, (seen, new), tuple(moments), training=False))
-        return BoundViews(contexts, self._chosen)
+        return BoundViews([self.context(feature, longest.get(feature.name)) for feature in self.features], self._chosen)
+
+    def context(self, feature: Feature, longest: int | None = None) -> ViewContext:
+        seen, moments = self._snapshot.statistics[feature.name], self._snapshot.scaling.get(feature.name, ())
+        # A new sequence can have more windows than any in the dataset.
+        length = _ANY_LENGTH if isinstance(self.views[feature.name], Windows) else longest
+        new = Statistics(present=1, max_length=length)
+        return ViewContext(feature, "the input", new, (seen, new), tuple(moments), training=False)
 
     def _add_limits(self, feature: Feature) -> None:
         view, bound = self.views[feature.name], self.spec.bound[feature.name]

@@ -1,5 +1,6 @@
 """The loader's `stack` option, which delivers many columns as one matrix."""
 
+import functools
 import glob
 import itertools
 import math
@@ -48,6 +49,17 @@ class ColumnStack:
         self.first_columns = {member.name: start for member, start in zip(members, starts, strict=True)}
         self.field = ArraySpec(name, _common_type({member.dtype for member in members}), (width,))
 
+    @functools.cached_property
+    def runs(self) -> list[tuple[list[str], slice]]:
+        """The names and the columns of neighbouring single numbers of one type, and of each other member."""
+        found, start = [], 0
+        for _, run in itertools.groupby(self.members, lambda member: member.name if member.shape else member.dtype.num):
+            members = list(run)
+            stop = start + sum(math.prod(member.shape) for member in members)
+            found.append(([member.name for member in members], slice(start, stop)))
+            start = stop
+        return found
+
     def empty(self, rows: int) -> NDArray[Any]:
         return pool.empty((rows, *self.field.shape), self.field.dtype)
 
@@ -95,8 +107,10 @@ def joined(stacks: Sequence[ColumnStack], arrays: dict[str, Any]) -> dict[str, A
         return arrays
     matrices = {stack.name: stack.empty(len(arrays[stack.members[0].name])) for stack in stacks}
     for stack in stacks:
-        for name in stack.first_columns:
-            stack.write(matrices[stack.name], name, arrays[name])
+        for names, columns in stack.runs:
+            values = arrays[names[0]] if len(names) == 1 else np.array([*map(arrays.__getitem__, names)]).T
+            stack.require_exact(names, values)
+            matrices[stack.name][:, columns] = values.reshape(len(values), -1)
     return in_place_of_members(stacks, matrices, arrays)
 
 

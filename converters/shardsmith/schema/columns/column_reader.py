@@ -70,7 +70,8 @@ class ColumnReader(InputReader):
         """Returns the feature as which a column is read, or None to ignore the column."""
         return self._features.get(name)
 
-    def _target(self, piece: ColumnPiece, name: str) -> ColumnTarget | None:
+    def target(self, piece: ColumnPiece, name: str) -> ColumnTarget | None:
+        """Returns how the cells of a column are parsed, or None if the column is not read."""
         if self._is_excluded(piece, name) or (feature := self._feature_for(name)) is None:
             return None
         self._separators[name] = self.rules.separator(name)
@@ -97,7 +98,7 @@ class ColumnReader(InputReader):
         in_both = folders.keys() & block.columns.keys()
         block.columns |= {name: column for name, column in folders.items() if name not in in_both}
         targets = self._targets.setdefault((piece.nulls, piece.exclude, piece.delimiter), {})
-        targets |= {name: self._target(piece, name) for name in block.columns if name not in targets}
+        targets |= {name: self.target(piece, name) for name in block.columns if name not in targets}
         rows, path = TypedRows(), piece.input.path
         for name, raw in block.columns.items():
             if (target := targets[name]) is None:
