@@ -12,6 +12,7 @@ from benchmarks import (
     nightly,
     ordinary_reading,
     ordinary_tables,
+    ordinary_use,
     packed,
     pairs,
     predict,
@@ -27,6 +28,7 @@ from benchmarks.bench import Bench
 GROUPS = {
     "ordinary-tables": ordinary_tables.rows,
     "ordinary-reading": ordinary_reading.rows,
+    "ordinary-use": ordinary_use.rows,
     "convert": tables.convert,
     "read": tables.read,
     "mixing": tables.mixing,
