@@ -72,12 +72,13 @@ def _click_log(bench: Bench) -> Iterator[Row]:
         f"{two['read'] / ours['read']:.1%}",
     )
 
-    through_tf = {size: measure("readers.epochs", "shardsmith", out, size, bench.repeats) for size in (4096, 256)}
+    through_tf = {size: measure("readers.epochs", "stacked", out, size, bench.repeats) for size in (4096, 256)}
     # The peer would take minutes over the whole log, so it gets the head.
     bench.convert("Table", click_log.write(log, count // 8), None, _HASHED, repeats=1)
     for size, ours in through_tf.items():
         tuned = measure("readers.epochs", "tf.data", out, size, bench.repeats)
-        yield rates(f"Read it through tf.data, batch {size}, against tuned tf.data on rows", "rows", ours, tuned)
+        title = f"Read it through tf.data with `stack`, batch {size}, against tuned tf.data on rows"
+        yield rates(title, "rows", ours, tuned)
     yield _sizes("The size of the rows layout, hashed", 1, _size(bench) / (count // 8), min(sizes) / count)
     ours = measure("parquet.shardsmith_epochs", out, None, 4096, bench.repeats)
     yield rates("Read the rows layout to NumPy, against pyarrow", "rows", ours, peer)

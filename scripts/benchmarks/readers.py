@@ -38,6 +38,8 @@ def _tuned(files: list[str], batch_size: int, spec: dict[str, Any], label: str) 
 def _batches(who: str, dataset: str, batch_size: int) -> tf.data.Dataset:
     if who == "shardsmith":
         return reader.load(dataset, "train", batch_size=batch_size, fill=0)
+    if who == "stacked":
+        return reader.load(dataset, "train", batch_size=batch_size, fill=0, stack={"numbers": "I*", "ids": "C*"})
     data = reader.open(dataset)
     spec = _spec(is_hashed=data.features[click_log.IDS[0]].type == "hashed")
     return _tuned(data.files("train"), batch_size, spec, click_log.LABEL)

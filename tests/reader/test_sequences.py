@@ -82,7 +82,7 @@ def test_the_default_is_whole_sequences_within_a_budget(counting, monkeypatch):
     found = [features for features, _ in Loader(counting, batch_size=4, features=["tokens", "source"])]
     assert {n: max(row) for n, row in by_length(found).items()} == {n: n for n in LENGTHS}
     assert len({batch["tokens"].shape[1] for batch in found}) <= 4
-    monkeypatch.setattr("shardsmith.reader.batch_spec.MAX_UNASKED_BYTES", 1 << 20)
+    monkeypatch.setattr("shardsmith.reader.bound_views.MAX_UNASKED_BYTES", 1 << 20)
     with pytest.raises(UsageError, match=r"\[32, 60000\] would take 7.7 MB.*Window"):
         Loader(counting)
 

@@ -89,7 +89,16 @@ def assert_stacks(rows, stack, **options):
         np.testing.assert_equal(stacked[1:], plain[1:])
 
 
-VIEWS = [None, Fill(7), Fill(mask=True), Standardize(), Standardize(mask=True), Log(), Quantiles(3)]
+VIEWS = [
+    None,
+    Fill(7),
+    Fill(mask=True),
+    Standardize(),
+    Standardize(mask=True),
+    Log(),
+    Quantiles(3),
+    Quantiles(8, mask=True),
+]
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

@@ -165,7 +165,7 @@ class TensorFeature(Feature):
         whole = items.sizes == self.step_bytes
         if items.sizes[~whole].any():
             raise ValueError(f"a value of {self.name!r} does not have the bytes of {self.describe()}")
-        bounds, data = Spans(items.data, items.starts, items.sizes).packed()
+        bounds, data = items.packed()
         found = data[: bounds[-1]].view(self.dtype).reshape(-1, *self.fixed_shape)
         if len(found) == len(items):
             return found

@@ -110,7 +110,7 @@ class BatchSpec(BoundViews):
         arrays = {feature.name: self.bound[feature.name].fields for feature in self.input_features}
         self.stacks = stacks.resolve(stack or {}, arrays, manifest.features)
         weights = [parts.weights.feature] if parts.weights else []
-        self._stacked = StackedViews(self.stacks, contexts, self.views, self.bound, [each.name for each in weights])
+        self._stacked = StackedViews(self.stacks, features, self.bound, weights)
         singles = list(dict.fromkeys([*self._stacked.singles, *weights])) if weights else self._stacked.singles
         self._weight_place = singles.index(weights[0]) if weights else 0
         self._decoded = [*singles, *itertools.chain.from_iterable(self._stacked.runs)]

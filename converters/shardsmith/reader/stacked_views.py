@@ -1,7 +1,7 @@
 """Applies the views of a batch that has matrices, without a Python call for each column where it can.
 
-Single numbers of one type that have the same view and go to the same matrix are a run. The layout decodes a run as
-one array [row, feature], and the view is applied to that array as it would be to one column.
+Single numbers of one type that have the same kind of view and go to the same matrix are a run. The layout decodes a
+run as one array [row, feature], and the view is applied to that array as it would be to one column.
 """
 
 import collections
@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
-from shardsmith.reader.bound_views import default_view
 from shardsmith.reader.stacks import ColumnStack
-from shardsmith.reader.views.base import BoundView, View, ViewContext
+from shardsmith.reader.views.base import BoundView
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
@@ -60,39 +59,35 @@ class StackedViews:
     def __init__(
         self,
         stacks: Sequence[ColumnStack],
-        contexts: Sequence[ViewContext],
-        views: Mapping[str, View],
+        features: Sequence[Feature],
         bound: Mapping[str, BoundView],
-        needed_alone: Collection[str],
+        needed_alone: Collection[Feature],
     ) -> None:
         self._stacks = stacks
         self._stacks_of: dict[str, list[ColumnStack]] = collections.defaultdict(list)
         for stack in stacks:
             for name in stack.first_columns:
                 self._stacks_of[name].append(stack)
-        alike: dict[object, list[ViewContext]] = collections.defaultdict(list)
-        for context in contexts:
-            feature, targets = context.feature, [self._stacks_of.get(f.name, []) for f in bound[context.name].fields]
-            is_stacked_once = all(len(each) == 1 for each in targets) and feature.name not in needed_alone
-            if is_stacked_once and feature.is_scalar and feature.kind != wire.BYTES:
-                alike[feature.dtype, repr(views.get(feature.name)), *(each[0] for each in targets)].append(context)
-        self._runs = [run for each in alike.values() if len(each) > 1 and (run := self._run(each, views, bound))]
+        alike: dict[object, list[Feature]] = collections.defaultdict(list)
+        for feature in features:
+            view = bound[feature.name]
+            targets = [self._stacks_of.get(field.name, []) for field in view.fields]
+            is_stacked_once = all(len(each) == 1 for each in targets) and feature not in needed_alone
+            if is_stacked_once and view.matrix_key and feature.is_scalar and feature.kind != wire.BYTES:
+                alike[view.matrix_key, *(each[0] for each in targets)].append(feature)
+        self._runs = [self._run(each, bound) for each in alike.values() if len(each) > 1]
         self.runs = [run.features for run in self._runs]
-        in_runs = {feature.name for features in self.runs for feature in features}
-        self.singles = [context.feature for context in contexts if context.name not in in_runs]
+        in_runs = {feature.name for run in self.runs for feature in run}
+        self.singles = [feature for feature in features if feature.name not in in_runs]
         self._single_views = [bound[feature.name] for feature in self.singles]
 
-    def _run(
-        self, contexts: list[ViewContext], views: Mapping[str, View], bound: Mapping[str, BoundView]
-    ) -> _FeatureRun | None:
-        first = contexts[0]
-        order = self._stacks_of[first.name][0].first_columns
-        contexts = sorted(contexts, key=lambda context: order[context.name])
-        if not (view := (views.get(first.name) or default_view(first.feature))._bind_matrix(contexts)):
-            return None
-        by_field = zip(*(bound[context.name].fields for context in contexts), strict=True)
+    def _run(self, features: list[Feature], bound: Mapping[str, BoundView]) -> _FeatureRun:
+        columns = self._stacks_of[features[0].name][0].first_columns
+        features = sorted(features, key=lambda feature: columns[feature.name])
+        views = [bound[feature.name] for feature in features]
+        by_field = zip(*(view.fields for view in views), strict=True)
         targets = [_RunTarget.of(self._stacks_of[each[0].name][0], [f.name for f in each]) for each in by_field]
-        return _FeatureRun([context.feature for context in contexts], view, targets)
+        return _FeatureRun(features, views[0].joined(views), targets)
 
     def apply(self, columns: Sequence[Sequence[Column]], samples: ViewSamples) -> list[Any]:
         """Takes what the layout decoded. Returns the matrices, and then the other arrays in the order of the views."""

@@ -8,7 +8,7 @@ A word is 8 little-endian bytes. A value has 0 to 56 bits, so that one unaligned
 """
 
 from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, inline, outline
-from shardsmith.kernels.machine import leading_zeros, load64, move, shift_right, store64, wrapping_add
+from shardsmith.kernels.machine import leading_zeros, load8, load32, load64, move, shift_right, store64, wrapping_add
 
 BROKEN = -1
 _LOWEST = -(1 << 63)
@@ -119,6 +119,12 @@ def get(data: Bytes, at: int, end: int, values: OutInts, count: int) -> int:
             word = load64(data, start + (i >> 3) * bits)
             for k in range(min(64, count - i)):
                 store64(values, 8 * (i + k), wrapping_add(shift_right(word, k) & mask, base))
+    elif bits == 8:  # whole bytes need no shifts, so the compiler vectorizes these two loops
+        for i in range(count):
+            values[i] = wrapping_add(load8(data, start + i), base)
+    elif bits == 32:
+        for i in range(count):
+            values[i] = wrapping_add(load32(data, start + 4 * i), base)
     elif bits <= 14:
         for i in range(0, count, 4):
             word = shift_right(load64(data, start + ((i * bits) >> 3)), (i * bits) & 7)

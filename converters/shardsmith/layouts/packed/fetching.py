@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.kernels import pool
 from shardsmith.kernels.jit import Bytes, Ints, OutInts, OutIntTable, kernel
-from shardsmith.kernels.machine import widen
+from shardsmith.kernels.machine import crc_word, load32, load64, widen
 from shardsmith.layouts.base import keys_of
 from shardsmith.layouts.blocks import IndexedBlocks
 from shardsmith.layouts.fetched import Buffer, FetchedBlocks, RowDecoder, RowIndex
@@ -99,7 +99,7 @@ class FetchedColumns(FetchedBlocks):
         """Narrows each block's range in `table` to the entries of its Example."""
         blocks = self.blocks
         blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], data, table[:, unpack.START].copy())
-        place, is_sound = _open_examples(data, table, blocks.digest[chosen], np.empty(1, np.int64))
+        place, is_sound = _open_examples(data, table, blocks.digest[chosen], np.empty(len(chosen), np.int64))
         if place >= 0:
             problem = "is not a valid tf.train.Example" if is_sound else "fails its checksum"
             raise MalformedRecord(place, f"is in a block that {problem}")
@@ -115,15 +115,18 @@ class FetchedColumns(FetchedBlocks):
 
 
 @kernel
-def _open_examples(data: Bytes, table: OutIntTable, digests: Ints, scratch: OutInts) -> tuple[int, bool]:
+def _open_examples(data: Bytes, table: OutIntTable, digests: Ints, starts: OutInts) -> tuple[int, bool]:
     """Checks the record in each range, and moves the range to the entries of its Example.
 
     Returns the first block for which that fails, or -1, and whether its checksums hold.
     """
+    # The records lie end to end, and checking them together computes three checksums at a time.
+    sound, _, _ = framing.check(data, table[0, unpack.START], table[-1, unpack.END], starts, widen(0))
     for place in range(len(table)):
         at, end = table[place, unpack.START], table[place, unpack.END]
-        sound, stop, digest = framing.check(data, at, end, scratch, widen(0))
-        if not sound or stop != end or digest != digests[place]:
+        if place >= sound or at + framing.HEADER + load64(data, at) + framing.FOOTER != end:
+            return place, False
+        if crc_word(0, load32(data, end - framing.FOOTER)) != digests[place]:
             return place, False
         tag, start, stop = fields.next_field(data, at + framing.HEADER, end - framing.FOOTER)
         if tag != FIELD_1 or stop != end - framing.FOOTER:

@@ -97,6 +97,8 @@ def _columns(
             columns.append(Column(mask, halves[in_halves[i], :n].view(np.float32)))
         else:
             spans = Spans(heap, starts[in_halves[i], :n], halves[in_halves[i], :n])
+            if len(form.variable) == 1:  # its values lie end to end, so a batch can be the heap itself
+                spans = Spans(heap[: total + 16], spans.starts, spans.sizes, np.append(spans.starts, np.int32(total)))
             columns.append(Column(mask, *_lists(spans, key.kind, form.columns[i])) if key.many else Column(mask, spans))
     return columns
 
@@ -109,7 +111,7 @@ def _matrix(keys: NDArray[np.int64], data: NDArray[np.uint8], starts: NDArray[np
     items = pool.empty(shape, np.float32 if keys[0, KIND] == FLOAT else np.int64)
     _take_matrix(data, starts, row_bytes, keys[:, VALUE_PLACE].copy(), masks, keys[:, LOW].copy(), items.view(np.uint8))
     if not keys[:, MAY_MISS].any():
-        return Column(np.broadcast_to(np.True_, shape), items)
+        return Column(np.ones(shape, np.bool_), items)
     is_missing = pool.empty(shape, np.bool_)
     places, masks = keys[:, MISSING_PLACE].copy(), keys[:, MAY_MISS].copy()
     _take_matrix(data, starts, row_bytes, places, masks, np.zeros_like(masks), is_missing.view(np.uint8))
@@ -184,10 +186,16 @@ def _take_matrix(
     """Writes some bit fields of each row side by side, as items of 1, 4 or 8 bytes."""
     count, ahead = len(places), 1 + 2048 // row_bytes
     size = out.shape[1] // count
+    is_copy = size == 4  # float32 numbers usually lie side by side already
+    for k in range(count):
+        is_copy &= places[k] == places[0] + 32 * k and places[k] % 8 == 0
     for i in range(len(starts)):
         later, at, row = starts[min(i + ahead, len(starts) - 1)], starts[i], out[i]
         for line in range(0, row_bytes + 56, 64):
             prefetch(data, later + line)
+        if is_copy:
+            move(row, 0, data, at + (places[0] >> 3), 4 * count)
+            continue
         for k in range(count):
             word = load64(data, at + 8 * (places[k] >> 6))
             value = wrapping_add(shift_right(word, places[k] & 63) & masks[k], bases[k])

@@ -3,9 +3,9 @@
 import abc
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,6 +101,8 @@ class BoundView(abc.ABC):
     is_even: bool = True  # whether every record gives that many
     buckets: tuple[int, ...] = ()  # the lengths by which samples are grouped into batches
     keeps_values: bool = False  # whether its only array is the decoded numbers, with 0 for a missing one
+    # Views of single numbers that have the same key can be `joined`. None means that it works on one column only.
+    matrix_key: Hashable = None
 
     @abc.abstractmethod
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
@@ -114,6 +116,10 @@ class BoundView(abc.ABC):
         """Whether it can pad a value whose length is in this range."""
         return bool(lengths) and lengths.start < self.fields[0].shape[0]
 
+    def joined(self, views: Sequence[Self]) -> "BoundView":
+        """Returns the view of a matrix [row, feature] that does to each column what one of `views` does."""
+        return self
+
     def counts(self, lengths: NDArray[np.int32]) -> NDArray[np.int64]:
         """Returns how many samples it makes of records with these lengths."""
         return np.full(len(lengths), self.repeats)
@@ -124,10 +130,6 @@ class View(metaclass=BriefHelp):
 
     @abc.abstractmethod
     def _bind(self, context: ViewContext) -> BoundView: ...
-
-    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView | None:
-        """Binds it to several single numbers of one type, which are decoded as one matrix. Not every view can."""
-        return None
 
     @property
     def _takes_fill(self) -> bool:

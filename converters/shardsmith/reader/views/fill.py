@@ -54,9 +54,6 @@ class Fill(View):
             )
         return _BoundFill(feature.element, field, filler, self.mask)
 
-    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
-        return self._bind(contexts[0])
-
     @property
     def _filler(self) -> float | str | bytes | None:
         return self.value
@@ -98,6 +95,7 @@ class _BoundFill(BoundView):
         self.element, self.shape, self.filler, self.mask = element, field.shape, filler, mask
         self.fields = [field, field.mask()] if mask else [field]
         self.keeps_values = filler is None and not mask
+        self.matrix_key = element.dtype, None if filler is None else filler.tobytes(), mask
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         [column] = columns

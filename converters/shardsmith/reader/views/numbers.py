@@ -1,12 +1,16 @@
 """Views that encode, scale or bucket numbers."""
 
+import copy
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels.jit import Doubles, Ints, OutDoubles, OutInts, kernel
+from shardsmith.kernels.machine import double_of, load64, opaque
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer
@@ -15,7 +19,7 @@ from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
-Doubles = NDArray[np.float64]
+Matrix = NDArray[np.float64]
 
 MAX_QUANTILES = 10_000
 
@@ -35,7 +39,7 @@ class OneHot(View):
     def _bind(self, context: ViewContext) -> BoundView:
         element, whole = context.require("OneHot", "classes, ids and whole numbers").element, context.overall
         low, high = int(whole.min or 0), int(whole.max or 0)
-        known = len(whole.classes or ()) or element.id_count or max(high + 1, 2)
+        known = len(whole.classes or ()) or context.feature.id_count or element.id_count or max(high + 1, 2)
         depth = known if self.depth is None else integer("depth", self.depth, 1)
         if low < 0 or high >= depth:
             raise OptionError(
@@ -88,14 +92,8 @@ class Standardize(NumberView):
             raise OptionError(
                 "views", f"Standardize needs the mean of {wording.quote(context.name)} in train, but it has none."
             )
-        return self._scaled(context, *scaling)
-
-    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
-        return self._scaled(contexts[0], *np.array([context.moments for context in contexts]).T.copy())
-
-    def _scaled(self, context: ViewContext, mean: float | Doubles, std: float | Doubles) -> BoundView:
-        divisor = std + (std == 0)  # a constant column becomes 0
-        return _BoundNumbers(self, context, _FLOAT, lambda values: (values - mean) / divisor)
+        mean, std = scaling
+        return _BoundNumbers(self, context, _standardize, (mean, std or 1.0), _FLOAT)
 
 
 @dataclass(frozen=True)
@@ -111,10 +109,7 @@ class Log(NumberView):
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Log", "numbers")
-        return _BoundNumbers(self, context, _FLOAT, lambda values: np.sign(values) * np.log1p(np.abs(values)))
-
-    def _bind_matrix(self, contexts: Sequence[ViewContext]) -> BoundView:
-        return self._bind(contexts[0])
+        return _BoundNumbers(self, context, _take_logarithms, (), _FLOAT)
 
 
 @dataclass(frozen=True)
@@ -157,32 +152,88 @@ class Quantiles(NumberView):
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Quantiles", "numbers")
-        starts = np.array(self.boundaries or ())  # a loader fills them in; `plan` also binds it for its shape alone
-
-        def buckets(values: Doubles) -> Doubles:
-            return np.where(np.isnan(values), np.nan, starts.searchsorted(values, "right"))
-
-        return _BoundNumbers(self, context, np.dtype(np.int64), buckets, self.missing)
+        boundaries = self.boundaries or ()  # a loader fills them in; `plan` also binds it for its shape alone
+        padding = [np.nan] * ((1 << len(boundaries).bit_length()) - 1 - len(boundaries))  # which no value reaches
+        return _BoundNumbers(self, context, _find_buckets, (*boundaries, *padding), np.dtype(np.int64), self.missing)
 
 
 class _BoundNumbers(BoundView):
-    """Applies a function to the values that `Fill` gives. A result that is not finite counts as missing."""
+    """Applies a function to the values that `Fill` gives. A result that is not finite counts as missing.
+
+    The function takes a copy of the values as [row, column] and the parameters as [column, parameter], and replaces
+    the values with its results. All numbers of one feature are one column.
+    """
 
     def __init__(
         self,
         view: NumberView,
         context: ViewContext,
+        function: Callable[[Matrix, Matrix], None],
+        parameters: Sequence[float],
         dtype: np.dtype[Any],
-        function: Callable[[Doubles], Doubles],
         filler: int = 0,
     ) -> None:
         self._filled = Fill(mask=True, length=view.length)._bind(context)
-        self._function, self._filler = function, filler
+        self._function, self._parameters, self._filler = function, np.array([parameters], np.float64), filler
         values, real = self._filled.fields
         self.fields = [replace(values, dtype=dtype), real] if view.mask else [replace(values, dtype=dtype)]
+        self.matrix_key = self._filled.matrix_key, function, len(parameters), filler, view.mask
+
+    def joined(self, views: Sequence[Self]) -> BoundView:
+        joined = copy.copy(self)
+        joined._parameters = np.concatenate([view._parameters for view in views])
+        return joined
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         values, real = self._filled.apply(columns, samples)
-        results = self._function(values.astype(np.float64))
+        results = values.astype(np.float64, order="C")
+        self._function(results.reshape(-1, len(self._parameters)), self._parameters)
         real = real & np.isfinite(results)
-        return [np.where(real, results, self._filler).astype(self.fields[0].dtype), real][: len(self.fields)]
+        if not real.all():
+            results = np.where(real, results, self._filler)
+        return [results.astype(self.fields[0].dtype), real][: len(self.fields)]
+
+
+def _standardize(values: Matrix, parameters: Matrix) -> None:
+    _scale(values.ravel(), *parameters.T.copy())
+
+
+@kernel
+def _scale(values: OutDoubles, means: Doubles, divisors: Doubles) -> None:
+    if len(means) == 1:  # the compiler vectorizes only the inner loop
+        mean, divisor = means[0], divisors[0]
+        for i in range(len(values)):
+            values[i] = (values[i] - mean) / divisor
+        return
+    for first in range(0, len(values), len(means)):
+        row = values[first:]
+        for k in range(len(means)):
+            row[k] = (row[k] - means[k]) / divisors[k]
+
+
+def _take_logarithms(values: Matrix, parameters: Matrix) -> None:
+    np.multiply(np.sign(values), np.log1p(np.abs(values)), out=values)
+
+
+def _find_buckets(values: Matrix, boundaries: Matrix) -> None:
+    """Counts the boundaries that each value reaches. Each column has one fewer of them than a power of two."""
+    firsts = np.arange(len(boundaries)) * boundaries.shape[1]
+    _search(values.ravel(), boundaries.ravel(), firsts, np.empty(values.size, np.int64))
+
+
+@kernel
+def _search(values: OutDoubles, boundaries: Doubles, firsts: Ints, places: OutInts) -> None:
+    """Takes each step of a binary search for all values at once, without branches that the CPU would mispredict."""
+    for row in range(0, len(values), len(firsts)):
+        for k in range(len(firsts)):
+            places[row + k] = firsts[k]
+    step = (len(boundaries) // len(firsts) + 1) >> 1
+    while step:
+        for i in range(len(values)):
+            is_reached = double_of(load64(boundaries, 8 * (places[i] + step - 1))) <= values[i]
+            places[i] += step & opaque(-int(is_reached))
+        step >>= 1
+    for row in range(0, len(values), len(firsts)):
+        for k in range(len(firsts)):
+            if not math.isnan(values[row + k]):
+                values[row + k] = places[row + k] - firsts[k]

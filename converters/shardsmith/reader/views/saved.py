@@ -45,9 +45,9 @@ class SavedView(Stored):
         return f"{self.type}({', '.join(f'{name}={_from_json(value)!r}' for name, value in self.options.items())})"
 
     def view(self) -> View:
-        if self.type not in VIEWS:
+        if not (kind := VIEWS.get(self.type)):
             raise UsageError(f"{wording.quote(self.type)} is not one of the views of shardsmith.reader.")
-        return VIEWS[self.type](**{name: _from_json(value) for name, value in self.options.items()})
+        return kind(**{name: _from_json(value) for name, value in self.options.items()})
 
 
 def parse(text: str) -> View:
