@@ -135,10 +135,13 @@ def test_a_name_with_its_folders_finds_its_own_sample(names, prefix, has_extensi
         (["/old/val/cat/1.jpg"], [None]),
         (["1.png", "1.jpg", "2.png"], [None, "1.jpg", "2.jpg"]),
         (["1.5", "caf\u00e9"], [None, "cafe\u0301.jpg"]),
+        (["7", "70", "01"], ["007.jpg", None, "1.jpg"]),
     ],
 )
 def test_the_name_of_another_file_finds_no_sample(listed, found):
-    samples = SampleNames({f"/d/train/cat/{name}": f"cat/{name}" for name in ("1.jpg", "2.jpg", "cafe\u0301.jpg")})
+    samples = SampleNames(
+        {f"/d/train/cat/{name}": f"cat/{name}" for name in ("1.jpg", "2.jpg", "007.jpg", "cafe\u0301.jpg")}
+    )
     assert samples.join(listed, str, lambda _: []) == [name and f"/d/train/cat/{name}" for name in found]
 
 

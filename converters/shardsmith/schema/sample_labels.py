@@ -164,8 +164,11 @@ class LabelResolver:
             and name != options.split_by
             and not (labelled and any(map(pattern.search, self._sources.values())))
         }
-        has_lost_column = bool(self._lists and self.feature and not has_donor(options))
-        if not labelled and (is_listed or has_lost_column or self.name in patterns.keys() - self._optional):
+        has_only_names = any(
+            len(each.table.columns) == 1 and each.spec.labels and not each.split for each in self._lists
+        )
+        lacks_column = bool(self._lists and (self.feature or has_only_names) and not has_donor(options))
+        if not labelled and (is_listed or lacks_column or self.name in patterns.keys() - self._optional):
             labelled = bound
         self.unlabelled = self._rules.unlabelled(InputSummary(rows=bound, labelled=labelled))
         self._labelled_splits = {s or None for s in bound if not set(options.destinations(s)) <= set(self.unlabelled)}

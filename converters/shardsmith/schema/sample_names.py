@@ -108,8 +108,14 @@ class SampleNames:
         for respell_name in (str, _without_extension):
             for respell_path in (str, _without_extension):
                 yield respell_name, respell_path
+        if self._has_padded_numbers:
+            yield _without_zeros, _without_zeros
         if self._loose:
             yield self._loose, self._loose
+
+    @functools.cached_property
+    def _has_padded_numbers(self) -> bool:
+        return bool(re.search(r"(?m)^(.*/)?0[0-9]+(\.\w+)?$", "\n".join(each for each in self.sources if "0" in each)))
 
     def _new_index(self, depth: int, respell: Respell) -> tuple[KeyIndex, NDArray[np.int64], NDArray[np.int64]]:
         """Indexes the last parts of the paths. Returns also the best sample for each key, and an equal one or -1."""
@@ -171,6 +177,12 @@ def _without_extension(name: str) -> str:
     """`1.5` has no extension, but `1.0` is how pandas writes the id 1 in a column with gaps."""
     stem, _, extension = name.rpartition(".")
     return stem if stem and extension.isalnum() and (extension == "0" or not extension.isdigit()) else name
+
+
+def _without_zeros(name: str) -> str:
+    """A spreadsheet, or a column of integers, has 139 for the file 000139.jpg."""
+    folder, slash, base = _without_extension(name).rpartition("/")
+    return folder + slash + (base.lstrip("0") or "0") if base.isdigit() else name
 
 
 def _split_above(path: str, depth: int) -> str | None:

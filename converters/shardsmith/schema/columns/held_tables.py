@@ -9,7 +9,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
-from shardsmith.tables import block, table_files
+from shardsmith.tables import block
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 
 MAX_BYTES = 500_000_000  # both of the files after decompression, and of the columns in memory
@@ -28,6 +28,8 @@ def check_size(path: str, *, rows: int = 0, size: int = 0) -> None:
 
 def cut(inputs: Sequence[Input], spec: TableSource, notes: list[Note]) -> list[ColumnPiece]:
     """Returns the pieces of the files of one table. The options in `spec` are the caller's, and not the user's."""
+    from shardsmith.tables import table_files  # with a reader for each format, which samples without a list do not need
+
     passed = 0
 
     def report(size: int) -> None:

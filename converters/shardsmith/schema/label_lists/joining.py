@@ -22,7 +22,6 @@ from shardsmith.schema.label_lists import list_table
 from shardsmith.schema.label_lists.list_table import LABEL_COLUMNS, NAME_COLUMNS, Cell, ListTable
 from shardsmith.schema.sample_names import SampleNames
 from shardsmith.schema.sample_problems import SampleProblem
-from shardsmith.tables import table_files
 
 _KINETICS_COLUMNS = ("youtubeid", "timestart", "timeend")  # as `names.loose` spells them
 _FILE_COLUMN = re.compile(r"(file|image|img|photo|video|clip)(name|path|id)?$")
@@ -57,6 +56,8 @@ class LabelList:
 
 def files(spec: ListedSource, entries: Sequence[str]) -> list[Input]:
     """Returns the lists that some entries of an option name."""
+    from shardsmith.tables import table_files  # with a reader for each format, which samples without a list do not need
+
     finder = InputFinder([])
     return [each for match in finder.matches(spec, entries) for each in finder.files_of(match, table_files.is_table)]
 
@@ -70,6 +71,8 @@ def join_all(spec: ListedSource, samples: SampleNames, options: DataOptions, not
     """Joins the lists of `--labels` to the samples of one source."""
     found = [join(input, spec, samples, options, notes) for input in label_files(spec)]
     if not any(any(each.paths) for each in found):
+        if not len(found[0].table):
+            raise DataError(f"{shown(found[0].table.path)} has no rows. Check the file.")
         table, example = found[0].table, next(filter(None, found[0].names), "")
         raise DataError(
             f"{shown(table.path)}: no row names a sample. It has names such as {wording.quote(example, 200)}, and the "

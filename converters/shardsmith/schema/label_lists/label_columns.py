@@ -23,7 +23,7 @@ from shardsmith.schema.sample_problems import SampleProblem
 
 _ID = re.compile(r"0|[1-9][0-9]{0,8}")
 _SEPARATOR = re.compile(r"[,;|]")
-_COMMA_NUMBER = re.compile(r"[-+]?([0-9]+|[0-9]{1,3}(\.[0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?")
+_COMMA_NUMBER = re.compile(r"[-+]?([0-9]+|[0-9]{1,3}([.'\s][0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?")
 _YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "false", "no", "n"}
 _MINUS_ONE = {"-1", "-1.0", "-1,0"}
 
@@ -99,7 +99,13 @@ class LabelColumnReader:
         best = next(filter(None, ranked), [])
         if frozen and frozen.has_old_rules and not self.policy.rebuild:
             # A dataset from before format 3 took the first of them, and keeps its classes.
-            return tuple(name for name in spelt if spelt[name] != "y" and any(name in own for own in ranked))[:1]
+            first = [name for name in spelt if spelt[name] != "y" and any(name in own for own in ranked)][:1]
+            if first and first != best:
+                self.notes.append(
+                    f"{shown(listed.table.path)}: the label is the column {wording.quote(first[0])}, as in the earlier "
+                    "versions of the dataset. To take another, use --label COL --rebuild."
+                )
+            return tuple(first)
         if len(best) > 1:
             raise _unclear(listed, best)
         return tuple(best)
@@ -229,12 +235,12 @@ def _unclear(listed: LabelList, candidates: list[str]) -> DataError:
 
 def _with_point(cell: Cell) -> Cell:
     is_number = isinstance(cell, str) and _COMMA_NUMBER.fullmatch(cell)
-    return str(cell).replace(".", "").replace(",", ".") if is_number else cell
+    return re.sub(r"[.'\s]", "", str(cell)).replace(",", ".") if is_number else cell
 
 
 def _items(cell: str) -> tuple[str, ...]:
     """Returns the items of a cell such as `0,3`, `0 3`, `run|jump` or `[0, 3]`."""
-    items = _SEPARATOR.split(cell) if re.search(r"[^\W\d]", cell) else re.split(r"[\s,;|]", cell)
+    items = _SEPARATOR.split(cell) if re.search(r"[^\W\d]", cell) else re.split(r"[ \t\n,;|]", cell)
     return tuple(filter(None, (item.strip("[]\"' ") for item in items)))
 
 

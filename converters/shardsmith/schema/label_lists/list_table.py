@@ -40,6 +40,7 @@ _GAP = re.compile(r"[\s,;|]+")
 _NEXT_WORD = re.compile(r"[\s,;|]*[^\s,;|]*")
 _DATA_CELL = re.compile(r"[-+]?[0-9][-+0-9.,eE ]*|.*\.[A-Za-z][A-Za-z0-9]{1,4}( .*)?")  # a number or a file name
 _LAST_NUMBERS = re.compile(r"[\s,;|0-9]+")
+_OPEN_QUOTE = re.compile(r'[\s,;|]"[^"]*$')
 _COMMENT = re.compile(r"#(\s|[^.]*$)")
 # Where the name ends in a line that names no sample: before its numbers, or else before a delimiter or its last word.
 _UNKNOWN_NAME = re.compile(r'.+?(?=([\s,;|]+["\[]*[0-9]+["\]]*)+,?$)|[^\t,;]+(?=[\t,;])|.*\.\w{3,4}$|.*\S(?=\s)|.*')
@@ -109,7 +110,7 @@ class _ListReader:
         table, rejects = _load(self.input, pieces, has_header=True)
         is_tabular = len(pieces[0].names or ()) > 2 and (table.delimiter != " " or len(rejects) < len(table))
         if rejects and (is_tabular or not table.delimiter):
-            raise DataError(replace(rejects[0], remedy=None).message(is_allowed=True) + " Fix the row.")
+            raise DataError(replace(rejects[0], remedy=None).message(is_allowed=True))
         return None if rejects else (table, notes)
 
     def table_without_header(self) -> tuple[ListTable, list[Note]] | None:
@@ -140,7 +141,7 @@ class _ListReader:
         for row in rows:
             line = lines[row]
             end = ends[row] or _UNKNOWN_NAME.match(line).end()  # type: ignore[union-attr]
-            if line.count('"', end) % 2:
+            if line.count('"', end) % 2 and _OPEN_QUOTE.search(line, end):
                 raise DataError(f"{whole.place(row)}: a quote does not close in {wording.quote(line)}. Fix the line.")
             listed.append(line[:end].strip('"'))
             labels.append(divide(line[end:]))
@@ -253,13 +254,17 @@ def _text(value: object) -> str:
     return "" if value is None or value != value else str(value).strip()
 
 
+def _unquoted(cell: str) -> str:
+    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+
+
 def _after_name(rest: str) -> Cell:
     """Returns the cells in the rest of a line, which begins with the delimiter that separates them."""
     gap = _GAP.match(rest)
     delimiter = next((mark for mark in "\t,;|" if gap and mark in gap[0]), None)
     if delimiter or not re.search(r"[,;|\[]", rest):
         pattern = rf'\s*"[^"]*"|[^{delimiter}]+' if delimiter else r'"[^"]*"|\S+'
-        cells = tuple(filter(None, (cell.strip().strip('"') for cell in re.findall(pattern, rest))))
+        cells = tuple(filter(None, (_unquoted(cell.strip()) for cell in re.findall(pattern, rest))))
     else:
-        cells = (rest.strip().strip('"'),)
+        cells = (_unquoted(rest.strip()),)
     return cells if len(cells) > 1 else next(iter(cells), None)

@@ -17,6 +17,7 @@ from shardsmith.options.columns import Spelling
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
+from shardsmith.parsing import names
 from shardsmith.parsing.tally import CellTally
 from shardsmith.schema import precision
 from shardsmith.schema.columns import joins, rules
@@ -82,7 +83,7 @@ def read(
     by_feature: dict[str, list[_ListColumn]] = {} if policy.is_open else {name: [] for name in published}
     left_out: list[str] = []
     for listed, labels in lists:
-        own = {_free_name(name, taken, listed.columns): name for name in listed.columns if name not in labels}
+        own = _feature_names([name for name in listed.columns if name not in labels], taken, [*published, *by_feature])
         left_out += [name for name in own if not policy.is_open and name not in published]
         if own := {feature: name for feature, name in own.items() if policy.is_open or feature in published}:
             voters = [*own.values(), *(labels if listed.table.delimiter == ";" else ())]
@@ -108,11 +109,16 @@ def read(
     return found
 
 
-def _free_name(name: str, taken: Collection[str], others: Collection[str]) -> str:
-    free, count = name, 1
-    while free in taken or (free != name and free in others):
-        free = f"{name}_{(count := count + 1)}"
-    return free
+def _feature_names(columns: Sequence[str], taken: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """Returns the column of each feature. One that differs from a `known` name only in case or spacing gets that."""
+    spellings = {names.loose(name): name for name in known if name not in columns}
+    found: dict[str, str] = {}
+    for column in columns:
+        name, count = column if column in known else spellings.pop(names.loose(column), column), 1
+        while name in taken or (count > 1 and name in columns):
+            name = f"{column}_{(count := count + 1)}"
+        found[name] = column
+    return found
 
 
 def _add(
