@@ -69,5 +69,9 @@ class IndexedBlocks(abc.ABC):
         """Calls `read` with the number and the index file of each shard, for several at once in an object store."""
 
     @abc.abstractmethod
+    def read_segments(self, name: str, numbers: Ints) -> tuple[NDArray[np.uint8], Ints]:
+        """Returns some segments of a feature end to end, and their bounds."""
+
+    @abc.abstractmethod
     def damaged(self, block: int, record: int, problem: str) -> DatasetError:
         """Returns the error for a record, which is counted from the start of its block."""

@@ -85,7 +85,7 @@ class ColumnStacker:
         return steps.hashed.get(name, 0), steps.counted.get(name, ""), name in steps.keeps_missing
 
     def _view_key(self, feature: Feature) -> tuple[str, bool]:
-        return repr(self._viewer.views[feature.name]), feature.name in self._unfilled
+        return repr(self._viewer.spec.bound[feature.name].matrix_key), feature.name in self._unfilled
 
     def _transform_groups(self, stack: list[Feature]) -> list[_TransformGroup]:
         groups = []
@@ -95,16 +95,12 @@ class ColumnStacker:
         return groups
 
     def _view_groups(self, run: list[Feature]) -> list[_ViewGroup]:
-        """Returns one group if the view can take these features as a matrix, and otherwise a group for each."""
-        first, bound = run[0].name, self._viewer.spec.bound
-        view: BoundView | None = bound[first]
-        if len(run) > 1:
-            contexts = [self._viewer.context(feature) for feature in run]
-            view = None if run[0].kind == wire.BYTES else self._viewer.views[first]._bind_matrix(contexts)
-        if view is None:
+        """Returns one group if these features can be a matrix, and otherwise a group for each."""
+        if len(run) > 1 and run[0].kind == wire.BYTES:
             return [group for feature in run for group in self._view_groups([feature])]
-        names = zip(*([field.name for field in bound[feature.name].fields] for feature in run), strict=True)
-        return [_ViewGroup(view, len(run), list(names), first in self._unfilled)]
+        views = [self._viewer.spec.bound[feature.name] for feature in run]
+        names = zip(*([field.name for field in view.fields] for view in views), strict=True)
+        return [_ViewGroup(views[0].joined(views), len(run), list(names), run[0].name in self._unfilled)]
 
     def features(self, given: dict[str, Cells], count: int) -> Features | None:
         """Returns the features, or None if the general path must handle these rows or report an invalid value."""

@@ -42,9 +42,11 @@ class RecordViewer:
 
     def _bind(self, longest: Mapping[str, int]) -> BoundViews:
         """`longest` has the greatest new length of the features whose arrays must be longer than in the dataset."""
-        return BoundViews([self.context(feature, longest.get(feature.name)) for feature in self.features], self._chosen)
+        return BoundViews(
+            [self._context(feature, longest.get(feature.name)) for feature in self.features], self._chosen
+        )
 
-    def context(self, feature: Feature, longest: int | None = None) -> ViewContext:
+    def _context(self, feature: Feature, longest: int | None = None) -> ViewContext:
         seen, moments = self._snapshot.statistics[feature.name], self._snapshot.scaling.get(feature.name, ())
         # A new sequence can have more windows than any in the dataset.
         length = _ANY_LENGTH if isinstance(self.views[feature.name], Windows) else longest
