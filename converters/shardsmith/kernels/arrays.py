@@ -5,7 +5,7 @@ and tens of megabytes. These functions are the way around them.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -79,11 +79,20 @@ def from_bytes(items: Sequence[bytes], kind: pa.DataType, mask: Mask | None = No
 
 
 def from_strings(texts: Sequence[str | None], errors: str = "backslashreplace") -> pa.Array:
-    if None not in texts and (whole := "".join(texts)).isascii():  # type: ignore[arg-type]
-        bounds = bounds_of(np.fromiter(map(len, texts), np.int32, len(texts)))  # type: ignore[arg-type]
-        return from_heap(pa.string(), bounds, np.frombuffer(whole.encode(), np.uint8))
-    mask = np.array([text is not None for text in texts], np.bool_)
-    return from_bytes([(text or "").encode("utf-8", errors) for text in texts], pa.string(), mask)
+    mask, filled = None, cast(Sequence[str], texts)
+    try:
+        whole = "".join(filled)
+    except TypeError:  # some are None
+        mask, filled = is_not_none(texts), [text or "" for text in texts]
+        whole = "".join(filled)
+    if not whole.isascii():
+        return from_bytes([text.encode("utf-8", errors) for text in filled], pa.string(), mask)
+    bounds = bounds_of(np.fromiter(map(len, filled), np.int32, len(filled)))
+    return from_heap(pa.string(), bounds, np.frombuffer(whole.encode(), np.uint8), mask)
+
+
+def is_not_none(objects: Sequence[object]) -> Mask:
+    return np.frombuffer(bytearray([each is not None for each in objects]), np.bool_)
 
 
 def to_strings(array: pa.Array) -> list[str | None]:

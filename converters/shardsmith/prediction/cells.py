@@ -5,9 +5,10 @@ import functools
 import itertools
 import numbers
 import operator
+import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.parsing import names, typed
+from shardsmith.parsing import names
 from shardsmith.prediction import records
 from shardsmith.values import convert, frames, python_values, tensors
 from shardsmith.values.python_values import UnstorableValue, ValueRules
@@ -43,7 +44,7 @@ class PartialColumn(list[Any]):
 
 
 def is_table(given: object) -> bool:
-    return frames.is_pandas(given) or (frames.is_arrow(given) and not convert.is_pandas_column(given))
+    return frames.is_frame(given) or (frames.is_arrow(given) and not hasattr(type(given), "dtype"))
 
 
 def collected(given: Any) -> Any:
@@ -63,21 +64,13 @@ def explained(name: str = "") -> Iterator[None]:
 
 def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> tuple[dict[str, Cells], int]:
     """Returns those of the `known` columns that the rows have, and the number of rows."""
-    if frames.is_pandas(given):
-        frame = frames.with_index(given)
-        if len(places := _places(tuple(frames.labels(frame)), known)) < len(known):
-            frame = frames.with_fields(frame, functools.partial(_is_wanted, known))
-            places = _places(tuple(frames.labels(frame)), known)
-        shaped = {feature.name for feature in features if feature.is_tensor}
-        return {name: _as_cells(name, frame.iloc[:, at], name in shaped) for name, at in places.items()}, len(frame)
     if is_table(given):
-        if not isinstance(given, pa.Table | pa.RecordBatch):
-            with explained():
-                parts = list(frames.batches(given, functools.partial(_is_wanted, known), FLAT))
-            given = parts[0] if len(parts) == 1 else pa.Table.from_batches(parts, None if parts else pa.schema([]))
-        leaves = typed.flatten(given, ())
+        frame = given if frames.is_frame(given) else pa.table(given)
+        frame = frames.with_index(frame) if frames.is_pandas(frame) else frame
+        leaves = frames.columns(frame, _wanted(known))
+        shaped = {feature.name for feature in features if feature.is_tensor}
         places = _places(tuple(name for name, _ in leaves), known)
-        return {name: leaves[place][1] for name, place in places.items()}, len(given)
+        return {name: _as_cells(name, leaves[place][1], name in shaped) for name, place in places.items()}, len(frame)
     if set(map(type, given)) == {dict} and len(known) > 1:
         with contextlib.suppress(KeyError):  # usually each row has every column, under exactly its name
             by_column = zip(*map(operator.itemgetter(*known), given), strict=True)
@@ -90,15 +83,13 @@ def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> 
     return found, len(rows)
 
 
-def _is_wanted(known: tuple[str, ...], name: str) -> bool:
-    """Whether a column is one of the `known` ones, or has one of them as a field."""
-    key = names.loose(name)
-    return any(each == key or each.startswith(f"{key}.") for each in _loose(known))
-
-
 @functools.lru_cache(64)
-def _loose(known: tuple[str, ...]) -> list[str]:
-    return [*map(names.loose, known)]
+def _wanted(known: tuple[str, ...]) -> Callable[[str], bool]:
+    """Returns a test of whether a column may be one of the `known` ones, or have one of them as a field."""
+    keys = {names.loose(name) for name in known}
+    keys |= {key[:place] for key in keys for place, mark in enumerate(key) if mark == "."}
+    keys |= {names.loose(re.sub(r"_\d+$", "", name)) for name in known}  # a name that a frame has twice gets a number
+    return functools.lru_cache(1 << 15)(lambda label: names.loose(clean(label) or "unnamed") in keys)
 
 
 def of_columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> tuple[dict[str, Cells], int] | None:

@@ -1,8 +1,8 @@
-"""Reads pandas DataFrames. A piece holds a view of some rows, and converts them to Arrow one block at a time."""
+"""Reads a frame in memory: a DataFrame of pandas or Polars, or an Arrow table. Its pieces are views of its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import xxhash
@@ -10,136 +10,181 @@ import xxhash
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
 from shardsmith.messages import wording
+from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.table_source import TableSource
-from shardsmith.parsing import names
+from shardsmith.parsing import names, typed
+from shardsmith.parsing.typed import UntypedText
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
-from shardsmith.values import convert, frames
+from shardsmith.values import convert, frames, pandas_metadata
 from shardsmith.values.python_values import UnstorableValue, ValueRules
 
-_NAME = "DataFrame"  # in place of a path
+STREAM, _PANDAS = "stream", "DataFrame"  # in place of a path
+_SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class FrameRows:
+    """Consecutive rows of the columns that are not excluded. Python objects become Arrow only when they are read."""
+
+    columns: Mapping[str, Any]
+    length: int
+    first: int  # the number of the first row in messages
+    place: str
+    rules: ValueRules
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickling a slice of an Arrow array would take all of the array along."""
+        return FrameRows, (self.compact(), self.length, self.first, self.place, self.rules)
+
+    def cut(self, most_rows: int) -> Iterator[Self]:
+        for start in range(0, self.length, most_rows):
+            own = {name: column[start : start + most_rows] for name, column in self.columns.items()}
+            yield type(self)(own, min(most_rows, self.length - start), self.first + start, self.place, self.rules)
+
+    def to_arrow(self) -> dict[str, pa.Array]:
+        return {
+            name: _to_arrow(name, column, self.first, self.place, self.rules) for name, column in self.columns.items()
+        }
+
+    def compact(self) -> dict[str, pa.Array]:
+        """Returns copies of the columns in the few types that are stored, which share no memory with other rows."""
+        return {name: pa.concat_arrays([_narrowed(array, self.rules)]) for name, array in self.to_arrow().items()}
+
+    def row_bytes(self) -> int:
+        """Judges by the first rows, so that rows which are appended later do not move the cuts between pieces."""
+        head = next(self.cut(_SAMPLE_ROWS))
+        return sum(array.nbytes for array in head.compact().values()) // head.length + 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataFramePiece(ColumnPiece):
-    """Consecutive rows of a DataFrame. `start` and `end` count rows."""
+    """Consecutive rows of a frame. `start` and `end` count rows."""
 
     names: tuple[str, ...]
-    frame: Any = field(repr=False, compare=False)
-    rules: ValueRules
+    rows: FrameRows = field(repr=False, compare=False)
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
-        most = min(block.rows_per_block(len(self.names)), max(1, 3 * size * len(self.frame) // self.estimated_bytes))
-        for at in range(0, len(self.frame), most):
-            part = self.frame.iloc[at : at + most]
-            columns = _to_arrow(part, self.names, self.exclude, self.rules, self.start + at)
-            yield block.of_arrays(
-                columns, len(part), self.start + at + 1, self.input_bytes * len(part) // len(self.frame)
-            )
+        most = min(block.rows_per_block(len(self.names)), max(1, 3 * size * self.rows.length // self.estimated_bytes))
+        for part in self.rows.cut(most):
+            input_bytes = self.input_bytes * part.length // self.rows.length
+            yield block.of_arrays(part.to_arrow(), part.length, part.first, input_bytes)
 
 
-def _to_arrow(
-    frame: Any, columns: tuple[str, ...], exclude: tuple[str, ...], rules: ValueRules, earlier_rows: int
-) -> dict[str, pa.Array]:
-    found = {}
-    for place, name in enumerate(columns):
-        if not names.is_excluded(name, exclude):
-            try:
-                found[name] = convert.to_arrow(frame.iloc[:, place], rules)
-            except UnstorableValue as error:
-                row = earlier_rows + error.row + 1
-                raise DataError(f"{_NAME}:{row}: column {error.within(name).explain()}.") from None
-    return found
+def pieces(frame: Any, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
+    place, rules = _PANDAS if frames.is_pandas(frame) else STREAM, ValueRules(has_old_rules=scan.has_old_rules)
+    rows, columns, exclude = examine(frame, spec.exclude, 1, place, rules, scan.notes)
+    if not rows.length:
+        raise DataError("the frame has no rows, so nothing was published.")
+    row_bytes = rows.row_bytes()
+    stored_bytes = row_bytes + block.overhead(columns)
+    found: list[ColumnPiece] = [
+        DataFramePiece(
+            input=Input(place, spec.split, 0),
+            start=part.first - 1,
+            end=part.first - 1 + part.length,
+            digest=_digest(part),
+            estimated_bytes=part.length * stored_bytes,
+            input_bytes=part.length * row_bytes,
+            names=columns,
+            exclude=exclude,
+            nulls=spec.null,
+            rows=part,
+        )
+        for part in rows.cut(max(1, scan.estimated_bytes // stored_bytes))
+    ]
+    return block.marking_last(found)
 
 
-def _check_type(values: Any, name: str, code: str, *, is_index: bool) -> None:
-    """Refuses intervals and periods, and shows the pandas calls that convert them. `code` is how they are reached."""
-    is_categorical = hasattr(values.dtype, "categories")
-    kind = str(values.dtype.categories.dtype if is_categorical else values.dtype)
+def examine(
+    given: Any, patterns: tuple[str, ...], first: int, place: str, rules: ValueRules, notes: list[Note]
+) -> tuple[FrameRows, tuple[str, ...], tuple[str, ...]]:
+    """Returns the rows of a frame, the names of all its columns, and the patterns of those to exclude."""
+    frame = frames.with_index(given) if frames.is_pandas(given) else given
+    if frame is not given:
+        notes.append("Kept the DataFrame's index among the columns.")
+    names.check_count(len(labels := frames.labels(frame)), place)
+    whole = names.patterns(patterns, {*map(clean, labels)})
+    leaves = frames.columns(frame, lambda name: not (whole and names.is_excluded(clean(name), whole)))
+    columns = names.unique([name for name, _ in leaves], place, notes)
+    exclude = names.patterns(patterns, columns)
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        types = [(name, column.type) for name, column in leaves if column is not None]
+        exclude += tuple(name for name in pandas_metadata.row_numbers(types, notes) if name not in exclude)
+        pandas_metadata.report_periods(frame.schema, exclude, notes)
+    kept = {}
+    for name, (_, column) in zip(columns, leaves, strict=True):
+        if column is not None and not names.is_excluded(name, exclude):
+            if convert.is_pandas_column(column):
+                _check_type(column, name, given)
+            if not convert.is_made_of_objects(column):
+                column = _as_chunks(name, column, first, place, rules)
+            kept[name] = column.reset_index(drop=True) if convert.is_pandas_column(column) else column
+    return FrameRows(kept, len(frame), first, place, rules), columns, exclude
+
+
+def _as_chunks(name: str, column: Any, first: int, place: str, rules: ValueRules) -> pa.Array | pa.ChunkedArray:
+    """Views a whole column as Arrow. Joining its chunks would copy it."""
+    if convert.is_polars_column(column):
+        return pa.chunked_array(column)
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if getattr(column.dtype, "storage", None) == "pyarrow":
+        return pa.array(column)
+    return _to_arrow(name, column, first, place, rules)
+
+
+def _to_arrow(name: str, column: Any, first: int, place: str, rules: ValueRules) -> pa.Array:
+    try:
+        return convert.to_arrow(column, rules)
+    except UnstorableValue as error:
+        raise DataError(f"{place}:{first + error.row}: column {error.within(name).explain()}.") from None
+
+
+def _narrowed(array: pa.Array, rules: ValueRules) -> pa.Array:
+    if typed.is_ordered(array):
+        return pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.string()), ordered=True)
+    narrowed, is_rounded = typed.narrow(array, has_old_rules=rules.has_old_rules)
+    if is_rounded:  # the tasks report that, and judge whether microseconds are fine enough
+        return array
+    return typed.untyped(narrowed.array) if isinstance(narrowed, UntypedText) else narrowed
+
+
+def _check_type(series: Any, name: str, given: Any) -> None:
+    """Refuses intervals and periods, and shows the pandas calls that convert them in the frame that was `given`."""
+    is_categorical = hasattr(series.dtype, "categories")
+    kind = type(series.dtype.categories.dtype if is_categorical else series.dtype).__name__
+    if kind not in ("IntervalDtype", "PeriodDtype"):
+        return
+    label = next((label for label in given.columns if label == series.name), None)
+    is_index = given.index.nlevels == 1 and label is None
+    code = "frame.index" if is_index else f"frame[{label!r}]"
     as_text = f"{code} = {code}.astype(str) to store their text"
-    if kind.startswith("interval"):
+    if kind == "IntervalDtype":
         what, remedy = "intervals, such as pd.cut makes", as_text
         if is_categorical:
             remedy += f", or {code} = {code}{'' if is_index else '.cat'}.codes to store the number of each bin"
-    elif kind.startswith("period"):
+    else:
         starts = f"{code}{'' if is_index else '.dt'}.to_timestamp()"
         what, remedy = "periods", f"{code} = {starts} to store their start times, or {as_text}"
-    else:
-        return
     raise DataError(
         wording.printable(
-            f"{_NAME}: column {wording.quote(name)} holds {what}, and a record has no type for those. Use {remedy}. "
+            f"{_PANDAS}: column {wording.quote(name)} holds {what}, and a record has no type for those. Use {remedy}. "
             f"To leave the column out, use exclude={name!r}."
         )
     )
 
 
-def _prepared(given: Any, patterns: tuple[str, ...], notes: list[Note]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
-    """Returns the frame with its index among the columns, the names of the columns, and the patterns to exclude."""
-    if (frame := frames.with_index(given)) is not given:
-        notes.append("Kept the DataFrame's index among the columns.")
-    names.check_count(frame.shape[1], _NAME)
-    whole = names.patterns(patterns, frames.labels(frame))
-    frame = frames.with_fields(frame, lambda name: not names.is_excluded(name, whole))
-    columns = names.unique(frames.labels(frame), _NAME, notes)
-    exclude = names.patterns(patterns, columns)
-    for place, (name, label) in enumerate(zip(columns, frame.columns, strict=True)):
-        if not names.is_excluded(name, exclude):
-            is_index = given.index.nlevels == 1 and label not in given.columns
-            code = "frame.index" if is_index else f"frame[{label!r}]"
-            _check_type(frame.iloc[:, place], name, code, is_index=is_index)
-    return frame, columns, exclude
-
-
-def batches(
-    given: Any, patterns: tuple[str, ...], rules: ValueRules, most_bytes: int, earlier_rows: int, notes: list[Note]
-) -> Iterator[pa.RecordBatch]:
-    """Yields the parts of a frame that came in a stream, as the chunks of `read_csv` do."""
-    frame, columns, exclude = _prepared(given, patterns, notes)
-    step = max(1, min(block.rows_per_block(len(columns)), most_bytes // _row_bytes(frame)))
-    for start in range(0, len(frame), step):
-        part = frame.iloc[start : start + step]
-        found = _to_arrow(part, columns, exclude, rules, earlier_rows + start)
-        yield convert.to_batch(dict.fromkeys(columns, pa.nulls(len(part))) | found, len(part))
-
-
-def _row_bytes(frame: Any) -> int:
-    head = frame.iloc[:1000]
-    return int(head.memory_usage(deep=True, index=False).sum()) // max(len(head), 1) + 1
-
-
-def pieces(spec: TableSource, scan: Scan) -> list[ColumnPiece]:
-    frame, columns, exclude = _prepared(spec.frame, spec.exclude, scan.notes)
-    rules, row_size = ValueRules(has_old_rules=scan.has_old_rules), _row_bytes(frame)
-    stored_size = row_size + block.overhead(columns)
-    step = max(1, scan.estimated_bytes // stored_size)
-    found: list[ColumnPiece] = []
-    for start in range(0, len(frame), step):
-        part = frame.iloc[start : start + step]
-        found.append(
-            DataFramePiece(
-                input=Input(_NAME, spec.split, 0),
-                start=start,
-                end=start + len(part),
-                digest=_digest(_to_arrow(part, columns, exclude, rules, start)),
-                estimated_bytes=len(part) * stored_size,
-                input_bytes=len(part) * row_size,
-                names=columns,
-                exclude=exclude,
-                nulls=spec.null,
-                frame=part,
-                rules=rules,
-            )
-        )
-    return block.marking_last(found)
-
-
-def _digest(columns: dict[str, pa.Array]) -> str:
+def _digest(rows: FrameRows) -> str:
     hasher = xxhash.xxh3_128()
-    for array in columns.values():
-        hasher.update(str(array.type).encode())
-        plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-        hasher.update(pa.RecordBatch.from_arrays([plain], names=[""]).serialize())
+    for part in rows.cut(block.rows_per_block(len(rows.columns))):
+        for array in part.to_arrow().values():
+            # A slice of these types would be written with the values of all other rows, or without its own.
+            if "view" in str(array.type) or "dictionary" in str(array.type):
+                array = _narrowed(array, rows.rules)
+            hasher.update(str(array.type).encode())
+            for each in (array, array.dictionary) if typed.is_ordered(array) else (array,):
+                hasher.update(pa.RecordBatch.from_arrays([each], [""]).serialize())
     return hasher.hexdigest()

@@ -14,17 +14,18 @@ from shardsmith.options.errors import DataError, Error
 from shardsmith.options.notes import Note
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, typed
-from shardsmith.parsing.typed import UntypedText
 from shardsmith.store.scratch import Scratch
 from shardsmith.tables import block, dataframe, spool
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
+from shardsmith.tables.dataframe import STREAM
 from shardsmith.tables.spool import BatchSpool
-from shardsmith.values import convert, frames, pandas_metadata
-from shardsmith.values.python_values import UnstorableValue, ValueRules
+from shardsmith.values import convert, frames
+from shardsmith.values.python_values import ValueRules
 from shardsmith.values.rows import BadRow, RowCollector
+from shardsmith.values.streams import DictRun
 
-_NAME = "stream"  # in place of a path
 _BLOCK_BYTES = 16 << 20
+_FEW_ROWS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ def pieces(spec: TableSource, scan: Scan, scratch: Scratch) -> list[ColumnPiece]
         scratch.share(path)
         found.append(
             SpooledPiece(
-                input=Input(_NAME, spec.split, 0),
+                input=Input(STREAM, spec.split, 0),
                 start=start,
                 end=start + held.rows,
                 digest=files.digest([str(path)]),
@@ -88,131 +89,97 @@ def _size(batch: pa.RecordBatch) -> int:
 
 
 class _StreamReader:
-    """Cuts a stream into blocks of bounded size. Where rows are small, the cuts do not depend on how they arrive."""
+    """Cuts a stream into batches of bounded size. Where rows are small, the cuts do not depend on how they arrive."""
 
     def __init__(self, spec: TableSource, scan: Scan) -> None:
         self.exclude, self._stream, self._scan = spec.exclude, spec.frame, scan
-        self._most_bytes = min(_BLOCK_BYTES, scan.estimated_bytes)
-        self._count = 0  # of the rows that have been taken
-        self._columns: set[str] = set()  # of all rows so far
         self._rules = ValueRules(has_old_rules=scan.has_old_rules)
-        self._dicts = RowCollector(spec.exclude, self._rules, self._see_columns)
-        self._parts: list[pa.RecordBatch] = []  # slices of Arrow batches with the same columns and types
+        self._most_bytes = min(_BLOCK_BYTES, scan.estimated_bytes)
+        self._dicts = RowCollector(spec.exclude, self._rules, self._most_bytes, self._see_columns)
+        self._count = self._frame_rows = 0  # the rows that have been converted, and those of them that were in frames
+        self._columns: set[str] = set()  # of all rows so far
+        self._parts: list[pa.RecordBatch] = []  # with the same columns and types
         self._rows = self._bytes = 0  # in those
 
     def batches(self) -> Iterator[pa.RecordBatch]:
+        """Joins the small batches."""
+        try:
+            for batch in self._converted():
+                self._count += len(batch)
+                yield from self._add(batch)
+        except BadRow as bad:
+            raise DataError(f"{STREAM}:{self._frame_rows + bad.row + 1}: {bad.reason}.") from None
+        if self._parts:
+            yield self._take_parts()
+
+    def _converted(self) -> Iterator[pa.RecordBatch]:
+        dicts = self._dicts
         for item in self._guarded(self._stream.items()):
             if type(item) is dict or isinstance(item, Mapping):
-                if self._parts:
-                    yield self._take_parts()
-                yield from self._add_row(item)
-            elif frames.is_pandas(item):
-                yield from self._take_rest()
-                yield from self._add_frame(item)
-            elif frames.is_arrow(item):
-                if self._dicts.length:
-                    yield self._dicts.take()
-                for batch in self._guarded(frames.batches(item, self._is_wanted, self._rules)):
-                    names.check_count(batch.num_columns, _NAME)
-                    yield from self._add_batch(batch)
+                if dicts.add(item):
+                    yield from dicts.take()
+                continue
+            yield from dicts.take()
+            if type(item) is DictRun:
+                yield from dicts.add_all(item)
+            elif frames.is_pandas(item) or frames.is_arrow(item):
+                for frame in self._guarded(frames.parts(item)):
+                    yield from self._of_frame(frame)
             else:
                 raise DataError(
-                    f"{_NAME}:{self._count + 1}: a row must be a dict from column names to values, got "
+                    f"{STREAM}:{self._count + 1}: a row must be a dict from column names to values, got "
                     f"{type(item).__name__}. Yield dicts, DataFrames or Arrow batches."
                 )
-        yield from self._take_rest()
+        yield from dicts.take()
 
-    def _take_rest(self) -> Iterator[pa.RecordBatch]:
-        if self._parts or self._dicts.length:
-            yield self._take_parts() if self._parts else self._dicts.take()
-
-    def _is_wanted(self, name: str) -> bool:
-        return not names.is_excluded(name, self.exclude)
+    def _of_frame(self, frame: Any) -> Iterator[pa.RecordBatch]:
+        notes: list[Note] = []
+        rows, columns, exclude = dataframe.examine(frame, self.exclude, self._count + 1, STREAM, self._rules, notes)
+        self.exclude = exclude if not self._count else (*self.exclude, *(set(exclude) & set(columns) - {*self.exclude}))
+        self._scan.notes.extend(note for note in notes if note not in self._scan.notes)
+        self._see_columns(rows.columns)
+        self._frame_rows += rows.length
+        if not rows.length:
+            return
+        most = self._most_rows(len(columns))
+        step = max(1, min(most, _BLOCK_BYTES // rows.row_bytes())) if rows.length > _FEW_ROWS else _FEW_ROWS
+        for part in rows.cut(step):
+            yield convert.to_batch(dict.fromkeys(columns, pa.nulls(part.length)) | part.compact(), part.length)
 
     def _guarded(self, items: Iterable[Any]) -> Iterator[Any]:
         try:
             yield from items
         except Error:
             raise
-        except UnstorableValue as error:
-            raise DataError(f"{_NAME}:{self._count + error.row + 1}: column {error.explain()}.") from None
         except Exception as error:
+            rows = wording.count(self._count + len(self._dicts), "row")
             raise DataError(
-                f"reading the stream failed after {wording.count(self._count, 'row')} ({type(error).__name__}: "
+                f"reading the stream failed after {rows} ({type(error).__name__}: "
                 f"{wording.printable(str(error))}), so nothing was published. Fix it, and convert a new stream."
             ) from error
 
     def _see_columns(self, columns: Iterable[str]) -> None:
         self._columns.update(columns)
-        names.check_count(len(self._columns), _NAME, may_be_more=True)
+        names.check_count(len(self._columns), STREAM, may_be_more=True)
 
     def _most_rows(self, width: int) -> int:
         return max(1, min(block.rows_per_block(width), self._scan.estimated_bytes // (20 + 30 * width)))
 
-    def _add_row(self, item: Mapping[Any, Any]) -> Iterator[pa.RecordBatch]:
-        dicts, self._count = self._dicts, self._count + 1
-        try:
-            earlier = dicts.add(item)
-        except BadRow as bad:
-            raise DataError(f"{_NAME}:{self._count}: {bad}.") from None
-        if earlier is not None:
-            yield earlier
-        if dicts.bytes >= self._most_bytes or dicts.length * max(dicts.width, 32) >= block.BLOCK_CELLS:
-            yield dicts.take()
-
-    def _add_frame(self, frame: Any) -> Iterator[pa.RecordBatch]:
-        """Reads a pandas DataFrame by the same rules as one that is passed on its own. Its Arrow export differs."""
-        notes: list[Note] = []
-        for batch in dataframe.batches(frame, self.exclude, self._rules, self._most_bytes, self._count, notes):
-            self._see_columns(filter(self._is_wanted, batch.schema.names))
-            yield batch
-        self._count += len(frame)
-        self._note(notes)
-
-    def _add_batch(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        at, step = 0, max(1, len(batch) * _BLOCK_BYTES // max(batch.nbytes, 1))
+    def _add(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         most = self._most_rows(batch.num_columns)
+        if self._parts and _form(batch) != _form(self._parts[0]):
+            yield self._take_parts()
+        at = 0
         while at < len(batch):
-            part = self._narrowed(batch.slice(at, min(step, max(most - self._rows, 1))))
-            if self._parts and _form(part) != _form(self._parts[0]):
-                yield self._take_parts()
-            self._parts.append(part)
-            at, self._count, self._rows = at + len(part), self._count + len(part), self._rows + len(part)
+            self._parts.append(part := batch.slice(at, most - self._rows))
+            at, self._rows = at + len(part), self._rows + len(part)
             self._bytes += 200 * part.num_columns + part.nbytes
-            if self._rows >= most or self._bytes >= 2 * _BLOCK_BYTES:
+            if self._rows >= most or self._bytes >= _BLOCK_BYTES:
                 yield self._take_parts()
-
-    def _narrowed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Returns a copy in the few types that are stored."""
-        notes: list[Note] = []
-        leaves = typed.flatten(batch, names.patterns(self.exclude, batch.schema.names))
-        unique = names.unique([name for name, _ in leaves], _NAME, notes)
-        if not self._count:
-            self.exclude = names.patterns(self.exclude, unique)
-        row_numbers = pandas_metadata.row_numbers([(name, array.type) for name, array in leaves], notes)
-        self.exclude += tuple(name for name in row_numbers if name not in self.exclude)
-        pandas_metadata.report_periods(batch.schema, self.exclude, notes)
-        wanted = {name: array for name, (_, array) in zip(unique, leaves, strict=True) if self._is_wanted(name)}
-        typed.check_types({name: array.type for name, array in wanted.items()}, (), _NAME)
-        self._note(notes)
-        self._see_columns(wanted)
-        columns = {name: pa.concat_arrays([self._narrow(array)]) for name, array in wanted.items()}
-        return convert.to_batch(dict.fromkeys(unique, pa.nulls(len(batch))) | columns, len(batch))
-
-    def _narrow(self, array: pa.Array) -> pa.Array:
-        if typed.is_ordered(array):
-            return pa.DictionaryArray.from_arrays(array.indices, array.dictionary.cast(pa.string()), ordered=True)
-        narrowed, is_rounded = typed.narrow(array, has_old_rules=self._rules.has_old_rules)
-        if is_rounded:  # the tasks report that, and judge whether microseconds are fine enough
-            return array
-        return typed.untyped(narrowed.array) if isinstance(narrowed, UntypedText) else narrowed
-
-    def _note(self, notes: list[Note]) -> None:
-        self._scan.notes.extend(note for note in notes if note not in self._scan.notes)
 
     def _take_parts(self) -> pa.RecordBatch:
         parts, self._parts, self._rows, self._bytes = self._parts, [], 0, 0
-        return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+        return pa.concat_batches(parts)  # also of one, since the bytes of a slice depend on the rows around it
 
 
 def _form(batch: pa.RecordBatch) -> list[object]:

@@ -1,5 +1,6 @@
-"""Finds the named columns of pandas DataFrames, Polars frames and Arrow streams."""
+"""Finds the named columns of a frame: a DataFrame of pandas or Polars, or an Arrow table or batch."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,11 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardsmith.options.columns import clean
+from shardsmith.parsing import names
 from shardsmith.values import convert, python_values
-from shardsmith.values.python_values import UnstorableValue, ValueRules
 
-_POLARS_ROWS = 1 << 16
+Column = Any  # what `convert.to_arrow` takes
 
 
 def is_arrow(value: object) -> bool:
@@ -24,9 +24,63 @@ def is_pandas(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
+def is_frame(value: object) -> bool:
+    polars = sys.modules.get("polars")
+    is_polars = polars is not None and isinstance(value, polars.DataFrame)
+    return is_polars or is_pandas(value) or isinstance(value, pa.Table | pa.RecordBatch)
+
+
 def labels(frame: Any) -> list[str]:
-    """Returns the names of a DataFrame's columns. The levels of a MultiIndex are joined by points."""
-    return [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    """Returns the names of a frame's columns. The levels of a MultiIndex are joined by points."""
+    given = frame.schema.names if isinstance(frame, pa.Table | pa.RecordBatch) else frame.columns
+    return [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in given]
+
+
+def columns(frame: Any, is_wanted: Callable[[str], bool]) -> list[tuple[str, Column | None]]:
+    """Returns the columns, with each field of a struct or dict as `parent.field`. One that is not wanted is None."""
+    if is_pandas(frame):
+        keys = frame.columns if frame.columns.is_unique else None
+
+        def column_at(place: int) -> Column:
+            return frame.iloc[:, place] if keys is None else frame[keys[place]]
+    else:
+        column_at = frame.column if isinstance(frame, pa.Table | pa.RecordBatch) else frame.to_series
+    found: list[tuple[str, Column | None]] = []
+    for place, name in enumerate(labels(frame)):
+        found += _leaves(name, column_at(place), is_wanted) if is_wanted(name) else [(name, None)]
+    return found
+
+
+def _leaves(name: str, column: Column, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Column | None]]:
+    if (fields := _fields(column)) is None:
+        yield name, column
+        return
+    for field, child in fields:
+        leaf = f"{name}.{field}"
+        yield from _leaves(leaf, child, is_wanted) if is_wanted(leaf) else [(leaf, None)]
+
+
+def _fields(column: Column) -> list[tuple[Any, Column]] | None:
+    """Returns the name and the column of each field, or None if the column does not hold structs or dicts."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        if not pa.types.is_struct(column.type):
+            return None
+        return [(field.name, child) for field, child in zip(column.type, column.flatten(), strict=True)]
+    if convert.is_polars_column(column):
+        return [(each.name, each) for each in column.struct.unnest()] if hasattr(column.dtype, "fields") else None
+    if isinstance(getattr(column.dtype, "pyarrow_dtype", None), pa.StructType):
+        return _fields(pa.array(column))
+    if not convert.holds_objects(column):
+        return None
+    cells = np.asarray(column)
+    if not isinstance(next((cell for cell in cells if not python_values.is_missing(cell)), None), Mapping):
+        return None
+    dicts = [{} if python_values.is_missing(cell) else cell for cell in cells]
+    if not all(isinstance(each, Mapping) for each in dicts):
+        return None
+    keys = dict.fromkeys(itertools.chain.from_iterable(dicts))
+    names.check_count(len(keys), "DataFrame", may_be_more=True)
+    return [(key, np.fromiter((each.get(key) for each in dicts), object, len(dicts))) for key in keys]
 
 
 def with_index(frame: Any) -> Any:
@@ -46,21 +100,6 @@ def with_index(frame: Any) -> Any:
     return moved
 
 
-def with_fields(frame: Any, is_wanted: Callable[[str], bool]) -> Any:
-    """Replaces each wanted column of a DataFrame that holds dicts with a column `parent.field` for each field."""
-    pandas, parts, start = sys.modules["pandas"], [], 0
-    for place, (name, dtype) in enumerate(zip(labels(frame), frame.dtypes, strict=True)):
-        if (dtype == np.dtype(object) or str(dtype).startswith("struct<")) and is_wanted(clean(name)):
-            cells = frame.iloc[:, place]
-            if isinstance(next((cell for cell in cells if not python_values.is_missing(cell)), None), Mapping):
-                rows = [{} if python_values.is_missing(cell) else flat({name: cell}) for cell in cells]
-                fields = pandas.DataFrame(rows, frame.index, dtype=object)
-                parents = [each for each in fields if any(other.startswith(f"{each}.") for other in fields)]
-                fields = fields.drop(columns=[each for each in parents if fields[each].isna().all()])
-                parts, start = [*parts, frame.iloc[:, start:place], fields], place + 1
-    return pandas.concat([*parts, frame.iloc[:, start:]], axis=1) if parts else frame
-
-
 def flat(row: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Names the fields of a nested dict `parent.field`."""
     found: dict[str, Any] = {}
@@ -69,27 +108,6 @@ def flat(row: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def batches(stream: Any, is_wanted: Callable[[str], bool], rules: ValueRules) -> Iterator[pa.RecordBatch]:
-    """Yields the rows of anything with `__arrow_c_stream__`. A column that is not wanted may come as nulls."""
-    polars = sys.modules.get("polars")
-    if polars and isinstance(stream, polars.DataFrame) and any(map(convert.needs_python, stream.dtypes)):
-        for part in stream.iter_slices(_POLARS_ROWS):
-            columns = [leaf for series in part for leaf in _polars_columns(series.name, series, is_wanted, rules)]
-            yield pa.RecordBatch.from_arrays([array for _, array in columns], [name for name, _ in columns])
-    else:
-        yield from pa.RecordBatchReader.from_stream(stream)
-
-
-def _polars_columns(
-    name: str, series: Any, is_wanted: Callable[[str], bool], rules: ValueRules
-) -> Iterator[tuple[str, pa.Array]]:
-    if not is_wanted(clean(name)):
-        yield name, pa.nulls(len(series))
-    elif hasattr(series.dtype, "fields"):
-        for field in series.struct.unnest():
-            yield from _polars_columns(f"{name}.{field.name}", field, is_wanted, rules)
-    else:
-        try:
-            yield name, convert.to_arrow(series, rules)
-        except UnstorableValue as error:
-            raise error.within(name) from None
+def parts(stream: Any) -> Iterator[Any]:
+    """Yields the frames of anything with `__arrow_c_stream__`."""
+    yield from [stream] if is_frame(stream) else pa.RecordBatchReader.from_stream(stream)

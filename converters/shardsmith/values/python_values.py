@@ -11,7 +11,7 @@ import enum
 import math
 import os
 import uuid
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,16 @@ from shardsmith.values.tensors import MAX_BYTES
 SIMPLE_TYPES = frozenset({type(None), bool, int, float, str, bytes})  # their values are plain already
 ARROW_UNITS = ("s", "ms", "us", "ns")
 
+_NONE = {type(None)}
 _MISSING_TYPES = ("NAType", "NaTType", "MaskedConstant")  # by name, so that pandas need not be imported
+_NUMPY_NUMBERS: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys((np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64), int),
+    np.bool_: bool,
+    np.float16: np.float32,
+    np.float32: np.float32,
+    np.float64: float,
+    np.longdouble: float,
+}
 _NUMBER_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in TENSOR_ITEMS for order in "<>")
 
 
@@ -67,6 +76,8 @@ def plain(value: Any, rules: ValueRules) -> Any:
     kind = type(value)
     if kind in SIMPLE_TYPES:
         return value
+    if kind in _NUMPY_NUMBERS:
+        return _NUMPY_NUMBERS[kind](value)
     if kind is list or kind is tuple:
         return _sequence(value, rules)
     if isinstance(value, datetime.date):
@@ -102,16 +113,21 @@ def plain(value: Any, rules: ValueRules) -> Any:
     raise UnstorableValue(f"is of type {kind.__name__}", "Make it a number, a string, a time or a list of them")
 
 
+def types_of(values: Sequence[Any]) -> set[type]:
+    """Returns the types of the values that are not None."""
+    return set(map(type, values)) - _NONE
+
+
 def plain_values(values: Sequence[Any], rules: ValueRules) -> tuple[Sequence[Any], set[type]]:
     """Returns the plain values and their types, apart from that of None."""
-    if not (kinds := set(map(type, values))) <= SIMPLE_TYPES:
+    if not (kinds := types_of(values)) <= SIMPLE_TYPES:
         found: list[Any] = []
         try:
             found.extend(plain(value, rules) for value in values)
         except UnstorableValue as error:
             raise error.at(len(found)) from None
-        values, kinds = found, set(map(type, found))
-    return values, kinds - {type(None)}
+        values, kinds = found, types_of(found)
+    return values, kinds
 
 
 def is_nan(value: object) -> bool:
@@ -129,8 +145,6 @@ def is_missing(value: object) -> bool:
 def _numpy_scalar(value: np.generic) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return _numpy_time(value)
-    if isinstance(value, np.floating):
-        return np.float32(value) if value.itemsize <= 4 else float(value)
     check_array(value.dtype, ())
     return value.item()
 

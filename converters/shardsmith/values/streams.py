@@ -9,10 +9,15 @@ from collections.abc import Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from typing import Any
 
 from shardsmith.options.errors import UsageError
-from shardsmith.values.frames import is_arrow
+from shardsmith.values.frames import is_arrow, is_frame
+from shardsmith.values.rows import BATCH_ROWS
 
 # By id, the iterators that have lost items but have not reached their end. They are held, so that no id is used again.
 _begun: dict[int, "RowStream"] = {}
+
+
+class DictRun(list[dict[Any, Any]]):
+    """Consecutive rows of a list. Unlike those of a generator, they do not change while later ones are read."""
 
 
 class RowStream:
@@ -30,8 +35,13 @@ class RowStream:
         """Whether it is one Arrow stream, so that all its rows have the same columns."""
         return is_arrow(self._data)
 
+    @property
+    def frame(self) -> Any:
+        """The data if it is a frame, whose rows are all in memory, and otherwise None."""
+        return self._data if is_frame(self._data) else None
+
     def items(self) -> Iterator[Any]:
-        """Yields dicts and Arrow streams. Raises `UsageError` if an earlier call has used up any of them."""
+        """Yields dicts, `DictRun`s and Arrow streams. Raises `UsageError` if an earlier call has used any up."""
         if self._is_spent:
             raise UsageError(
                 f"this {type(self._data).__name__} has already been read, by an earlier conversion or a dry run. "
@@ -42,7 +52,12 @@ class RowStream:
         return self._all()
 
     def _all(self) -> Iterator[Any]:
-        yield from [self._data] if self.is_single else itertools.chain(self._head, self._data)
+        if isinstance(self._data, list | tuple):
+            for start in range(0, len(self._data), BATCH_ROWS):
+                run = DictRun(self._data[start : start + BATCH_ROWS])
+                yield from [run] if set(map(type, run)) == {dict} else run
+        else:
+            yield from [self._data] if self.is_single else itertools.chain(self._head, self._data)
         _begun.pop(id(self._data), None)
         self._is_spent = isinstance(self._data, Iterator)  # anything else that was used up now has no rows
 

@@ -29,7 +29,7 @@ from shardsmith.parsing.typed import RawColumn, UntypedText
 
 MAX_BYTES = 500_000_000  # of one tensor. A record, and a batch of them, must stay below 2 GiB.
 
-_DTYPES = {pa.from_numpy_dtype(np.dtype(name)): np.dtype(name) for name in TENSOR_ITEMS}
+DTYPES = {pa.from_numpy_dtype(np.dtype(name)): np.dtype(name) for name in TENSOR_ITEMS}
 # A tally counts the rows of each form, which is a dtype and the shape of a step, and has up to two of their lengths.
 _FORM, _LENGTH = "tensor ", " with length "
 
@@ -59,7 +59,7 @@ class TensorRows:
     def of(cls, raw: pa.Array) -> "TensorRows":
         """Views a raw column."""
         bounds, kind = arrays.offsets(raw), raw.type.value_type
-        numbers = arrays.values(innermost(raw.values.storage[bounds[0] : bounds[-1]])[0], _DTYPES[kind.value_type])
+        numbers = arrays.values(innermost(raw.values.storage[bounds[0] : bounds[-1]])[0], DTYPES[kind.value_type])
         return cls(numbers.reshape(bounds[-1] - bounds[0], *kind.shape), np.diff(bounds), arrays.present(raw))
 
     def to_raw(self) -> pa.Array:
@@ -94,7 +94,7 @@ def from_arrow(column: pa.Array) -> pa.Array:
     """
     is_listed = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
     kind = column.type.value_type if is_listed else column.type
-    if not isinstance(kind, pa.FixedShapeTensorType) or kind.value_type not in _DTYPES or 0 in kind.shape:
+    if not isinstance(kind, pa.FixedShapeTensorType) or kind.value_type not in DTYPES or 0 in kind.shape:
         return column
     if not (is_listed or kind.shape):
         return column
@@ -102,7 +102,7 @@ def from_arrow(column: pa.Array) -> pa.Array:
     numbers = tensors.storage.flatten()
     if tensors.null_count or numbers.null_count:
         raise ValueError("has a tensor with a missing number")
-    values = arrays.values(numbers, _DTYPES[kind.value_type]).reshape(-1, *kind.shape)
+    values = arrays.values(numbers, DTYPES[kind.value_type]).reshape(-1, *kind.shape)
     values = values.transpose(0, *(axis + 1 for axis in kind.permutation)) if kind.permutation else values
     if is_listed:
         lengths = np.diff(arrays.values(column.offsets.cast(pa.int64()), np.int64)) * present

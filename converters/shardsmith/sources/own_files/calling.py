@@ -50,21 +50,17 @@ def batches(
     given: Iterable[Mapping[Any, Any]], path: str, source: str, exclude: tuple[str, ...], rules: ValueRules
 ) -> Iterator[pa.RecordBatch]:
     """Yields the records of a file, with `source` in each. It raises `Rejected` for one that cannot be stored."""
-    rows, source = RowCollector(exclude, rules), source.encode("utf-8", "backslashreplace").decode()
-    for number, record in enumerate(given, 1):
-        if SOURCE in record and not names.is_excluded(SOURCE, exclude):
-            reason = f"the function's \"{SOURCE}\" has the name of the feature that holds each record's file. Rename it"
-            raise Rejected(path, reason, line=number)
-        try:
-            earlier = rows.add({**record, SOURCE: source})
-        except BadRow as problem:
-            raise Rejected(path, str(problem), line=number) from None
-        if earlier is not None:
-            yield earlier
-        if rows.bytes >= block.BLOCK_BYTES or rows.length >= block.rows_per_block(rows.width):
-            yield rows.take()
-    if rows.length:
-        yield rows.take()
+    rows, source = RowCollector(exclude, rules, block.BLOCK_BYTES), source.encode("utf-8", "backslashreplace").decode()
+    try:
+        for number, record in enumerate(given, 1):
+            if SOURCE in record and not names.is_excluded(SOURCE, exclude):
+                reason = f"the function's \"{SOURCE}\" is the name of the feature that holds a record's file. Rename it"
+                raise Rejected(path, reason, line=number)
+            if rows.add({**record, SOURCE: source}):
+                yield from rows.take()
+        yield from rows.take()
+    except BadRow as bad:
+        raise Rejected(path, bad.reason, line=bad.row + 1) from None
 
 
 def _results(function: Callable[[str], Any], path: str, local: str) -> Iterator[Any]:

@@ -76,9 +76,10 @@ class TableKind(Kind):
             yield from joins.bounded(reader.rules.joins, piece, block, reader.schema.spelling)
 
     def in_memory(self, spec: Table, scan: Scan) -> list[ColumnPiece]:
-        if isinstance(spec.frame, streams.RowStream):
+        frame = spec.frame.frame if isinstance(spec.frame, streams.RowStream) else spec.frame
+        if frame is None:
             return stream.pieces(self._with_keys(spec), scan, self.scratch)
-        return dataframe.pieces(self._with_keys(spec), scan)
+        return dataframe.pieces(frame, self._with_keys(spec), scan)
 
     def infer_schema(
         self, pieces: list[ColumnPiece], policy: SchemaPolicy
