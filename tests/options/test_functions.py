@@ -39,11 +39,11 @@ def test_workers_find_the_module_beside_each_recipe_and_the_dataset_does_not_nam
     for factor in (2, 30):  # the workers of the first run are used again for the second
         folder = tmp_path / f"job{factor}"
         write_files(folder, {"secret_steps.py": MODULE.format(factor=factor), "job.toml": RECIPE, "a.csv": rows})
-        summary, _ = run.run(recipe_file.load(folder / "job.toml"))
+        summary = run.run(recipe_file.load(folder / "job.toml"))
         assert summary.tasks_run > 1
         assert reader.open(folder / "out").read("train")["b"].to_pylist() == [i * factor for i in range(9000)]
         assert not any(b"secret_steps" in path.read_bytes() for path in (folder / "out").rglob("*") if path.is_file())
-        assert run.run(recipe_file.load(folder / "job.toml"))[0].tasks_run == 0
+        assert run.run(recipe_file.load(folder / "job.toml")).tasks_run == 0
 
 
 def test_a_flag_names_the_function_and_a_saved_recipe_keeps_it(tmp_path):

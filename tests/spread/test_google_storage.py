@@ -67,7 +67,7 @@ def test_nights_repair_and_reading(tmp_path):
     assert len(list(running)) == 1
     store.write(folder.locate(shard), bytes(shard.bytes))
     assert repair(folder, verify.problems(folder, folder.manifest())) == [shard]
-    assert history.collect(folder, 0, 1).versions == [1]
+    assert history.collect(folder, 0, 1).versions == (1,)
     assert list(filesystems.listing(f"{out}/shards")) == [folder.locate(shard)]
     for (batch,) in (running, reader.Loader(out, shuffle=False, cache_dir=tmp_path / "cache")):
         assert batch["id"].tolist() == list(range(20))

@@ -91,7 +91,7 @@ def test_nights_against_a_store_that_fails_every_fifth_request(bucket, tmp_path)
     assert list(damaged := verify.problems(folder, folder.manifest())) == [shard]
     assert repair(folder, damaged) == [shard]
     assert compact(folder)[1].version == 3
-    assert history.collect(folder, 0, 1).versions == [1, 2]
+    assert history.collect(folder, 0, 1).versions == (1, 2)
     assert not verify.problems(folder, folder.manifest())
 
     keras.utils.set_random_seed(0)

@@ -105,7 +105,7 @@ def test_nights_upkeep_and_a_second_writer():
         shardsmith.convert(source, folder.root)
     store.delete("s3://bucket/logs/1/t.csv")
     assert shardsmith.convert(source, folder.root, on_missing="drop").records == {"train": 1}
-    assert history.collect(folder, 0, 1).versions == [1, 2]
+    assert history.collect(folder, 0, 1).versions == (1, 2)
     assert not verify.problems(folder, folder.manifest())
 
 

@@ -133,7 +133,7 @@ def test_nights_compaction_and_gc(tmp_path):
         assert (summary.tasks_run, summary.tasks_reused) == (1, night)
     before = b"".join(map(gzip.decompress, contents(out)))
     compact(DatasetFolder(out), 1)
-    assert history.collect(DatasetFolder(out), 0, 1).foreign_files == []
+    assert history.collect(DatasetFolder(out), 0, 1).left_alone == ()
     assert [gzip.decompress(path.read_bytes()) for path in (out / "shards").iterdir()] == [before]
     assert [path.name for path in (out / "current").iterdir()] == ["train-00000-of-00001.tfrecord.gz"]
     assert shardsmith.convert(Table(raw), out, compression="gzip").tasks_run == 0

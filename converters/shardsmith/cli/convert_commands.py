@@ -105,10 +105,11 @@ def _kind_command(kind: str) -> click.Command:
         source = model(paths, **model_flags.given(model, values))
         recipe = Recipe(sources=[source], output=output, **model_flags.given(Recipe, values))
         with importing():
-            from shardsmith.conversion import api, recipe_file
+            from shardsmith.conversion import recipe_file
+            from shardsmith.conversion.run import run
         if save_recipe:
             recipe_file.save(recipe, save_recipe)
-        _print(api.run_recipe(recipe, rebuild=values["rebuild"], dry_run=values["dry_run"]), values["as_json"])
+        _print(run(recipe, rebuild=values["rebuild"], dry_run=values["dry_run"]), values["as_json"])
 
     params = [
         click.Argument(["paths"], nargs=-1, required=True, metavar="SOURCE..."),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shardsmith.conversion import recipe_file
 from shardsmith.conversion import run as running
-from shardsmith.conversion.summary import Summary, described
+from shardsmith.conversion.summary import Summary
 from shardsmith.options import validation
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import Recipe
@@ -80,7 +80,7 @@ def convert(
     sources = tuple(source) if isinstance(source, list | tuple) else (source,)
     if not all(isinstance(each, Source) for each in sources):
         raise UsageError("convert takes sources, such as shardsmith.Table(path) or shardsmith.Table(dataframe).")
-    return run_recipe(Recipe(sources=sources, **given), rebuild=rebuild, dry_run=dry_run)
+    return running.run(Recipe(sources=sources, **given), rebuild=rebuild, dry_run=dry_run)
 
 
 def run(
@@ -121,9 +121,4 @@ def run(
     merged = Recipe(**dict(loaded) | given)
     all_checks = loaded.checks.model_copy(update=merged.checks.model_dump(exclude_none=True))
     merged = merged.model_copy(update={"checks": all_checks, "allow": (*loaded.allow, *merged.allow)})
-    return run_recipe(merged, rebuild=rebuild, dry_run=dry_run)
-
-
-def run_recipe(recipe: Recipe, *, rebuild: bool, dry_run: bool) -> Summary:
-    summary, manifest = running.run(recipe, rebuild=rebuild, dry_run=dry_run)
-    return described(summary, manifest, recipe.output, in_order=recipe.schema_from is not None)
+    return running.run(merged, rebuild=rebuild, dry_run=dry_run)

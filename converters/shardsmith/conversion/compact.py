@@ -44,8 +44,9 @@ class _MergeJob:
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> TaskResult:
         pieces, first, reports = self.group.pieces, self.parts[0].conditions, []
-        writer = TaskWriter(staging, self.features, self.counted, self.shard_options, len(pieces))
-        try:
+        with contextlib.closing(
+            TaskWriter(staging, self.features, self.counted, self.shard_options, len(pieces))
+        ) as writer:
             for _, places in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
             unlabelled = {name: state for part in self.parts for name, state in part.conditions.unlabelled.items()}
@@ -53,8 +54,6 @@ class _MergeJob:
                 basis=first.basis, reports=reports, unlabelled=unlabelled, vocabularies=first.vocabularies
             )
             merged = writer.finish(self.group.key(first.basis), conditions, {})
-        finally:
-            writer.discard()
         # The rejects files have no remedies, so the first rejects are taken from the earlier results.
         first_rejects = tuple(reject for part in self.parts for reject in part.first_rejects)
         return merged.model_copy(update={"first_rejects": first_rejects[: len(merged.first_rejects)]})

@@ -34,7 +34,6 @@ from shardsmith.options.recipe import Recipe
 from shardsmith.sources import kinds
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
 from shardsmith.system import user_modules
 from shardsmith.system.gc_pause import uncollected
@@ -51,8 +50,8 @@ class _Outcome:
     would_run: list[str] = field(default_factory=list)
 
 
-def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tuple[Summary, Manifest | None]:
-    """Returns what was done, and the version that is published afterwards."""
+def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> Summary:
+    """Publishes the next version unless nothing has changed, and returns what was done."""
     started, folder, run_notes = time.perf_counter(), DatasetFolder(recipe.output), list[Note]()
     with explaining(folder), contextlib.ExitStack() as stack:
         publish.check_ownership(folder)
@@ -78,7 +77,8 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         if published := PublishedVersion.find(folder):
             published.check_options(recipe.data_options(), rebuild=rebuild, adds_columns=recipe.add_columns)
             recipe = recipe.model_copy(update={"layout": recipe.layout or published.manifest.layout})
-            run_notes += _damaged_input_list(published, listing, recipe) if rebuild else []
+            if rebuild:
+                run_notes += _damaged_input_list(published, listing, recipe)
         has_old_records = not rebuild or recipe.on_missing == "keep"
         run_notes += functions.doubts([donor, published] if has_old_records else [donor])
         enforce(run_notes, recipe.allow)
@@ -104,8 +104,8 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
     rejects = [f"Rejected {cause}" for cause in assemble.first_causes([] if dry_run else done.results, is_allowed=True)]
     if done.version and not dry_run:
         run_notes += layout_notes(folder, done.version.manifest, done.results)
-    summary = summarize(
-        folder,
+    return summarize(
+        recipe.output,
         (published, done.version),
         started,
         worded([*notes, *run_notes, *done.run_notes, *rejects]),
@@ -113,8 +113,8 @@ def run(recipe: Recipe, *, rebuild: bool = False, dry_run: bool = False) -> tupl
         tasks_run=done.tasks_run,
         drift=done.drift,
         would_run=done.would_run if dry_run else None,
+        in_order=recipe.schema_from is not None,
     )
-    return summary, done.version.manifest if done.version else None
 
 
 def _damaged_input_list(published: PublishedVersion, listing: Listing, recipe: Recipe) -> list[Note]:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -57,16 +57,6 @@ class Summary(CommandResult):
     def _lines(self) -> list[str]:
         lines: list[str] = vars(self).get("_description", [repr(self)])
         return lines
-
-
-def described(summary: Summary, manifest: Manifest | None, output: str, *, in_order: bool = False) -> Summary:
-    """Returns a copy that has the text to print. The text needs the manifest, and is not a field of the result."""
-    copy = replace(summary)
-    if summary.would_run is not None or manifest is None:
-        vars(copy)["_description"] = _dry_run_lines(summary)
-    else:
-        vars(copy)["_description"] = _conversion_lines(summary, manifest, output, in_order=in_order)
-    return copy
 
 
 def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_order: bool) -> list[str]:
@@ -125,7 +115,7 @@ def layout_notes(folder: DatasetFolder, manifest: Manifest, results: Sequence[Ta
 
 
 def summarize(
-    folder: DatasetFolder,
+    output: str,
     versions: tuple[PublishedVersion | None, PublishedVersion | None],
     started: float,
     notes: Sequence[str],
@@ -134,11 +124,12 @@ def summarize(
     tasks_run: int,
     drift: dict[str, Any] | None = None,
     would_run: Sequence[str] | None = None,
+    in_order: bool = False,
 ) -> Summary:
     """`versions` are those that were published before and after the run, which began at `started`."""
     before, after = versions
-    manifest = after.manifest if after else None
-    return Summary(
+    folder, manifest = DatasetFolder(output), after.manifest if after else None
+    summary = Summary(
         path=Path(folder.root) if folder.filesystem.is_local else folder.root,
         version=manifest.version if manifest else 0,
         published=after is not before,
@@ -152,3 +143,9 @@ def summarize(
         drift=drift,
         would_run=None if would_run is None else tuple(would_run),
     )
+    # The text needs the manifest, and is not a field of the result.
+    if manifest and would_run is None:
+        vars(summary)["_description"] = _conversion_lines(summary, manifest, output, in_order=in_order)
+    else:
+        vars(summary)["_description"] = _dry_run_lines(summary)
+    return summary

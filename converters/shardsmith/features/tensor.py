@@ -45,7 +45,7 @@ class TensorFeature(Feature):
     kind = wire.BYTES
     is_tensor = is_quantity = has_mean = True
     views = ("Fill", "Standardize", "Window", "Windows", "Buckets")
-    length_unit = "step"
+    length_unit, chart = "step", "numbers"
 
     @pydantic.model_validator(mode="after")
     def _only_first_axis_varies(self) -> Self:

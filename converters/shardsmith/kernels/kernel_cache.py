@@ -59,7 +59,8 @@ class CacheEntry:
         self._name = f"{function.__module__}.{function.__name__}"
         self.beside_source = Path(function.__code__.co_filename).with_name("__pycache__")
         chosen, personal = numba.config.CACHE_DIR, Path(user_cache_dir("shardsmith", appauthor=False))
-        self._folders = [Path(chosen)] if chosen else [self.beside_source, *[personal] * personal.is_absolute()]
+        usual = [self.beside_source, personal] if personal.is_absolute() else [self.beside_source]
+        self._folders = [Path(chosen)] if chosen else usual
 
     def read(self, only: Target | None = None) -> bytes | None:
         """Returns the code for one target, or by default the fastest code that this machine can run."""

@@ -11,14 +11,18 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
+from shardsmith.kernels import pool
 from shardsmith.layouts.blocks import IndexedBlocks, Ints
-from shardsmith.layouts.fetched import Buffer, FetchedBlocks
 from shardsmith.layouts.index import Index, IndexFile
 from shardsmith.options.errors import DataError
 from shardsmith.records import wire
-from shardsmith.records.decode import Column
+from shardsmith.records.decode import PADDING, Column, MalformedRecord
 from shardsmith.records.streaming import Items, LongRecord
 
+Buffer = NDArray[np.uint8]
+RowIndex = NDArray[Any] | list[int] | slice  # any NumPy index into some fetched rows
+
+_ALL = slice(None)
 ROW_OVERHEAD = 16  # bytes in a shuffle window for each row: its address, and its place in the order
 
 # What the index says of one column in one packed block. `min` and `max` hold the bits of the column's own type.
@@ -140,7 +144,7 @@ class Layout(abc.ABC):
         return None
 
     @abc.abstractmethod
-    def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> FetchedBlocks:
+    def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> "FetchedBlocks":
         """Makes room for some blocks, in `spare` if they fit. Unless `whole`, a long record is only its stub."""
 
     @abc.abstractmethod
@@ -165,6 +169,68 @@ class Layout(abc.ABC):
     def to_arrow(self, decoded: list[list[Column]]) -> list[pa.Array]:
         """Turns the result of `decode` into the stored values of each wanted feature."""
         return [f.from_columns([c.to_arrow() for c in own]) for f, own in zip(self.wanted, decoded, strict=True)]
+
+
+class FetchedBlocks(abc.ABC):
+    """Some blocks, end to end in one buffer. Threads may `read` different ones at once."""
+
+    def __init__(self, blocks: IndexedBlocks, chosen: Ints, layout: Layout, sizes: Ints, spare: Buffer | None) -> None:
+        """Each block takes its `sizes` in the buffer. The buffer `spare` is reused if it is large enough."""
+        self.blocks, self.chosen, self._layout = blocks, chosen, layout
+        self._byte_at = np.concatenate([[0], np.cumsum(sizes)])
+        self._record_at = np.concatenate([[0], np.cumsum(blocks.records[chosen])])
+        size = int(self._byte_at[-1]) + PADDING
+        self.data = spare if spare is not None and len(spare) >= size else self._allocate(size + size // 16)
+        self.starts = pool.empty((int(self._record_at[-1]),), np.int64)  # the address of each row, for the layout
+        self.unread = np.arange(len(chosen))  # the places of the blocks that `read` must load
+        self._work_bytes = size
+
+    @staticmethod
+    def _allocate(size: int) -> NDArray[np.uint8]:
+        return np.empty(size, np.uint8)
+
+    @abc.abstractmethod
+    def read(self, places: Ints) -> None:
+        """Loads and checks the blocks at these places."""
+
+    def parts(self, size: int) -> list[Ints]:
+        """Returns arguments for `read` of about `size` bytes each, that go through each shard in order."""
+        places = self.unread[np.argsort(self.chosen[self.unread])]
+        count = min(-(-self._work_bytes // size), len(places))
+        return list(np.array_split(places, count)) if count else []
+
+    def origins(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Returns the block of each of these fetched rows, and its number within that block."""
+        places = self._record_at.searchsorted(rows, "right") - 1
+        return self.chosen[places], rows - self._record_at[places]
+
+    def numbers(self, rows: Ints) -> Ints:
+        """Returns the numbers that these fetched rows have among the rows of all blocks."""
+        blocks, within = self.origins(rows)
+        numbers: Ints = self.blocks.first[blocks] + within
+        return numbers
+
+    def decode(self, rows: RowIndex = _ALL) -> list[list[Column]]:
+        """Returns the columns of the layout's wanted features."""
+        try:
+            return self._layout.decode(self.data, self._addresses(rows))
+        except MalformedRecord as error:
+            [block], [row] = self.origins(np.arange(len(self.starts))[rows][[error.row]])
+            raise self.blocks.damaged(block, row, str(error)) from None
+
+    def _addresses(self, rows: RowIndex) -> Ints:
+        addresses: Ints = self.starts[rows]
+        return addresses
+
+    def extents(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Returns where these rows start in `data`, and their sizes. A copy of those bytes decodes as they do."""
+        if (size := self._layout.address_bytes) > 1:
+            return rows * size, np.full(len(rows), size)
+        return self.starts[rows], np.diff(self.starts, append=self._byte_at[-1])[rows]
+
+    def stored(self, rows: RowIndex = _ALL) -> list[pa.Array]:
+        """Returns the stored values of the layout's wanted features."""
+        return self._layout.to_arrow(self.decode(rows))
 
 
 def encoded_bytes(part: Encoded) -> int:

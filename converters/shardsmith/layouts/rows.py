@@ -8,9 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays, spans
-from shardsmith.layouts.base import FramedRecords, Layout, keys_of
+from shardsmith.layouts.base import Buffer, FetchedBlocks, FramedRecords, Layout, keys_of
 from shardsmith.layouts.blocks import IndexedBlocks, Ints
-from shardsmith.layouts.fetched import Buffer, FetchedBlocks
 from shardsmith.layouts.index import Index, IndexFile
 from shardsmith.records import framing
 from shardsmith.records.decode import Column, Decoder, MalformedRecord

@@ -1,5 +1,6 @@
 """The base of all option models: one declaration gives a Python argument, a recipe key and a flag."""
 
+import abc
 import inspect
 import re
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from shardsmith.messages import wording
-from shardsmith.options.brief_help import BriefHelp
 from shardsmith.options.errors import OptionError, UsageError
 
 
@@ -31,6 +31,13 @@ else:
     ModelMetaclass = type(pydantic.BaseModel)
 
 _ARGUMENTS = "\n\nArgs:\n"
+
+
+class BriefHelp(abc.ABCMeta):
+    """A metaclass that hides a class's methods from `help`, which then shows only its signature and its docstring."""
+
+    def __dir__(cls) -> list[str]:
+        return []
 
 
 class _OptionsType(BriefHelp, ModelMetaclass):

@@ -9,7 +9,7 @@ from shardsmith.kernels import hashing
 from shardsmith.kernels.hashing import GAMMA, mix
 from shardsmith.kernels.jit import Ints, OutIntTable, kernel
 from shardsmith.kernels.machine import shift_right, wrapping_add
-from shardsmith.layouts.fetched import FetchedBlocks
+from shardsmith.layouts.base import FetchedBlocks
 from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.selection.fetching import FetchedRows
 from shardsmith.reader.selection.sampling import SelectionSampler

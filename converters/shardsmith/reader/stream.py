@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.layouts.fetched import FetchedBlocks
+from shardsmith.layouts.base import FetchedBlocks
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.order import ShuffleWindow

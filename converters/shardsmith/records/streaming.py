@@ -50,7 +50,7 @@ class LongRecord:
         self._start = _field(FIELD_1, len(entries) + rest) + entries
         self.size = HEADER + len(self._start) + rest + FOOTER
 
-    def write(self, put: Callable[[bytes | memoryview], None]) -> tuple[bytes, dict[str, NDArray[np.int64]]]:
+    def write(self, put: Callable[[bytes | memoryview], object]) -> tuple[bytes, dict[str, NDArray[np.int64]]]:
         """Returns the footer, and by key three rows: its segments' offsets in the record, sizes and CRCs."""
         put(checksum.header(self.size - HEADER - FOOTER))
         at, crc, waiting = HEADER, 0, self._start

@@ -11,11 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import pool
-from shardsmith.layouts.base import Layout
+from shardsmith.layouts.base import Buffer, FetchedBlocks, Layout
 from shardsmith.layouts.blocks import IndexedBlocks
 from shardsmith.layouts.blocks import Ints as Ints
 from shardsmith.layouts.catalog import LAYOUTS
-from shardsmith.layouts.fetched import Buffer, FetchedBlocks
 from shardsmith.layouts.index import Index, IndexFile, Segments
 from shardsmith.layouts.members import DamagedMember
 from shardsmith.options.errors import DatasetError

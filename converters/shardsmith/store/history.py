@@ -4,9 +4,12 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardsmith import filesystems
+from shardsmith.messages import wording
+from shardsmith.messages.command_result import CommandResult
 from shardsmith.options.errors import DatasetError
 from shardsmith.store import publish, readers
 from shardsmith.store.folder import DatasetFolder
@@ -50,17 +53,40 @@ def _previous_version(folder: DatasetFolder, current: Manifest) -> int:
 
 
 @dataclass(frozen=True)
-class DeletedFiles:
-    """What `collect` has deleted."""
+class GcResult(CommandResult):
+    """What `gc` deleted or, in a dry run, would delete.
 
-    versions: list[int]
-    open_versions: list[int]  # which were old enough, and stay because a reader has them open
+    Attributes:
+        versions: The numbers of the deleted versions.
+        files: The number of deleted files.
+        bytes: Their total size.
+        left_alone: The paths that are named like Shardsmith's files but have other contents. They were kept.
+        keep_days: The days for which a replaced version is kept.
+        dry_run: Whether this was a dry run, in which nothing was deleted.
+        open_versions: The numbers of the old versions that were kept because a reader has them open.
+    """
+
+    versions: tuple[int, ...]
     files: int
     bytes: int
-    foreign_files: list[str]  # named like ours, but with other contents
+    left_alone: tuple[str, ...]
+    keep_days: float
+    dry_run: bool
+    open_versions: tuple[int, ...]
+
+    def _lines(self) -> Iterator[str]:
+        yield (
+            f"{'Would delete' if self.dry_run else 'Deleted'} {wording.count(len(self.versions), 'version')}: "
+            f"{wording.count(self.files, 'file')}, {wording.size(self.bytes)}. "
+            f"A version is kept for {self.keep_days:g} {'day' if self.keep_days == 1 else 'days'} after it is replaced."
+        )
+        for number in self.open_versions:
+            yield f"Kept version {number}, because a reader has it open."
+        for path in self.left_alone:
+            yield f"Did not delete {wording.printable(path)}, because it is damaged or Shardsmith did not write it."
 
 
-def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool = False) -> DeletedFiles:
+def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool = False) -> GcResult:
     """Keeps the last `versions`, all that were the published one within `days`, and all that are open on a disk."""
     folder.manifest()
     with publish.writing(folder) as staging:
@@ -113,7 +139,7 @@ def collect(folder: DatasetFolder, days: float, versions: int, *, dry_run: bool 
         staging.check_lease()
         if not dry_run:
             list(folder.filesystem.map(folder.filesystem.delete, ours))
-    return DeletedFiles(deleted, held, len(deleted) + len(ours), size, foreign_files)
+    return GcResult(tuple(deleted), len(deleted) + len(ours), size, tuple(foreign_files), days, dry_run, tuple(held))
 
 
 def _delete_version(folder: DatasetFolder, number: int, *, dry_run: bool) -> bool:

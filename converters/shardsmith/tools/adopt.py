@@ -27,7 +27,7 @@ from shardsmith.conversion.provenance import InputRow, TaskRecord, stored_path, 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.published_splits import PublishedSplits
 from shardsmith.conversion.results import SplitOutput
-from shardsmith.conversion.summary import Summary, described, summarize
+from shardsmith.conversion.summary import Summary, summarize
 from shardsmith.conversion.workers import progress
 from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.split_folders import SplitContext
@@ -45,7 +45,7 @@ from shardsmith.options.recipe import DataOptions
 from shardsmith.options.validation import StrPath
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest, Split
+from shardsmith.store.manifest import Split
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 from shardsmith.tools import external_records
@@ -100,12 +100,7 @@ def adopt(
         The same summary as `convert`.
     """
     options = Adoption(paths=paths, label=label, exclude=exclude, on_missing=on_missing, allow=allow, refit=refit)
-    output = validation.path("output", output)
-    return described(*_publish(options, DatasetFolder(output)), output)
-
-
-def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifest]:
-    """Returns what was done, and the version that is published afterwards."""
+    folder = DatasetFolder(output := validation.path("output", output))
     started = time.perf_counter()
     notes: list[Note] = []
     with explaining(folder):
@@ -145,8 +140,7 @@ def _publish(options: Adoption, folder: DatasetFolder) -> tuple[Summary, Manifes
                     notes=notes + _storage_notes(done),
                     doubts=assemble.limited_doubts(notes),
                 )
-    summary = summarize(folder, (published, new), started, new.manifest.notes, tasks=len(found), tasks_run=len(found))
-    return summary, new.manifest
+    return summarize(output, (published, new), started, new.manifest.notes, tasks=len(found), tasks_run=len(found))
 
 
 def _link(folder: DatasetFolder, staging: Staging, done: Sequence[_AdoptedFile]) -> None:

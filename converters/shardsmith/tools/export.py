@@ -156,18 +156,14 @@ def _write_rows(blocks: Blocks, manifest: Manifest, target: Path) -> list[Ints]:
     """Writes the rows of a packed shard as one Example each, and returns the sizes of those records."""
     encoder, sizes = RowsLayout(manifest.features), []
     with target.open("xb") as file:
-
-        def put(data: bytes | memoryview) -> None:
-            file.write(data)
-
         for fetched in blocks.scan(manifest.decoder()):
             encoder.bind(fetched.stored(), count := len(fetched.starts))
             for part in encoder.encode(np.arange(count)):
                 if isinstance(part, LongRecord):
-                    part.write(put)
+                    part.write(file.write)
                     sizes.append(np.array([part.size]))
                 else:
-                    put(part[0].data)
+                    file.write(part[0].data)
                     sizes.append(np.diff(part[1], prepend=0))
     return sizes
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
+from shardsmith.kernels import utf8
 from shardsmith.kernels.jit import Bytes, Int32s, Ints, IntTable, OutInt32s, OutInts, OutIntTable, inline, kernel
 from shardsmith.kernels.machine import load8, load64
 from shardsmith.layouts.rows import RowsLayout
@@ -201,19 +202,7 @@ def _scan_entries(
 @inline
 def _is_text(data: Bytes, at: int, end: int) -> bool:
     """Whether it is UTF-8 without a zero byte. Packed small numbers are valid UTF-8, but are full of zeros."""
-    while at < end:
-        lead = load8(data, at)
-        at += 1
-        if 0 < lead < 0x80:
-            continue
-        more = 1 + (lead >= 0xE0) + (lead >= 0xF0)
-        if not 0xC2 <= lead <= 0xF4 or at + more > end:
+    for i in range(at, end):
+        if not load8(data, i):
             return False
-        # The second byte rules out overlong forms, surrogates, and what lies past U+10FFFF.
-        low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
-        high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
-        for _ in range(more):
-            if not low <= load8(data, at) <= high:
-                return False
-            at, low, high = at + 1, 0x80, 0xBF
-    return True
+    return utf8.is_valid(data, at, end)

@@ -13,40 +13,7 @@ from shardsmith.options.model import LayoutName
 from shardsmith.options.validation import StrPath
 from shardsmith.store import history
 from shardsmith.store.folder import DatasetFolder
-
-
-@dataclass(frozen=True)
-class GcResult(CommandResult):
-    """What `gc` deleted or, in a dry run, would delete.
-
-    Attributes:
-        versions: The numbers of the deleted versions.
-        files: The number of deleted files.
-        bytes: Their total size.
-        left_alone: The paths that are named like Shardsmith's files but have other contents. They were kept.
-        keep_days: The days for which a replaced version is kept.
-        dry_run: Whether this was a dry run, in which nothing was deleted.
-        open_versions: The numbers of the old versions that were kept because a reader has them open.
-    """
-
-    versions: tuple[int, ...]
-    files: int
-    bytes: int
-    left_alone: tuple[str, ...]
-    keep_days: float
-    dry_run: bool
-    open_versions: tuple[int, ...]
-
-    def _lines(self) -> Iterator[str]:
-        yield (
-            f"{'Would delete' if self.dry_run else 'Deleted'} {wording.count(len(self.versions), 'version')}: "
-            f"{wording.count(self.files, 'file')}, {wording.size(self.bytes)}. "
-            f"A version is kept for {self.keep_days:g} {'day' if self.keep_days == 1 else 'days'} after it is replaced."
-        )
-        for number in self.open_versions:
-            yield f"Kept version {number}, because a reader has it open."
-        for path in self.left_alone:
-            yield f"Did not delete {wording.printable(path)}, because it is damaged or Shardsmith did not write it."
+from shardsmith.store.history import GcResult
 
 
 def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_run: bool = False) -> GcResult:
@@ -67,9 +34,7 @@ def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_ru
     if not (days := float(keep_days)) >= 0:
         raise OptionError("keep_days", f"expected 0 or more, got {days:g}.")
     kept = validation.whole_number("keep_versions", keep_versions)
-    done = history.collect(DatasetFolder(validation.path("dataset", dataset)), days, kept, dry_run=dry_run)
-    deleted, held = tuple(done.versions), tuple(done.open_versions)
-    return GcResult(deleted, done.files, done.bytes, tuple(done.foreign_files), days, bool(dry_run), held)
+    return history.collect(DatasetFolder(validation.path("dataset", dataset)), days, kept, dry_run=bool(dry_run))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A task: some pieces of input that one worker turns into shards."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -127,7 +128,7 @@ class Task:
         reading, reports = settings.inference.reading(), []
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
         writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
-        try:
+        with contextlib.closing(writer):
             for origin, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 places = list(run)
                 if origin is None:
@@ -145,8 +146,6 @@ class Task:
             if reading.refuted:
                 return TaskResult(key=self.key, conditions=conditions, refuted=True)
             return writer.finish(self.key, conditions, reading.digests)
-        finally:
-            writer.discard()
 
     def _convert(
         self, reading: InputReader, places: Sequence[int], writer: TaskWriter, report: Callable[[int], None]

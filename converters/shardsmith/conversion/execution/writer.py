@@ -104,6 +104,7 @@ class TaskWriter:
             first_rejects=tuple(self._rejects.first),
         )
 
-    def discard(self) -> None:
+    def close(self) -> None:
+        """Deletes any shard that is unfinished."""
         for shards, _, _ in self._splits.values():
             shards.discard()

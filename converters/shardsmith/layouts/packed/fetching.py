@@ -1,18 +1,13 @@
 """Fetches packed blocks, or only some of their columns, checks them, and unpacks them to rows."""
 
-from collections.abc import Sequence
-from typing import Protocol
-
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Feature
 from shardsmith.kernels import pool
 from shardsmith.kernels.jit import Bytes, Ints, OutInts, OutIntTable, kernel
 from shardsmith.kernels.machine import crc_word, load32, load64, widen
-from shardsmith.layouts.base import keys_of
+from shardsmith.layouts.base import Buffer, FetchedBlocks, Layout, RowIndex, keys_of
 from shardsmith.layouts.blocks import IndexedBlocks
-from shardsmith.layouts.fetched import Buffer, FetchedBlocks, RowDecoder, RowIndex
 from shardsmith.layouts.packed import absent_keys, unpack
 from shardsmith.layouts.packed.row_format import RowFormat
 from shardsmith.records import checksum, fields, framing
@@ -24,15 +19,6 @@ _STEP_BYTES = 2 << 20  # to read from a disk before they are checked, so that th
 _REMOTE_STEP_BYTES = 256 << 20  # with one more block of any size, they still fit the unpacker's 31-bit places
 
 
-class ColumnDecoder(RowDecoder, Protocol):
-    """A decoder that also says which columns to unpack, and into what form."""
-
-    wanted: Sequence[Feature]
-
-    @property
-    def row_format(self) -> RowFormat: ...
-
-
 class FetchedColumns(FetchedBlocks):
     """Blocks of the `packed` layout, whose wanted columns are unpacked to rows."""
 
@@ -40,14 +26,15 @@ class FetchedColumns(FetchedBlocks):
         self,
         blocks: IndexedBlocks,
         chosen: Ints,
-        decoder: ColumnDecoder,
+        layout: Layout,
+        form: RowFormat,
         columns: NDArray[np.uint32] | None,
         spare: Buffer | None,
     ) -> None:
         """`columns` has the start, the size and the CRC of each wanted column of each block. None fetches them all."""
-        self._form, self._wanted, self._columns = decoder.row_format, decoder.wanted, columns
+        self._form, self._columns = form, columns
         self._variable = blocks.variable[chosen] * bool(self._form.variable)
-        super().__init__(blocks, chosen, decoder, self._form.room(blocks.records[chosen], self._variable), spare)
+        super().__init__(blocks, chosen, layout, self._form.room(blocks.records[chosen], self._variable), spare)
         self._stored = blocks.size[chosen] if self._columns is None else self._columns[..., 1].sum(1, dtype=np.int64)
         self._work_bytes = (self._work_bytes + int(self._stored.sum())) // 2
 
@@ -80,7 +67,7 @@ class FetchedColumns(FetchedBlocks):
     def _absent_keys(self, chosen: Ints) -> list[tuple[Key, ...]]:
         """Returns for each block the wanted keys that its shard lacks."""
         names = [self.blocks.absent[shard] for shard in self.blocks.shard[chosen].tolist()]
-        keys = {own: tuple(keys_of(f for f in self._wanted if f.name in own)) for own in set(names)}
+        keys = {own: tuple(keys_of(f for f in self._layout.wanted if f.name in own)) for own in set(names)}
         return [keys[own] for own in names]
 
     def _addresses(self, rows: RowIndex) -> Ints:

@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.layouts.base import COLUMN_ENTRY, ROW_OVERHEAD, Encoded, Layout, RecordTooLong, keys_of
+from shardsmith.layouts.base import (
+    COLUMN_ENTRY,
+    ROW_OVERHEAD,
+    Buffer,
+    Encoded,
+    FetchedBlocks,
+    Layout,
+    RecordTooLong,
+    keys_of,
+)
 from shardsmith.layouts.blocks import IndexedBlocks, Ints
-from shardsmith.layouts.fetched import Buffer, FetchedBlocks
 from shardsmith.layouts.index import Index, IndexFile
 from shardsmith.layouts.packed import column_index, encode, gather
 from shardsmith.layouts.packed.cutting import BlockCutter
@@ -135,7 +143,8 @@ class PackedLayout(Layout):
     def reserve(self, blocks: IndexedBlocks, chosen: Ints, spare: Buffer | None, *, whole: bool) -> FetchedBlocks:
         """If only some columns are wanted, only those are fetched and checked. A compressed block is fetched whole."""
         is_partial = 0 < len(self._wanted_keys) < self._key_count and not blocks.is_compressed
-        return FetchedColumns(blocks, chosen, self, self._column_places(blocks)[chosen] if is_partial else None, spare)
+        columns = self._column_places(blocks)[chosen] if is_partial else None
+        return FetchedColumns(blocks, chosen, self, self.row_format, columns, spare)
 
     def column_entries(self, blocks: IndexedBlocks) -> Iterator[NDArray[Any]]:
         counts, wanted = np.bincount(blocks.shard).tolist(), list(self._wanted_keys)

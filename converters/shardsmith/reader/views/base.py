@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
-from shardsmith.options.brief_help import BriefHelp
 from shardsmith.options.errors import OptionError
+from shardsmith.options.model import BriefHelp
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 from shardsmith.store.manifest import Manifest

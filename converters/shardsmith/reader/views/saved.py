@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import inspect
 import math
 from typing import Any, Self
 
@@ -61,9 +62,10 @@ def parse(text: str) -> View:
             "views", f"{wording.quote(text)} is not a call with plain values, such as Window(4096, keep='head')."
         ) from None
     try:
+        inspect.signature(kind).bind(*arguments, **keywords)  # whose errors do not mention __init__
         return kind(*arguments, **keywords)
     except (TypeError, UsageError) as error:
-        raise OptionError("views", f"in {wording.quote(text)}, {str(error).replace('.__init__()', '')}") from None
+        raise OptionError("views", f"in {wording.quote(text)}, {error}") from None
 
 
 def _literal(node: ast.expr) -> Any:

@@ -49,14 +49,14 @@ def _counts(splits: Sequence[pa.Array]) -> tuple[pa.Array, NDArray[np.int64]]:
 
 
 def _chart(data: Dataset, feature: Feature, seen: Sequence[SplitSample]) -> list[Child]:
-    if feature.is_always_long:
+    if feature.chart == "examples":
+        return [note("The sample records show some of the images.")]
+    if feature.chart == "frame_sizes":
         sizes = [each.blocks.segments[feature.name].sizes for each in seen]
         thinned = [each[:: len(each) // 100_000 + 1] for each in sizes]
         return [tag("h4", "Bytes of a frame"), charts.histogram(thinned)]
-    if "Image" in feature.views:
-        return [note("The sample records show some of the images.")]
     splits, element = [_items(feature, each) for each in seen], feature.element
-    if feature.is_tensor and any(map(len, splits)):
+    if feature.chart == "numbers" and any(map(len, splits)):
         numbers, random = [arrays.values(each, feature.dtype) for each in splits], np.random.default_rng(0)
         drawn = [each if len(each) <= _NUMBERS else random.choice(each, _NUMBERS) for each in numbers]
         return [charts.histogram(drawn)]
@@ -131,7 +131,7 @@ def lengths(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
 
 def classes(data: Dataset, seen: Sequence[SplitSample]) -> tuple[list[str], NDArray[np.int64], bool] | None:
     """Returns the label's classes, their records as [class, split], and whether those are exact."""
-    if not (label := data._manifest.label) or label.is_tensor:
+    if not (label := data._manifest.label) or label.chart != "values":
         return None
     own = [each.split.statistics[label.name] for each in seen]
     whole = data._manifest.overall(label.name)

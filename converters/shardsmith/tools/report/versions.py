@@ -37,7 +37,7 @@ def section(data: Dataset) -> list[Child]:
             continue
         # Today's names apply to a version's ids only if its classes are the first of today's.
         known = classes if label and _has_classes(data, new, label.name, classes) else []
-        changes = _changes(old, new, known) if old else []
+        changes: list[str] = _changes(old, new, known) if old else []
         if new.origin:
             changes.insert(0, f"A {new.origin}.")
         growth = f"{new.records - old.records:+,}" if old else ""
