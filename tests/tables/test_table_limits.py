@@ -1,17 +1,11 @@
 """Inputs that would take far more memory than they have bytes: long side rows, and ever new keys."""
 
-import json
-
-import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from helpers import write_files
-from records.test_examples import before_a_guard_page
 from shardsmith import DataError, Table
-from shardsmith.parsing import json_keys, names
+from shardsmith.parsing import names
 from shardsmith.schema.columns import joins
 from table_formats import FORMATS, written
 
@@ -33,18 +27,6 @@ def test_blocks_are_cut_where_side_rows_make_them_large(tmp_path, build, monkeyp
     cut = build(source, max_bad=1, workers=1)
     assert (cut.columns, cut.rejects, cut.summary.skipped) == (whole.columns, whole.rejects, whole.summary.skipped)
     assert max(sizes) < 4500
-
-
-@given(st.lists(st.dictionaries(st.text("abc", max_size=7), st.integers() | st.just("x")), min_size=1))
-def test_the_estimate_of_distinct_keys(records):
-    text = "\n".join(map(json.dumps, records)).encode()
-    keys = len({key for record in records for key in record})
-    assert keys - 1 <= json_keys.distinct(before_a_guard_page(text + b'":' * 64), 0, len(text)) <= keys
-
-
-def test_long_keys_that_differ_at_either_end_are_told_apart():
-    text = json.dumps({key: 1 for i in range(500) for key in (f"{i}_{'x' * 70}", f"{'x' * 70}_{i}")}).encode()
-    assert 980 < json_keys.distinct(np.frombuffer(text + bytes(128), np.uint8), 0, len(text)) <= 1000
 
 
 @pytest.mark.parametrize("batch", [dict, lambda row: pa.Table.from_pylist([row])], ids=["dicts", "arrow"])

@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, with nested objects' fields named `parent.field`.
 
-Arrow parses a block where it can do so without loss. It fails a whole block for one bad line or mixed column,
-and turns integers past 64 bits into doubles, so such blocks go line by line through Python's parser.
+A kernel parses a block where it can do so without loss. A block with a bad line, a column of mixed types or a number
+that does not fit 64 bits goes line by line through Python's parser, which also words the rejects.
 """
 
 import contextlib
@@ -12,18 +12,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
-from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
-from shardsmith.parsing import json_documents, json_keys, json_values, names, typed
+from shardsmith.parsing import json_documents, json_values, names
+from shardsmith.parsing.json_columns import ScannedLines
 from shardsmith.parsing.json_values import BadLine
 from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
@@ -36,10 +35,16 @@ from shardsmith.tables.cutting import TextPiece
 LINES = Syntax(trim=True)
 
 _GROWTH = 1.7
-_MAX_ARROW_LINE = 1 << 20  # some versions of Arrow refuse longer lines, and others take much memory for them
 _MAX_CELLS = 1 << 23  # in a block, counting every key in every line
-_SAMPLING = 8
-_MAX_BRACKETS = 1000  # in a line that Arrow gets: its parser recurses, and has no limit of its own
+
+
+class _TooSparse(Exception):
+    """Some lines have too many different keys to be one block, in which each key takes memory in every row."""
+
+
+def _check_cells(keys: int, rows: int) -> None:
+    if keys * rows > _MAX_CELLS:
+        raise _TooSparse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,38 +56,26 @@ class JsonObjectsPiece(ColumnPiece):
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 2 << 20)):
-            keys = _distinct_keys(rows)
-            step = len(rows) if keys > names.MAX_COLUMNS else _MAX_CELLS // max(keys, 1)
-            for start in range(0, len(rows), step):
-                found = self._block(rows[start : start + step], is_wide=keys > names.MAX_COLUMNS)
-                found.input_bytes = 0 if start else input_bytes
+            for found in self._blocks_of(rows):
+                found.input_bytes, input_bytes = input_bytes, 0
                 yield found
 
-    def _block(self, all_rows: TextRows, *, is_wide: bool) -> ColumnBlock:
-        """Of more keys than can be columns, most must be excluded, and only Python's parser can pass those over."""
-        rows, rejects = all_rows[~all_rows.empty], list[Reject]()
-        if is_wide or (columns := self._by_arrow(rows)) is None:
-            columns, rows = self._by_python(rows, rejects)
-        skipped = len(all_rows) - len(rows) - len(rejects)
-        return ColumnBlock(columns, len(rows), line=rows.line, record=rows.text, rejects=rejects, skipped=skipped)
-
-    def _by_arrow(self, rows: TextRows) -> dict[str, RawColumn] | None:
-        lines = rows.column(0)
-        if not len(rows) or (lines.data[lines.starts] != ord("{")).any() or lines.sizes.max() > _MAX_ARROW_LINE:
-            return None
-        for row in np.flatnonzero(lines.sizes > 2 * _MAX_BRACKETS).tolist():
-            if (line := lines.item(row)).count(b"[") + line.count(b"{") > _MAX_BRACKETS:
-                return None
+    def _blocks_of(self, all_rows: TextRows) -> Iterator[ColumnBlock]:
+        rows, rejects = all_rows[~all_rows.empty] if all_rows.empty.any() else all_rows, list[Reject]()
+        scanned = ScannedLines.of(rows.column(0))
+        columns: dict[str, RawColumn] | None = None
         try:
-            table = _parse(pa.py_buffer(lines.data[lines.starts[0] : lines.starts[-1] + lines.sizes[-1]]))
-        except (pa.ArrowException, UnicodeError):
-            return None
-        leaves = typed.flatten(table, self.exclude)
-        columns = {clean(name): array for name, array in leaves}
-        if table.num_rows != len(rows) or len(columns) < len(leaves) or "" in columns:
-            return None
-        kept = [array for name, array in columns.items() if not names.is_excluded(name, self.exclude)]
-        return columns if all(map(_is_faithful, kept)) else None
+            if scanned:
+                _check_cells(len(scanned.keys), len(rows))
+                columns = scanned.columns(self.exclude)
+            if columns is None:
+                columns, rows = self._by_python(rows, rejects)
+        except _TooSparse:
+            yield from self._blocks_of(all_rows[: len(all_rows) // 2])
+            yield from self._blocks_of(all_rows[len(all_rows) // 2 :])
+            return
+        skipped = len(all_rows) - len(rows) - len(rejects)
+        yield ColumnBlock(columns, len(rows), line=rows.line, record=rows.text, rejects=rejects, skipped=skipped)
 
     def _by_python(self, rows: TextRows, rejects: list[Reject]) -> tuple[dict[str, RawColumn], TextRows]:
         def reject(row: int, bad: BadLine) -> None:
@@ -99,6 +92,7 @@ class JsonObjectsPiece(ColumnPiece):
                     records[row] = json_values.fields(line, self.exclude)
                     keys |= records[row]
                     names.check_count(len(keys), self.input.path, may_be_more=True)
+                    _check_cells(len(keys), len(rows))
             except BadLine as bad:
                 reject(row, bad)
         for key in keys:
@@ -115,45 +109,6 @@ class JsonObjectsPiece(ColumnPiece):
 @dataclass(frozen=True, kw_only=True)
 class JsonPiece(TextPiece, JsonObjectsPiece):
     """Lines of a JSON Lines file."""
-
-
-def _distinct_keys(rows: TextRows) -> int:
-    """Returns an estimate, for which a sample is enough where that shows few keys."""
-    lines = rows.whole
-    start, end = int(lines.starts[0]), int(lines.starts[-1] + lines.sizes[-1])
-    most = _SAMPLING * json_keys.distinct(rows.data, start, end, _SAMPLING)
-    are_few = most <= min(names.MAX_COLUMNS, _MAX_CELLS // len(rows))
-    return most if are_few else json_keys.distinct(rows.data, start, end)
-
-
-def _parse(data: pa.Buffer) -> pa.Table:
-    import pyarrow.json as pj
-
-    reading = pj.ReadOptions(use_threads=False, block_size=len(data) + 1)
-    table = pj.read_json(pa.BufferReader(data), reading)
-    # Arrow takes a string that looks like a date for one, and cannot be told not to.
-    schema = pa.schema(_as_written(pa.struct(table.schema)))
-    if schema != table.schema:
-        table = pj.read_json(pa.BufferReader(data), reading, pj.ParseOptions(explicit_schema=schema))
-    table.validate(full=True)
-    return table
-
-
-def _as_written(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _as_written(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_as_written(kind.value_type))
-    return pa.string() if pa.types.is_timestamp(kind) else kind
-
-
-def _is_faithful(array: pa.Array) -> bool:
-    if typed.target(array.type) is None:
-        return False
-    items = array.flatten() if pa.types.is_list(array.type) else array
-    if not pa.types.is_floating(items.type):
-        return True
-    return not (np.abs(arrays.values(items, np.float64)[arrays.present(items)]) >= 2.0**53).any()
 
 
 def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
