@@ -22,16 +22,9 @@ def codec_for(encodings: Encodings, path: str) -> str | None:
     """Returns the codec that the option names for a file. Where several globs match, the last one wins."""
     if not isinstance(encodings, dict):
         return encodings
-    return codec_by_glob(encodings, path) or encodings.get(ALL_FILES)
-
-
-def codec_by_glob(encodings: Encodings, path: str) -> str | None:
-    """Returns the codec of the last glob that matches a file, ignoring a codec that is given for all files."""
-    if not isinstance(encodings, dict):
-        return None
     names = path.split("/")
     matching = (glob for glob in reversed(encodings) if glob != ALL_FILES and _ends_with(names, _steps(glob)))
-    return next((encodings[glob] for glob in matching), None)
+    return next((encodings[glob] for glob in matching), encodings.get(ALL_FILES))
 
 
 @functools.lru_cache(1024)

@@ -147,14 +147,14 @@ class TextFile:
                 stream.seek(self.mark + start)
             else:
                 stream.read(self.mark)
-            plain: ByteStream = stream if self.keeps_ascii else _RecodedStream(stream, self.encoding or "")
+            plain: ByteStream = stream if self.keeps_ascii else _DecodingStream(stream, self)
             if self.limit is not None:
                 plain = HashingStream(plain, xxhash.xxh3_128(), max(self.limit - start, 0))
-            yield plain if self.encoding else _CheckedStream(plain, self, start)
+            yield plain if self.encoding else _DecodingStream(plain, self)
 
     def decode(self, undecoded: ByteStream) -> ByteStream:
         is_done = self.encoding in (None, "utf-8") or not self.keeps_ascii
-        return undecoded if is_done else _RecodedStream(undecoded, self.encoding or "")
+        return undecoded if is_done else _DecodingStream(undecoded, self)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[ByteStream]:
@@ -169,11 +169,8 @@ class TextFile:
 
     def whole(self, limit: int) -> bytes:
         """Returns all of the text, or its first `limit + 1` bytes if it is longer."""
-        data = bytearray()
         with self.open() as stream:
-            for chunk in chunks(stream, limit + 1):
-                data += chunk
-        return bytes(data)
+            return b"".join(map(bytes, chunks(stream, limit + 1)))
 
     def line_at(self, offset: int) -> int:
         """Returns the line of a place in the text."""
@@ -206,27 +203,6 @@ def chunks(stream: ByteStream, limit: int = 1 << 62) -> Iterator[memoryview]:
         limit -= size
 
 
-class _CheckedStream:
-    """Passes a file's bytes on, and raises at the first that is not UTF-8.
-
-    It lets the stream end inside a character, since a program may still be writing it. That rejects the last record.
-    """
-
-    def __init__(self, stream: ByteStream, file: TextFile, offset: int) -> None:
-        self._stream, self._file, self._offset = stream, file, offset
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
-
-    def readinto(self, buffer: memoryview, /) -> int:
-        size, (waiting, _) = self._stream.readinto(buffer) or 0, self._decoder.getstate()
-        if waiting or np.frombuffer(buffer[:size], np.uint8).max(initial=0) > 127:
-            try:
-                self._decoder.decode(buffer[:size])
-            except UnicodeDecodeError as error:
-                raise self._file.error(error, self._offset - len(waiting)) from None
-        self._offset += size
-        return size
-
-
 class HashingStream:
     """Passes up to `limit` bytes of a stream on, and shows each to a hasher."""
 
@@ -240,22 +216,30 @@ class HashingStream:
         return size
 
 
-class _RecodedStream:
-    """Turns a stream in any encoding into UTF-8."""
+class _DecodingStream:
+    """Turns a file's bytes into UTF-8. If no codec is named, it raises at the first byte that is not UTF-8."""
 
-    def __init__(self, stream: ByteStream, encoding: str) -> None:
-        self._stream = stream
-        self._decoder = codecs.getincrementaldecoder(encoding)("shardsmith.mark")
-        self._chunk = memoryview(bytearray(_CHUNK_BYTES))
-        self._ready = memoryview(b"")
-        self._ended = False
+    def __init__(self, stream: ByteStream, file: TextFile) -> None:
+        self._stream, self._file, self._keeps_ascii = stream, file, file.keeps_ascii
+        errors = "shardsmith.mark" if file.encoding else "strict"
+        self._decoder = codecs.getincrementaldecoder(file.encoding or "utf-8")(errors)
+        self._ready, self._offset = memoryview(b""), 0
 
     def readinto(self, buffer: memoryview, /) -> int:
-        while not self._ready and not self._ended:
-            size = fill(self._stream, self._chunk)
-            self._ended = size < len(self._chunk)
-            text = self._decoder.decode(bytes(self._chunk[:size]), self._ended)
-            self._ready = memoryview(text.encode("utf-8", "surrogateescape"))
+        while not self._ready:
+            size, waiting = self._stream.readinto(buffer) or 0, self._decoder.getstate()[0]
+            self._offset += size
+            if not waiting and (not size or (self._keeps_ascii and np.frombuffer(buffer[:size], np.uint8).max() < 128)):
+                return size
+            if not size:  # inside a character, which a program may still be writing. That rejects the last record.
+                self._ready = memoryview(waiting if self._keeps_ascii else b"\xff")
+                self._decoder.reset()
+                break
+            try:
+                decoded = self._decoder.decode(bytes(buffer[:size]))
+            except UnicodeDecodeError as error:
+                raise self._file.error(error, self._offset - size - len(waiting)) from None
+            self._ready = memoryview(decoded.encode("utf-8", "surrogateescape"))
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
@@ -268,8 +252,6 @@ def lines(path: str, encodings: Encodings = None) -> list[tuple[int, str]]:
         raise DataError(
             f"{shown(path)} is larger than {_MAX_LIST >> 20} MiB, the limit for a list file. Check the path."
         )
-    if b"\0" in data:
-        raise EncodingError(path, file.line_at(data.index(0)), file.encoding, b"\0")
     try:
         stripped = [line.strip(" \t\ufeff\x1a") for line in _LINE_END.split(data.decode())]
     except UnicodeDecodeError as error:

@@ -11,7 +11,7 @@ from shardsmith.discovery import chunks, files
 from shardsmith.discovery.chunks import ChunkReader
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
-from shardsmith.parsing import compression, ids, words
+from shardsmith.parsing import ids, words
 from shardsmith.parsing.ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.parsing.numbers import MARKERS
 from shardsmith.parsing.rejects import Rejected
@@ -137,9 +137,8 @@ class TokenFileReader:
 
     def _check_text(self, path: str, codec: str, offset: int, end: int) -> None:
         """Rejects the file unless its current chunk is text. Ids that parse need no such check."""
-        if (zero := self._chunker.bytes.find(0, 0, end)) >= 0:
-            line = TextFile(path, compression.detect(path), codec, 0).line_at(offset + zero)
-            raise chunks.rejected(EncodingError(path, line, codec, b"\0"))
+        if self._chunker.bytes.find(0, 0, end) >= 0:
+            raise chunks.rejected(EncodingError(path, 0, codec, b"\0"))
         try:
             str(self._chunker.data[:end].data, "utf-8")
         except UnicodeDecodeError as error:
