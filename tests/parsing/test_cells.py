@@ -1,5 +1,7 @@
 import datetime as dt
+import decimal
 import math
+import random
 import re
 
 import numpy as np
@@ -130,3 +132,46 @@ def test_a_type_that_was_only_inferred_loses_nothing():
     assert read(["16777217", "1e39"], "float32") == [16777216, "bad"]
     assert read(["TRUE", "false", "yes", "1"], "bool", declared=False) == [True, False, "bad", "bad"]
     assert read(["Yes", "n", "1", "0", "2", "-1"], "bool") == [True, False, True, False, "bad", "bad"]
+
+
+def classified(texts, mark):
+    """With room after the cells, the kernel takes its fast steps. A cell at the end of its buffer never does."""
+    spelling = Spelling(decimal=mark)
+    fast = cells.classify(Spans.of(pa.array([*texts, "9" * 64]))[:-1], spelling)
+    slow = [cells.classify(Spans.of_bytes([text.encode()]), spelling) for text in texts]
+    return list(zip(fast.codes, fast.values, strict=True)), [(each.codes[0], each.values[0]) for each in slow]
+
+
+def test_fast_steps_classify_as_the_general_ones_do():
+    draw = random.Random(0)
+
+    def digits(most):
+        return "".join(draw.choices(draw.choice(["0123456789", "0", "09", "001"]), k=draw.randint(0, most)))
+
+    def time():
+        whole = (
+            f"{draw.choice([0, 1, 1900, 2000, 2023, 2024, 9999]):04}-{draw.randint(0, 13):02}-{draw.randint(0, 32):02}"
+        )
+        clock = f"{draw.randint(0, 24):02}:{draw.randint(0, 60):02}:{draw.randint(0, 60):02}"
+        return whole + draw.choice(["", f" {clock}", f"T{clock}", f"T{clock}.{digits(7)}"]) + draw.choice(["", "", "Z"])
+
+    texts = [draw.choice(["", "-"]) + digits(10) + draw.choice(["", ".", ","]) + digits(n % 27) for n in range(4000)]
+    texts += [time() for _ in range(1500)]
+    for text in texts[::2]:
+        at = draw.randint(0, len(text))
+        texts.append(text[:at] + draw.choice(" -+.:/eTZ5é") + text[at + draw.randint(0, 1) :])
+    for mark in ".,":
+        fast, slow = classified(texts, mark)
+        assert [text for text, one, other in zip(texts, fast, slow, strict=True) if one != other] == []
+
+
+def test_long_decimals_round_as_python_rounds_them_also_next_to_ties():
+    random_bits = np.random.default_rng(0)
+    doubles = random_bits.integers(1, 0x7FEF << 48, 3000).view(np.float64).tolist()
+    doubles += (random_bits.normal(size=3000) * 10.0 ** random_bits.integers(-4, 18, 3000)).tolist()
+    texts = [form.format(value) for value in doubles for form in ("{!r}", "{:.18e}", "{:.25e}")]
+    with decimal.localcontext(prec=800):
+        ties = [(decimal.Decimal(value) + decimal.Decimal(math.nextafter(value, 0))) / 2 for value in doubles]
+        texts += [f"{tie:{form}}" for tie in ties for form in (".16e", ".17g", ".18e", ".19e", ".40e", "e")]
+    texts += ["1e23", "9007199254740993e0", "4503599627370497.5", "5e-324", "1.7976931348623157e308", "\u22121.5e-310"]
+    assert read(texts, "float64") == [float(text.replace("\u2212", "-")) for text in texts]

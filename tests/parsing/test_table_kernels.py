@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from records.test_examples import before_a_guard_page
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
-from shardsmith.parsing import cells, numbers, tokenizer
+from shardsmith.parsing import cells, tokenizer
 from shardsmith.transforms import fingerprint
 
 ROWS = st.lists(
@@ -69,13 +69,6 @@ def test_numbers_and_dates_that_are_cut_off_anywhere():
                 assert classified(before_a_guard_page(cell), len(cell), decimal) == classified(
                     roomy, len(cell), decimal
                 )
-
-
-def test_respelling_stays_within_its_buffers():
-    cell = b" +1.234,5e3 "
-    bounds, out = guarded_table(2), before_a_guard_page(bytes(len(cell) + 1))
-    numbers.respell(before_a_guard_page(cell), *np.array([[0], [len(cell)]], np.int32), ord(","), bounds, out)
-    assert float(out[: bounds[1]].tobytes()) == 1234.5e3
 
 
 def test_fingerprints_of_every_length():

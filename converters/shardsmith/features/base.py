@@ -17,6 +17,7 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.records import wire
 
 MAX_UNASKED_BYTES = 256 << 20  # of a batch of sequences for which the user has not chosen a view
+_WIRE_TYPES = {wire.INT: pa.int64(), wire.FLOAT: pa.float32(), wire.BYTES: pa.binary()}
 
 Role = Literal["input", "label", "meta"]
 DefaultPart = Literal["head", "tail", "random"]
@@ -245,7 +246,7 @@ class Feature(pydantic.BaseModel):
 
     def to_wire(self, array: pa.Array) -> pa.Array:
         """Turns stored values into int64, float32 or binary."""
-        return array.view({wire.INT: pa.int64(), wire.FLOAT: pa.float32(), wire.BYTES: pa.binary()}[self.kind])
+        return array if array.type == (wired := _WIRE_TYPES[self.kind]) else array.view(wired)
 
     def from_wire(self, array: pa.Array) -> pa.Array:
         return array.view(self.arrow_type)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -66,8 +67,11 @@ class Statistics(pydantic.BaseModel):
         return None if self.zeros is None else self.zeros > 0
 
     def merge(self, other: "Statistics") -> "Statistics":
-        merged = {name: _combine(how, getattr(self, name), getattr(other, name)) for name, how in _MERGES.items()}
-        if any(part.finite and part.zeros is None for part in (self, other)):
+        merged: dict[str, Any] = dict(vars(self), mean=None, std=None)
+        for name, theirs in vars(other).items():
+            if theirs is not None and name in _MERGES:
+                merged[name] = theirs if merged[name] is None else _MERGES[name](merged[name], theirs)
+        if (self.finite and self.zeros is None) or (other.finite and other.zeros is None):
             merged["zeros"] = None
         if not self.finite or not other.finite:
             only = self if self.finite else other
@@ -79,20 +83,16 @@ class Statistics(pydantic.BaseModel):
             if self.std is not None and other.std is not None:
                 parts = self.std * math.sqrt(1 - share), other.std * math.sqrt(share)
                 merged["std"] = finite_or_none(math.hypot(*parts, gap * math.sqrt(share * (1 - share))))
-        return Statistics(**merged)
+        return Statistics.model_validate(merged)
 
 
 def finite_or_none(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _combine(how: Callable[[Any], Any], first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else how((first, second))
-
-
-_MERGES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("present", "missing", "finite", "not_finite", "zeros", "total_length", "unknown"), sum),
+_MERGES: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("present", "missing", "finite", "not_finite", "zeros", "total_length", "unknown"), operator.add),
     **dict.fromkeys(("min", "min_length"), min),
     **dict.fromkeys(("max", "max_length"), max),
-    "classes": lambda pair: tuple(map(sum, itertools.zip_longest(*pair, fillvalue=0))),
+    "classes": lambda *pair: tuple(map(sum, itertools.zip_longest(*pair, fillvalue=0))),
 }

@@ -9,10 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
-from shardsmith.kernels.jit import Bytes, Int32s, Int32Table, Ints, OutBytes, OutInt32s, OutInt32Table, kernel
-from shardsmith.kernels.machine import copy16, load32, move, prefetch, store32
-
-_TILE = 32
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutInt32s, kernel
+from shardsmith.kernels.machine import copy16, move
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,67 +72,6 @@ def scatter(spans: Spans, out: NDArray[np.uint8], at: NDArray[np.int64]) -> None
 def _scatter(data: Bytes, starts: Int32s, sizes: Int32s, out: OutBytes, at: Ints) -> None:
     for i in range(len(at)):
         move(out, at[i], data, starts[i], sizes[i])
-
-
-def transpose(data: NDArray[np.uint8], starts: NDArray[np.int32], sizes: NDArray[np.int32]) -> list[Spans]:
-    """Packs each column of a table of spans, [row, column]. `data` must have 16 bytes to spare after each."""
-    rows, width = starts.shape
-    edges = np.zeros(width + 1, np.int32)
-    _add_rows(sizes, edges[1:])
-    edges[1:] = np.cumsum(edges[1:] + 16)
-    heap = np.empty(edges[-1], np.uint8)
-    bounds, lengths = np.empty((2, width, rows + 1), np.int32)
-    _transpose(data, starts, sizes, edges, bounds, lengths, heap)
-    ends = edges.tolist()
-    return [Spans(heap[ends[i] : ends[i + 1]], bounds[i, :-1], lengths[i, :-1], bounds[i]) for i in range(width)]
-
-
-@kernel
-def _add_rows(sizes: Int32Table, totals: OutInt32s) -> None:
-    for row in range(len(sizes)):
-        for column in range(len(totals)):
-            totals[column] += sizes[row, column]
-
-
-@kernel
-def _transpose(
-    data: Bytes,
-    starts: Int32Table,
-    sizes: Int32Table,
-    edges: Int32s,
-    bounds: OutInt32Table,
-    lengths: OutInt32Table,
-    heap: OutBytes,
-) -> None:
-    """Goes tile by tile: a whole column at a time would fetch each row from memory once for every column."""
-    rows, width = starts.shape
-    for column in range(width):
-        bounds[column, 0] = 0
-    for first in range(0, rows, _TILE):
-        ahead = min(first + _TILE, rows - 1)
-        text = load32(starts, 4 * ahead * width)
-        for column in range(width):
-            ends, counts, at = bounds[column], lengths[column], np.int64(bounds[column, first])
-            out = heap[edges[column] :]
-            # The processor cannot foresee so many streams, so each column fetches its share of the next tile.
-            for line in range(0, 4 * _TILE, 64):
-                prefetch(starts, 4 * (ahead * width + column * _TILE) + line)
-                prefetch(sizes, 4 * (ahead * width + column * _TILE) + line)
-                prefetch(ends, 4 * ahead + line)
-                prefetch(counts, 4 * ahead + line)
-            for line in range(0, 8 * _TILE, 64):
-                prefetch(data, text + 8 * column * _TILE + line)
-                prefetch(out, at + 8 * _TILE + line)
-            for row in range(first, min(first + _TILE, rows)):
-                cell = 4 * (row * width + column)
-                start, size = load32(starts, cell), load32(sizes, cell)
-                if size <= 16:
-                    copy16(out, at, data, start)
-                else:
-                    move(out, at, data, start, size)
-                at += size
-                store32(ends, 4 * row + 4, at)
-                store32(counts, 4 * row, size)
 
 
 @kernel

@@ -7,7 +7,7 @@
     UINT,  # 2^63 or more
     WHOLE,  # a decimal without a fraction, such as 260.0; its value is an integer
     DECIMAL,  # its value is the bits of a double
-    LONG_DECIMAL,  # left to Arrow's parser; none remains after `cells.classify`
+    LONG_DECIMAL,  # one that is too hard to round in a kernel; none remains after `cells.classify`
     BOOL,
     YES_NO,  # a boolean only where the user says so, since it is a common pair of classes
     DATE,  # dates' values are microseconds

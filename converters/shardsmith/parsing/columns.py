@@ -1,33 +1,33 @@
-"""Gives one raw column the type of its feature, and tallies what it held on the way."""
+"""Gives raw columns the types of their features, and tallies what they held on the way."""
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
-from shardsmith.kernels import arrays
+from shardsmith.kernels import arrays, span_table
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
 from shardsmith.parsing import cells, fitting, id_spellings, typed
 from shardsmith.parsing.fitting import FittedColumn
 from shardsmith.parsing.spread import NO_NUMBERS
-from shardsmith.parsing.tally import CellTally
+from shardsmith.parsing.tally import CellTally, add_all
 from shardsmith.parsing.typed import RawColumn, UntypedText
 
 _TYPE_NAMES = {
-    pa.int64(): "int64",
-    pa.uint64(): "uint64",
-    pa.float32(): "float32",
-    pa.float64(): "float64",
-    pa.bool_(): "bool",
-    pa.timestamp("us"): "timestamp",
-    pa.string(): "text",
-    pa.binary(): "bytes",
+    pa.int64().id: "int64",
+    pa.uint64().id: "uint64",
+    pa.float32().id: "float32",
+    pa.float64().id: "float64",
+    pa.bool_().id: "bool",
+    pa.timestamp("us").id: "timestamp",
+    pa.string().id: "text",
+    pa.binary().id: "bytes",
 }
 
 
@@ -42,24 +42,77 @@ class ColumnTarget:
     id_spelling: str | None = None
     has_old_rules: bool = False  # a dataset from before format 3 stores NaN, since the split of a row depends on that
 
+    @functools.cached_property
+    def element(self) -> Feature:
+        return self.feature.element
+
+    @functools.cached_property
+    def is_text(self) -> bool:
+        return self.element.is_string
+
+
+@dataclass(slots=True)
+class _ScalarColumn:
+    """Single values, or the items of lists, on their way to their type."""
+
+    raw: RawColumn
+    target: ColumnTarget
+    tally: CellTally
+    spelling: Spelling
+    source: Spans | pa.Array | None = None  # what is to be classified, if anything
+    is_tallied: bool = True  # a typed source's strings are text, whatever they look like
+    filled: int | None = None  # the number of its cells that have any bytes, where classifying has counted them
+    fitted: FittedColumn | None = None
+
 
 def convert(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Callable[[int], str]) -> FittedColumn:
-    if isinstance(raw, pa.Array):
-        raw, rounded = typed.narrow(raw, has_old_rules=target.has_old_rules)
-        tally.counts["rounded"] += rounded
-        if isinstance(raw, pa.Array) and not target.has_old_rules:
-            raw = typed.without_nan(raw)
-    array: Any = raw.array if isinstance(raw, UntypedText) else raw
-    if not isinstance(raw, Spans) and pa.types.is_list(array.type):
-        fitted = _lists(array, isinstance(raw, UntypedText), target, tally, place)
-    else:
-        fitted = _scalars(raw, target, tally, place)
-        present = raw.sizes > 0 if isinstance(raw, Spans) else arrays.present(array)
-        tally.counts["single"] += int(np.count_nonzero(present))
-        if target.feature.is_list:
-            fitted = _wrong_shape(target.feature, present)
-    tally.counts["rounded"] += fitted.rounded
-    return fitted
+    return convert_all([(raw, target, tally)], place)[0]
+
+
+def convert_all(
+    columns: Sequence[tuple[RawColumn, ColumnTarget, CellTally]], place: Callable[[int], str]
+) -> list[FittedColumn]:
+    """Takes columns of one length. Those of single values share their compiled calls. `place` names a row."""
+    found: dict[int, FittedColumn] = {}
+    singles: dict[int, _ScalarColumn] = {}
+    for number, (raw, target, tally) in enumerate(columns):
+        if not isinstance(raw, Spans):
+            raw = _narrowed(raw, target, tally)
+            if pa.types.is_list((array := _array_of(raw)).type):
+                found[number] = _lists(array, isinstance(raw, UntypedText), target, tally, place)
+                continue
+        singles[number] = _ScalarColumn(raw, target, tally, target.spelling)
+    for (number, column), fitted in zip(singles.items(), _scalars([*singles.values()], place), strict=True):
+        column.tally.counts["single"] += _count_present(column.raw) if column.filled is None else column.filled
+        feature = column.target.feature
+        found[number] = _wrong_shape(feature, _present(column.raw)) if feature.is_list else fitted
+    for number, fitted in found.items():
+        if fitted.rounded:
+            columns[number][2].counts["rounded"] += 1
+    return [found[number] for number in range(len(columns))]
+
+
+def _narrowed(raw: pa.Array | UntypedText, target: ColumnTarget, tally: CellTally) -> pa.Array | UntypedText:
+    if isinstance(raw, UntypedText):
+        return raw
+    raw, rounded = typed.narrow(raw, has_old_rules=target.has_old_rules)
+    if rounded:
+        tally.counts["rounded"] += 1
+    return raw if isinstance(raw, UntypedText) or target.has_old_rules else typed.without_nan(raw)
+
+
+def _array_of(raw: pa.Array | UntypedText) -> pa.Array:
+    return raw.array if isinstance(raw, UntypedText) else raw
+
+
+def _present(raw: RawColumn) -> arrays.Mask:
+    return raw.sizes > 0 if isinstance(raw, Spans) else arrays.present(_array_of(raw))
+
+
+def _count_present(raw: RawColumn) -> int:
+    if isinstance(raw, Spans):
+        return int(np.count_nonzero(raw.sizes))
+    return int(len(array := _array_of(raw)) - array.null_count)
 
 
 def _wrong_shape(feature: Feature, present: arrays.Mask) -> FittedColumn:
@@ -71,12 +124,8 @@ def _lists(
 ) -> FittedColumn:
     bounds, present = arrays.offsets(array), arrays.present(array)
     tally.counts["list"] += int(np.count_nonzero(present))
-    items = _scalars(
-        UntypedText(array.values) if is_loose else array.values,
-        target,
-        tally,
-        lambda item: place(int(np.searchsorted(bounds, item, "right")) - 1),
-    )
+    column = _ScalarColumn(UntypedText(array.values) if is_loose else array.values, target, tally, target.spelling)
+    [items] = _scalars([column], lambda item: place(int(np.searchsorted(bounds, item, "right")) - 1))
     if not target.feature.is_list:
         return _wrong_shape(target.feature, present)
     misfits = None
@@ -86,65 +135,97 @@ def _lists(
     return FittedColumn(arrays.from_items(bounds, items.array, present), misfits, items.rounded)
 
 
-def _scalars(raw: RawColumn, target: ColumnTarget, tally: CellTally, place: Callable[[int], str]) -> FittedColumn:
-    element = target.feature.element
-    is_text = element.is_string
-    spelling = target.spelling
-    if isinstance(raw, Spans):
-        spans, present = raw, raw.sizes > 0
-    else:
-        array = raw.array if isinstance(raw, UntypedText) else raw
-        if pa.types.is_null(array.type):
-            return FittedColumn(pa.nulls(len(array), element.arrow_type))
-        if not isinstance(raw, UntypedText):
-            tally.counts[f"typed {_TYPE_NAMES[array.type]}"] += 1
-        if array.type not in (pa.string(), pa.binary()):
-            if target.nulls:
-                array = _without(array, _is_among(array.cast(pa.string()), target.nulls))
-            found, is_float32 = cells.of_array(array), array.type == pa.float32()
-            spread = tally.add(found, lambda row: (place(row), typed.cell_text(array, row)), is_float32=is_float32)
-            if is_text:
-                return FittedColumn(id_spellings.as_text(array, target.id_spelling).view(element.arrow_type))
-            fitted = fitting.fit(found, element, spelling, declared=target.declared)
-            fitted.spread = spread
-            return fitted
-        if isinstance(raw, UntypedText):  # JSON and Python write a point, wherever they run
-            spelling = Spelling(decimal=".", date_order=spelling.date_order)
-        spans, present = Spans.of(array), arrays.present(array)
+def _scalars(columns: Sequence[_ScalarColumn], place: Callable[[int], str]) -> list[FittedColumn]:
+    span_table.pack(column.raw for column in columns if column.target.is_text or column.target.nulls)
+    for column in columns:
+        _prepare(column)
+    if parsed := [column for column in columns if column.source is not None]:
+        _parse(parsed, place)
+    return [column.fitted for column in columns if column.fitted]
 
+
+def _prepare(column: _ScalarColumn) -> None:
+    """Says what is to be classified, and finishes a column whose feature is text."""
+    raw, target = column.raw, column.target
+    if isinstance(raw, Spans) and not (target.is_text or target.nulls):
+        column.source = raw
+        return
+    name = "text"
+    if isinstance(raw, UntypedText):  # JSON and Python write a point, wherever they run
+        column.spelling = Spelling(decimal=".", date_order=target.spelling.date_order)
+    if not isinstance(raw, Spans):
+        array = _array_of(raw)
+        if pa.types.is_null(array.type):
+            column.fitted = FittedColumn(pa.nulls(len(array), target.element.arrow_type))
+            return
+        name = _TYPE_NAMES[array.type.id]
+        if raw is array:
+            column.tally.counts[f"typed {name}"] += 1
+        if name not in ("text", "bytes"):
+            column.source = _without(array, is_among(array.cast(pa.string()), target.nulls)) if target.nulls else array
+            if target.is_text:
+                texts = id_spellings.as_text(column.source, target.id_spelling)
+                column.fitted = FittedColumn(texts.view(target.element.arrow_type))
+            return
+    spans, present = raw if isinstance(raw, Spans) else _spans_of(_array_of(raw)), _present(raw)
     if target.nulls:
-        present = present & ~_is_among(spans.to_arrow(pa.binary()), target.nulls)
+        present = present & ~is_among(spans.to_arrow(pa.binary()), target.nulls)
         spans = Spans(spans.data, spans.starts, spans.sizes * present)
-    is_typed = isinstance(raw, pa.Array)
-    if is_typed:
-        tally.counts[_TYPE_NAMES[array.type]] += int(np.count_nonzero(present))
-    if is_text and (is_typed or target.is_plain_text):
-        return as_text(spans, present, element)
-    found, spread = cells.classify(spans, spelling), NO_NUMBERS
-    if not is_typed:
-        spread = tally.add(
-            found, lambda row: (place(row), spans.item(row).decode("utf-8", "backslashreplace")), target.delimiter
-        )
-    if is_text:
-        return as_text(spans, present, element)
-    fitted = fitting.fit(found, element, spelling, declared=target.declared)
-    fitted.spread = spread
-    tally.counts["rounded"] += element.dtype == np.float64 and _outruns_float64(spans, fitted)
-    return fitted
+    if isinstance(raw, pa.Array):
+        column.is_tallied = False
+        column.tally.counts[name] += int(np.count_nonzero(present))
+    if target.is_text:
+        column.fitted = as_text(spans, present, target.element)
+    if not target.is_text or (column.is_tallied and not target.is_plain_text):
+        column.source = spans
+
+
+def _spans_of(strings: pa.Array) -> Spans:
+    """Views strings. Unless a null has bytes of its own, they need no copy to lie end to end."""
+    bounds = arrays.offsets(strings)
+    data, sizes = arrays.heap(strings)[bounds[0] : bounds[-1]], np.diff(bounds)
+    if strings.null_count and sizes[~arrays.present(strings)].any():
+        return Spans.of(strings)
+    bounds = bounds - bounds[0] if bounds[0] else bounds
+    return Spans(data, bounds[:-1], sizes, bounds)
+
+
+def _parse(columns: Sequence[_ScalarColumn], place: Callable[[int], str]) -> None:
+    """Classifies and tallies the cells of these columns, and gives those that are not text their types."""
+    sources = [column.source for column in columns]
+    table = cells.classify_all(sources, [column.spelling for column in columns])
+    spreads = add_all(
+        [column.tally if column.is_tallied else CellTally() for column in columns],
+        table,
+        lambda number, row: (place(row), typed.cell_text(sources[number], row)),
+        columns[0].target.delimiter,
+        [number for number, each in enumerate(sources) if isinstance(each, pa.FloatArray)],
+    )
+    rules = {}
+    for number, (column, filled) in enumerate(zip(columns, table.filled.tolist(), strict=True)):
+        if column.source is column.raw and isinstance(column.raw, Spans):
+            column.filled = filled
+        if not column.fitted:
+            rules[number] = fitting.rule_for(column.target.element, column.spelling, declared=column.target.declared)
+    for number, fitted in zip(rules, fitting.fit_all(table, rules) if rules else [], strict=True):
+        column, source = columns[number], sources[number]
+        column.fitted, fitted.spread = fitted, spreads[number] if column.is_tallied else NO_NUMBERS
+        if isinstance(fitted.array, pa.DoubleArray) and isinstance(source, Spans) and _outruns_float64(source, fitted):
+            column.tally.counts["rounded"] += 1
 
 
 def _outruns_float64(spans: Spans, fitted: FittedColumn) -> bool:
     """Whether the longest cells have digits that their doubles, printed as long, do not give back."""
     values, sizes = arrays.values(fitted.array, np.float64), spans.sizes * arrays.present(fitted.array)
     long = np.flatnonzero(sizes > 16)
-    for row in long[np.argsort(sizes[long], kind="stable")[-16:]].tolist():
+    for row in long[np.argsort(np.minimum(sizes[long], 255).astype(np.uint8), kind="stable")[-16:]].tolist():
         digits = re.sub(rb"[eE].*|[^0-9]", b"", spans.item(row)).strip(b"0").decode()
         if digits and f"{Decimal(abs(values[row])):.{len(digits) - 1}e}".replace(".", "").partition("e")[0] != digits:
             return True
     return False
 
 
-def _is_among(strings: pa.Array, wanted: tuple[str, ...]) -> arrays.Mask:
+def is_among(strings: pa.Array, wanted: tuple[str, ...]) -> arrays.Mask:
     import pyarrow.compute as pc
 
     found = pc.is_in(strings.view(pa.binary()), value_set=arrays.from_strings(wanted).view(pa.binary()))

@@ -8,9 +8,9 @@ guess or round, such as a year of two digits or a fraction of a microsecond, sta
 import numpy as np
 
 from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.kernels.machine import load8, widen
+from shardsmith.kernels.machine import load8, load32, load64, widen
 from shardsmith.parsing.codes import DATE, DAY_FIRST, EITHER_FIRST, MONTH_FIRST, WORD
-from shardsmith.parsing.numbers import is_digit, trimmed
+from shardsmith.parsing.numbers import digit_run, is_digit, non_digits, trimmed
 
 
 def _spelt(word: str) -> int:
@@ -21,11 +21,15 @@ def _spelt(word: str) -> int:
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = np.array([(_spelt(name), _spelt(name[:3])) for name in _NAMES.split()])
 _DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+_SINCE_MARCH = (153 * ((np.arange(13) + 9) % 12) + 2) // 5
 _AM, _PM, _Z, _UTC, _GMT = map(_spelt, ("am", "pm", "z", "utc", "gmt"))
-_SPACE, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _COLON, _T = b" +,-./:T"
+_SPACE, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _COLON, _T, _LETTER_Z = b" +,-./:TZ"
 _COUNTED = np.array([(byte in b"0123456789") + ((byte in b" -./") << 8) for byte in range(256)])
 _NONE = -(1 << 62)
 _DAY = 86_400_000_000
+_ISO_DATE, _ISO_TIME, _ISO_SECONDS = (int.from_bytes(form, "little") for form in (b"0000-00-", b"00T00:00", b":00"))
+_DASHES, _COLON_IN_TIME, _T_IN_TIME = 0xFF << 32 | -1 << 56, 0xFF << 40, 0xFF << 16
+_MICROS = 10 ** np.arange(6, -1, -1)  # for each number of places
 
 
 @kernel
@@ -52,6 +56,41 @@ def parse(data: Bytes, starts: Int32s, sizes: Int32s, month_first: bool, codes: 
             time = _NONE if days == _NONE else 0 if at == end else _time(data, at, end)
             if time != _NONE:
                 codes[row], values[row] = code, days * _DAY + time
+
+
+@inline
+def starts_as_iso(data: Bytes, at: int, size: int) -> bool:
+    """Whether a cell starts as 2024-03-31 does, so that it is no number."""
+    head = load64(data, at) ^ _ISO_DATE
+    return size >= 10 and (head & _DASHES) | non_digits(head) == 0
+
+
+@inline
+def iso(data: Bytes, at: int, size: int) -> tuple[int, int]:
+    """Reads such a cell a word at a time, if it ends there or has a time such as T14:05:09.25Z. If not, it is a WORD.
+
+    It gives what `parse` would, and reads up to 28 bytes.
+    """
+    head, time, seconds, micros, wrong = load64(data, at) ^ _ISO_DATE, load64(data, at + 8) ^ _ISO_TIME, 0, 0, 0
+    if size == 10:
+        time &= 0xFFFF
+    else:
+        size -= int(load8(data, at + size - 1) == _LETTER_Z)
+        if size != 19:
+            if not (20 < size <= 26 and load8(data, at + 19) == _POINT):
+                return WORD, 0
+            micros, wrong = digit_run(data, at + 20, size - 20)
+            micros *= _MICROS[size - 20]
+        seconds = (load32(data, at + 16) & 0xFFFFFF) ^ _ISO_SECONDS
+        time &= ~_T_IN_TIME if load8(data, at + 10) == _SPACE else -1
+    if wrong | non_digits(time) | non_digits(seconds) | (time & (_T_IN_TIME | _COLON_IN_TIME)) | (seconds & 0xFF):
+        return WORD, 0
+    head, time, seconds = head * 10 + (head >> 8), time * 10 + (time >> 8), seconds * 10 + (seconds >> 8)  # in pairs
+    hour, minute, second = (time >> 24) & 0xFF, (time >> 48) & 0xFF, (seconds >> 8) & 0xFF
+    days = _days((head & 0xFF) * 100 + ((head >> 16) & 0xFF), (head >> 40) & 0xFF, time & 0xFF)
+    if days == _NONE or hour > 23 or minute > 59 or second > 59:
+        return WORD, 0
+    return DATE, days * _DAY + ((hour * 60 + minute) * 60 + second) * 1_000_000 + micros
 
 
 @inline
@@ -116,11 +155,14 @@ def _date(data: Bytes, at: int, end: int, month_first: bool) -> tuple[int, int, 
 
 @outline
 def _days(year: int, month: int, day: int) -> int:
-    is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    if year < 1 or not 1 <= month <= 12 or not 1 <= day <= _DAYS[month] + int(month == 2 and is_leap):
+    if year < 1 or not 1 <= month <= 12 or day < 1:
+        return _NONE
+    if day > _DAYS[month] and not (month == 2 and day == 29 and year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)):
         return _NONE
     year -= int(month < 3)  # counted from March, the leap day comes last
-    return year * 365 + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719469
+    centuries = (year * 5243) >> 19  # which is year // 100 for a year of four digits
+    days: int = year * 365 + (year >> 2) - centuries + (centuries >> 2) + _SINCE_MARCH[month] + day - 719469
+    return days
 
 
 @inline

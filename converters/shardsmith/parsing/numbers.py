@@ -1,19 +1,24 @@
-"""The kernel that reads numbers and short words from cells. Decimals are rounded correctly."""
+"""Reads numbers and short words from cells. Decimals are rounded correctly.
+
+`cell` reads every form. `short_integer` and `plain` give the same results for the usual forms, eight digits at a time.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInt32s, OutInts, inline, kernel, outline
+from shardsmith.kernels.hashing import last_word
+from shardsmith.kernels.jit import Bytes, inline, outline
 from shardsmith.kernels.machine import (
     bits_of,
     load8,
     load16,
     load64,
     shift_right,
-    store8,
-    widen,
+    trailing_zeros,
     wrapping_add,
     wrapping_mul,
 )
+from shardsmith.parsing import decimals
 from shardsmith.parsing.codes import (
     BOOL,
     CODE,
@@ -34,51 +39,116 @@ from shardsmith.parsing.codes import (
 
 MARKERS = ("na", "n/a", "nan", "-nan", "nat", "null", "(null)", "none", "?", "-", "--", ".", "#n/a", "<na>", "\\n")
 
+UNUSUAL = -1  # in place of a code, for a cell that a fast step leaves to `cell`
+READ_AHEAD = 48  # the bytes from the start of a cell that a fast step may read
+
 _INFINITY = 0x7FF << 52
 _SIGN = -(1 << 63)
-_WORDS = np.array(
-    [
-        (int.from_bytes(word.encode(), "little"), len(word), code, value)
-        for words, code, value in (
-            (MARKERS, MARKER, 0),
-            (("true",), BOOL, 1),
-            (("false",), BOOL, 0),
-            (("yes", "y", "t", "on"), YES_NO, 1),
-            (("no", "n", "f", "off"), YES_NO, 0),
-            (("inf", "infinity"), DECIMAL, _INFINITY),
-        )
-        for word in words
-    ]
+_KNOWN_WORDS = (
+    (MARKERS, MARKER, 0),
+    (("true",), BOOL, 1),
+    (("false",), BOOL, 0),
+    (("yes", "y", "t", "on"), YES_NO, 1),
+    (("no", "n", "f", "off"), YES_NO, 0),
+    (("inf", "infinity"), DECIMAL, _INFINITY),
 )
+_SCATTER, _SLOT_BITS = 0x616737A27ED4D57B, 7  # a factor that gives each known word its own slot
 _POWERS = np.array([float(10**power) for power in range(23)])  # all exact
+_WHOLE_POWERS = 10 ** np.arange(19)
 _TENTH_OF_ALL = (1 << 64) // 10
-_ZEROS = 0x3030303030303030
-_HIGH_NIBBLES = 0xF0F0F0F0F0F0F0F0 - (1 << 64)
+_ONES = 0x0101010101010101
+_ZEROS, _SIXES, _LOW_BITS = 0x30 * _ONES, 6 * _ONES, 0x7F * _ONES
+_HIGH_NIBBLES = ~(0x0F * _ONES)
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E, _APOSTROPHE = b"+,-.0e'"
 _NO_BREAK_SPACE, _NARROW_SPACE, _TRUE_MINUS = 0xA0C2, 0xAF80, 0x9288  # the last two bytes of their UTF-8
+_NOT_FOR_FLOAT = bytes(byte for byte in range(256) if byte not in b"0123456789eE-.,\x92")
 
 
-@kernel
-def parse(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, codes: OutBytes, values: OutInts) -> int:
-    """Classifies each cell, with `mark` as the decimal mark. Returns a bit for each kind that took work."""
-    kinds = 0
-    for row in range(len(starts)):
-        at, size = widen(starts[row]), widen(sizes[row])
-        if size <= 8 and at + 8 <= len(data):
-            # Up to eight plain digits, or none, are read at once and without a branch between the two.
-            word = load64(data, at)
-            digits = ((word ^ _ZEROS) << ((64 - 8 * size) & 63)) & -int(size > 0)
-            is_padded = ((word & 0xFF) == _ZERO) & (size > 1)
-            if (((digits | wrapping_add(digits, 0x0606060606060606)) & _HIGH_NIBBLES) | int(is_padded)) == 0:
-                digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
-                digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
-                values[row] = (digits * 10000 + (digits >> 32)) & 0xFFFFFFFF
-                codes[row] = INT * int(size > 0)
-                continue
-        code, values[row] = _cell(data, at, at + size, mark)
-        codes[row] = code
-        kinds |= 1 << (code & 0x0F)
-    return kinds
+def _word_table() -> NDArray[np.int64]:
+    """Returns the letters, the size, the code and the value of the word in each slot."""
+    table = np.zeros((1 << _SLOT_BITS, 4), np.int64)
+    for words, code, value in _KNOWN_WORDS:
+        for word in words:
+            letters = int.from_bytes(word.encode(), "little")
+            slot = letters * _SCATTER % (1 << 64) >> (64 - _SLOT_BITS)
+            assert not table[slot, 1], "choose another _SCATTER"
+            table[slot] = letters, len(word), code, value
+    return table
+
+
+_WORDS = _word_table()
+
+
+def long_decimal(text: bytes, mark: str) -> float:
+    """Reads a cell that was left as a LONG_DECIMAL."""
+    kept = text.translate(bytes.maketrans(b"\x92,", b"-."), _NOT_FOR_FLOAT + (b"," if mark == "." else b"."))
+    return float(kept)
+
+
+@inline
+def non_digits(digits: int) -> int:
+    """Takes bytes without the bits of the character 0. The lowest bit of the result is in the first that is over 9."""
+    return (digits | wrapping_add(digits, _SIXES)) & _HIGH_NIBBLES
+
+
+@inline
+def _eight_digits(digits: int) -> int:
+    digits = (wrapping_mul(digits, 10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF
+    digits = (wrapping_mul(digits, 100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF
+    return shift_right(wrapping_mul(digits, 10000 << 32 | 1), 32)
+
+
+@inline
+def digit_run(data: Bytes, at: int, count: int) -> tuple[int, int]:
+    """Returns the value of 0 to 8 digits, and a number that is 0 if they all are digits."""
+    digits = (load64(data, at) ^ _ZEROS) << (32 - 4 * count) << (32 - 4 * count)
+    return _eight_digits(digits), non_digits(digits)
+
+
+@inline
+def short_integer(data: Bytes, at: int, size: int) -> tuple[int, int]:
+    """Reads up to eight digits, or none, without a branch between the two."""
+    value, wrong = digit_run(data, at, min(size, 8))
+    if wrong | int(size > 8) | int((load8(data, at) == _ZERO) & (size > 1)):
+        return UNUSUAL, 0
+    return INT * int(size > 0), value
+
+
+@inline
+def plain(data: Bytes, at: int, size: int, mark: int) -> tuple[int, int]:
+    """Reads an empty cell, or `[-] digits [. digits]` with a value that 18 digits can give."""
+    end, negative = at + size, int(load8(data, at) == _MINUS) & int(size > 0)
+    at += negative
+    run = min(trailing_zeros(non_digits(load64(data, at) ^ _ZEROS)) >> 3, end - at)
+    digits, starts_with_zero = digit_run(data, at, run)[0], load8(data, at) == _ZERO
+    has_mark = int(load8(data, at + run) == mark) & int(at + run < end)
+    at += run + has_mark
+    rest = end - at
+    more, wrong = digit_run(data, at, min(rest, 8))
+    digits = digits * _WHOLE_POWERS[min(rest, 8)] + more
+    if wrong | int(starts_with_zero & (run > 1)) | int((run == 0) & (size > 0)):
+        return UNUSUAL, 0
+    places = rest & -has_mark
+    if rest <= 8 and run + rest < 16:
+        value = digits / _POWERS[places]  # both are exact, so the division rounds correctly
+        whole = int(value)
+        is_decimal = int(whole != value) | (int(digits == 0) & negative & has_mark)
+        flag = EITHER_MARK if (places == 3) & (run <= 3) & (not starts_with_zero) else OWN_MARK
+        code = (INT & -int(size > 0)) + (((WHOLE - INT) | flag) & -has_mark) + (DECIMAL - WHOLE) * is_decimal
+        whole = (whole ^ -negative) + negative
+        return code, whole ^ ((whole ^ (bits_of(value) | negative << 63)) & -is_decimal)
+    if rest > 24 or digits >= _WHOLE_POWERS[26 - rest]:
+        return UNUSUAL, 0
+    for start in (8, 16):
+        count = min(max(rest - start, 0), 8)
+        more, flaws = digit_run(data, at + start, count)
+        digits, wrong = wrapping_add(wrapping_mul(digits, _WHOLE_POWERS[count]), more), wrong | flaws
+    if not (wrong or has_mark):
+        return INT, -digits if negative else digits
+    if wrong or (load8(data, end - 1) == _ZERO and digits % _WHOLE_POWERS[min(places, 18)] == 0):
+        return UNUSUAL, 0
+    bits = decimals.nearest(digits, -places)
+    return (UNUSUAL if bits == decimals.UNDECIDED else DECIMAL | OWN_MARK), bits | negative << 63
 
 
 @inline
@@ -100,41 +170,44 @@ def is_digit(data: Bytes, at: int, end: int) -> bool:
     return at < end and 0 <= load8(data, at) - _ZERO <= 9
 
 
-@inline
-def _cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
+@outline
+def cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
+    """Returns the code and the value of any cell, with `mark` as the decimal mark. A date is a WORD here."""
     at, end = trimmed(data, at, end)
     if at == end:
         return EMPTY, 0
-    code, value = number(data, at, end, mark)
-    if code != WORD:
-        return code, value
-    other = number(data, at, end, _COMMA + _POINT - mark)[0]
-    if other & OWN_MARK and other & 0x0F != INT:
-        return OTHER_MARK, 0
+    if not 97 <= load8(data, at) | 32 <= 122:
+        code, value = number(data, at, end, mark)
+        if code != WORD:
+            return code, value
+        other = number(data, at, end, _COMMA + _POINT - mark)[0]
+        if other & OWN_MARK and other & 0x0F != INT:
+            return OTHER_MARK, 0
     return _word(data, at, end)
 
 
-@outline
+@inline
 def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
     first = load8(data, at)
     signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105
     at += int(signed)  # of an infinity
-    if end - at <= 8:
-        word = 0
-        for i in range(end - at):
-            byte = load8(data, at + i)
-            word |= (byte | 32 if 65 <= byte <= 90 else byte) << (8 * i)
-        for known in range(len(_WORDS)):
-            if _WORDS[known, 0] == word and _WORDS[known, 1] == end - at:
-                return _WORDS[known, 2], _WORDS[known, 3] | (_SIGN if signed and first == _MINUS else 0)
+    if end - at > 8:
+        return WORD, 0
+    word = last_word(data, at, end)
+    from_a, past_z = wrapping_add(word & _LOW_BITS, 0x3F * _ONES), wrapping_add(word & _LOW_BITS, 0x25 * _ONES)
+    word |= shift_right(from_a & ~past_z & ~word & ~_LOW_BITS, 2)  # in lower case
+    slot = shift_right(wrapping_mul(word, _SCATTER), 64 - _SLOT_BITS)
+    if _WORDS[slot, 0] == word and _WORDS[slot, 1] == end - at:
+        return _WORDS[slot, 2], _WORDS[slot, 3] | (_SIGN if signed and first == _MINUS else 0)
     return WORD, 0
 
 
 @inline
-def _append(digits: int, digit: int) -> tuple[int, bool]:
-    """Returns unsigned `digits * 10 + digit`, and whether that passed 64 bits."""
-    overflow = digits < 0 or digits > _TENTH_OF_ALL or (digits == _TENTH_OF_ALL and digit > 5)
-    return wrapping_add(wrapping_mul(digits, 10), digit), overflow
+def _append(digits: int, dropped: int, digit: int) -> tuple[int, int]:
+    """Returns unsigned `digits * 10 + digit`. Digits that would pass 64 bits are only counted, in `dropped`."""
+    if dropped or digits < 0 or digits > _TENTH_OF_ALL or (digits == _TENTH_OF_ALL and digit > 5):
+        return digits, dropped + 1
+    return wrapping_add(wrapping_mul(digits, 10), digit), dropped
 
 
 @outline
@@ -145,12 +218,10 @@ def number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     if sign == 0xE2 and end - at > 3 and load16(data, at + 1) == _TRUE_MINUS:
         sign, at = _MINUS, at + 3
     first = at
-    digits = groups = run = separator = 0
-    too_long = False
+    digits = dropped = groups = run = separator = 0
     while at < end:
         if is_digit(data, at, end):
-            digits, overflow = _append(digits, load8(data, at) - _ZERO)
-            too_long |= overflow
+            digits, dropped = _append(digits, dropped, load8(data, at) - _ZERO)
             run, at = run + 1, at + 1
             continue
         size = _separator(data, at, end, mark)
@@ -168,8 +239,8 @@ def number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
             flags |= EITHER_MARK if groups == 1 else OWN_MARK
         elif sign == _PLUS and run >= 8:
             flags |= CODE
-        if too_long or (sign == _MINUS and digits < 0 and digits != _SIGN):
-            return LONG_DECIMAL | CODE | flags, 0
+        if dropped or (sign == _MINUS and digits < 0 and digits != _SIGN):
+            return _long(sign == _MINUS, digits, dropped, 0, CODE | flags)
         if sign == _MINUS:
             return INT | flags, wrapping_mul(digits, -1)
         return (UINT if digits < 0 else INT) | flags, digits
@@ -183,8 +254,7 @@ def number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
         while exponent and load8(data, at - exponent - 1) == _ZERO:
             exponent += 1
         for i in range(-exponent):
-            digits, overflow = _append(digits, load8(data, at + i) - _ZERO)
-            too_long |= overflow
+            digits, dropped = _append(digits, dropped, load8(data, at + i) - _ZERO)
         at += places
         could_group = at == end and places == 3 and 0 < run <= 3 and not groups and not starts_with_zero
         flags |= EITHER_MARK if could_group else OWN_MARK
@@ -195,7 +265,7 @@ def number(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
         if at != end:
             return WORD, 0
         exponent += power
-    return _decimal(sign == _MINUS, digits, too_long or digits < 0, exponent, flags)
+    return _decimal(sign == _MINUS, digits, dropped, exponent, flags)
 
 
 @inline
@@ -225,15 +295,15 @@ def _exponent(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def _decimal(negative: bool, digits: int, too_long: bool, exponent: int, flags: int) -> tuple[int, int]:
-    if too_long:
-        return LONG_DECIMAL | flags, 0
+def _decimal(negative: bool, digits: int, dropped: int, exponent: int, flags: int) -> tuple[int, int]:
+    if dropped or digits < 0:
+        return _long(negative, digits, dropped, exponent, flags)
     if digits == 0:
         return (DECIMAL | flags, _SIGN) if negative else (WHOLE | flags, 0)
     if exponent == 0:
         return WHOLE | flags, -digits if negative else digits
     if shift_right(digits, 53) or abs(exponent) > 22:
-        return LONG_DECIMAL | flags, 0
+        return _long(negative, digits, dropped, exponent, flags)
     # Both operands are exact, so the one operation rounds correctly.
     value = digits / _POWERS[-exponent] if exponent < 0 else digits * _POWERS[exponent]
     value = -value if negative else value
@@ -242,14 +312,12 @@ def _decimal(negative: bool, digits: int, too_long: bool, exponent: int, flags: 
     return DECIMAL | flags, bits_of(value)
 
 
-@kernel
-def respell(data: Bytes, starts: Int32s, sizes: Int32s, mark: int, bounds: OutInt32s, out: OutBytes) -> None:
-    """Copies sound numbers as Arrow reads them: with a point, and without blanks, groups or plus signs."""
-    used = 0
-    for row in range(len(starts)):
-        for at in range(starts[row], starts[row] + sizes[row]):
-            byte = load8(data, at)
-            byte = _MINUS if byte == _TRUE_MINUS >> 8 else byte
-            store8(out, used, _POINT if byte == mark else byte)
-            used += int((byte == mark) | (byte == _MINUS) | (_ZERO <= byte < 128))
-        bounds[row + 1] = used
+@outline
+def _long(negative: bool, digits: int, dropped: int, exponent: int, flags: int) -> tuple[int, int]:
+    """With dropped digits, the number lies between `digits` and the next one, which must both round alike."""
+    bits = decimals.nearest(digits, exponent + dropped)
+    if bits == decimals.UNDECIDED or (
+        dropped and bits != decimals.nearest(wrapping_add(digits, 1), exponent + dropped)
+    ):
+        return LONG_DECIMAL | flags, 0
+    return DECIMAL | flags, bits | (_SIGN if negative else 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.kernels import spans
+from shardsmith.kernels.span_table import SpanTable
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
@@ -60,7 +60,7 @@ class TextRows:
 
     def columns(self) -> list[Spans]:
         """Every row must have all its cells."""
-        return spans.transpose(self.data, self.starts, self.sizes)
+        return SpanTable(self.data, self.starts, self.sizes).columns()
 
     def column(self, cell: int) -> Spans:
         """Views one column, in which a row with too few cells has junk."""

@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shardsmith.kernels.jit import Bytes, Ints, inline, summing_kernel
+from shardsmith.kernels.jit import Ints, IntTable, OutByteTable, OutDoubles, inline, summing_kernel
 from shardsmith.kernels.machine import bits_of, double_of
-from shardsmith.parsing.cells import Cells
+from shardsmith.parsing.cells import Cells, CellTable
 from shardsmith.parsing.codes import DECIMAL, INT, KIND, WHOLE
 
 _TOLERANCE = 1e-3  # of the standard deviation
@@ -24,9 +25,9 @@ class Spread(NamedTuple):
     squares: float = 0.0  # of the distances from the mean
     float32_error: float = 0.0  # the most by which float32 changes one of them
 
-    @classmethod
-    def of(cls, cells: Cells) -> "Spread":
-        return cls(*_measure(cells.codes, cells.values))
+    @staticmethod
+    def of(cells: Cells) -> "Spread":
+        return spreads(CellTable.of(cells), np.zeros(1, np.int64))[0]
 
     def merge(self, other: "Spread") -> "Spread":
         if not self.size or not other.size:
@@ -62,6 +63,13 @@ class Spread(NamedTuple):
 NO_NUMBERS = Spread()
 
 
+def spreads(table: CellTable, columns: NDArray[np.int64]) -> list[Spread]:
+    """Returns the spread of each of these columns."""
+    found = np.empty((len(columns), len(Spread._fields)))
+    _measure(table.codes, table.values, table.length, columns, found.ravel())
+    return [Spread(int(size), int(nonzero), *rest) for size, nonzero, *rest in found.tolist()]
+
+
 @inline
 def _number(code: int, value: int) -> float:
     """Returns infinity for a cell that is no number."""
@@ -71,26 +79,28 @@ def _number(code: int, value: int) -> float:
 
 
 @summing_kernel
-def _measure(cell_codes: Bytes, values: Ints) -> tuple[int, int, float, float, float]:
-    """Returns the fields of a `Spread`. It adds up distances from the first number, so that no digits cancel."""
-    first = 0.0
-    for row in range(len(values)):
-        value = _number(cell_codes[row], values[row])
-        if abs(value) < _LARGEST:
-            first = value
-            break
-    size = nonzero = error_bits = 0
-    total = squares = 0.0
-    for row in range(len(values)):
-        value = _number(cell_codes[row], values[row])
-        is_finite = abs(value) < _LARGEST
-        size += int(is_finite)
-        nonzero += int(is_finite & (value != 0))
-        value = value if is_finite else first
-        gap = value - first
-        total += gap
-        squares += gap * gap
-        # The bits of positive doubles have the same order, and only a maximum of integers can use vectors.
-        error_bits = max(error_bits, bits_of(abs(value - np.float64(np.float32(value)))))
-    offset = total / size if squares else 0.0
-    return size, nonzero, first + offset, max(squares - total * offset, 0.0), double_of(error_bits)
+def _measure(codes: OutByteTable, table: IntTable, length: int, columns: Ints, out: OutDoubles) -> None:
+    """Writes the fields of each `Spread`. It adds up distances from the first number, so that no digits cancel."""
+    for number in range(len(columns)):
+        cell_codes, values, first = codes[columns[number]], table[columns[number]], 0.0
+        for row in range(length):
+            value = _number(cell_codes[row], values[row])
+            if abs(value) < _LARGEST:
+                first = value
+                break
+        size = nonzero = error_bits = 0
+        total = squares = 0.0
+        for row in range(length):
+            value = _number(cell_codes[row], values[row])
+            is_finite = abs(value) < _LARGEST
+            size += int(is_finite)
+            nonzero += int(is_finite & (value != 0))
+            value = value if is_finite else first
+            gap = value - first
+            total += gap
+            squares += gap * gap
+            # The bits of positive doubles have the same order, and only a maximum of integers can use vectors.
+            error_bits = max(error_bits, bits_of(abs(value - np.float64(np.float32(value)))))
+        offset, own = total / size if squares else 0.0, out[5 * number :]
+        own[0], own[1], own[2] = size, nonzero, first + offset
+        own[3], own[4] = max(squares - total * offset, 0.0), double_of(error_bits)

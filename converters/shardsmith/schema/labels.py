@@ -58,7 +58,7 @@ class RawLabels:
         return cls(np.zeros(rows + 1, np.int32), Cells(np.zeros(0, np.uint8), np.zeros(0, np.int64)))
 
     def _noted(self, summary: InputSummary, *, is_float32: bool = False) -> "RawLabels":
-        summary.label.add(self.cells, lambda _: ("", ""), is_float32=is_float32)
+        summary.label.add(self.cells, is_float32=is_float32)
         summary.label.examples.clear()
         summary.label.counts["list"] += int(np.count_nonzero(np.diff(self.bounds) > 1))
         return self

@@ -15,7 +15,6 @@ from shardsmith.kernels import arrays
 from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.layouts.packed import estimate
 from shardsmith.parsing.rejects import Reject
-from shardsmith.records.streaming import Items
 from shardsmith.store.staging import Staging
 from shardsmith.transforms.counting import UNKNOWN
 
@@ -31,7 +30,7 @@ class TaskWriter:
         self._staging, self._counted, self._options = staging, counted, shards
         self._long = [feature.name for feature in features if feature.can_be_long]
         self._layout = LAYOUTS[shards.layout](features)
-        self._splits: dict[str, tuple[ShardWriter, list[gathering.Gatherer], NDArray[np.int64]]] = {}
+        self._splits: dict[str, tuple[ShardWriter, gathering.GathererGroup, NDArray[np.int64]]] = {}
         self._packed_row_bytes: float | None = None
         self._rejects = RejectWriter(staging)
         self._rejected, self._skipped = [0] * pieces, [0] * pieces
@@ -55,8 +54,6 @@ class TaskWriter:
         """
         lengths = {f.name: gathering.lengths(c) for f, c in zip(self.features, columns, strict=True) if f.can_be_long}
         self._layout.bind(columns, len(pieces))
-        present = [np.ones(1, np.bool_) if isinstance(c, Items) else arrays.present(c) for c in columns]
-
         if self._packed_row_bytes is None and self._layout.has_row_records:
             self._packed_row_bytes = estimate.row_bytes(self.features, columns, len(pieces))
 
@@ -64,18 +61,18 @@ class TaskWriter:
             shards, gatherers, records = self._split(name)
             rows = np.flatnonzero(chosen)
             records += np.bincount(pieces[rows], minlength=len(records))
-            for gatherer, column, mask in zip(gatherers, columns, present, strict=True):
-                gatherer.add(column, mask & chosen, len(rows))
+            gatherers.add(columns, chosen)
             shards.expect({feature: each[rows] for feature, each in lengths.items()})
             shards.expect_keys(None if key_hashes is None else key_hashes[rows])
             for part in self._layout.encode(rows, name):
                 shards.put(part)
 
-    def _split(self, name: str) -> tuple[ShardWriter, list[gathering.Gatherer], NDArray[np.int64]]:
+    def _split(self, name: str) -> tuple[ShardWriter, gathering.GathererGroup, NDArray[np.int64]]:
         if name not in self._splits:
+            gatherers = [f.gatherer(UNKNOWN if f.name in self._counted else None) for f in self.features]
             self._splits[name] = (
                 ShardWriter(self._staging, self._options, self._long),
-                [feature.gatherer(UNKNOWN if feature.name in self._counted else None) for feature in self.features],
+                gathering.GathererGroup(gatherers),
                 np.zeros(len(self._skipped), np.int64),
             )
         return self._splits[name]
@@ -87,10 +84,10 @@ class TaskWriter:
         outputs = {
             name: SplitOutput(
                 shards=tuple(shards.finish()),
-                statistics={f.name: each.result() for f, each in zip(self.features, gatherers, strict=True)},
+                statistics={f.name: each.result() for f, each in zip(self.features, group.gatherers, strict=True)},
                 records=records.tolist(),
             )
-            for name, (shards, gatherers, records) in self._splits.items()
+            for name, (shards, group, records) in self._splits.items()
         }
         return TaskResult(
             key=key,

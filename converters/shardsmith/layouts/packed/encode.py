@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.kernels import addresses
 from shardsmith.kernels.hashing import GAMMA
 from shardsmith.kernels.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
 from shardsmith.kernels.machine import (
@@ -45,6 +46,7 @@ _KIND, _ORDER, _KEY_AT, _KEY_SIZE, _PRESENT, _FIRST_BIT, _VALUES, _BOUNDS, _HEAP
 _ITEMS, _WORDS, _SIZES, _CODES, _FIRSTS, _FLAGS = range(6)
 
 _ITEM_TYPES = {INT: pa.int64(), FLOAT: pa.float32(), BYTES: pa.binary()}
+_ANY_LIST = pa.list_(pa.null())
 _SLOT_BITS = 14
 _MAX_CODED = 1 << 16  # items, because a slot has the place of one in 2 bytes
 _TRIAL = 512  # the first items, which show whether a dictionary can pay
@@ -59,20 +61,20 @@ class ColumnBatch:
     def __init__(self, encoder: "BlockEncoder", columns: Sequence[pa.Array], length: int) -> None:
         """A column is of int64, float32 or binary, or of lists of those that hold no nulls."""
         self.length, self._columns = length, columns  # which keeps the addresses valid
-        found = []
-        for key, column in zip(encoder.keys, columns, strict=True):
-            items = column.values if key.many else column
-            if items.type != _ITEM_TYPES[key.kind] or len(column) != length:
-                raise TypeError(f"{key.name}: cannot encode {len(column)} values of {column.type}")
-            own, inner = column.buffers(), items.buffers()
-            present, lists = (
-                _address(own[0]) if column.null_count else 0,
-                _address(own[1], 4 * column.offset) * key.many,
-            )
+        if [column.type.id for column in columns] != encoder.type_ids or set(map(len, columns)) - {length}:
+            raise TypeError(f"cannot encode {length} rows of {[(column.type, len(column)) for column in columns]}")
+        self.table, own = encoder.constants.copy(), addresses.table(columns)
+        self.table[:, _PRESENT], self.table[:, _FIRST_BIT] = own[:, addresses.PRESENT], own[:, addresses.OFFSET]
+        firsts = own[:, addresses.VALUES] + own[:, addresses.OFFSET] * encoder.item_bytes
+        self.table[:, _VALUES] = firsts
+        for number in encoder.nested:
+            key, items, row = encoder.keys[number], columns[number], self.table[number]
+            if key.many and (items := items.values).type != _ITEM_TYPES[key.kind]:
+                raise TypeError(f"{key.name}: cannot encode lists of {items.type}")
+            inner = items.buffers()
             first = _address(inner[1], items.offset * (8 if key.kind == INT else 4))
             values = (_address(inner[2]), first, len(inner[2] or b"")) if key.kind == BYTES else (first, 0, 0)
-            found.append((present, column.offset, *values, lists))
-        self.table = np.concatenate([encoder.constants, np.array(found, np.int64)], axis=1)
+            row[_VALUES:] = *values, firsts[number] if key.many else 0
         self.variable_bytes = np.zeros(length, np.int64)  # of each row: its strings, and 8 for each item of a list
         _measure(self.table, self.variable_bytes)
 
@@ -88,7 +90,13 @@ class BlockEncoder:
         self.keys = keys
         names = [key.name.encode() for key in keys]
         sizes = np.array([len(name) for name in names], np.int64)
-        self.constants = np.column_stack([[key.kind for key in keys], orders, np.cumsum(sizes) - sizes, sizes])
+        self.constants = np.zeros((len(keys), _LISTS + 1), np.int64)
+        self.constants[:, :_PRESENT] = np.column_stack(
+            [[k.kind for k in keys], orders, np.cumsum(sizes) - sizes, sizes]
+        )
+        self.type_ids = [(_ANY_LIST if key.many else _ITEM_TYPES[key.kind]).id for key in keys]
+        self.item_bytes = np.array([8 if key.kind == INT and not key.many else 4 for key in keys])  # or of a bound
+        self.nested = [number for number, key in enumerate(keys) if key.many or key.kind == BYTES]
         self._names = np.frombuffer(b"".join(names), np.uint8)
         self._slots = np.zeros(2 << _SLOT_BITS, np.uint8)
         self._scratch, self._out = np.empty((0, 0), np.int64), np.empty(0, np.uint8)

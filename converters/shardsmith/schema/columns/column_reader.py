@@ -16,6 +16,7 @@ from shardsmith.messages import wording
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import columns, names, rewriting
 from shardsmith.parsing.columns import ColumnTarget
+from shardsmith.parsing.fitting import FittedColumn
 from shardsmith.parsing.rejects import RowFault
 from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
@@ -99,7 +100,8 @@ class ColumnReader(InputReader):
         block.columns |= {name: column for name, column in folders.items() if name not in in_both}
         targets = self._targets.setdefault((piece.nulls, piece.exclude, piece.delimiter), {})
         targets |= {name: self.target(piece, name) for name in block.columns if name not in targets}
-        rows, path = TypedRows(), piece.input.path
+        found: dict[str, FittedColumn] = {}  # of tensors, and then of the other columns
+        plain: dict[str, tuple[RawColumn, ColumnTarget, CellTally]] = {}
         for name, raw in block.columns.items():
             if (target := targets[name]) is None:
                 self.summary.excluded.add(name)
@@ -107,21 +109,28 @@ class ColumnReader(InputReader):
             tally = self.summary.column(name)
             if separator := self._separators[name]:
                 raw = rewriting.split(raw, separator, piece.nulls, tally, has_literals=self.rules.list_literals)
-            elif name == self.rules.labels.name and self.rules.label_map:
+            elif self.rules.label_map and name == self.rules.labels.name:
                 raw = rewriting.mapped(raw, dict(self.rules.label_map), tally)
-            if is_tensor := tensors.is_involved(raw, target.feature):
-                fitted = tensors.convert(raw, target, tally, self.rules.declared(name))
+            if tensors.is_involved(raw, target.feature):
+                found[name] = tensors.convert(raw, target, tally, self.rules.declared(name))
             else:
-                fitted = columns.convert(raw, target, tally, lambda row: f"{path}:{block.line(row)}")
+                plain[name] = raw, target, tally
+        rows, path = TypedRows(), piece.input.path
+        typed = columns.convert_all(list(plain.values()), lambda row: f"{path}:{block.line(row)}")
+        found.update(zip(plain, typed, strict=True))
+        for name in block.columns:
+            if (target := targets[name]) is None:
+                continue
+            fitted = found[name]
             rows.values[name] = fitted.array
             if target.feature.is_number:
                 rows.spreads[name] = fitted.spread
-            if name in in_both and not separator:
+            if name in in_both and not self._separators[name]:
                 rows.values[name], differing = self._with_folder(fitted.array, folders[name], target)
                 reason = f"must agree with its partition folder ({wording.quote(dict(piece.partition)[name] or '')})"
                 rows.faults.append(CellFault(differing, reason, "--no-partitions", name))
             if fitted.misfits is not None:
-                misfit = tensors.TensorFault if is_tensor else TypeMisfit
+                misfit = TypeMisfit if name in plain else tensors.TensorFault
                 rows.faults.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
         return rows
 
