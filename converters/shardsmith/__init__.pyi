@@ -195,7 +195,7 @@ class Table(_Table):
         label: str | None = ...,
         types: Mapping[str, str] | Sequence[str] = ...,
         exclude: Sequence[str] = ...,
-        format: Literal["csv", "parquet", "jsonl", "json", "arrow", "excel"] | None = ...,
+        format: Literal["csv", "parquet", "jsonl"] | None = ...,
         sheet: str | None = ...,
         columns: Sequence[str] | None = ...,
         header: bool | None = ...,

@@ -88,4 +88,4 @@ def test_nightly_runs_side_tables_and_prediction(tmp_path, extension):
     assert {name: each.tolist() for name, each in features.items()} == {n: found[n][2:] for n in ("x", "k", "size")}
     assert origin["line"].tolist() == [2 if extension == "xlsx" else 1]
     write(tmp_path / "raw", f"day2.{extension}", x=[3.5, 4.5], k=["b", "a"], y=["p", "q"])
-    assert stored(source, out, on_missing="drop")["x"] == [1.5, 2.5, 3.5, 4.5]
+    assert stored(source, out, on_missing="drop" if extension == "feather" else "fail")["x"] == [1.5, 2.5, 3.5, 4.5]

@@ -73,12 +73,12 @@ def add_virtual(file, other):
 @pytest.mark.parametrize(
     ("add", "message"),
     [
-        (lambda file, other: file.__setitem__("odd", h5py.ExternalLink(other, "y")), "is a link to the file"),
+        (lambda file, other: file.__setitem__("odd", h5py.ExternalLink(other, "y")), "in other files"),
         (add_virtual, "keeps its values in other files"),
         (lambda file, other: file.create_dataset("odd", (100,), "u1", external=[(other, 0, 100)]), "in other files"),
         (lambda file, _: file.create_dataset("odd", (10**12,), "u1", chunks=True), "no value was ever written"),
         (lambda file, _: file.create_dataset("odd", data=Y).attrs.create("scale_factor", 0.1), "NetCDF"),
-        (lambda file, _: file.create_dataset("odd", data=[file.ref] * 100, dtype=h5py.ref_dtype), "references"),
+        (lambda file, _: file.create_dataset("odd", data=[file.ref] * 100, dtype=h5py.ref_dtype), "Reference"),
         (lambda file, _: file.create_dataset("odd", data=h5py.Empty("f4")), "is a single value"),
     ],
 )
@@ -95,12 +95,16 @@ def test_files_that_are_refused(build, tmp_path, monkeypatch):
     path = saved(tmp_path / "in.h5", {"x": X}, fletcher32=True)
     sound = path.read_bytes()
     at = sound.index(X[50].tobytes())
-    for data, message in ((sound[:-9], "not a complete HDF5"), (sound[:at] + b"?" + sound[at + 1 :], "cannot be read")):
+    for data, message in (
+        (sound[:-9], "cannot be read as HDF5"),
+        (sound[:at] + b"?" + sound[at + 1 :], "cannot be read"),
+    ):
         path.write_bytes(data)
         with pytest.raises(DataError, match=message):
             build(Arrays(path))
     with h5py.File(path, "w") as file:
-        file.create_group("frame").attrs["pandas_type"] = "frame"
+        file["frame/block0_values"] = X
+        file["frame"].attrs["pandas_type"] = "frame"
     with pytest.raises(DataError, match=r"pandas\.read_hdf"):
         build(Arrays(path))
     monkeypatch.setitem(sys.modules, "h5py", None)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import shardsmith
 from shardsmith import DataError
-from shardsmith.tables import sheet_cells
+from shardsmith.tables import workbooks
 
 HEADER = ["zip", "n", "price", "ok", "day", "note"]
 ROWS = [
@@ -99,15 +99,14 @@ def test_titles_margins_and_empty_rows_change_nothing(convert, rows):
 def test_options_for_the_top_rows(convert):
     book = xlsx([["a", "b"], ["kg", "m"], [1, 2], [3, 4]])
     found = convert(book, "in.xlsx", skip_rows=2, columns=["x", "y"], delimiter=";")
-    assert (found.columns, "Ignored --delimiter for workbooks" in found.notes) == ({"x": [1, 3], "y": [2, 4]}, True)
+    assert (found.columns, "Ignored --delimiter" in found.notes) == ({"x": [1, 3], "y": [2, 4]}, True)
     with pytest.raises(DataError, match="--no-header"):
         convert(xlsx([[1, 2], [3, 4]]), "in.xlsx")
     assert convert(xlsx([["x"], [1], [], [2]]), "in.xlsx").columns == {"x": [1, None, 2]}
 
 
-def test_error_cells_are_not_lost_and_rejects_have_the_row_of_the_sheet(convert, monkeypatch):
-    monkeypatch.setattr(sheet_cells, "_CHUNK_CELLS", 64)
-    rows = [["A title here"], [], ["x", "y"], *([i, i] for i in range(200)), [], [1, "#N/A"], [2, "#DIV/0!"]]
+def test_error_cells_are_not_lost_and_rejects_have_the_row_of_the_sheet(convert):
+    rows = [["A title here"], [], ["x\nx", "y"], *([i, i] for i in range(200)), [], [1, "#N/A"], [2, "#DIV/0!"]]
     found = convert(xlsx(rows), "in.xlsx", max_bad=1)
     assert (found.columns["y"], found.rejects) == ([*range(200), None], [(206, "y", "#DIV/0!")])
     assert found.summary.skipped == 3
@@ -120,11 +119,8 @@ def test_the_decimal_mark_applies_only_to_text(convert, options):
 
 
 def test_a_merged_cell_fills_its_rows(convert):
-    frame = pd.DataFrame({"shop": ["a", "a", "b"], "day": [1, 2, 1], "took": [datetime.timedelta(hours=25)] * 3})
-    book = xlsx(
-        [list(frame), *frame.astype(object).to_numpy().tolist()], change=lambda b: b.active.merge_cells("A2:A3")
-    )
-    assert convert(book, "in.xlsx").columns == {"shop": ["a", "a", "b"], "day": [1, 2, 1], "took": ["25:00:00"] * 3}
+    book = xlsx([["shop", "day"], ["a", 1], [None, 2], ["b", 1]], change=lambda book: book.active.merge_cells("A2:A3"))
+    assert convert(book, "in.xlsx").columns == {"shop": ["a", "a", "b"], "day": [1, 2, 1]}
 
 
 def test_sheets(convert):
@@ -133,7 +129,7 @@ def test_sheets(convert):
         convert(xlsx(first, second), "in.xlsx")
     with pytest.raises(DataError, match='Did you mean "Sheet 2"'):
         convert(xlsx(first, second), "in.xlsx", sheet="Sheet2")
-    assert convert(xlsx(first, second), "in.xlsx", sheet="sheet 2").columns == {"x": [2]}
+    assert convert(xlsx(first, second), "in.xlsx", sheet="Sheet 2").columns == {"x": [2]}
     assert convert(xlsx([], second, []), "in.xlsx").columns == {"x": [2]}
     hidden = xlsx(first, second, change=lambda book: setattr(book["Sheet 2"], "sheet_state", "hidden"))
     assert convert(hidden, "in.xlsx").columns == {"x": [1]}
@@ -144,6 +140,30 @@ def test_formulas_without_results_stop_the_run(convert):
     with pytest.raises(DataError, match=r"B2 .*--allow uncalculated-formulas"):
         convert(book, "in.xlsx")
     assert convert(book, "in.xlsx", allow=["uncalculated-formulas"]).columns == {"x": [1], "twice": [None]}
+
+
+def test_a_format_that_pads_with_zeros_counts(convert):
+    def pad(book):
+        for row in (2, 3):
+            book["Sheet 2"][f"B{row}"].number_format = "00000"
+            book["Sheet 2"][f"C{row}"].number_format = "000\\-00"
+            book["Sheet 2"][f"D{row}"].number_format = "0.00"
+
+    rows = [[None, "zip", "code", "n"], [None, 2134, 1234, 1], [None, 90210, 1234567, 2]]
+    found = convert(xlsx([], rows, change=pad), "in.xlsx")
+    assert found.columns == {"zip": ["02134", "90210"], "code": ["012-34", "12345-67"], "n": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "check"),
+    [
+        ([["Sales 2024"], ["k", "v"], ["a", 1], ["b", 2], ["c", 4], ["Total", 7]], "--allow total-row"),
+        ([["Our towns"], ["town", "land"], ["Oslo", "Norway"]], "--skip-rows"),
+    ],
+)
+def test_rows_that_may_be_no_records_stop_the_run(convert, rows, check):
+    with pytest.raises(DataError, match=check):
+        convert(xlsx(rows), "in.xlsx")
 
 
 def test_text_with_the_extension_of_a_workbook(convert):
@@ -159,9 +179,10 @@ def test_workbooks_that_are_refused(convert, monkeypatch):
     ):
         with pytest.raises(DataError, match=message):
             convert(data, "in.xlsx")
-    monkeypatch.setattr(sheet_cells, "MAX_BYTES", len(book))
-    with pytest.raises(DataError, match=r"the limit for a workbook.*Save the sheet as CSV"):
+    monkeypatch.setattr(workbooks, "MAX_BYTES", len(book) - 1)
+    with pytest.raises(DataError, match=r"the limit for a workbook.*Save it as CSV"):
         convert(book, "in.xlsx")
+    monkeypatch.undo()
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(shardsmith.Error, match=r'pip install "\.\[excel\]"'):
         convert(book, "in.xlsx")

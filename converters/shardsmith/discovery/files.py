@@ -182,7 +182,7 @@ class InputFinder(FolderWalker):
         """Returns the data files among those of a folder, in natural order, and adds a note about the others."""
         wanted = [file for file in files if is_data(file)]
         if not wanted:  # names without an extension, such as part-00000 or day_0
-            wanted = list(filter(has_no_extension, files))
+            wanted = [file for file in files if "." not in os.path.basename(file).removesuffix(".gz")]
         hint = "Check the path."
         if len(wanted) < len(files):
             others = natural_sorted(set(files).difference(wanted))
@@ -266,10 +266,6 @@ class InputFinder(FolderWalker):
                 dropped[place] = input.path, kept.path
         self.note_repeats(list({(path, kept) for path, kept in dropped.values() if path != kept}))
         return natural_sorted((pair for i, pair in enumerate(pairs) if i not in dropped), lambda pair: pair[0].path)
-
-
-def has_no_extension(path: str) -> bool:
-    return "." not in os.path.basename(path).removesuffix(".gz")
 
 
 def with_splits(found: list[tuple[Input, S]], assigned: SplitAssignment) -> list[tuple[Input, S]]:

@@ -10,7 +10,7 @@ from shardsmith.options.encodings import Encoding
 from shardsmith.options.model import STRING_OR_LIST, Flag, Names
 from shardsmith.options.source import ColumnSource
 
-TableFormat = Literal["csv", "parquet", "jsonl", "json", "arrow", "excel"]
+TableFormat = Literal["csv", "parquet", "jsonl"]
 
 
 def _delimiter(value: str) -> str:
@@ -31,8 +31,8 @@ class TableSource(ColumnSource):
 
     frame: SkipJsonSchema[Any] = Field(default=None, exclude=True, repr=False)
 
-    format: Annotated[TableFormat | None, Flag("FORMAT")] = None
-    """csv, parquet, jsonl, json, arrow or excel. By default it is detected from each file's contents and extension."""
+    format: Annotated[TableFormat | None, Flag("csv|parquet|jsonl")] = None
+    """The format of the files. By default it is detected, as it always is for Arrow, Excel and JSON arrays."""
 
     sheet: Annotated[Annotated[str, Field(min_length=1)] | None, Flag("NAME")] = None
     """The sheet to read from each workbook. It is needed if a workbook has data in several."""

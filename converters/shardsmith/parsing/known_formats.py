@@ -56,14 +56,14 @@ _SIGNATURES = {
     rb"MATLAB \d\.\d MAT-file": FileFormat(
         "a MATLAB file", "Read it with scipy.io.loadmat (h5py for version 7.3), and pass a dict to shardsmith.Arrays."
     ),
-    rb"(.{512})?\x89HDF\r\n\x1a\n": HDF5,
+    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n": HDF5,
     rb"\x80[\x02-\x05]": _PICKLE,
     rb".{257}ustar(\0|  \0)": FileFormat("a tar archive", _UNPACK),
+    rb"PK\x03\x04": FileFormat("a workbook or another zip archive", _UNPACK),  # only inside a compressed file
     rb"7z\xbc\xaf\x27\x1c": FileFormat("a 7z archive", _UNPACK),
     rb"Rar!\x1a\x07": FileFormat("a RAR archive", _UNPACK),
     rb"SQLite format 3\0": FileFormat("an SQLite database", _load_with("pandas.read_sql")),
     rb".{8}DUCK.\0\0\0": FileFormat("a DuckDB database", _load_with("duckdb.connect(PATH).sql(QUERY)")),
-    rb".{4}Standard (Jet|ACE) DB\0": FileFormat("an Access database", "Export the table as CSV."),
     rb"FEA1.*\0": FileFormat("a Feather file of the obsolete version 1", _load_with("pandas.read_feather")),
     rb"ORC.*\0": FileFormat("an ORC file", _load_with("pyarrow.orc.read_table")),
     rb"Obj\x01": FileFormat("an Avro file", _load_with("polars.read_avro")),
@@ -92,7 +92,6 @@ _SIGNATURES = {
         True,
     ),
     rb"(\xef\xbb\xbf)?\s*<\?xml\s": FileFormat("an XML document", _load_with("pandas.read_xml"), True),
-    rb"\{\\rtf1": FileFormat("an RTF document", _DOCUMENT, True),
 }
 _ANY_SIGNATURE = re.compile(b"|".join(_SIGNATURES), re.DOTALL)
 

@@ -203,6 +203,8 @@ class SampleKind(Kind, abc.ABC):
             if is_empty:
                 problem = f"it holds no samples of kind {spec.kind}. Check the path."
                 finder.nothing_in(shown(match.path), problem, passed_over)
+        if not origin and known_formats.first_by_name(set(passed_over) - own):
+            finder.nothing_in(", ".join(spec.paths), f"it matches no samples of kind {spec.kind}.", passed_over)
         self._note_skipped(sorted(set(passed_over) - own))
 
     def root(self, match: PathMatch, path: str) -> str:

@@ -127,7 +127,7 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
         return []
     given = spec.columns or found.header or [f"c{i}" for i in range(found.width)]
     found, cuts = _cut(input, file, found, spec, 1 + block.overhead(tuple(given)) / found.bytes_per_row, scan)
-    columns = names.unique(given_names(input, spec, found.width, found.header), input.path, scan.notes)
+    columns = names.unique(_given_names(input, spec, found.width, found.header), input.path, scan.notes)
     _report(found.syntax, spec, scan.notes)
     return [
         DelimitedPiece(
@@ -173,7 +173,7 @@ def _check_returns(path: str, notes: list[Note], rows: TextRows) -> None:
         notes.append(Doubt(_RETURN_CHECK, cause, "If it belongs to a value, remove it or put the cell in quotes."))
 
 
-def given_names(input: Input, spec: TableSource, width: int, header: tuple[str, ...] | None) -> list[str]:
+def _given_names(input: Input, spec: TableSource, width: int, header: tuple[str, ...] | None) -> list[str]:
     if not spec.columns:
         return list(header or (f"c{i}" for i in range(width)))
     given = list(spec.columns)

@@ -197,6 +197,8 @@ def archive(path: str) -> Iterator[dict[str, Callable[[], NpyArray]]]:
                 raise zipfile.BadZipFile("two of its arrays have the same name")
             yield dict(openers)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        if not compression.detect(path) and (contents := known_formats.examine(path)).format:
+            raise contents.error() from None
         raise DataError(f"{shown(path)} is not a complete .npz file ({error}). Copy or write it again.") from None
 
 

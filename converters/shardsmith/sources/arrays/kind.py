@@ -29,6 +29,7 @@ from shardsmith.sources.arrays.options import Arrays
 from shardsmith.sources.arrays.pieces import ArraysPiece, MemoryArraysPiece
 from shardsmith.sources.kinds import Kind
 from shardsmith.tables import block
+from shardsmith.tables.npy import NpyArray
 from shardsmith.values import convert, python_values
 from shardsmith.values.python_values import ValueRules
 
@@ -65,7 +66,8 @@ class ArraysKind(Kind):
         with whole.arrays() as openers:
             found = list(self._cut(whole, openers, place, scan))
             for array in {array for piece in found for array, _ in piece.features}:
-                openers[array]().verify(scan.report)
+                if isinstance(opened := openers[array](), NpyArray):  # HDF5 checks its checksums as it reads
+                    opened.verify(scan.report)
         digest = whole.read_digest()
         whole.check_unchanged()
         return [piece.replace(digest=digest) for piece in found]
@@ -154,7 +156,7 @@ def _is_numpy(path: str) -> bool:
 
 
 def _is_hdf5(path: str) -> bool:
-    return path.lower().endswith(pieces.HDF5_EXTENSIONS)
+    return path.lower().endswith((".h5", ".hdf5"))
 
 
 def _feature_names(path: str) -> list[str]:

@@ -25,8 +25,6 @@ from shardsmith.tables.npy import NpyArray
 from shardsmith.values import convert, python_values
 from shardsmith.values.python_values import UnstorableValue, ValueRules
 
-HDF5_EXTENSIONS = (".h5", ".hdf5", ".hdf", ".he5")
-
 Openers = Mapping[str, Callable[[], NpyArray | Hdf5Array]]
 
 
@@ -84,7 +82,7 @@ def _archive(path: str) -> contextlib.AbstractContextManager[Openers]:
     contents = known_formats.examine(path)
     if contents.holds(known_formats.NPZ):
         return npy.archive(path)
-    if contents.holds(known_formats.HDF5) or (not contents.format and path.lower().endswith(HDF5_EXTENSIONS)):
+    if contents.holds(known_formats.HDF5):
         return hdf5.archive(path)
     if contents.format and not contents.holds(known_formats.NPY):
         raise contents.error()
