@@ -356,3 +356,12 @@ def test_new_files_need_not_pass_the_checks_of_a_dataset(build, convert, tmp_pat
     data = build(shardsmith.Sparse(tmp_path / "old.svm"))
     sparse = Preprocessor(reader.Loader(data.path, views={"features": reader.Padded(2)}))
     assert lists(sparse(tmp_path / "new.svm")) == {"features": [[1, 0], [0, 0]], "features_values": [[2, 0], [3, 0]]}
+
+
+def test_inputs_that_new_sparse_rows_cannot_give_are_refused(build, tmp_path):
+    write_files(tmp_path, {"in.svm": "1 qid:1 0:2\n0 qid:2 1:1\n"})
+    path = build(shardsmith.Sparse(tmp_path / "in.svm")).path
+    with pytest.raises(UsageError, match="the label is an input of this loader"):
+        Preprocessor(reader.Loader(path, label="qid", features=["features", "label"]))
+    with pytest.raises(UsageError, match='also takes "qid", which no matrix has'):
+        Preprocessor(reader.Loader(path, features=["features", "qid"]))(scipy.sparse.eye(2))

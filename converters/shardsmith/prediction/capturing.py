@@ -2,15 +2,17 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.features.base import Feature
+from shardsmith.options.columns import clean
 from shardsmith.options.errors import UsageError
 from shardsmith.options.kinds import KINDS
-from shardsmith.options.sample_source import ListedSource
-from shardsmith.options.source import ColumnSource
-from shardsmith.prediction import concealing, source_options
+from shardsmith.options.notes import Doubt
+from shardsmith.prediction import concealing, records
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.snapshot import FORMAT, FORMAT_VERSION, Snapshot
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
@@ -44,7 +46,7 @@ def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> t
     }
     vocabularies = {name: manifest.vocabularies[name] for name in manifest.counted if name in features}
     allowed = sorted({*allow, *(doubt.check for doubt in manifest.doubts)})
-    source = source_options.merged(manifest, spec.split, allowed)
+    source = _source_options(manifest, spec.split, allowed)
     snapshot = Snapshot(
         format=FORMAT,
         format_version=FORMAT_VERSION,
@@ -62,29 +64,27 @@ def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> t
         real_nulls=_real_nulls(folder, manifest, features.values(), source.get("null", ())),
         allowed=allowed,
     )
-    if issubclass(KINDS[source["kind"]], ListedSource):  # the statistics of a list's columns hold some of its values
-        unused = {feature.name for feature in manifest.features if feature.role == "meta"} - features.keys()
-        statistics = {name: found for name, found in snapshot.statistics.items() if name not in unused}
-        snapshot = snapshot.model_copy(update={"statistics": statistics})
-    files = {file.path: folder.read(file) for file in snapshot.files()}
-    return _reduced(snapshot, files) if issubclass(KINDS[source["kind"]], ColumnSource) else (snapshot, files)
+    if not snapshot.has_columns and manifest.label in snapshot.features:
+        raise UsageError("the label is an input of this loader, but new input has none. Leave it out of features=.")
+    return _reduced(snapshot, {file.path: folder.read(file) for file in snapshot.files()})
 
 
 def _reduced(snapshot: Snapshot, files: Mapping[str, bytes]) -> tuple[Snapshot, dict[str, bytes]]:
-    """Leaves out the side tables, side columns and statistics that a table's features are not made from."""
-    lookups, statistics = TextLookups.of(snapshot, files), snapshot.statistics
+    """Leaves out the side tables, side columns and statistics that the features are not made from."""
+    needed, sides = {feature.name for feature in snapshot.features}, {}
     if snapshot.function_version:  # a function may use any column
+        needed = set(snapshot.statistics)
         columns = [name for join in snapshot.source_schema.joins for name in join.columns]
-        sides = concealing.reduced(lookups.side_tables, columns, {})
-    else:
-        options = source_options.data_options(snapshot.source)
-        transformer = FeatureTransformer(snapshot, lookups, options)
+        sides = concealing.reduced(TextLookups.of(snapshot, files).side_tables, columns, {})
+    elif snapshot.has_columns:
+        options = snapshot.data_options()
+        transformer = FeatureTransformer(snapshot, TextLookups.of(snapshot, files), options)
         read, uses = NeededColumns.of(options, transformer, has_history=True), transformer.text_uses()
         if read.lags:  # a row may bring its series itself, and must then match the rows that have it from the join
             uses.pop(read.lags.series or "", None)
         sides = concealing.reduced(read.joins, read.names, uses)
-        needed = {*read.names, *(feature.name for feature in (*snapshot.features, *transformer.parts))}
-        statistics = {name: found for name, found in statistics.items() if name in needed}
+        needed.update(read.names)
+    statistics = {name: found for name, found in snapshot.statistics.items() if name in needed}
     schema = snapshot.source_schema.model_copy(update={"joins": tuple(sides)})
     snapshot = snapshot.model_copy(update={"source_schema": schema, "statistics": statistics})
     contents = {**files, **{join.file.path: data for join, data in sides.items() if join.file}}
@@ -117,3 +117,43 @@ def _other_classes(folder: DatasetFolder, spec: BatchSpec) -> tuple[str, ...] | 
         return None
     file = manifest.vocabularies.get(labels[0].name)
     return tuple(folder.vocabulary(file)) if file and len(labels) == 1 else ()
+
+
+def _source_options(manifest: Manifest, split: str, allowed: Collection[str]) -> dict[str, Any]:
+    """Merges the options of the dataset's sources. Where they conflict, those of the sources of `split` are used."""
+    sources = manifest.recipe["sources"]
+    model = KINDS[sources[0]["kind"]]
+    own = (
+        [each for each in sources if _feeds(each, split)] or [each for each in sources if _feeds(each, None)] or sources
+    )
+    options: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        values = [source[name] for source in sources if name in source]
+        is_same = len(values) == len(sources) and all(value == values[0] for value in values)
+        if not values or name in ("paths", "split") or (name in model.path_options and not field.is_required()):
+            continue
+        if name in model.merged_options and isinstance(values[0], dict):
+            options[name] = {key: item for value in values for key, item in value.items()}
+        elif name in (*model.merged_options, *model.path_options):
+            options[name] = list(dict.fromkeys(item for value in values for item in value))
+        elif is_same or name in model.shared_options:
+            options[name] = values[0]
+        elif name in model.additive_options:  # a column that any source keeps can be a feature
+            options[name] = [item for item in values[0] if all(item in each.get(name, ()) for each in own)]
+        elif name not in model.syntax_options:
+            options |= {name: own[0][name]} if name in own[0] else {}
+            if any(each.get(name) != own[0].get(name) for each in own):
+                cause = f"The sources of {split} differ in {name}, so it is unclear how new input is to be read."
+                fix = f"Convert them with the same {name}, or accept that of the first, {own[0].get(name)!r}."
+                records.enforce([Doubt("sources-differ", cause, fix)], allowed)
+    if keys := {key for join in manifest.joins or () for key in join.keys}:  # new input must have them
+        options["exclude"] = [name for name in options.get("exclude", ()) if clean(name) not in keys]
+    if options.get("lags") and manifest.recipe.get("split_from"):
+        options.setdefault("time", manifest.recipe["split_by"])
+    return options
+
+
+def _feeds(source: Mapping[str, Any], split: str | None) -> bool:
+    """Whether a source names this split. With None, whether it has a path that names no split."""
+    named = (entry.partition("=")[0] if re.match(r"[\w-]+=", entry) else None for entry in source["paths"])
+    return any((source.get("split") or name) == split for name in [*named] or [None])

@@ -6,8 +6,6 @@ from typing import Any
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.kinds import KINDS
-from shardsmith.prediction import source_options
 from shardsmith.prediction.files import SourceReading
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import NewRecords
@@ -26,8 +24,8 @@ def by_feature(inputs: Any, snapshot: Snapshot) -> Mapping[str, Any] | None:
         given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if not given or not all(map(scipy.issparse, given)):
         return None
-    if "matrix" not in KINDS[kind := snapshot.source["kind"]].model_fields:
-        raise UsageError(f"SciPy matrices are only for sparse rows, but this dataset is of kind {kind}.")
+    if "matrix" not in snapshot.source_class.model_fields:
+        raise UsageError(f"SciPy matrices are only for sparse rows, but the kind is {snapshot.source['kind']}.")
     if others := [feature.name for feature in snapshot.features if not feature.takes_view("Padded")]:
         raise UsageError(f"the model also takes {wording.listing(others)}, which no matrix has. Pass a libsvm file.")
     if isinstance(inputs, Mapping):
@@ -50,7 +48,7 @@ def parse(matrices: Mapping[str, Any], snapshot: Snapshot) -> NewRecords:
     for feature in snapshot.features:
         schema = Schema(features=(feature.model_copy(update={"name": "features"}),))
         reading = SourceReading(NeededColumns.all_of(schema), snapshot.allowed, Scratch("", ""), lambda part: part)
-        source = source_options.new_source(snapshot.source, matrices[feature.name])
+        source = snapshot.new_source(matrices[feature.name])
         try:
             found = NewRecords.joined([part for job in reading.jobs(source) for part in job])
         except DataError as error:

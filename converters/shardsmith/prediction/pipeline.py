@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.kinds import KINDS
-from shardsmith.options.source import ColumnSource, Source
-from shardsmith.prediction import cells, matrices, records, source_options, streaming
+from shardsmith.options.source import Source
+from shardsmith.prediction import cells, matrices, records, streaming
 from shardsmith.prediction.files import SourceReading
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
@@ -33,28 +32,28 @@ _LAG_OPTIONS = ("lags", "horizon", "series", "time")
 class PredictionPipeline:
     """Turns new input into a model's arrays. Threads may share one pipeline."""
 
-    def __init__(
-        self, snapshot: Snapshot, contents: Mapping[str, bytes], function: Callable[[Any], Any] | None
-    ) -> None:
-        self._snapshot, self._model = snapshot, KINDS[snapshot.source["kind"]]
-        self._source_options = snapshot.source | ({self._model.function_options[0]: function} if function else {})
-        options, lookups = source_options.data_options(self._source_options), TextLookups.of(snapshot, contents)
+    def __init__(self, snapshot: Snapshot, lookups: TextLookups, function: Callable[[Any], Any] | None) -> None:
+        self._snapshot, self._function = snapshot, function
+        self._options = options = snapshot.data_options(function)
         self.transformer, self.viewer = FeatureTransformer(snapshot, lookups, options), RecordViewer(snapshot)
-        self._options, self.needed = options, NeededColumns.all_of(snapshot.source_schema, snapshot.features)
+        self.needed = NeededColumns.all_of(snapshot.source_schema, snapshot.features)
         self._parser: RowParser | None = None
         self._lists_parser: RowParser | None = None  # for rows that have their own lists of earlier values
         self._stacker: ColumnStacker | None = None
-        if issubclass(self._model, ColumnSource):
+        self._unstacked: PredictionPipeline | None = None  # for the features that the stacker leaves out
+        if snapshot.has_columns:
             self._parser = RowParser(snapshot, options, self.transformer, has_history=True)
             self.needed = self._parser.needed
             if self.needed.lags:
                 self._lists_parser = RowParser(snapshot, options, self.transformer, has_history=False)
             elif not (function or self.needed.joins or self.viewer.spec.windows):
-                self._stacker = ColumnStacker(snapshot, lookups, options, self._parser, self.transformer, self.viewer)
+                self._stacker = ColumnStacker(snapshot, self._parser, self.transformer.plan, self.viewer)
+                if self._stacker.stacks and (others := self._stacker.others):
+                    self._unstacked = PredictionPipeline(snapshot.only(others), lookups, None)
 
     def source(self, given: Any) -> Source:
-        source = source_options.new_source(self._source_options, given)
-        if self.needed.lags or not self._source_options.get("lags"):
+        source = self._snapshot.new_source(given, self._function)
+        if self.needed.lags or not self._snapshot.source.get("lags"):
             return source
         return source.model_copy(update=dict.fromkeys(_LAG_OPTIONS))  # the model takes no lags, so no row is history
 
@@ -77,7 +76,7 @@ class PredictionPipeline:
                 # Each path is its own source, so that one given twice is two samples. Lags need them as one source.
                 return self._of_paths([inputs] if self.needed.lags else inputs)
         if not self._takes_rows and (columns or len(inputs)):
-            forms = "paths or SciPy matrices" if "matrix" in self._model.model_fields else "paths"
+            forms = "paths or SciPy matrices" if "matrix" in self._snapshot.source_class.model_fields else "paths"
             raise UsageError(
                 f"a preprocessor for the kind {self._snapshot.source['kind']} takes {forms}, and does not take rows or "
                 "other values in memory. Save the input to a file, and pass its path."
@@ -106,8 +105,8 @@ class PredictionPipeline:
     def _of_cells(self, given: dict[str, cells.Cells], count: int) -> Features:
         if not count:
             raise UsageError("the input is empty. Give at least one row or path.")
-        if self._stacker and (features := self._stacker.features(given, count)):
-            return features
+        if self._stacker and (found := self._stacker.arrays(given, count)):
+            return self.viewer.named(found | self._unstacked._of_cells(given, count) if self._unstacked else found)
         parser = self._lists_parser if self._lists_parser and given.keys() >= {*self.needed.lists} else self._parser
         parsed = parser.parse(given, count) if parser else self._parse_texts(given, count)
         return self.viewer.batch(self._stored(parsed))

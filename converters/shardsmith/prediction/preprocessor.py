@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
-from shardsmith.options.kinds import KINDS
-from shardsmith.options.source import ColumnSource
 from shardsmith.prediction import capturing, snapshot, streaming
 from shardsmith.prediction.pipeline import PredictionPipeline
 from shardsmith.prediction.snapshot import Snapshot
+from shardsmith.prediction.transforming import TextLookups
 from shardsmith.reader import Loader
 from shardsmith.reader.arguments import integer
 
@@ -78,7 +77,8 @@ class Preprocessor:
                 f"{version!r}. Pass that version of the function together with this function_version."
             )
         # Without its function, a preprocessor can still be saved.
-        self._pipeline = PredictionPipeline(saved, contents, function) if expected is None or function else None
+        is_complete = expected is None or function
+        self._pipeline = PredictionPipeline(saved, TextLookups.of(saved, contents), function) if is_complete else None
 
     def _require_pipeline(self) -> PredictionPipeline:
         if self._pipeline is None:
@@ -132,20 +132,18 @@ class Preprocessor:
 
         It needs TensorFlow. If such layers cannot express some options, it raises a `UsageError` that names them.
         """
-        if not issubclass(KINDS[kind := self._snapshot.source["kind"]], ColumnSource):
-            raise UsageError(f"keras() is only for tables, but this dataset is of kind {kind}.")
-        if shaped := [feature.name for feature in self._snapshot.features if feature.is_tensor]:
-            raise UsageError(
-                f"keras() cannot express tensors, such as {wording.listing(shaped)}. Call the preprocessor."
-            )
-        if self._snapshot.function_version:
+        saved = self._snapshot
+        if not saved.has_columns:
+            raise UsageError(f"keras() is only for tables, but this dataset is of kind {saved.source['kind']}.")
+        if shaped := [feature.name for feature in saved.features if feature.is_tensor]:
+            raise UsageError(f"keras() cannot express the tensors {wording.listing(shaped)}. Call the preprocessor.")
+        if saved.function_version:
             raise UsageError("keras() cannot express the option function, which is Python code. Call the preprocessor.")
-        pipeline = self._require_pipeline()
-        if pipeline.needed.joins:
+        if (pipeline := self._require_pipeline()).needed.joins:
             raise UsageError("keras() cannot express the option join, which needs a side table. Call the preprocessor.")
         from shardsmith.prediction import keras_model
 
-        return keras_model.build(self._snapshot, pipeline.transformer, pipeline.viewer)
+        return keras_model.build(saved, pipeline.transformer, pipeline.viewer)
 
 
 def _restored(*state: Any) -> Preprocessor:

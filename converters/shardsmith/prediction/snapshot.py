@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from shardsmith.messages import wording
 from shardsmith.options import functions, paths
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
+from shardsmith.options.recipe import DataOptions
+from shardsmith.options.source import ColumnSource, Source
 from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.manifest import File, Stored
 from shardsmith.store.schema import Schema
@@ -24,6 +26,7 @@ from shardsmith.store.schema import Schema
 FORMAT, FORMAT_VERSION = "shardsmith-preprocessor", 2
 
 _NAME = "preprocessor.json"
+_ANY_PATH = ["rows"]  # a source needs a path, even if only its options are used
 _SAVE_AGAIN = "Copy the whole folder again, or save the preprocessor again."
 
 
@@ -52,9 +55,39 @@ class Snapshot(Stored):
         return functions.without_functions(source)
 
     @property
+    def source_class(self) -> type[Source]:
+        return KINDS[self.source["kind"]]
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether its kind of input has named columns, as tables and arrays do."""
+        return issubclass(self.source_class, ColumnSource)
+
+    @property
     def function_version(self) -> str | None:
         """The version of the user's function, if the dataset was converted with one."""
-        return self.source.get(KINDS[self.source["kind"]].function_options[1])
+        return self.source.get(self.source_class.function_options[1])
+
+    def data_options(self, function: Callable[[Any], Any] | None = None) -> DataOptions:
+        return DataOptions(sources=[self.new_source(_ANY_PATH, function)])
+
+    def new_source(self, given: Any, function: Callable[[Any], Any] | None = None) -> Source:
+        """Returns a source with the dataset's options. If `given` is a source already, its format options are kept."""
+        model, options = self.source_class, dict(self.source)
+        if function:
+            options[model.function_options[0]] = function
+        if not isinstance(given, Source):
+            return model(given, **options)
+        if not isinstance(given, model):
+            raise UsageError(f"the dataset is of kind {options['kind']}, but the source is of kind {given.kind}.")
+        own = {name: value for name, value in given if name in given.model_fields_set}
+        kept = {name: value for name, value in options.items() if name not in given.syntax_options}
+        source, trained = model(**kept | own), model(_ANY_PATH, **options)
+        for name in (*given.shared_options, *given.merged_options):
+            may_differ, expected = name in (*given.path_options, *given.syntax_options), getattr(trained, name)
+            if not may_differ and getattr(source, name) != expected:
+                raise UsageError(f"{name} is {expected!r} in the dataset, but differs in this source. Leave it out.")
+        return source
 
     def files(self) -> list[File]:
         joined = (join.file for join in self.source_schema.joins)
@@ -121,16 +154,11 @@ def _parse(root: str) -> Snapshot:
         snapshot = Snapshot.model_validate(fields)
         for view in snapshot.views.values():
             view.view()
-    except pydantic.ValidationError as error:
-        raise _too_new(place, ".".join(map(str, error.errors()[0]["loc"]))) from None
     except (ValueError, TypeError) as error:
-        raise _too_new(place, str(error)) from None
+        problem = error.errors()[0]["loc"] if isinstance(error, pydantic.ValidationError) else [error]
+        what = wording.printable(".".join(map(str, problem)))
+        raise DatasetError(f"{place} uses something that this release lacks ({what}). Upgrade Shardsmith.") from None
     return snapshot
-
-
-def _too_new(place: str, what: str) -> DatasetError:
-    what = wording.printable(what)
-    return DatasetError(f"{place} uses something that this release lacks ({what}). Upgrade Shardsmith.")
 
 
 def _read(root: str, file: File) -> bytes:

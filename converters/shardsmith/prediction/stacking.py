@@ -14,19 +14,18 @@ import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.options.errors import DataError
-from shardsmith.options.recipe import DataOptions
 from shardsmith.prediction.cells import Cells, PartialColumn
 from shardsmith.prediction.held_samples import MemorySamples, decoded
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.tables import RowParser
-from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import Features, RecordViewer
 from shardsmith.reader import Fill
 from shardsmith.reader.views.base import BoundView
 from shardsmith.reader.views.numbers import NumberView
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
+from shardsmith.transforms.plan import TransformPlan
 
 _MOST_ROWS = 1024
 
@@ -41,13 +40,8 @@ class _ViewGroup:
     needs_values: bool  # whether nothing fills a missing value
 
 
-@dataclass(frozen=True)
-class _TransformGroup:
-    """Neighbouring features that have the same transform."""
-
-    first: Feature
-    width: int
-    view_groups: list[_ViewGroup]
+# Neighbouring features that have the same transform: the first of them, their number, and their views.
+_TransformGroup = tuple[Feature, int, list[_ViewGroup]]
 
 
 class ColumnStacker:
@@ -56,29 +50,17 @@ class ColumnStacker:
     It uses the parser, the transforms and the views of the general path. Threads may share one stacker.
     """
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        lookups: TextLookups,
-        options: DataOptions,
-        parser: RowParser,
-        transformer: FeatureTransformer,
-        viewer: RecordViewer,
-    ) -> None:
-        self._parser, self._plan, self._viewer, self._unfilled = parser, transformer.plan, viewer, {*snapshot.unfilled}
-        self._required, self._field_names = {*parser.needed.required}, [field.name for field in viewer.spec.fields]
+    def __init__(self, snapshot: Snapshot, parser: RowParser, plan: TransformPlan, viewer: RecordViewer) -> None:
+        self._parser, self._plan, self._viewer = parser, plan, viewer
+        self._required, self._unfilled = {*parser.needed.required}, {*snapshot.unfilled}
         alike: dict[object, list[Feature]] = {}
         for feature in sorted(snapshot.features, key=lambda each: (self._transform_key(each), self._view_key(each))):
             is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and feature.is_scalar
             if is_plain and feature.name in self._required and feature.role != "label":
                 alike.setdefault(parser.way_of_parsing(feature.name), []).append(feature)
         # Each stack has the names of columns that are parsed together, and their features in groups.
-        self._stacks = [([each.name for each in stack], self._transform_groups(stack)) for stack in alike.values()]
-        self._others = None
-        if others := {f.name for f in snapshot.features}.difference(*(names for names, _ in self._stacks)):
-            rest = snapshot.only(others)
-            own = FeatureTransformer(rest, lookups, options)
-            self._others = RowParser(rest, options, own, has_history=False), own, RecordViewer(rest)
+        self.stacks = [([each.name for each in stack], self._transform_groups(stack)) for stack in alike.values()]
+        self.others = {feature.name for feature in snapshot.features}.difference(*(names for names, _ in self.stacks))
 
     def _transform_key(self, feature: Feature) -> tuple[int, str, bool]:
         name, steps = feature.name, self._plan.steps
@@ -91,7 +73,7 @@ class ColumnStacker:
         groups = []
         for features in (list(run) for _, run in itertools.groupby(stack, self._transform_key)):
             runs = (list(run) for _, run in itertools.groupby(features, self._view_key))
-            groups.append(_TransformGroup(features[0], len(features), [g for r in runs for g in self._view_groups(r)]))
+            groups.append((features[0], len(features), [group for run in runs for group in self._view_groups(run)]))
         return groups
 
     def _view_groups(self, run: list[Feature]) -> list[_ViewGroup]:
@@ -102,26 +84,19 @@ class ColumnStacker:
         names = zip(*([field.name for field in view.fields] for view in views), strict=True)
         return [_ViewGroup(views[0].joined(views), len(run), list(names), run[0].name in self._unfilled)]
 
-    def features(self, given: dict[str, Cells], count: int) -> Features | None:
-        """Returns the features, or None if the general path must handle these rows or report an invalid value."""
-        if not (self._stacks and count <= _MOST_ROWS and given.keys() >= self._required):
-            return None
-        if PartialColumn in map(type, given.values()):
+    def arrays(self, given: dict[str, Cells], count: int) -> Features | None:
+        """Returns the arrays of the stacked features, or None if the general path must make them or name a fault."""
+        if count > _MOST_ROWS or not given.keys() >= self._required or PartialColumn in map(type, given.values()):
             return None
         found: Features = {}
         try:
-            for names, groups in self._stacks:
+            for names, groups in self.stacks:
                 typed = self._typed(names, given)
                 if typed is None or not self._add_arrays(groups, typed, count, found):
                     return None
-            if self._others:
-                parser, transformer, viewer = self._others
-                viewer.check(stored := transformer.apply(parser.parse(given, count), may_drop=False))
-                found |= viewer.batch(stored)
-        except DataError:
+        except DataError:  # its place is that in the long column
             return None
-        values = self._viewer.spec.to_numpy([*map(found.__getitem__, self._field_names)])
-        return dict(zip(self._field_names, values, strict=True))
+        return found
 
     def _typed(self, names: Sequence[str], given: Mapping[str, Cells]) -> pa.Array | None:
         """Returns the values of some columns end to end, or None if one of their cells does not fit."""
@@ -135,11 +110,10 @@ class ColumnStacker:
     def _add_arrays(self, groups: Sequence[_TransformGroup], typed: pa.Array, count: int, found: Features) -> bool:
         """Transforms a stack and applies its views. Returns False if a value is missing that nothing fills."""
         samples, offset = _samples(count), 0
-        for group in groups:
-            first, start = group.first, 0
-            stored = self._plan.store(first, typed.slice(offset, group.width * count))
-            whole = decoded(first.keys[0], first.to_wire(stored))
-            for each in group.view_groups:
+        for first, width, view_groups in groups:
+            stored = self._plan.store(first, typed.slice(offset, width * count))
+            whole, start = decoded(first.keys[0], first.to_wire(stored)), 0
+            for each in view_groups:
                 stop = start + each.width * count
                 present, items = whole.present[start:stop], whole.items[start:stop]
                 if each.needs_values and not present.all():

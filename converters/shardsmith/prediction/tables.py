@@ -1,10 +1,9 @@
 """Parses table rows that are given in Python, with the reader that parses a table's files."""
 
-import functools
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -31,21 +30,11 @@ from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns import column_reader
 from shardsmith.schema.columns.column_reader import ColumnReader
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
-from shardsmith.schema.inference import InputReader
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.transforms.lags import LagOptions
 from shardsmith.values import convert, python_values
 
 _TEXT = pa.string()
-
-
-@dataclass(frozen=True, kw_only=True)
-class _RowsPiece(ColumnPiece):
-    block: ColumnBlock | None = None
-
-
-def _read(piece: _RowsPiece, reader: InputReader) -> Iterator[ColumnBlock | None]:
-    yield piece.block
 
 
 class RowParser:
@@ -56,14 +45,17 @@ class RowParser:
     ) -> None:
         self.needed = needed = NeededColumns.of(options, transformer, has_history=has_history)
         self.schema, self.lags, steps = needed.schema, needed.lags, transformer.steps
-        self._fixed = column_reader.fixed_schema(options, self.schema, [], _read, lags=self.lags, joins=needed.joins)
-        self._vocabularies = transformer.lexicons
-        self._rules = cast(ColumnReadingRules, self._fixed.rules)
-        self._readers: deque[InputReader] = deque()  # idle ones, because making one costs as much as parsing a row
+        nulls = tuple(getattr(options.sources[0], "null", ()))
+        self._piece = ColumnPiece(input=Input(IN_MEMORY, None, 0), exclude=(), nulls=nulls)
+        fixed = column_reader.fixed_schema(options, self.schema, [], None, lags=self.lags, joins=needed.joins)
+        self._rules = cast(ColumnReadingRules, fixed.rules)
+        reader = ColumnReader(self.schema, self._rules)
+        self._readers = deque([reader])  # idle ones, because making one costs as much as parsing a row
         self._features = {feature.name: feature for feature in self.schema.features}
-        self._lengths = (
-            {} if self.lags else {lags_of(clean(n)): k for n, k in (options.transform("lags") or {}).items()}
-        )
+        self._targets: dict[str, Any] = {name: reader.target(self._piece, name) for name in self._features}
+        lag_counts = {} if self.lags else options.transform("lags") or {}
+        self._lengths = {lags_of(clean(name)): count for name, count in lag_counts.items()}
+        self._vocabularies = transformer.lexicons
         self._ids = {*steps.hashed, *steps.counted, *steps.tokenized, *transformer.crossed} & self._rules.plain_text
         # In a CSV file an empty cell is missing. Parquet and DataFrames can also hold an empty text.
         seen = snapshot.statistics
@@ -72,10 +64,6 @@ class RowParser:
             for name in self._rules.plain_text & seen.keys()
             if (seen[name].min == 0 if name in steps.counted else seen[name].min_length == 0)
         }
-        nulls = tuple(getattr(options.sources[0], "null", ()))
-        self._piece = _RowsPiece(
-            input=Input(IN_MEMORY, None, 0), estimated_bytes=0, input_bytes=0, exclude=(), nulls=nulls
-        )
 
     def way_of_parsing(self, name: str) -> object:
         """Returns a value that is equal for columns whose cells are parsed in the same way."""
@@ -90,7 +78,7 @@ class RowParser:
         try:
             reader = self._readers.pop()
         except IndexError:
-            reader = self._fixed.reading()
+            reader = ColumnReader(self.schema, self._rules)
         batch = self._convert(reader, raw, count)
         self._readers.append(reader)
         assert batch.kept is not None
@@ -111,13 +99,9 @@ class RowParser:
         fitted = columns.convert(self._raw(name, values), self._targets[name], CellTally(), str)
         return fitted.array if fitted.misfits is None else None
 
-    @functools.cached_property
-    def _targets(self) -> dict[str, Any]:
-        reader = ColumnReader(self.schema, self._rules)
-        return {name: reader.target(self._piece, name) for name in self._features}
-
-    def _convert(self, reader: InputReader, raw: dict[str, RawColumn], count: int) -> Batch:
-        [batch] = reader.batches([self._piece.replace(block=ColumnBlock(raw, count, line=lambda row: row + 1))])
+    def _convert(self, reader: ColumnReader, raw: dict[str, RawColumn], count: int) -> Batch:
+        reader.histories.clear()
+        batch = reader.convert(self._piece, ColumnBlock(raw, count, line=lambda row: row + 1))
         if batch.rejects:
             raise records.rejected(batch.rejects[0])
         return batch
@@ -129,19 +113,16 @@ class RowParser:
             return cells.as_tensors(feature, values)
         if isinstance(values, list) and name not in self._keeps_empty and (spans := cells.as_spans(values)):
             return spans
-        if isinstance(values, list) and {str, type(None)}.issuperset(map(type, values)):
-            array = arrays.from_strings(values, "surrogatepass")
-        elif isinstance(values, list):
-            with cells.explained(name):
+        with cells.explained(name):
+            if not isinstance(values, list):
+                array = typed.without_nan(convert.to_arrow(values, cells.FLAT))
+            else:
                 if is_old and feature and id_texts.had_two_texts(values):
                     values = self._as_in_old_dataset(feature, values)
                 plain, kinds = python_values.plain_values(values, cells.FLAT)
                 if feature and len(kinds) > 1:
                     return self._mixed(feature, plain, kinds)
                 array = convert.of_plain(plain, cells.FLAT, kinds)
-        else:
-            with cells.explained(name):
-                array = typed.without_nan(convert.to_arrow(values, cells.FLAT))
         if array.type != _TEXT:
             if name in self._ids:
                 id_texts.check(name, array, self.schema.id_spellings.get(name), has_old_rules=is_old)
@@ -162,7 +143,7 @@ class RowParser:
         parts, order = [pa.nulls(1, feature.as_read.stored_type)], np.zeros(len(values))
         for kind in sorted(kinds, key=str):
             own = [cell if type(cell) is kind else None for cell in values]
-            reader = replace(self._fixed, rules=replace(self._rules, lags=None, joins=())).reading()
+            reader = ColumnReader(self.schema, replace(self._rules, lags=None, joins=()))
             batch = self._convert(reader, {feature.name: self._raw(feature.name, own)}, len(own))
             rows = np.flatnonzero([cell is not None for cell in own])
             order[rows] = sum(map(len, parts)) + rows

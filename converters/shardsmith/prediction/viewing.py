@@ -1,8 +1,9 @@
-"""Applies a loader's views to records that are in memory."""
+"""Applies a loader's views to records that are in memory, and refuses values that do not fit the model's inputs."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
-from shardsmith.prediction import limits
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.prediction.held_samples import MemorySamples
-from shardsmith.prediction.records import NewRecords
+from shardsmith.prediction.records import NewRecords, bad_value
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
 from shardsmith.reader.bound_views import BoundViews, default_view
 from shardsmith.reader.stacks import ColumnStack
-from shardsmith.reader.views.base import ViewContext
+from shardsmith.reader.views.base import BoundView, ViewContext
 from shardsmith.reader.views.numbers import NumberView
 
 Features = dict[str, Any]
@@ -34,6 +36,7 @@ class RecordViewer:
         self.views = {f.name: self._chosen.get(f.name) or default_view(f) for f in self.features}
         self.spec = self._bind({})
         fields = {field.name: field for field in self.spec.fields}
+        self._names = list(fields)
         self.stacks = [ColumnStack(name, [fields[each] for each in names]) for name, names in snapshot.stacks.items()]
         self._growing: list[tuple[Feature, int]] = []  # with the longest length in the dataset
         self._checks: list[Callable[[NewRecords], None]] = []
@@ -62,15 +65,15 @@ class RecordViewer:
             if field.can_grow and not is_fixed:
                 self._growing.append((feature, size))
             elif isinstance(view, OneHot):
-                self._checks.append(functools.partial(limits.require_range, feature, size))
+                self._checks.append(functools.partial(_require_range, feature, size))
             elif isinstance(view, Padded) or (isinstance(view, Fill | NumberView) and view.length is None):
                 cropping = f"{type(view).__name__}(length=N)"
-                self._checks.append(functools.partial(limits.require_length, feature, size, cropping))
+                self._checks.append(functools.partial(_require_length, feature, size, cropping))
             elif isinstance(view, Buckets) and not (view.lengths or view.keep or is_fixed):
-                self._checks.append(functools.partial(limits.require_length, feature, size, "Window(N)"))
+                self._checks.append(functools.partial(_require_length, feature, size, "Window(N)"))
         if feature.name in self._snapshot.unfilled and not bound.has_mask:
             seen = self._snapshot.statistics[feature.name]
-            self._checks.append(functools.partial(limits.require_filled, feature, seen, bound))
+            self._checks.append(functools.partial(_require_filled, feature, seen, bound))
 
     def check(self, records: NewRecords) -> None:
         """Raises an error for a value that does not fit the model's shapes, or whose gaps nothing fills."""
@@ -108,13 +111,68 @@ class RecordViewer:
             return
         spec = self._bind(longer) if longer else self.spec
         if longer:
-            limits.require_room(records, spec, longer, len(rows))
+            _require_room(records, spec, longer, len(rows))
         samples = MemorySamples(rows * spec.repeats + parts, bounds, map, records, rows, self.features)
         values = spec.to_numpy(spec.apply_views([samples.columns(f) for f in self.features], samples))
         for start, stop in spans:
             yield {field.name: array[start:stop] for field, array in zip(spec.fields, values, strict=True)}
 
+    def named(self, found: Mapping[str, Any]) -> Features:
+        """Takes what the views have made, and returns it as NumPy arrays in the loader's order."""
+        return dict(zip(self._names, self.spec.to_numpy([*map(found.__getitem__, self._names)]), strict=True))
+
     def _longer(self, records: NewRecords) -> dict[str, int]:
         """Returns the longest length of each feature that has a longer value here than anywhere in the dataset."""
         found = ((f.name, int(f.lengths(records.columns[f.name]).max()), size) for f, size in self._growing)
         return {name: longest for name, longest, size in found if longest > size}
+
+
+def _require_range(feature: Feature, depth: int, records: NewRecords) -> None:
+    column = records.columns[feature.name]
+    items = feature.items(column)
+    if (is_outside := arrays.values(items, np.uint64) >= depth).any():  # a negative number is a very large one there
+        item = int(is_outside.argmax())
+        counts = arrays.present(column) if feature.is_scalar else feature.lengths(column)
+        row = int(np.cumsum(counts).searchsorted(item, "right"))
+        reason = f"is one-hot encoded, and expects a value from 0 to {depth - 1:,}"
+        raise bad_value(records.place(row), feature.name, reason, items[item].as_py())
+
+
+def _require_length(feature: Feature, size: int, cropping_view: str, records: NewRecords) -> None:
+    lengths = feature.lengths(column := records.columns[feature.name])
+    if lengths[row := int((lengths > size).argmax())] > size:
+        reason = f"has {lengths[row]:,} items, and the model takes at most {size:,}"
+        way_out = f"Shorten it, or train with a view such as reader.{cropping_view}."
+        first_items = feature.items(column.slice(row, 1))[:30].to_pylist()
+        raise bad_value(records.place(row), feature.name, reason, first_items, way_out)
+
+
+def _require_room(records: NewRecords, spec: BoundViews, longer: Collection[str], samples: int) -> None:
+    """Refuses a value so long that padding a whole batch to its length would take too much memory."""
+    for field, owner in zip(spec.fields, spec.owners, strict=True):
+        if field.name in longer and (size := samples * field.bytes) > spec.limit(field):
+            row = int(owner.lengths(records.columns[owner.name]).argmax())
+            reason = f"has {field.shape[0]:,} items, so its batch would take {wording.size(size)}"
+            raise bad_value(records.place(row), owner.name, reason, None, "Shorten it, or use a smaller batch.")
+
+
+def _require_filled(feature: Feature, seen: Statistics, bound: BoundView, records: NewRecords) -> None:
+    """Refuses what the loader would refuse in a dataset: a missing number, and padding that equals a real value."""
+    column = records.columns[feature.name]
+    if column.null_count and not seen.length_varies:
+        row, reason = int(arrays.present(column).argmin()), "is missing, and the loader did not say what that becomes"
+        way_out = "Give a value, or make the preprocessor from a loader that does, as in reader.Loader(..., fill=0)."
+        raise bad_value(records.place(row), feature.name, reason, None, way_out)
+    if seen.max_length is None:
+        return
+    lengths, rows = feature.lengths(column), np.arange(len(column))
+    if not seen.holds_zero:
+        zeros = np.flatnonzero(feature.flat_numbers(column) == 0)
+        rows = np.cumsum(lengths).searchsorted(zeros // math.prod(feature.fixed_shape), "right")
+    distinct, firsts = np.unique(lengths[rows], return_index=True)
+    if padded := [
+        int(rows[at]) for n, at in zip(distinct.tolist(), firsts, strict=True) if bound.pads(range(n, n + 1))
+    ]:
+        reason = "would be padded with 0, which is also a real value"
+        way_out = "Train with mask=True in its view, or say what to pad with, as in reader.Loader(..., fill=0)."
+        raise bad_value(records.place(min(padded)), feature.name, reason, None, way_out)

@@ -55,9 +55,10 @@ class ColumnReader(InputReader):
         self._features = {feature.name: feature.as_read for feature in schema.features}
         self._separators: dict[str, str | None] = {}
         self._targets: dict[object, dict[str, ColumnTarget | None]] = {}  # by how a piece is written
+        self.histories: dict[str | None, LagHistory] = {}  # by split
 
     def batches(self, pieces: Sequence[ColumnPiece]) -> Generator[Batch, None, None]:
-        self._histories: dict[str | None, LagHistory] = {}
+        self.histories.clear()
         return super().batches(pieces)
 
     def convert(self, piece: ColumnPiece, block: ColumnBlock) -> Batch:
@@ -175,9 +176,9 @@ class ColumnReader(InputReader):
     def _with_lags(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> Batch:
         values, skipped = {name: rows.values[name] for name in self._features}, block.skipped
         if self.rules.lags:
-            if piece.input.split not in self._histories:
-                self._histories[piece.input.split] = LagHistory(self.rules.lags, self.schema)
-            history = self._histories[piece.input.split]
+            if piece.input.split not in self.histories:
+                self.histories[piece.input.split] = LagHistory(self.rules.lags, self.schema)
+            history = self.histories[piece.input.split]
             lists, is_whole = history.windows(piece.input.path, block, values, kept, rows.broken_lines)
             values, skipped, kept = values | lists, skipped + int(np.count_nonzero(kept & ~is_whole)), kept & is_whole
         return Batch.of(values, kept, block.rejects, skipped)
