@@ -69,3 +69,9 @@ def test_stacked_columns_give_what_separate_ones_do(dataset, seed, monkeypatch):
                 patch.setattr(stacking, "_MOST_ROWS", 0)
                 assert results[-1] == outcome(prepare, given)
     assert sum(isinstance(each, list) for each in results) > len(results) / 2
+
+
+def test_categorical_columns_may_have_more_categories_together_than_their_codes_hold(convert):
+    frame = pd.DataFrame({name: pd.Categorical([f"{name}{i}" for i in range(100)]) for name in "abc"})
+    loader = reader.Loader(convert(frame, hash={"*": 1000}).path, batch_size=100, training=False)
+    np.testing.assert_equal(Preprocessor(loader)(frame), next(iter(loader)))

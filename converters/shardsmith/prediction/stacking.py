@@ -20,9 +20,7 @@ from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.viewing import Features, RecordViewer
-from shardsmith.reader import Fill
 from shardsmith.reader.views.base import BoundView
-from shardsmith.reader.views.numbers import NumberView
 from shardsmith.records import wire
 from shardsmith.records.decode import Column
 from shardsmith.transforms.plan import TransformPlan
@@ -55,7 +53,7 @@ class ColumnStacker:
         self._required, self._unfilled = {*parser.needed.required}, {*snapshot.unfilled}
         alike: dict[object, list[Feature]] = {}
         for feature in sorted(snapshot.features, key=lambda each: (self._transform_key(each), self._view_key(each))):
-            is_plain = isinstance(viewer.views[feature.name], Fill | NumberView) and feature.is_scalar
+            is_plain = feature.is_scalar and viewer.spec.bound[feature.name].matrix_key is not None
             if is_plain and feature.name in self._required and feature.role != "label":
                 alike.setdefault(parser.way_of_parsing(feature.name), []).append(feature)
         # Each stack has the names of columns that are parsed together, and their features in groups.
@@ -103,8 +101,8 @@ class ColumnStacker:
         columns: list[Any] = [*map(given.__getitem__, names)]
         if set(map(type, columns)) == {list}:
             return self._parser.parse_column(names[0], _joined(columns))
-        runs = itertools.groupby(columns, lambda column: getattr(column, "type", list))
-        parts = [self._parser.parse_column(names[0], _joined(list(run))) for _, run in runs]
+        runs = (list(run) for _, run in itertools.groupby(columns, _form))
+        parts = [self._parser.parse_column(names[0], _joined(run)) for run in runs]
         return None if any(part is None for part in parts) else pa.concat_arrays(parts)
 
     def _add_arrays(self, groups: Sequence[_TransformGroup], typed: pa.Array, count: int, found: Features) -> bool:
@@ -127,6 +125,13 @@ class ColumnStacker:
                 start = stop
             offset += start
         return True
+
+
+def _form(column: Cells) -> object:
+    """Returns a value that is equal for columns that can be joined. Together, categories may overflow their codes."""
+    if isinstance(column, list):
+        return list
+    return id(column) if pa.types.is_dictionary(column.type) else column.type
 
 
 def _joined(columns: list[Any]) -> Cells:
