@@ -32,10 +32,10 @@ def test_blocks_are_cut_where_side_rows_make_them_large(tmp_path, build, monkeyp
 @pytest.mark.parametrize("batch", [dict, lambda row: pa.Table.from_pylist([row])], ids=["dicts", "arrow"])
 def test_a_stream_is_refused_as_soon_as_it_has_too_many_keys(convert, monkeypatch, batch):
     monkeypatch.setattr(names, "MAX_COLUMNS", 50)
-    numbers = iter(range(1000))
-    with pytest.raises(DataError, match="at least 51 columns"):
+    numbers = iter(range(100_000))
+    with pytest.raises(DataError, match=r"at least [\d,]+ columns"):
         convert(batch({f"k{i}": 1}) for i in numbers)
-    assert next(numbers) == 51
+    assert next(numbers) <= 4096  # dicts are looked at in batches of that many
 
 
 def test_json_lines_with_a_key_of_its_own_in_each_line(convert):

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import Phase, given, settings
@@ -172,6 +173,10 @@ def test_a_value_that_cannot_be_stored_is_refused_alike(folders, value, message)
         Preprocessor(loader_of(converted(folders, Table(rows[:1]))))(rows)
 
 
+def _by_itself(batch):
+    return pa.record_batch({"x": pc.divide(batch["x"], batch["x"])})
+
+
 def test_nan_is_missing_in_files_and_arrow_too(folders):
     table = pa.table({"x": [0.5, float("nan")]})
     pq.write_table(table, parquet := next(folders).with_suffix(".parquet"))
@@ -179,6 +184,8 @@ def test_nan_is_missing_in_files_and_arrow_too(folders):
     forms = [table, table.to_batches(), pl.from_arrow(table), parquet, lines]
     for data in (converted(folders, Table(each)) for each in forms):
         assert data.read()["x"].to_pylist() == [0.5, None]
+    divided = Table(pa.table({"x": [1.0, 0.0]}), function=_by_itself, function_version="1")
+    assert converted(folders, divided).read()["x"].to_pylist() == [1, None]
     prepare = Preprocessor(reader.Loader(data, views={"x": reader.Fill(-1)}))
     assert [prepare(each)["x"].tolist() for each in (table, parquet, {"x": table["x"].to_numpy()})] == [[0.5, -1]] * 3
 

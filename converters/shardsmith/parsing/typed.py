@@ -63,7 +63,7 @@ def is_list(kind: pa.DataType) -> bool:
 def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
     """Takes any type of list. A missing one has the length 0."""
     if _t.is_list(lists.type):
-        return np.diff(arrays.offsets(lists)) * arrays.present(lists)
+        return cast(NDArray[np.int32], np.diff(arrays.offsets(lists)) * arrays.present(lists))
     import pyarrow.compute as pc
 
     return arrays.values(pc.list_value_length(lists).cast(pa.int32()), np.int32) * arrays.present(lists)

@@ -181,7 +181,7 @@ def as_tensors(feature: Feature, cells: Cells) -> pa.Array:
 def _as_tensor(feature: Feature, cell: Any, row: int) -> NDArray[Any] | None:
     try:
         if type(cell) is not np.ndarray or cell.dtype.hasobject:
-            if (cell := python_values.plain(cell, TENSORS)) is None or python_values.is_nan(cell):
+            if python_values.is_missing(cell := python_values.plain(cell, TENSORS)):
                 return None
             cell = python_values.as_ndarray(cell)
     except UnstorableValue as error:

@@ -14,6 +14,7 @@ from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.parsing import typed
 
 _TYPES = {make(name="").arrow_type: name for name, make in SCALARS.items()}
 _WIDER: tuple[tuple[Callable[[Any], bool], pa.DataType], ...] = (
@@ -60,6 +61,7 @@ class UserFunction:
 
     call: Callable[[Any], Any]
     version: str
+    keeps_nan: bool  # as a value, which a dataset from before format 3 does
 
     def _run(self, columns: Mapping[str, pa.Array], place: str) -> Any:
         try:
@@ -110,9 +112,10 @@ class UserFunction:
             )
         for feature, column in zip(features, result.columns, strict=True):
             try:
-                found[feature.name] = _stored(feature, column, columns.get(feature.name))
+                array = _stored(feature, column, columns.get(feature.name))
             except ValueError as problem:
                 raise DataError(
                     f"{place}: the function's column {wording.quote(feature.name)} {problem}. Fix the function."
                 ) from None
+            found[feature.name] = array if self.keeps_nan else typed.without_nan(array)
         return found

@@ -38,7 +38,7 @@ class TransformSteps:
     def of(cls, options: DataOptions, schema: Schema) -> "TransformSteps":
         features, function = _with_lags(schema.features, [*map(clean, options.transform("lags") or ())]), None
         if version := options.transform("function_version"):
-            function = UserFunction(options.shared("function"), version)
+            function = UserFunction(options.shared("function"), version, schema.has_old_rules)
             features = function.features(features)
         known, problems = {feature.name: feature for feature in features}, list[str]()
         sizes = dict(options.transform("hash") or ())

@@ -22,7 +22,14 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.parsing import typed
 from shardsmith.values import python_values, tensors
-from shardsmith.values.python_values import ARROW_UNITS, UnstorableValue, ValueRules, holds_numbers, is_nan, types_of
+from shardsmith.values.python_values import (
+    ARROW_UNITS,
+    UnstorableValue,
+    ValueRules,
+    holds_numbers,
+    is_missing,
+    types_of,
+)
 from shardsmith.values.tensors import TensorRows
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -34,12 +41,6 @@ _DAY_MICROS = 86_400_000_000
 _FAST_OBJECTS = ({str}, {bytes}, {datetime.date})
 # Older releases left all other objects in a DataFrame to pyarrow, and took their `str` where it failed.
 _UNCHANGED_OBJECTS = (str, bytes, int, float, datetime.date, datetime.timedelta, list, tuple, np.ndarray, np.generic)
-
-
-class MixedForms(UnstorableValue):
-    """Single values, lists, and tensors of different dtypes or shapes cannot be in one Arrow array."""
-
-    changes: Sequence[int] = ()  # the places of the values whose form differs from that of the value before
 
 
 def to_arrow(column: Any, rules: ValueRules) -> pa.Array:
@@ -110,8 +111,8 @@ def _of_arrow(column: pa.Array | pa.ChunkedArray, rules: ValueRules) -> pa.Array
             raise UnstorableValue(str(error), "Correct it") from None
         array = array if tensors.is_raw(array) else _lists_as_tensors(array)
     if typed.target(array.type) is None and not (rules.has_tensors and tensors.is_raw(array)):
-        error = UnstorableValue(f"holds {wording.quote(array.type)}", "Flatten it to scalars or flat lists")
-        raise error.at(int(arrays.present(array).argmax()) if len(array) else 0)
+        row = int(arrays.present(array).argmax()) if len(array) else 0
+        raise UnstorableValue(f"holds {wording.quote(array.type)}", "Flatten it to scalars or flat lists").at(row)
     return array
 
 
@@ -178,7 +179,7 @@ def _of_pandas(column: Any, rules: ValueRules) -> pa.Array:
 def _of_pandas_objects(column: Any, rules: ValueRules) -> pa.Array:
     kinds = types_of(values := np.asarray(column).tolist())
     if len(kinds) > 1 or kinds & _FLOATS:  # pandas marks a gap with NaN, NA or NaT
-        kinds = types_of(values := np.where(np.asarray(column.isna()), None, np.asarray(column)).tolist())
+        kinds = types_of(values := column.to_numpy(na_value=None).tolist())
     is_old = rules.has_old_rules and not rules.has_tensors and not all(issubclass(k, _UNCHANGED_OBJECTS) for k in kinds)
     if kinds in _FAST_OBJECTS or is_old:
         try:
@@ -270,22 +271,16 @@ def _of_alike_arrays(values: Sequence[Any], rules: ValueRules) -> pa.Array | Non
     return _with_lengths(values, _of_ndarray(np.concatenate(found), rules)) if found[0].ndim == 1 else None
 
 
-def _mixed_forms(values: Sequence[Any], rules: ValueRules) -> MixedForms:
-    def form(value: Any) -> object:
+def _mixed_forms(values: Sequence[Any], rules: ValueRules) -> UnstorableValue:
+    """Single values, lists, and tensors of different dtypes or shapes cannot be in one Arrow array."""
+    rows: dict[str, int] = {}  # the first of each form
+    for row, value in enumerate(values):
         if type(value) is np.ndarray and rules.has_tensors:
-            return value.dtype, value.shape[1:]
-        return type(value) in (list, np.ndarray)
-
-    rows = [row for row, value in enumerate(values) if value is not None]
-    changes = [row for before, row in itertools.pairwise(rows) if form(values[before]) != form(values[row])]
-    first, other = _describe(values[rows[0]]), _describe(values[changes[0]])
-    error = MixedForms(f"has values of different types, such as {first} and {other}", "Give them one type")
-    error.row, error.changes = changes[0], changes
-    return error
-
-
-def _describe(value: Any) -> str:
-    return f"{value.dtype} {list(value.shape)}" if type(value) is np.ndarray else type(value).__name__
+            rows.setdefault(f"{value.dtype} [{', '.join(['?', *map(str, value.shape[1:])])}]", row)
+        elif value is not None:
+            rows.setdefault("list" if type(value) in (list, np.ndarray) else "single value", row)
+    error = UnstorableValue(f"has values of different types: {wording.listing(rows, 3)}", "Give them one type")
+    return error.at([*rows.values()][1])
 
 
 def _items(lists: Iterable[list[Any]]) -> list[Any]:
@@ -301,7 +296,7 @@ def _with_lengths(lists: Sequence[Any], items: pa.Array) -> pa.Array:
 
 
 def _without_nan(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
-    values = [None if type(value) in _FLOATS and is_nan(value) else value for value in values]
+    values = [None if type(value) in _FLOATS and is_missing(value) else value for value in values]
     return values, types_of(values)
 
 
@@ -377,7 +372,7 @@ def _times(values: Sequence[Any], kinds: set[type], kind: Any, zero: Any) -> pa.
 
 
 def _nanoseconds(value: Any, zero: Any) -> int:
-    if isinstance(value, np.generic):
+    if isinstance(value, np.datetime64 | np.timedelta64):
         return int(value.astype(np.int64)) * (1 if np.datetime_data(value.dtype)[0] == "ns" else 1000)
     return int((value - zero) // _MICROSECOND) * 1000
 

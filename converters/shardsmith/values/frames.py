@@ -70,13 +70,7 @@ def _fields(column: Column) -> list[tuple[Any, Column]] | None:
         return [(each.name, each) for each in column.struct.unnest()] if hasattr(column.dtype, "fields") else None
     if isinstance(getattr(column.dtype, "pyarrow_dtype", None), pa.StructType):
         return _fields(pa.array(column))
-    if not convert.holds_objects(column):
-        return None
-    cells = np.asarray(column)
-    if not isinstance(next((cell for cell in cells if not python_values.is_missing(cell)), None), Mapping):
-        return None
-    dicts = [{} if python_values.is_missing(cell) else cell for cell in cells]
-    if not all(isinstance(each, Mapping) for each in dicts):
+    if not (convert.holds_objects(column) and (dicts := python_values.as_dicts(np.asarray(column)))):
         return None
     keys = dict.fromkeys(itertools.chain.from_iterable(dicts))
     names.check_count(len(keys), "DataFrame", may_be_more=True)

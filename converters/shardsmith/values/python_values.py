@@ -36,7 +36,7 @@ _NUMPY_NUMBERS: dict[type, Callable[[Any], Any]] = {
     np.float64: float,
     np.longdouble: float,
 }
-_NUMBER_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in TENSOR_ITEMS for order in "<>")
+_NUMBER_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in TENSOR_ITEMS for order in ("little", "big"))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def plain(value: Any, rules: ValueRules) -> Any:
         return value
     if kind in _NUMPY_NUMBERS:
         return _NUMPY_NUMBERS[kind](value)
-    if kind is list or kind is tuple:
+    if isinstance(value, enum.Enum):
+        return plain(value.value, rules)
+    if isinstance(value, list | tuple):
         return _sequence(value, rules)
     if isinstance(value, datetime.date):
         return _time(value)
@@ -86,14 +88,15 @@ def plain(value: Any, rules: ValueRules) -> Any:
         return None
     if isinstance(value, np.ndarray):
         return _array(value, rules)
-    if isinstance(value, enum.Enum):
-        return plain(value.value, rules)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _numpy_time(value)
     if isinstance(value, np.generic):
-        return _numpy_scalar(value)
+        check_array(value.dtype, ())
+        return value.item()
     if isinstance(value, decimal.Decimal):
         return None if value.is_nan() else decimal.Decimal(value)
-    if isinstance(value, datetime.timedelta):
-        return value if kind is datetime.timedelta else _duration(value)
+    if isinstance(value, datetime.timedelta):  # that of pandas has nanoseconds
+        return _numpy_time(value.to_timedelta64()) if hasattr(value, "to_timedelta64") else datetime.timedelta() + value
     if isinstance(value, uuid.UUID | datetime.time):
         return str(value)
     if isinstance(value, str | os.PathLike):
@@ -102,8 +105,6 @@ def plain(value: Any, rules: ValueRules) -> Any:
         return bytes(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, list | tuple):
-        return _sequence(value, rules)
     if isinstance(value, pa.Scalar):
         return plain(value.as_py(), rules)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
@@ -130,23 +131,19 @@ def plain_values(values: Sequence[Any], rules: ValueRules) -> tuple[Sequence[Any
     return values, kinds
 
 
-def is_nan(value: object) -> bool:
-    """Takes a plain value."""
-    return isinstance(value, float | np.float32) and math.isnan(value)
-
-
 def is_missing(value: object) -> bool:
-    """Takes any value."""
     if value is None or type(value).__name__ in _MISSING_TYPES:
         return True
     return isinstance(value, float | np.floating | np.datetime64 | np.timedelta64) and bool(value != value)
 
 
-def _numpy_scalar(value: np.generic) -> Any:
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return _numpy_time(value)
-    check_array(value.dtype, ())
-    return value.item()
+def as_dicts(values: Sequence[Any] | NDArray[Any]) -> list[dict[Any, Any]] | None:
+    """Returns the values if they are dicts, with an empty one for each that is missing. Otherwise it returns None."""
+    if not isinstance(next((value for value in values if not is_missing(value)), None), Mapping):
+        return None
+    if not all(type(value) is dict or is_missing(value) or isinstance(value, Mapping) for value in values):
+        return None
+    return [value if type(value) is dict else dict(value) if isinstance(value, Mapping) else {} for value in values]
 
 
 def _numpy_time(value: Any) -> Any:
@@ -175,20 +172,12 @@ def _time(value: Any) -> Any:
         return np.datetime64(local, "us") - np.timedelta64(offset)
 
 
-def _duration(value: Any) -> Any:
-    if hasattr(value, "to_timedelta64"):  # a Timedelta of pandas
-        return _numpy_time(value.to_timedelta64())
-    return datetime.timedelta(value.days, value.seconds, value.microseconds)
-
-
 def _sequence(items: Sequence[Any], rules: ValueRules) -> Any:
     """Returns a flat list, or an array for nested lists of numbers."""
     if SIMPLE_TYPES.issuperset(map(type, items)):
         return list(items)
-    if rules.has_tensors and (isinstance(items[0], list | tuple) or getattr(items[0], "shape", ())):
+    if rules.has_tensors and (isinstance(items[0], list | tuple) or len(getattr(items[0], "shape", ())) > 0):
         return _array(as_ndarray(items), rules)
-    if any(isinstance(item, Mapping) for item in items):
-        raise UnstorableValue("is a list of dicts", "Make a list of each field")
     found = [plain(item, rules) for item in items]
     if any(isinstance(item, list | np.ndarray) for item in found):
         raise nested_list()
@@ -215,7 +204,7 @@ def _array(values: NDArray[Any], rules: ValueRules) -> Any:
 
 
 def as_ndarray(value: Any) -> NDArray[Any]:
-    """Does what `np.asarray` does, but refuses to drop a mask, to turn a gap into NaN, or to round an integer."""
+    """Does what `np.asarray` does, but refuses to drop a mask or to round an integer."""
     try:
         values = np.asarray(given := _unwrapped(value))
     except (UnstorableValue, MemoryError):
@@ -239,15 +228,6 @@ def _unwrapped(value: Any) -> Any:
         if type(value) is not np.ndarray and np.ma.is_masked(value):
             raise masked_number()
         return [*map(_unwrapped, value)] if value.dtype.hasobject and value.ndim else value
-    if isinstance(value, pa.Array | pa.ChunkedArray) and value.null_count:
-        return np.array(value.to_pylist(), object)
-    if hasattr(value, "to_list") and not isinstance(
-        getattr(value, "dtype", None), np.dtype
-    ):  # a nullable Series, or one of Polars
-        items = value.to_list()
-        return (
-            np.array(items, object) if any(type(item).__name__ in ("NoneType", "NAType") for item in items) else value
-        )
     return value
 
 

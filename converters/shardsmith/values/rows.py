@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.parsing import names
 from shardsmith.values import convert, python_values
-from shardsmith.values.convert import MixedForms
 from shardsmith.values.python_values import UnstorableValue, ValueRules
 
 BATCH_ROWS = 4096  # few enough to stay in the CPU's cache while each of their columns is read
@@ -65,19 +63,15 @@ class RowCollector:
         """Copies a row, because a generator may change it later. Returns whether it is time to `take` the rows."""
         try:
             self._rows.append(self._copy(row, ""))
-        except RecursionError:
-            raise BadRow(self._taken + len(self._rows), "the row is nested too deeply. Flatten it") from None
+        except RecursionError:  # which is reported when the row is converted
+            self._rows.append(dict(row))
         return len(self._rows) >= BATCH_ROWS or self._bytes >= self._most_bytes
 
     def add_all(self, rows: Sequence[Row]) -> Iterator[pa.RecordBatch]:
         """Takes up to `BATCH_ROWS` rows of a list, which need no copy, and yields the batches that are complete."""
         yield from self.take()
         sample = RowCollector(self._exclude, self._rules, self._most_bytes // _SAMPLE_STEP)
-        try:
-            are_large = any(map(sample.add, rows[::_SAMPLE_STEP]))
-        except BadRow:
-            are_large = True
-        if not are_large:
+        if not any(map(sample.add, rows[::_SAMPLE_STEP])):
             self._rows = list(rows)
             yield from self.take()
             return
@@ -112,61 +106,57 @@ class RowCollector:
         return self._batches(rows, first) if rows else iter(())
 
     def _batches(self, rows: list[Row], first: int) -> Iterator[pa.RecordBatch]:
+        """Halves the rows until they fit together. So an error is always about one row, and the first bad one."""
         try:
-            cuts, batch = self._convert(rows)
-        except BadRow as bad:
-            if bad.row:  # an earlier row may be bad in a later column
-                yield from self._batches(rows[: bad.row], first)
-            raise BadRow(first + bad.row, bad.reason) from None
-        if batch is not None:
-            yield batch
-        for start, end in itertools.pairwise(cuts):
-            yield from self._batches(rows[start:end], first + start)
-
-    def _convert(self, rows: list[Row]) -> tuple[list[int], pa.RecordBatch | None]:
-        """Returns the batch, or else the bounds of the runs of rows that must be converted apart."""
-        found: dict[str, _Cells] = {}
-        try:
-            self._gather(_Cells(range(len(rows)), rows), "", found)
-        except RecursionError:
+            batch = self._convert(rows)
+        except (UnstorableValue, BadRow, RecursionError) as error:
             if len(rows) == 1:
-                raise BadRow(0, "the row is nested too deeply. Flatten it") from None
-            return [0, len(rows) // 2, len(rows)], None
-        self._see_columns(name for name in found if not _column(name, self._exclude)[1])
-        if len(rows) > (most := max(_BATCH_CELLS // max(len(found), 1), 1)):
-            return [*range(0, len(rows), most), len(rows)], None
+                raise BadRow(first, _reason(error)) from None
+            batch = None
+        if batch is None:
+            yield from self._batches(rows[: len(rows) // 2], first)
+            yield from self._batches(rows[len(rows) // 2 :], first + len(rows) // 2)
+        else:
+            yield batch
+
+    def _convert(self, rows: list[Row]) -> pa.RecordBatch | None:
+        """Returns None if the rows have too many columns between them."""
+        found: dict[str, _Cells] = {}
+        self._gather(_Cells(range(len(rows)), rows), "", found)
+        self._see_columns(name for name, cells in found.items() if cells.rows)
+        if len(rows) > 1 and len(rows) * len(found) > _BATCH_CELLS:
+            return None
         columns = {}
         for name, cells in found.items():
             try:
-                columns[name] = convert.to_arrow(cells.values, self._rules)
-            except MixedForms as mixed:
-                return [0, *(cells.rows[place] for place in mixed.changes), len(rows)], None
+                column = convert.to_arrow(cells.values, self._rules)
             except UnstorableValue as error:
-                if error.row and isinstance(cells.values[error.row], Mapping):  # it comes first in the next run
-                    return [0, cells.rows[error.row], len(rows)], None
-                raise BadRow(cells.rows[error.row], f"column {error.within(name).explain()}") from None
-            if len(cells.rows) < len(rows):
-                columns[name] = convert.scattered(columns[name], cells.rows, len(rows))
-        return [], convert.to_batch(columns, len(rows))
+                raise error.within(name) from None
+            columns[name] = column if len(column) == len(rows) else convert.scattered(column, cells.rows, len(rows))
+        return convert.to_batch(columns, len(rows))
 
     def _gather(self, dicts: _Cells, prefix: str, found: dict[str, _Cells]) -> None:
         """Adds the columns of some dicts to `found`. The fields of a nested dict are named `parent.field`."""
         for key, cells in _by_key(dicts).items():
             if key is None:
                 raise BadRow(
-                    cells.rows[0],
+                    0,
                     f"the row has the key None, with {wording.quote(cells.values[0])}. csv.DictReader puts the cells "
                     "there that a row has beyond its header. Fix the row, or give the key a name",
                 )
             name, is_excluded = _column(f"{prefix}{key}", self._exclude)
             if is_excluded:
                 found[name] = _Cells([], [])
-                continue
-            nested, cells = _split_dicts(cells)
-            if nested.rows:
-                self._gather(nested, f"{prefix}{key}.", found)
-            if cells.rows:
-                found[name] = _merged(name, found[name], cells) if name in found else cells
+            elif nested := python_values.as_dicts(cells.values):
+                self._gather(_Cells(cells.rows, nested), f"{prefix}{key}.", found)
+            elif found.setdefault(name, cells) is not cells:
+                raise BadRow(0, f"two keys of the row would both become the column {wording.quote(name)}. Rename one")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnstorableValue):
+        return f"column {error.explain()}"
+    return error.reason if isinstance(error, BadRow) else "the row is nested too deeply. Flatten it"
 
 
 @functools.lru_cache(4096)
@@ -200,26 +190,3 @@ def _by_key(dicts: _Cells) -> dict[Any, _Cells]:
             rows.append(row)
             values.append(value)
     return {key: _Cells(*pair) for key, pair in found.items()}
-
-
-def _split_dicts(cells: _Cells) -> tuple[_Cells, _Cells]:
-    """Returns the cells that are dicts, and the others. A missing dict makes its fields missing, and is no cell."""
-    first = next((value for value in cells.values if not python_values.is_missing(value)), None)
-    if not isinstance(first, Mapping):
-        return _Cells([], []), cells
-    if operator.countOf(map(type, cells.values), dict) == len(cells.values):
-        return cells, _Cells([], [])
-    pairs = [pair for pair in zip(*cells, strict=True) if not python_values.is_missing(pair[1])]
-    nested = [(row, dict(value)) for row, value in pairs if isinstance(value, Mapping)]
-    return _of_pairs(nested), _of_pairs([pair for pair in pairs if not isinstance(pair[1], Mapping)])
-
-
-def _of_pairs(pairs: list[tuple[int, Any]]) -> _Cells:
-    return _Cells([row for row, _ in pairs], [value for _, value in pairs])
-
-
-def _merged(name: str, first: _Cells, second: _Cells) -> _Cells:
-    if both := set(first.rows).intersection(second.rows):
-        reason = f"two keys of the row would both become the column {wording.quote(name)}. Rename one of them"
-        raise BadRow(min(both), reason)
-    return _of_pairs(sorted([*zip(*first, strict=True), *zip(*second, strict=True)], key=operator.itemgetter(0)))

@@ -69,6 +69,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             features=features,
             classes=classes,
             spelling=spelling,
+            has_old_rules=self.policy.has_old_rules,
             id_spellings=shown | (frozen.id_spellings if frozen else {}),
             unlabelled=labels.unlabelled(summary),
             optional=[feature.name for feature in features if feature.name in optional],
