@@ -16,6 +16,7 @@ import shardsmith
 from helpers import run_python
 from shardsmith import Arrays, DataError, UsageError, reader
 from shardsmith.cli.main import shardsmith as command
+from shardsmith.sources.arrays import pieces
 from shardsmith.tables import npy
 
 RANDOM = np.random.default_rng(0)
@@ -78,9 +79,10 @@ def test_any_run_of_rows_is_read_as_numpy_slices_it(tmp_path_factory, values, or
     start = draw.draw(st.integers(0, len(values) - 1))
     stop, count = draw.draw(st.integers(start + 1, len(values))), draw.draw(st.integers(1, 3))
     with pytest.MonkeyPatch.context() as patch, npy.archive(str(path)) as arrays:
-        for name, value in (("_GAP_BYTES", gap), ("SLAB_BYTES", 40), ("_READ_BYTES", 30)):
+        for name, value in (("_GAP_BYTES", gap), ("_READ_BYTES", 30)):
             patch.setattr(npy, name, value)
-        blocks = list(arrays["x"]().blocks(start, stop, count))
+        patch.setattr(pieces, "_SLAB_BYTES", 40)
+        blocks = list(pieces._blocks(arrays["x"](), start, stop, count))
     assert [len(block) for block in blocks[:-1]] == [count] * (len(blocks) - 1)
     np.testing.assert_array_equal(np.concatenate(blocks), values[start:stop])
 

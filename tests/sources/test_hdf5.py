@@ -8,7 +8,8 @@ import pytest
 
 import shardsmith
 from shardsmith import Arrays, DataError, reader
-from shardsmith.tables import hdf5, npy
+from shardsmith.sources.arrays import pieces
+from shardsmith.tables import hdf5
 from table_formats import give_old_rules
 
 X, Y = np.arange(600, dtype=np.float32).reshape(100, 2, 3), np.arange(100) % 3
@@ -57,9 +58,9 @@ def test_strings_and_rows_of_different_lengths(build, tmp_path):
 
 
 def test_rows_are_read_in_bounded_slabs(tmp_path, monkeypatch):
-    monkeypatch.setattr(npy, "SLAB_BYTES", 20 * X[0].nbytes)
+    monkeypatch.setattr(pieces, "_SLAB_BYTES", 20 * X[0].nbytes)
     with hdf5.archive(str(saved(tmp_path / "in.h5", {"x": X}, chunks=(100, 1, 1)))) as openers:
-        blocks = list(openers["x"]().blocks(5, 97, 7))
+        blocks = list(pieces._blocks(openers["x"](), 5, 97, 7))
     assert np.array_equal(np.concatenate(blocks), X[5:97])
     assert ([len(each) for each in blocks], max(len(each.base) for each in blocks)) == ([7] * 13 + [1], 14)
 

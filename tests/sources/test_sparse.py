@@ -256,7 +256,7 @@ def test_an_archive_that_cannot_be_unpacked_is_explained(build, tmp_path, field,
     data = bytearray(path.read_bytes())
     data[data.index(b"PK\x01\x02") + field] = value
     path.write_bytes(data)
-    with pytest.raises(DataError, match=r"not a valid \.npz"):
+    with pytest.raises(DataError, match=r"not a complete \.npz"):
         build(Sparse(path))
 
 

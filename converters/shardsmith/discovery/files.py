@@ -306,16 +306,6 @@ def digest_of(path: str) -> bytes:
     return bytes.fromhex(filesystems.hash_of(path))
 
 
-def scanned_digest(path: str, report: Callable[[int], None]) -> str:
-    """Returns the digest of a file, and reports the bytes as it reads them."""
-    hasher = xxhash.xxh3_128()
-    with filesystems.open(path) as file:
-        while data := file.read(1 << 19):
-            hasher.update(data)
-            report(len(data))
-    return hasher.hexdigest()
-
-
 def combine_digests(digests: Iterable[bytes]) -> str:
     """Returns what `digest` would, given the XXH3-128 of each file."""
     return xxhash.xxh3_128_hexdigest(b"".join(digests))

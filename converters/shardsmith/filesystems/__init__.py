@@ -4,7 +4,7 @@
 functions here are shortcuts that work on any file system.
 """
 
-import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import xxhash
@@ -52,6 +52,11 @@ def read(path: str) -> bytes:
         return bytes(file.readall())
 
 
-def hash_of(path: str) -> str:
+def hash_of(path: str, report: Callable[[int], None] = lambda _: None) -> str:
+    """Returns the XXH3-128 of a file, and reports the bytes as it reads them."""
+    hasher = xxhash.xxh3_128()
     with open(path) as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        while data := file.read(1 << 18):
+            hasher.update(data)
+            report(len(data))
+    return hasher.hexdigest()

@@ -55,7 +55,7 @@ def detect(path: str) -> str | None:
 
 def zip_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """Returns the files in an archive, without the resource forks that macOS adds."""
-    return [each for each in archive.infolist() if not each.is_dir() and not each.filename.startswith("__MACOSX/")]
+    return [each for each in archive.infolist() if not re.search("/$|^__MACOSX/", each.filename)]
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith import filesystems
-from shardsmith.discovery import files
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import arrays
@@ -73,7 +72,7 @@ def pieces(
     exclude = (*names.patterns(spec.exclude, columns), *pandas_metadata.row_numbers(leaves, scan.notes))
     pandas_metadata.report_periods(schema, exclude, scan.notes)
     typed.check_types(dict(zip(columns, (kind for _, kind in leaves), strict=True)), exclude, input.path)
-    digest = files.scanned_digest(input.path, scan.report)
+    digest = filesystems.hash_of(input.path, scan.report)
 
     found: list[P] = []
     start = first_row = rows = size = 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,7 +29,8 @@ class Hdf5Array:
         self.shape: tuple[int, ...] = (*(dataset.shape or ()), *dataset.dtype.shape)
         self.dtype: np.dtype[Any] = np.dtype(object) if is_text else dataset.dtype.base
         self._rows = dataset.asstr() if is_text else dataset
-        self._chunk_rows = dataset.chunks[0] if dataset.chunks and not self.dtype.hasobject else 0
+        # Each read decompresses all chunks that it touches.
+        self.rows_together = 4 * dataset.chunks[0] if dataset.chunks and not self.dtype.hasobject else 0
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -38,13 +38,8 @@ class Hdf5Array:
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         return np.asarray(self._rows[rows])
 
-    def blocks(self, start: int, stop: int, count: int) -> Iterator[NDArray[Any]]:
-        """Yields `count` rows at a time. It reads more at once, because each read decompresses whole chunks."""
-        fitting = npy.SLAB_BYTES // max(math.prod(self.shape[1:]) * self.dtype.itemsize, 1)
-        slab_rows = max(min(4 * self._chunk_rows, fitting) // count, 1) * count
-        for first in range(start, stop, slab_rows):
-            slab = self[first : min(first + slab_rows, stop)]
-            yield from (slab[at : at + count] for at in range(0, len(slab), count))
+    def rows(self, first: int, count: int) -> NDArray[Any]:
+        return self[first : first + count]
 
 
 def _problem(h5py: Any, file: Any, name: str) -> str | None:

@@ -24,7 +24,6 @@ from shardsmith.options.paths import shown
 from shardsmith.parsing import compression, known_formats, text
 
 MAX_EMPTY_ROWS = 1 << 24
-SLAB_BYTES = 128 << 20  # of the rows that are read at once where a row does not lie in one place in the file
 
 _MAX_ARRAYS = 20_000  # as many as a table may have columns
 _MAX_HEADER = 1 << 20
@@ -44,7 +43,7 @@ class NpyArray:
         except Exception as error:  # NumPy's parser of headers raises errors of many types
             stream.seek(0)
             if (other := known_formats.of_head(stream.read(_MAX_HEADER))) and other is not known_formats.NPY:
-                raise DataError(f"{shown(place)} is {other.name}. {other.advice}") from None
+                raise self.error(f"it is {other.name}", other.advice.removesuffix(".")) from None
             raise self.error(f"it is not a valid .npy array ({error})", "Write it again with numpy.save") from None
         if self.dtype.hasobject:
             raise self.error(
@@ -52,7 +51,7 @@ class NpyArray:
             )
         self._start = stream.tell()
         self._is_fortran = is_fortran and len(self.shape) > 1 and math.prod(self.shape) > 0
-        self._by_column = is_fortran and len(self.shape) == 2 and min(self.shape) > 1
+        self.rows_together = len(self) if self._is_fortran else 0  # that cost less in one read than in several
         wanted = self._start + math.prod(self.shape) * self.dtype.itemsize
         if size != wanted or min(self.shape, default=0) < 0:
             how = "is cut short" if size < wanted else "has more after its array"
@@ -82,31 +81,19 @@ class NpyArray:
 
     def take(self, count: int) -> NDArray[Any]:
         count = min(count, len(self) - self._taken)
-        if self._by_column:
-            out = np.empty((self.shape[1], count), self.dtype)
-            for i, column in enumerate(out):
-                self._stream.seek(self._start + (i * len(self) + self._taken) * self.dtype.itemsize)
-                self._fill(column)
-            out = out.T
-        else:
-            self._fill(out := np.empty((count, *self.shape[1:]), self.dtype))
-            self._hasher.update(out.reshape(-1).view(np.uint8).data)
-        self._taken += count
-        return out
-
-    def blocks(self, start: int, stop: int, count: int) -> Iterator[NDArray[Any]]:
-        """Yields the rows from `start` to `stop`, `count` at a time. Unlike `take`, it leaves `digest` alone."""
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        rows = self.rows(self._taken, count)
         if not self._is_fortran:
-            self._stream.seek(self._start + start * row_bytes)
-            for at in range(start, stop, count):
-                self._fill(out := np.empty((min(count, stop - at), *self.shape[1:]), self.dtype))
-                yield out
-            return
-        most = max(SLAB_BYTES // (row_bytes * count), 1) * count
-        for first in range(start, stop, most):
-            slab = self._by_columns(first, min(most, stop - first))
-            yield from (slab[at : at + count] for at in range(0, len(slab), count))
+            self._hasher.update(rows.reshape(-1).view(np.uint8).data)
+        self._taken += count
+        return rows
+
+    def rows(self, first: int, count: int) -> NDArray[Any]:
+        """Returns any run of rows. Unlike `take`, it leaves `digest` alone."""
+        if self._is_fortran:
+            return self._by_columns(first, count)
+        self._stream.seek(self._start + first * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        self._fill(out := np.empty((count, *self.shape[1:]), self.dtype))
+        return out
 
     def _by_columns(self, first: int, count: int) -> NDArray[Any]:
         """In Fortran order, the file has a run of all rows for each place within a row."""
@@ -144,7 +131,7 @@ class NpyArray:
 
     def digest(self) -> bytes:
         """Returns the digest of an array that is a file of its own, for `files.combine_digests`."""
-        return files.digest_of(self.place) if self._by_column or self._taken < len(self) else self._hasher.digest()
+        return files.digest_of(self.place) if self._is_fortran or self._taken < len(self) else self._hasher.digest()
 
 
 def _header(stream: IO[bytes]) -> tuple[Any, bool, np.dtype[Any]]:

@@ -25,6 +25,8 @@ from shardsmith.tables.npy import NpyArray
 from shardsmith.values import convert, python_values
 from shardsmith.values.python_values import UnstorableValue, ValueRules
 
+_SLAB_BYTES = 128 << 20  # of the rows that are read at once where a row does not lie in one place in the file
+
 Openers = Mapping[str, Callable[[], NpyArray | Hdf5Array]]
 
 
@@ -67,11 +69,19 @@ class ArraysPiece(FilePiece):
         with self.arrays() as openers:
             found = {name: openers[array]() for array, name in self.features}
             step, first = _rows_per_batch(found.values()), self.start - self.earlier
-            blocks = (array.blocks(first, self.end - self.earlier, step) for array in found.values())
+            blocks = (_blocks(array, first, self.end - self.earlier, step) for array in found.values())
             for parts in zip(*blocks, strict=True):
                 yield to_batch(
                     dict(zip(found, parts, strict=True)), label, self.input.path, ValueRules(has_tensors=True)
                 )
+
+
+def _blocks(array: NpyArray | Hdf5Array, start: int, stop: int, count: int) -> Iterator[NDArray[Any]]:
+    """Yields the rows from `start` to `stop`, `count` at a time."""
+    slab_rows = max(min(array.rows_together, _SLAB_BYTES // row_bytes([array])) // count, 1) * count
+    for first in range(start, stop, slab_rows):
+        slab = array.rows(first, min(slab_rows, stop - first))
+        yield from (slab[at : at + count] for at in range(0, len(slab), count))
 
 
 def _archive(path: str) -> contextlib.AbstractContextManager[Openers]:
