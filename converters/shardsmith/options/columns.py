@@ -1,6 +1,7 @@
 """How options name columns and their types, and how inputs write numbers and dates."""
 
 import fnmatch
+import functools
 import glob
 import re
 from typing import Literal
@@ -19,6 +20,7 @@ class Spelling(pydantic.BaseModel):
     date_order: Literal["dmy", "mdy"] | None = None
 
 
+@functools.lru_cache(1 << 12)
 def clean(name: str) -> str:
     """Returns a column's feature name. It has no `/`, which Keras refuses, and no line ends or padding."""
     name = name.encode("utf-8", "backslashreplace").decode()  # a key is UTF-8, which has no half of a surrogate pair

@@ -54,12 +54,17 @@ class RawBlock:
     skipped: int = 0
     input_bytes: int = 0
     places: dict[str, str] = field(default_factory=dict)  # by feature or "label", its file, where that is not the input
+    path: Callable[[int], str] | None = None  # of a row, where the rows come from several inputs
+
+    def path_of(self, row: int, default: str) -> str:
+        return self.path(row) if self.path else default
 
     def sift(self, path: str, length: int, faults: Sequence["RowFault"]) -> arrays.Mask:
         """Rejects each row for the first of its faults, and returns the rows that have none."""
         kept = np.ones(length, np.bool_)
         for fault in faults:
-            self.rejects += [fault.reject(path, self, row) for row in np.flatnonzero(fault.rows & kept).tolist()]
+            rows = np.flatnonzero(fault.rows & kept).tolist()
+            self.rejects += [fault.reject(self.path_of(row, path), self, row) for row in rows]
             kept &= ~fault.rows
         return kept
 

@@ -6,6 +6,7 @@ arrive as invalid UTF-8, so that only the record around them is rejected.
 
 import codecs
 import contextlib
+import functools
 import io
 import os
 import re
@@ -25,6 +26,7 @@ from shardsmith.parsing import compression as compressed
 from shardsmith.parsing import known_formats
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
+TOP_BYTES = 1 << 16
 ENCODING_REMEDY = "--encoding, such as cp1252 or utf-16"
 
 _UNPLAIN = re.compile(b"|".join([*compressed.MAGIC.values(), codecs.BOM_UTF8, b".{0,3}\0"]), re.DOTALL)
@@ -166,6 +168,11 @@ class TextFile:
         buffer = memoryview(bytearray(size))
         with self.open() as stream:
             return bytes(buffer[: fill(stream, buffer)])
+
+    @functools.cached_property
+    def top(self) -> bytes:
+        """The first `TOP_BYTES` of the text, which for a small file are all that a scan reads."""
+        return self.head(TOP_BYTES)
 
     def whole(self, limit: int) -> bytes:
         """Returns all of the text, or its first `limit + 1` bytes if it is longer."""

@@ -4,6 +4,7 @@ A cut chosen by offset alone could fall inside quotes, where both sides would pa
 Each cut depends only on the bytes before it, so appending to a file leaves its earlier pieces as they were.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -50,21 +51,27 @@ class TextPiece(Piece):
                     return False
         return True
 
-    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
-        """Yields the rows, up to `most` and about `size` bytes at a time, each time with the input bytes passed.
-
-        It raises at the end if the bytes have changed since the cut.
-        """
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[text.ByteStream]:
+        """Yields its text, which must be read to the end. Raises afterwards if that has changed since the cut."""
         hasher = xxhash.xxh3_128()
         with self.file.undecoded(self.start) as stream:
-            decoded = self.file.decode(text.HashingStream(stream, hasher, self.end - self.start))
+            yield self.file.decode(text.HashingStream(stream, hasher, self.end - self.start))
+        if hasher.hexdigest() != self.digest:
+            raise self.input.changed()
+
+    def contents(self) -> bytes:
+        with self._opened() as stream:
+            return b"".join(map(bytes, text.chunks(stream, 3 * self.input_bytes)))  # a byte decodes to at most three
+
+    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
+        """Yields the rows, up to `most` and about `size` bytes at a time, each time with the input bytes passed."""
+        with self._opened() as stream:
             size = min(size, self.input_bytes + 1)
-            scanner = RowScanner(decoded, self.file.path, self.syntax, size=size, line=self.line)
+            scanner = RowScanner(stream, self.file.path, self.syntax, size=size, line=self.line)
             scanner.skip_lines(self.lead_lines)
             for rows in scanner.rows(width, most):
                 yield rows, scanner.progress()
-        if hasher.hexdigest() != self.digest:
-            raise self.input.changed()
 
 
 def cut(
@@ -74,7 +81,7 @@ def cut(
     scan: Scan,
     growth: float = 1,
     lead: tuple[int, int] = (0, 0),
-    see_rows: Callable[[TextRows], None] = lambda _: None,
+    see_rows: Callable[[TextRows], None] | None = None,
 ) -> list[TextPiece]:
     """Returns at least one piece. `growth` is the shard bytes per byte of text.
 
@@ -82,25 +89,33 @@ def cut(
     """
     lead_lines, lead_rows = lead
     size = max(int(scan.estimated_bytes / growth), 1) if file.can_seek else sys.maxsize // 2
+    checked = replace(file, encoding=file.encoding or "utf-8")  # this pass checks it, so the workers need not
+    piece = TextPiece(input=input, file=checked, syntax=syntax, line=1, lead_lines=lead_lines)
     hasher = xxhash.xxh3_128()
+
+    def ending_at(end: int) -> TextPiece:
+        sizes = {"input_bytes": end - piece.start, "estimated_bytes": int((end - piece.start) * growth)}
+        return piece.replace(end=end, digest=hasher.hexdigest(), **sizes)
+
+    if not see_rows and checked.encoding == "utf-8" and len(file.top) < min(size, text.TOP_BYTES):
+        hasher.update(file.top)
+        return [ending_at(len(file.top))]
+    see_rows = see_rows or (lambda _: None)
 
     def see(data: NDArray[np.uint8]) -> None:
         scan.report(len(data))
         hasher.update(data.data)
 
     cuts: list[TextPiece] = []
-    checked = replace(file, encoding=file.encoding or "utf-8")  # this pass checks it, so the workers need not
     with file.undecoded() as stream:
         scanner = RowScanner(stream, file.path, syntax, size=1 << 19)
-        piece = TextPiece(input=input, file=checked, syntax=syntax, line=1, lead_lines=lead_lines)
         scanner.skip_lines(lead_lines, see)
         for _ in range(lead_rows):
             scanner.skip(1, see, see_rows)
         has_more = True
         while has_more:
-            has_more, length = scanner.skip(size, see, see_rows), scanner.progress()
-            sizes = {"input_bytes": length, "estimated_bytes": int(length * growth)}
-            cuts.append(piece.replace(end=scanner.offset, digest=hasher.hexdigest(), **sizes))
+            has_more = scanner.skip(size, see, see_rows)
+            cuts.append(ending_at(scanner.offset))
             piece = piece.replace(start=scanner.offset, line=scanner.line, lead_lines=0)
             hasher.reset()
     return cuts

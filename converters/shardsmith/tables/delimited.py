@@ -59,7 +59,7 @@ class DelimitedPiece(TextPiece, ColumnPiece):
                 if not blanks and kept < len(rows):
                     blank_line = rows.line(kept)
                 rows, blanks = rows[:kept], blanks + len(rows) - kept
-            found = self._block(rows)
+            found = self.block_of(rows)
             found.skipped += skipped
             found.input_bytes, skipped = input_bytes, 0
             yield found
@@ -74,7 +74,7 @@ class DelimitedPiece(TextPiece, ColumnPiece):
             nothing = np.zeros((notes.shape[1], 1), np.int32)
             yield self._columns(TextRows(np.zeros(16, np.uint8), notes, nothing, nothing, line + start))
 
-    def _block(self, rows: TextRows) -> ColumnBlock:
+    def block_of(self, rows: TextRows) -> ColumnBlock:
         width = len(self.names)
         is_sound = rows.cells == width
         is_junk = rows.empty & (width > 1)
@@ -148,7 +148,7 @@ def _cut(
 ) -> tuple[Dialect, list[TextPiece]]:
     """Cuts the file again if its later rows show that its quotes do not work as its first rows suggested."""
 
-    def cut(found: Dialect, see_rows: Callable[[TextRows], None]) -> tuple[Dialect, list[TextPiece]]:
+    def cut(found: Dialect, see_rows: Callable[[TextRows], None] | None = None) -> tuple[Dialect, list[TextPiece]]:
         return found, cutting.cut(input, file, found.syntax, scan, growth, (found.lead_lines, found.lead), see_rows)
 
     if found.width == 1:
@@ -162,7 +162,7 @@ def _cut(
             scan.notes.extend(quoting.doubts(file.path))
             return result
         found = dialect.sniff(file, spec.model_copy(update={"quotes": False, "delimiter": "\t"}), []) or found
-    return cut(found, lambda _: None)
+    return cut(found)
 
 
 def _check_returns(path: str, notes: list[Note], rows: TextRows) -> None:

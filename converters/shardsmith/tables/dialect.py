@@ -1,5 +1,6 @@
 """Detects the delimiter, quoting and header from the start of a file. An option can override each of them."""
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -13,13 +14,18 @@ from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names
 from shardsmith.parsing.rows import Syntax, of_head
-from shardsmith.parsing.text import EncodingError, TextFile
+from shardsmith.parsing.text import TOP_BYTES, EncodingError, TextFile
 from shardsmith.parsing.tokenizer import MAX_ROW
 from shardsmith.tables import top_rows
 
 # If two delimiters fit equally well, the one that gives more cells wins. These are the weights of their cells.
 _DELIMITERS = {"\t": 100.0, "::": 3.0, ";": 2.0, ",": 1.1, "|": 1.0}
 _ROWS = 200
+_PLAIN_ROWS = 20
+_PLAIN_NAME = re.compile(rb'[A-Za-z_][^"\r]*')
+_NUMBER = rb"-?[0-9]++(?:\.[0-9]++)?(?:e-[0-9]++)?"
+_IS_NUMBER = re.compile(_NUMBER).fullmatch
+_SYNTAX_OPTIONS = ("columns", "header", "delimiter", "quotes", "backslash_escapes", "row_names", "skip_rows")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\r\n|\r\n|\r|\n|\Z)")
 
 
@@ -59,6 +65,8 @@ class _DialectGuess:
 def sniff(file: TextFile, spec: TableSource, notes: list[Note]) -> Dialect | None:
     """Returns None for a file without a row."""
     head, skipped = _head(file, spec)
+    if plain := _plain_dialect(head, spec):
+        return plain
     delimiter = spec.delimiter
     if separator := re.match(rb'"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(\r\n|\r|\n)', head, re.IGNORECASE):  # Excel's
         head, skipped, delimiter = head[separator.end() :], skipped + 1, delimiter or separator[1].decode()
@@ -92,6 +100,45 @@ def sniff(file: TextFile, spec: TableSource, notes: list[Note]) -> Dialect | Non
     return Dialect(guess.syntax, guess.width, header_names, lead, skipped, max(size, 1))
 
 
+def _plain_dialect(head: bytes, spec: TableSource) -> Dialect | None:
+    """Recognizes the usual table, with names above regular rows with a column of numbers, at a tenth of the cost."""
+    if any(getattr(spec, name) is not None for name in _SYNTAX_OPTIONS):
+        return None
+    start = head.find(b"\n") + 1
+    if b'\\"' in head or not (top := _plain_header(head[:start])):
+        return None
+    syntax, header = top
+    cells = _LINE.match(head, start)[0].rstrip().split(syntax.delimiter.encode())[: len(header)]  # type: ignore[index]
+    numbers = next((place for place, cell in enumerate(cells) if header[place] and _IS_NUMBER(cell)), None)
+    body = None if numbers is None else _plain_rows(syntax.delimiter, len(header), numbers).match(head, start)
+    lines = head.count(b"\n", start, body.end()) if body else 0
+    if not body or (lines < _PLAIN_ROWS and body.end() < len(head)):
+        return None
+    return Dialect(syntax, len(header), header, 1, 0, (body.end() - start) / max(lines, 1))
+
+
+@functools.lru_cache(64)
+def _plain_header(line: bytes) -> tuple[Syntax, tuple[str, ...]] | None:
+    """Returns the syntax and the names of a line that has only names. The first may be empty, as pandas writes it."""
+    marks = [mark for mark in _DELIMITERS if mark.encode() in line]
+    if len(marks) != 1 or marks == ["::"] or not line.isascii() or line.count(marks[0].encode()) >= names.MAX_COLUMNS:
+        return None
+    cells = line.removesuffix(b"\n").removesuffix(b"\r").split(marks[0].encode())
+    cells = [cell[1:-1] if re.fullmatch(rb'"[^"]*"', cell) else cell for cell in cells]
+    if not all(map(_PLAIN_NAME.fullmatch, cells[not cells[0] :])) or not top_rows.are_words(cells[not cells[0] :]):
+        return None
+    return Syntax(marks[0], quotes=True), tuple(cell.decode() for cell in cells)
+
+
+@functools.lru_cache(64)
+def _plain_rows(delimiter: str, width: int, numbers: int) -> re.Pattern[bytes]:
+    """Returns a pattern for the first rows of a table without padding, which have numbers in one column."""
+    mark = re.escape(delimiter.encode())
+    cell = rb'(?:[^ "\r\n%s][^"\r\n%s]*+|"(?:[^"\r\n]++|"")*+"|)' % (mark, mark)
+    row = rb"(?:%s%s){%d}%s(?:%s%s){%d}" % (cell, mark, numbers, _NUMBER, mark, cell, width - numbers - 1)
+    return re.compile(rb"(?:%s(?:\r?\n|\Z)){1,%d}+" % (row, _PLAIN_ROWS))
+
+
 def _hidden_columns(name: bytes, cells: list[bytes], path: str) -> list[Doubt]:
     """Doubts an only column whose name and cells all fall into the same number of parts. Two words are no sign."""
     for mark in (b",", b";", b"|", b"\t", None):
@@ -112,9 +159,9 @@ def _after_lines(data: bytes, count: int) -> int:
 
 def _head(file: TextFile, spec: TableSource) -> tuple[bytes, int]:
     """Returns whole lines from the top of the file, after `skip_rows`, and the number of lines that it skipped."""
-    size, skipped = 1 << 16, spec.skip_rows or 0
+    size, skipped = TOP_BYTES, spec.skip_rows or 0
     while True:
-        head = file.head(size)
+        head = file.top if size == TOP_BYTES else file.head(size)
         is_all = len(head) < size
         head = head[_after_lines(head, skipped) :]
         lines = max(head.count(b"\n"), head.count(b"\r"))

@@ -26,13 +26,13 @@ from shardsmith.parsing.json_columns import ScannedLines
 from shardsmith.parsing.json_values import BadLine
 from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
-from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text import TOP_BYTES, TextFile
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.tables import block, cutting
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.tables.cutting import TextPiece
 
-LINES = Syntax(trim=True)
+_LINES = Syntax(trim=True)
 
 _GROWTH = 1.7
 _MAX_CELLS = 1 << 23  # in a block, counting every key in every line
@@ -48,11 +48,8 @@ def _check_cells(keys: int, rows: int) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsonObjectsPiece(ColumnPiece):
-    """Records that are JSON objects. A subclass supplies them as one line each."""
-
-    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
-        raise NotImplementedError
+class JsonPiece(TextPiece, ColumnPiece):
+    """Lines that each hold one JSON object."""
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 2 << 20)):
@@ -106,18 +103,13 @@ class JsonObjectsPiece(ColumnPiece):
         return columns, rows[np.isin(np.arange(len(rows)), list(records))]
 
 
-@dataclass(frozen=True, kw_only=True)
-class JsonPiece(TextPiece, JsonObjectsPiece):
-    """Lines of a JSON Lines file."""
-
-
 def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
-    head = file.head(1 << 16)
-    if not head.strip() and len(head) < 1 << 16:
+    head = file.top
+    if not head.strip() and len(head) < TOP_BYTES:
         return []
     json_documents.check_lines(head, input.path)
-    check_head(head, input.path, spec, scan.notes)
-    cuts = cutting.cut(input, file, LINES, scan, _GROWTH)
+    _check_head(head, input.path, spec, scan.notes)
+    cuts = cutting.cut(input, file, _LINES, scan, _GROWTH)
     file = cuts[0].file
     if spec.format is None and _is_one_line(file, head):
         json_documents.check_only_line(file, scan.notes)
@@ -127,11 +119,11 @@ def pieces(input: Input, file: TextFile, spec: TableSource, scan: Scan) -> list[
 def _is_one_line(file: TextFile, head: bytes) -> bool:
     if len(head.strip().splitlines()) > 1:
         return False
-    filled = (int(np.count_nonzero(~rows.empty)) for rows in of_file(file, LINES, 0, 64))
+    filled = (int(np.count_nonzero(~rows.empty)) for rows in of_file(file, _LINES, 0, 64))
     return all(count <= 1 for count in itertools.accumulate(filled))
 
 
-def check_head(head: bytes, path: str, spec: TableSource, notes: list[Note]) -> None:
+def _check_head(head: bytes, path: str, spec: TableSource, notes: list[Note]) -> None:
     lines = head.strip().splitlines() or [b""]
     keys: list[str] = []
     for line in lines[:2000]:

@@ -42,6 +42,10 @@ def has_words(rows: list[Row]) -> bool:
     return bool(_IS_WORD[kinds(rows)].any())
 
 
+def are_words(row: Row) -> bool:
+    return bool(_IS_WORD[kinds([row])].all())
+
+
 def count_titles(rows: list[Row], numbers: list[int], width: int, spec: TableSource) -> int:
     """Returns how many rows at the top are clearly titles. A doubtful row is kept, and becomes a reject.
 

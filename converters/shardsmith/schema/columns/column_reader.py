@@ -117,7 +117,7 @@ class ColumnReader(InputReader):
             else:
                 plain[name] = raw, target, tally
         rows, path = TypedRows(), piece.input.path
-        typed = columns.convert_all(list(plain.values()), lambda row: f"{path}:{block.line(row)}")
+        typed = columns.convert_all(list(plain.values()), lambda row: f"{block.path_of(row, path)}:{block.line(row)}")
         found.update(zip(plain, typed, strict=True))
         for name in block.columns:
             if (target := targets[name]) is None:

@@ -1,6 +1,9 @@
 """Reads named columns for a dataset, which adds checks of the labels, the times, the totals and the schema."""
 
-from collections.abc import Generator, Sequence
+import collections
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +23,12 @@ from shardsmith.schema.columns.cell_checks import as_argument
 from shardsmith.schema.columns.cell_faults import CellFault
 from shardsmith.schema.columns.column_reader import ColumnReader, TypedRows
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
-from shardsmith.schema.columns.totals import TotalsFinder
+from shardsmith.schema.columns.totals import BlockRows, TotalsFinder
 from shardsmith.schema.summary import InputSummary
 from shardsmith.store.schema import Schema
+from shardsmith.tables import small_files
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
+from shardsmith.tables.small_files import JoinedFiles
 from shardsmith.transforms.lags import has_value
 
 MAX_CLASSES = 1_000_000
@@ -35,10 +40,47 @@ class InferringColumnReader(ColumnReader):
     def __init__(self, schema: Schema, rules: ColumnReadingRules, prior: InputSummary | None = None) -> None:
         super().__init__(schema, rules, prior)
         self._known_classes = frozenset(schema.classes)
+        self._files: JoinedFiles | None = None  # that the current block is made of
 
     def batches(self, pieces: Sequence[ColumnPiece]) -> Generator[Batch, None, None]:
         self._totals = TotalsFinder()
-        return super().batches(pieces)
+        if self.rules.lags or self.rules.joins or self.rules.has_function or len(pieces) == 1:
+            yield from super().batches(pieces)
+            return
+        for run in small_files.runs(pieces):
+            own: Any = pieces[run.start : run.stop]
+            files = small_files.join(own) if len(run) > 1 else None
+            for batch in self._joined_batches(files) if files else super().batches(own):
+                batch.piece += run.start
+                batch.pieces = None if batch.pieces is None else batch.pieces + run.start
+                yield batch
+
+    def _joined_batches(self, files: JoinedFiles) -> Iterator[Batch]:
+        """Yields the records of all files as one batch, and then the rejects of each file."""
+        pieces = files.pieces
+        self._piece, self._files = pieces[0], files
+        batch = self.convert(pieces[0], files.block)
+        self._files = None
+        rejects, batch.rejects = batch.rejects, []
+        batch.input_bytes = sum(piece.input_bytes for piece in pieces)
+        if batch.length:
+            batch.pieces = np.repeat(np.arange(len(pieces)), np.diff(files.bounds))[batch.kept]
+        yield batch
+        places = {piece.input.path: place for place, piece in enumerate(pieces)}
+        for path, own in itertools.groupby(sorted(rejects, key=lambda each: places[each.file]), lambda each: each.file):
+            yield Batch({}, 0, list(own), piece=places[path])
+
+    def _check_totals(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> None:
+        if not self._files:
+            self._totals.add(piece, block, rows.values, rows.spreads, kept)
+            return
+        # Totals need the sums of one file, so a file that may have them is read again by itself.
+        edges = BlockRows.of(piece, block, rows.values, rows.spreads, kept)
+        for own, (start, end) in zip(self._files.pieces, itertools.pairwise(self._files.bounds.tolist()), strict=True):
+            if edges.edge_row(start) or edges.edge_row(end - 1):
+                alone = InferringColumnReader(self.schema, self.rules)
+                collections.deque(alone.batches([own]), maxlen=0)
+                self.summary.add_notes(alone.summary.notes)
 
     def end_piece(self, piece: ColumnPiece) -> None:
         super().end_piece(piece)
@@ -59,7 +101,7 @@ class InferringColumnReader(ColumnReader):
         if self.refuted or (any(fault.rows.any() for fault in rows.faults) and not self.holds()):
             return Batch({}, 0)
         kept = self._sift(piece, block, rows)
-        self._totals.add(piece, block, rows.values, rows.spreads, kept)
+        self._check_totals(piece, block, rows, kept)
         # Each of these is an error once the schema is final.
         if not self._features:
             return Batch.of({}, kept[:0], block.rejects, block.skipped)

@@ -33,6 +33,7 @@ class ColumnReadingRules(ReadingRules):
     lags: LagOptions | None
     split_time: str | None  # the column by which --split-from divides the rows
     has_donor: bool  # whether --schema-from has given the types
+    has_function: bool  # whether the user's function gets the rows, and may drop some
     joins: tuple[SideTable, ...] = ()
     hidden: frozenset[str] = frozenset()  # the keys that are read for a join, and not stored
     block_bytes: int = block.BLOCK_BYTES
@@ -50,6 +51,7 @@ class ColumnReadingRules(ReadingRules):
             labels=LabelRules(clean(option("label") or ""), options.destinations, policy),
             spelling=Spelling(decimal=given.decimal or known.decimal, date_order=given.date_order or known.date_order),
             given=given,
+            has_function=bool(option("function") or option("function_version")),
             types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
             # Ids are made of a cell's text, so that 0123 is not 123. No glob takes the label.
             ids=names.patterns(

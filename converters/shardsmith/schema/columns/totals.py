@@ -54,15 +54,11 @@ class TotalsFinder:
         """`values` are the block's typed columns, and `spreads` belong to those that hold single numbers."""
         if not block.length:
             return
-        folders = dict(piece.partition)
-        own = [name for name in block.columns if name not in folders]
-        numbers = {name: values[name] for name in itertools.islice(filter(spreads.__contains__, own), _NUMBER_COLUMNS)}
-        labels = list(itertools.islice(itertools.filterfalse(spreads.__contains__, own), _LABEL_COLUMNS))
-        rows = _BlockRows(block, values, numbers, labels, kept)
+        rows = BlockRows.of(piece, block, values, spreads, kept)
         if not piece.start and not self._has_rows:
             self._first = rows.edge_row(0)
         self._has_rows = True
-        for name in numbers:
+        for name in rows.numbers:
             self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(spreads[name])
         ends = map(rows.edge_row, range(block.length)[::-1][:_FOOTER_ROWS])
         footer = [row for row in itertools.takewhile(bool, ends) if row][::-1]
@@ -88,7 +84,7 @@ class TotalsFinder:
 
 
 @dataclass(frozen=True)
-class _BlockRows:
+class BlockRows:
     """Tells the rows of a block that look like records from those that do not."""
 
     block: ColumnBlock
@@ -96,6 +92,21 @@ class _BlockRows:
     numbers: Mapping[str, pa.Array]
     labels: Sequence[str]  # the names of the other columns
     kept: arrays.Mask
+
+    @classmethod
+    def of(
+        cls,
+        piece: ColumnPiece,
+        block: ColumnBlock,
+        values: Mapping[str, pa.Array],
+        spreads: Mapping[str, Spread],
+        kept: arrays.Mask,
+    ) -> "BlockRows":
+        folders = dict(piece.partition)
+        own = [name for name in block.columns if name not in folders]
+        numbers = {name: values[name] for name in itertools.islice(filter(spreads.__contains__, own), _NUMBER_COLUMNS)}
+        labels = list(itertools.islice(itertools.filterfalse(spreads.__contains__, own), _LABEL_COLUMNS))
+        return cls(block, values, numbers, labels, kept)
 
     def edge_row(self, row: int) -> EdgeRow | None:
         """Returns None for an ordinary record. Notes, averages and rejects can follow the totals, so they are none."""
