@@ -46,7 +46,7 @@ class PredictionPipeline:
             self.needed = self._parser.needed
             if self.needed.lags:
                 self._lists_parser = RowParser(snapshot, options, self.transformer, has_history=False)
-            elif not (function or self.needed.joins or self.viewer.spec.windows):
+            elif not (function or self.viewer.spec.windows):
                 self._stacker = ColumnStacker(snapshot, self._parser, self.transformer.plan, self.viewer)
                 if self._stacker.stacks and (others := self._stacker.others):
                     self._unstacked = PredictionPipeline(snapshot.only(others), lookups, None)

@@ -43,7 +43,7 @@ _TransformGroup = tuple[Feature, int, list[_ViewGroup]]
 
 
 class ColumnStacker:
-    """A faster way to the same features, for a table without lags, joins, a function or `Windows`.
+    """A faster way to the same features, for a table without lags, a function or `Windows`.
 
     It uses the parser, the transforms and the views of the general path. Threads may share one stacker.
     """
