@@ -75,3 +75,9 @@ def test_categorical_columns_may_have_more_categories_together_than_their_codes_
     frame = pd.DataFrame({name: pd.Categorical([f"{name}{i}" for i in range(100)]) for name in "abc"})
     loader = reader.Loader(convert(frame, hash={"*": 1000}).path, batch_size=100, training=False)
     np.testing.assert_equal(Preprocessor(loader)(frame), next(iter(loader)))
+
+
+def test_a_number_does_not_depend_on_the_types_of_those_in_other_rows(convert):
+    prepare = Preprocessor(reader.Loader(convert("n,x\n1,0.5\n2,1.5\n").path))
+    found = prepare([{"n": 2**53 + 1, "x": 3}, {"n": 2.0, "x": 0.1}])
+    assert (found["n"].tolist(), found["x"].tolist()) == ([2**53 + 1, 2], [3, np.float32(0.1)])

@@ -34,8 +34,6 @@ from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.transforms.lags import LagOptions
 from shardsmith.values import convert, python_values
 
-_TEXT = pa.string()
-
 
 class RowParser:
     """Parses the cells of the needed columns to the dataset's types. Threads may share one parser."""
@@ -120,15 +118,15 @@ class RowParser:
                 if is_old and feature and id_texts.had_two_texts(values):
                     values = self._as_in_old_dataset(feature, values)
                 plain, kinds = python_values.plain_values(values, cells.FLAT)
-                if feature and len(kinds) > 1:
+                if feature and len(kinds) > 1 and not (feature.is_number and kinds == {int, float}):
                     return self._mixed(feature, plain, kinds)
                 array = convert.of_plain(plain, cells.FLAT, kinds)
-        if array.type != _TEXT:
+        if array.type != pa.string():
             if name in self._ids:
                 id_texts.check(name, array, self.schema.id_spellings.get(name), has_old_rules=is_old)
-            if typed.target(array.type) == _TEXT:
+            if typed.target(array.type) == pa.string():
                 array = typed.narrow(array, has_old_rules=is_old)[0]
-        is_text = isinstance(array, pa.Array) and array.type == _TEXT
+        is_text = isinstance(array, pa.Array) and array.type == pa.string()
         return Spans.of(array) if is_text and name not in self._keeps_empty else array
 
     def _as_in_old_dataset(self, feature: Feature, values: list[Any]) -> list[Any]:
