@@ -128,7 +128,7 @@ def _write_again(published: PublishedVersion, damaged: set[File], staging: Stagi
     context = RunContext(recipe, kind, WorkerPool(staging, workers), published, may_recount=True)
     plan = planner.plan(context, listing, Changes(own, known, known.slice(0, 0)))
     assert plan.inference is not None
-    settings = rounds.count(context, plan, plan.inference)
+    settings, _ = rounds.count(context, plan, plan.inference)
     homes = by_name([row for row in rows if row.task in wanted])
     made = set(assemble.vocabularies(settings.plan, staging).values())
     made |= {settings.plan.tokenizer.file} if settings.plan.tokenizer else set()

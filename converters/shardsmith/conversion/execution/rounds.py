@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import key_choice, vocabularies
+from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.task import Task, TaskSettings
 from shardsmith.conversion.execution.task_results import ResultStore
@@ -40,8 +41,9 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
     """`inference` is the plan's first guess at the schema."""
     title = "Converting"
     for _ in range(_MAX_ROUNDS):
-        used = count(context, plan, inference)
-        results = _run(context, tasks(plan, used), store, title)
+        used, saved = count(context, plan, inference)
+        every = [replace(task, saved=saved.get(place)) for place, task in enumerate(tasks(plan, used))]
+        results = _run(context, every, store, title)
         inference = used.inference.revise([report for result in results for report in result.conditions.reports])
         settings = _settings(context, plan, inference)
         transforms = replace(settings.plan, vocabularies=used.plan.vocabularies, tokenizer=used.plan.tokenizer)
@@ -138,22 +140,27 @@ def known_settings(context: RunContext, plan: TaskPlan, inference: SchemaInferen
     return replace(settings, plan=replace(settings.plan, vocabularies=known, tokenizer=tokenizer)), names
 
 
-def count(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> TaskSettings:
-    """Returns settings with all vocabularies, after counting those that are new or may grow."""
+def count(
+    context: RunContext, plan: TaskPlan, inference: SchemaInference
+) -> tuple[TaskSettings, dict[int, SavedBatches | None]]:
+    """Counts the vocabularies that are new or may grow. Returns settings with all, and the batches saved by group."""
     bound = {piece.input.split for group in plan.groups for piece in group.pieces}
     has_train = vocabularies.TRAIN in context.recipe.destinations(*bound)
     for _ in range(_MAX_ROUNDS):
         settings, names = known_settings(context, plan, inference)
         if not names:
-            return settings
+            return settings, {}
         if not has_train and not names <= settings.plan.vocabularies.keys():
             raise UsageError(
                 f"vocabularies are counted on the split {vocabularies.TRAIN}, and there is none. "
                 "Add that split, or take the vocabularies from another dataset with --schema-from."
             )
         context.kind.prepare()
-        counted = context.workers.map(vocabularies.counts(plan.groups, settings, names), "Counting")
+        jobs = vocabularies.counts(plan.groups, settings, names)
+        counted = context.workers.map(list(jobs.values()), "Counting")
         if not any(result.refuted for result in counted):
-            return replace(settings, plan=vocabularies.cut(settings.plan, names, counted, context.workers.staging))
+            transforms = vocabularies.cut(settings.plan, names, counted, context.workers.staging)
+            saved = {place: result.saved for place, result in zip(jobs, counted, strict=True)}
+            return replace(settings, plan=transforms), saved
         inference = inference.revise([result.report for result in counted], is_all=False)
     raise _types_not_inferred()

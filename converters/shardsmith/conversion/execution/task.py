@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,11 +12,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.conversion.execution import reuse
+from shardsmith.conversion.execution.saved_batches import SavedBatches, SplitBatch
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.widening import SchemaWidening
 from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import REVISION, KeptPiece, PieceGroup
 from shardsmith.conversion.results import ResultConditions, TaskResult
+from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
 from shardsmith.layouts.base import RecordTooLong
@@ -49,6 +51,18 @@ class TaskSettings:
     @cached_property
     def widening(self) -> SchemaWidening | None:
         return SchemaWidening.of(self.plan, self.inference.rules.policy)
+
+    def batches(self, reading: InputReader, pieces: Sequence[Piece]) -> Iterator[SplitBatch]:
+        """Reads pieces, applies the user's function, and divides the rows that it leaves among the splits."""
+        for batch in reading.batches(pieces):
+            splits = {}
+            if batch.length:
+                input = pieces[batch.piece].input
+                batch.columns = self.plan.prepare(batch.columns, shown(input.path))
+                splits = self.splitter.rows(batch.columns, input.split, reading.summary.counts)
+                length = len(next(iter(splits.values()), ()))
+                batch.length, batch.skipped = length, batch.skipped + batch.length - length
+            yield batch, splits
 
     def key_hashes(self, columns: Mapping[str, pa.Array], length: int) -> NDArray[np.int64] | None:
         """Returns the hash of each row's split key, if the stored features will not give that key."""
@@ -95,6 +109,7 @@ class Task:
     group: PieceGroup
     settings: TaskSettings
     absent: tuple[str, ...] = ()  # the features to leave out, when a repair writes shards from before they were added
+    saved: SavedBatches | None = None  # from counting its vocabularies
 
     @cached_property
     def key(self) -> str:
@@ -126,17 +141,19 @@ class Task:
         settings, pieces = self.settings, self.group.pieces
         keep_only(settings.plan.vocabularies)
         reading, reports = settings.inference.reading(), []
+        saved = self.saved if self.saved and self.saved.path.exists() else None  # it may be on another host
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
         writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
         with contextlib.closing(writer):
             for origin, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 places = list(run)
                 if origin is None:
-                    self._convert(reading, places, writer, report)
+                    batches = saved.take() if saved else settings.batches(reading, [pieces[i] for i in places])
+                    self._write(batches, places, writer, report)
                 else:
                     reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
             if not all(isinstance(piece, KeptPiece) for piece in pieces):
-                reports.append(reading.report())
+                reports.append(saved.report if saved else reading.report())
             conditions = ResultConditions(
                 basis=settings.basis,
                 reports=[each for i, each in enumerate(reports) if each not in reports[:i]],
@@ -145,26 +162,22 @@ class Task:
             )
             if reading.refuted:
                 return TaskResult(key=self.key, conditions=conditions, refuted=True)
-            return writer.finish(self.key, conditions, reading.digests)
+            return writer.finish(self.key, conditions, saved.digests if saved else reading.digests)
 
-    def _convert(
-        self, reading: InputReader, places: Sequence[int], writer: TaskWriter, report: Callable[[int], None]
+    def _write(
+        self, batches: Iterable[SplitBatch], places: Sequence[int], writer: TaskWriter, report: Callable[[int], None]
     ) -> None:
-        pieces = [self.group.pieces[i] for i in places]
-        for batch in reading.batches(pieces):
-            writer.leave_out(places[batch.piece], batch.rejects, batch.skipped)
+        """`places` are those of the batches' pieces in the group."""
+        plan = self.settings.plan
+        for batch, splits in batches:
+            writer.leave_out(place := places[batch.piece], batch.rejects, batch.skipped)
             if batch.length:
-                input, plan = pieces[batch.piece].input, self.settings.plan
-                columns = plan.prepare(batch.columns, shown(input.path))
-                splits = self.settings.splitter.rows(columns, input.split, reading.summary.counts)
-                length = len(next(iter(splits.values()), ()))
-                writer.leave_out(places[batch.piece], (), batch.length - length)
-                owners = np.full(length, batch.piece) if batch.pieces is None else batch.pieces
+                owners = np.full(batch.length, batch.piece) if batch.pieces is None else batch.pieces
+                stored = zip(plan.features, plan.apply(batch.columns), strict=True)
+                kept = [column for f, column in stored if f.name not in self.absent]
                 try:
-                    stored = zip(plan.features, plan.apply(columns), strict=True)
-                    kept = [column for f, column in stored if f.name not in self.absent]
-                    writer.add(kept, splits, places[0] + owners, self.settings.key_hashes(columns, length))
+                    writer.add(kept, splits, places[0] + owners, self.settings.key_hashes(batch.columns, batch.length))
                 except RecordTooLong as error:
-                    where = shown(input.path) if batch.pieces is None else self.group.name
+                    where = shown(self.group.pieces[place].input.path) if batch.pieces is None else self.group.name
                     raise DataError(f"{where}: {error}") from None
             report(batch.input_bytes)

@@ -1,15 +1,14 @@
 """Gives a plan its vocabularies: the published ones, or ones that workers count on the training split."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith import filesystems
+from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.task import TaskSettings
 from shardsmith.conversion.groups import KeptPiece, PieceGroup
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.kernels import arrays
-from shardsmith.options.paths import shown
 from shardsmith.schema.summary import Report
 from shardsmith.store import parquet
 from shardsmith.store.staging import Staging
@@ -21,6 +20,7 @@ TRAIN = "train"
 
 _TABLE_BYTES = 96 << 20  # of all counters together, before the fullest is written to disk
 _STEP_WORDS = 1 << 19
+_MAX_SAVED_BYTES = 2 << 30  # of input, whose typed batches take about as much disk space until their tasks have run
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class CountResult:
     report: Report
     refuted: bool
     spills: dict[str, list[SpilledCounts]]
+    saved: SavedBatches | None
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,17 @@ class CountJob:
     group: PieceGroup
     settings: TaskSettings
     names: set[str]
+    saves_batches: bool
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> CountResult:
         reading, plan = self.settings.inference.reading(), self.settings.plan
         tables = {name: WordCounter() for name in self.names}
         spills: dict[str, list[SpilledCounts]] = {name: [] for name in self.names}
-        for batch in reading.batches(self.group.pieces):
-            input = self.group.pieces[batch.piece].input
-            columns = plan.prepare(batch.columns, shown(input.path)) if batch.length else {}
-            splits = self.settings.splitter.rows(columns, input.split, Counter()) if columns else {}
+        batches = self.settings.batches(reading, self.group.pieces)
+        saved = SavedBatches(staging.scratch()) if self.saves_batches else None
+        for batch, splits in saved.saving(batches) if saved else batches:
             if (rows := splits.get(TRAIN)) is not None:
-                for name, words in plan.words(columns, rows):
+                for name, words in plan.words(batch.columns, rows):
                     if name not in tables:
                         continue
                     for start in range(0, len(words), _STEP_WORDS):
@@ -62,7 +63,9 @@ class CountJob:
         for name, table in tables.items():
             if table.bytes:
                 spills[name].append(table.spill(staging.scratch))
-        return CountResult(reading.report(), reading.refuted, spills)
+        if saved:
+            saved.report, saved.digests = reading.report(), reading.digests
+        return CountResult(reading.report(), reading.refuted, spills, saved)
 
 
 def from_published(
@@ -82,12 +85,17 @@ def copied(vocabularies: dict[str, Vocabulary], staging: Staging) -> dict[str, V
     return {name: replace(each, path=staging.staged(files[name])) for name, each in vocabularies.items()}
 
 
-def counts(groups: Sequence[PieceGroup], settings: TaskSettings, names: set[str]) -> list[CountJob]:
-    trained = (
-        PieceGroup(tuple(p for p in group.pieces if not isinstance(p, KeptPiece) and p.input.split in (None, TRAIN)))
-        for group in groups
-    )
-    return [CountJob(group, settings, names) for group in trained if group.pieces]
+def counts(groups: Sequence[PieceGroup], settings: TaskSettings, names: set[str]) -> dict[int, CountJob]:
+    """Returns a job for each group that can have training rows, by the group's place."""
+    # Where vocabularies only grow, few tasks run again. A value that can be long may not be an Arrow array.
+    may_save = not settings.plan.vocabularies and not any(f.can_be_long for f in settings.plan.steps.features)
+    jobs, read_bytes = {}, 0
+    for place, group in enumerate(groups):
+        if trained := tuple(p for p in group.pieces if not isinstance(p, KeptPiece) and p.input.split in (None, TRAIN)):
+            read_bytes += group.input_bytes
+            saves = may_save and len(trained) == len(group.pieces) and read_bytes <= _MAX_SAVED_BYTES
+            jobs[place] = CountJob(PieceGroup(trained), settings, names, saves)
+    return jobs
 
 
 def cut(plan: TransformPlan, names: set[str], results: Sequence[CountResult], staging: Staging) -> TransformPlan:
