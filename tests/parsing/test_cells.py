@@ -135,9 +135,9 @@ def test_a_type_that_was_only_inferred_loses_nothing():
 
 
 def classified(texts, mark):
-    """With room after the cells, the kernel takes its fast steps. A cell at the end of its buffer never does."""
+    """With room around the cells, the kernel takes its fast steps. A number alone in its buffer never does."""
     spelling = Spelling(decimal=mark)
-    fast = cells.classify(Spans.of(pa.array([*texts, "9" * 64]))[:-1], spelling)
+    fast = cells.classify(Spans.of(pa.array(["9" * 64, *texts, "9" * 64]))[1:-1], spelling)
     slow = [cells.classify(Spans.of_bytes([text.encode()]), spelling) for text in texts]
     return list(zip(fast.codes, fast.values, strict=True)), [(each.codes[0], each.values[0]) for each in slow]
 

@@ -12,7 +12,7 @@ from shardsmith.kernels.spans import Spans
 
 # Kernels take this many rows of one column after the other. A whole column at a time would fetch each row from memory
 # once for every column.
-TILE = 32
+TILE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,8 @@ class TableColumn(Spans):
         return len(self.table.starts)
 
     def __getitem__(self, rows: slice | NDArray[np.int64] | NDArray[np.bool_]) -> Spans:  # type: ignore[override]
-        return self._own()[rows]
+        starts, sizes = self.table.starts[rows, self.number], self.table.sizes[rows, self.number]
+        return Spans(self.table.data, np.ascontiguousarray(starts), np.ascontiguousarray(sizes))
 
     def item(self, row: int) -> bytes:
         start = int(self.table.starts[row, self.number])

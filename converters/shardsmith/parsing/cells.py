@@ -9,9 +9,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.kernels import addresses, span_table
+from shardsmith.kernels import addresses
 from shardsmith.kernels.addresses import OFFSET, PRESENT, VALUES, bit_run
-from shardsmith.kernels.jit import Bytes, Int32Table, Ints, IntTable, OutByteTable, OutInts, OutIntTable, inline, kernel
+from shardsmith.kernels.jit import (
+    Bytes,
+    Int32Table,
+    Ints,
+    IntTable,
+    OutBytes,
+    OutByteTable,
+    OutInts,
+    OutIntTable,
+    inline,
+    kernel,
+    outline,
+)
 from shardsmith.kernels.machine import (
     bits_of,
     bytes_equal,
@@ -23,15 +35,19 @@ from shardsmith.kernels.machine import (
     store8,
     store64,
     trailing_zeros,
+    wrapping_add,
 )
 from shardsmith.kernels.span_table import TILE, SpanTable, TableColumn, fetch_next_tile
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import Spelling
-from shardsmith.parsing import dates, numbers
+from shardsmith.parsing import dates, numbers, plain_numbers
 from shardsmith.parsing.codes import BOOL, DATE, DECIMAL, EMPTY, INT, KIND, LONG_DECIMAL, UINT, WHOLE, WORD
+from shardsmith.parsing.plain_numbers import UNUSUAL
 
-RUN = 64  # the cells whose codes a kernel compares at once
+RUN = TILE  # the cells whose codes a kernel compares at once
 
+# Where the kernel gathers the start and size of each cell of a tile, and words of its text.
+_AT, _SIZE, _LAST, _START, _FIRST, _SECOND, _THIRD, _SCRATCH = range(0, 8 * TILE, TILE)
 _SINGLE = -1  # stands for a float32 where the other types are given by a code
 _TYPE_CODES = {
     pa.int64().id: INT,
@@ -109,12 +125,12 @@ def classify_all(columns: Sequence[Spans | pa.Array], spellings: Sequence[Spelli
         _classify_typed(places, kinds, np.array(typed), table.length, table.codes, table.values)
     kinds = np.zeros(len(columns), np.int64)
     for spans, chosen in texts.items():
-        work = np.array(chosen).reshape(-1, 3)
-        _classify_text(spans.data, spans.starts, spans.sizes, work, table.codes, table.values, kinds, table.filled)
-    if unfinished := np.flatnonzero(kinds & (1 << LONG_DECIMAL | 1 << WORD)).tolist():
-        span_table.pack(columns[number] for number in unfinished if kinds[number] & 1 << WORD)
-        for number in unfinished:
-            _finish(columns[number], spellings[number], int(kinds[number]), table.column(number))
+        work, scratch = np.array(chosen).reshape(-1, 3), np.zeros(_SCRATCH, np.int64)
+        _classify_text(
+            spans.data, spans.starts, spans.sizes, work, scratch, table.codes, table.values, kinds, table.filled
+        )
+    for number in np.flatnonzero(kinds & (1 << LONG_DECIMAL | 1 << WORD)).tolist():
+        _finish(columns[number], spellings[number], int(kinds[number]), table.column(number))
     return table
 
 
@@ -126,8 +142,12 @@ def _finish(spans: Spans, spelling: Spelling, kinds: int, cells: Cells) -> None:
             # 68e10123 is an id, not infinity. None of these cells is zero, so a zero is lost too.
             is_lost = math.isinf(value) or value == 0
             cells.codes[row] = WORD if is_lost else cells.codes[row] - LONG_DECIMAL + DECIMAL
-    if kinds & 1 << WORD and dates.may_occur(spans.data, spans.starts, spans.sizes, cells.codes):
-        dates.parse(spans.data, spans.starts, spans.sizes, spelling.date_order == "mdy", cells.codes, cells.values)
+    if kinds & 1 << WORD:
+        words = spans[rows := np.flatnonzero(cells.codes == WORD)]
+        if dates.may_occur(words.data, words.starts, words.sizes):
+            dates.parse(
+                words.data, words.starts, words.sizes, rows, spelling.date_order == "mdy", cells.codes, cells.values
+            )
 
 
 @kernel
@@ -136,6 +156,7 @@ def _classify_text(
     starts: Int32Table,
     sizes: Int32Table,
     columns: IntTable,
+    words: OutInts,
     codes: OutByteTable,
     values: OutIntTable,
     kinds: OutInts,
@@ -143,47 +164,84 @@ def _classify_text(
 ) -> None:
     """A row of `columns` has a column of the spans, its place in the results, and its decimal mark.
 
-    `kinds` gets a bit for each kind of cell other than a short integer.
+    `kinds` gets a bit for each kind of cell that took the general steps.
     """
     rows, width = starts.shape
-    limit = len(data) - numbers.READ_AHEAD
     for first in range(0, rows, TILE):
-        last = min(first + TILE, rows)
+        count = min(TILE, rows - first)
         for number in range(len(columns)):
-            place, mark = columns[number, 1], columns[number, 2]
-            own_codes, own_values = codes[place], values[place]
+            cell, place, mark = 4 * (first * width + columns[number, 0]), columns[number, 1], columns[number, 2]
+            own_codes, own_values = codes[place, first:], values[place, first:]
             fetch_next_tile(data, starts, sizes, first, number, len(columns))
-            prefetch(own_codes, first + 2 * TILE)
-            for line in range(0, 8 * TILE, 64):
-                prefetch(own_values, 8 * last + line)
-            row, cell, count, found = first, 4 * (first * width + columns[number, 0]), 0, 0
-            while row < last and load32(starts, cell) <= limit:
-                size = load32(sizes, cell)
-                code, value = numbers.short_integer(data, load32(starts, cell), size)
-                if code == numbers.UNUSUAL:
-                    break
-                store8(own_codes, row, code)
-                store64(own_values, 8 * row, value)
-                row, cell, count = row + 1, cell + 4 * width, count + int(size > 0)
-            while row < last:
-                at, size = load32(starts, cell), load32(sizes, cell)
-                code, value = _usual(data, at, size, mark) if at <= limit else (numbers.UNUSUAL, 0)
-                if code == numbers.UNUSUAL:
-                    code, value = numbers.cell(data, at, at + size, mark)
-                store8(own_codes, row, code)
-                store64(own_values, 8 * row, value)
-                row, cell, count, found = row + 1, cell + 4 * width, count + int(size > 0), found | 1 << (code & KIND)
-            kinds[place] |= found
-            filled[place] += count
+            prefetch(own_codes, TILE)
+            for line in range(8 * TILE, 16 * TILE, 64):
+                prefetch(own_values, line)
+            for k in range(count):
+                at, size = load32(starts, cell + 4 * width * k), load32(sizes, cell + 4 * width * k)
+                words[_AT + k], words[_SIZE + k] = at, size
+                words[_LAST + k] = load64(data, at + size - 8) if at + size >= 8 else -1
+            with_bytes = with_few = 0
+            for k in range(count):
+                size = words[_SIZE + k]
+                own_codes[k], own_values[k] = plain_numbers.short_integer(words[_LAST + k], size)
+                with_bytes, with_few = with_bytes + int(size > 0), with_few + int(size <= 8)
+            filled[place] += with_bytes
+            if bytes_equal(own_codes, 0, UNUSUAL):
+                kinds[place] |= _classify_rest(
+                    data, words, count, with_few > count - with_bytes, mark, own_codes, own_values
+                )
+
+
+@outline
+def _classify_rest(
+    data: Bytes, words: OutInts, count: int, has_short: bool, mark: int, codes: OutBytes, values: OutInts
+) -> int:
+    """Reads the cells of a tile that are still UNUSUAL: short ones, then long ones or dates, and then one by one."""
+    for k in range(count if has_short else 0):
+        code, values[k] = plain_numbers.short(words[_LAST + k], words[_SIZE + k], mark)
+        codes[k] = code if words[_SIZE + k] <= 8 else UNUSUAL
+    left = 0
+    for k in range(count):
+        left |= int(words[_SIZE + k] > 8) << k
+    if left and dates.starts_as_iso(data, words[_AT + trailing_zeros(left)], words[_SIZE + trailing_zeros(left)]):
+        for k in range(count):
+            _gather(data, words[_AT + k], words[_AT + k], words, k)
+        for k in range(count):
+            code, value = dates.iso(
+                words[_FIRST + k], words[_SECOND + k], words[_THIRD + k], words[_LAST + k], words[_SIZE + k]
+            )
+            codes[k], values[k] = _either(left >> k, code, codes[k]), _either(left >> k, value, values[k])
+    elif left:
+        for k in range(count):
+            _gather(data, words[_AT + k], words[_AT + k] + words[_SIZE + k] - 24, words, k)
+        for k in range(count):
+            code, value = plain_numbers.long(
+                words[_START + k], words[_FIRST + k], words[_SECOND + k], words[_THIRD + k], words[_SIZE + k], mark
+            )
+            codes[k], values[k] = _either(left >> k, code, codes[k]), _either(left >> k, value, values[k])
+    left, kinds = bytes_equal(codes, 0, UNUSUAL), 0
+    while left:
+        k = trailing_zeros(left)
+        at, size = words[_AT + k], words[_SIZE + k]
+        code, value = (WORD, 0) if dates.starts_as_iso(data, at, size) else numbers.cell(data, at, at + size, mark)
+        codes[k], values[k] = code, value
+        left, kinds = left & wrapping_add(left, -1), kinds | 1 << (code & KIND)
+    return kinds
 
 
 @inline
-def _usual(data: Bytes, at: int, size: int, mark: int) -> tuple[int, int]:
-    if dates.starts_as_iso(data, at, size):
-        return dates.iso(data, at, size)
-    if load8(data, at) >= 65:  # a letter
-        return numbers.UNUSUAL, 0
-    return numbers.plain(data, at, size, mark)
+def _gather(data: Bytes, at: int, start: int, words: OutInts, k: int) -> None:
+    """Copies three words from `start`, and the word at the cell's own start. Out of bounds, the cell stays UNUSUAL."""
+    if start >= 0 and max(start + 24, at + 8) <= len(data):
+        words[_START + k], words[_FIRST + k] = load64(data, at), load64(data, start)
+        words[_SECOND + k], words[_THIRD + k] = load64(data, start + 8), load64(data, start + 16)
+    else:
+        words[_FIRST + k] = words[_THIRD + k] = -1
+
+
+@inline
+def _either(flags: int, first: int, second: int) -> int:
+    return second ^ ((first ^ second) & -(flags & 1))
 
 
 @inline

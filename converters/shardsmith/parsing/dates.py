@@ -7,10 +7,11 @@ guess or round, such as a year of two digits or a fraction of a microsecond, sta
 
 import numpy as np
 
-from shardsmith.kernels.jit import Bytes, Int32s, OutBytes, OutInts, inline, kernel, outline
-from shardsmith.kernels.machine import load8, load32, load64, widen
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutInts, inline, kernel, outline
+from shardsmith.kernels.machine import load8, load64, shift_right, widen, wrapping_mul
 from shardsmith.parsing.codes import DATE, DAY_FIRST, EITHER_FIRST, MONTH_FIRST, WORD
-from shardsmith.parsing.numbers import digit_run, is_digit, non_digits, trimmed
+from shardsmith.parsing.numbers import is_digit, trimmed
+from shardsmith.parsing.plain_numbers import ONES, UNUSUAL, in_pairs, last_bytes, non_digits, value_of
 
 
 def _spelt(word: str) -> int:
@@ -20,8 +21,9 @@ def _spelt(word: str) -> int:
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = np.array([(_spelt(name), _spelt(name[:3])) for name in _NAMES.split()])
-_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-_SINCE_MARCH = (153 * ((np.arange(13) + 9) % 12) + 2) // 5
+_EXTRA_DAYS = sum(
+    (days - 28) << 2 * month for month, days in enumerate([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], 1)
+)
 _AM, _PM, _Z, _UTC, _GMT = map(_spelt, ("am", "pm", "z", "utc", "gmt"))
 _SPACE, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _COLON, _T, _LETTER_Z = b" +,-./:TZ"
 _COUNTED = np.array([(byte in b"0123456789") + ((byte in b" -./") << 8) for byte in range(256)])
@@ -29,14 +31,13 @@ _NONE = -(1 << 62)
 _DAY = 86_400_000_000
 _ISO_DATE, _ISO_TIME, _ISO_SECONDS = (int.from_bytes(form, "little") for form in (b"0000-00-", b"00T00:00", b":00"))
 _DASHES, _COLON_IN_TIME, _T_IN_TIME = 0xFF << 32 | -1 << 56, 0xFF << 40, 0xFF << 16
-_MICROS = 10 ** np.arange(6, -1, -1)  # for each number of places
 
 
 @kernel
-def may_occur(data: Bytes, starts: Int32s, sizes: Int32s, codes: Bytes) -> bool:
-    """Whether any WORD has the four digits and two separators of a date. If not, `parse` need not be compiled."""
+def may_occur(data: Bytes, starts: Int32s, sizes: Int32s) -> bool:
+    """Whether any cell has the four digits and two separators of a date. If not, `parse` need not be compiled."""
     for row in range(len(starts)):
-        if codes[row] == WORD and 8 <= sizes[row] <= 64:
+        if 8 <= sizes[row] <= 64:
             found, at, end = 0, widen(starts[row]), widen(starts[row] + sizes[row])
             while at < end:
                 found += _COUNTED[load8(data, at)]
@@ -47,50 +48,52 @@ def may_occur(data: Bytes, starts: Int32s, sizes: Int32s, codes: Bytes) -> bool:
 
 
 @kernel
-def parse(data: Bytes, starts: Int32s, sizes: Int32s, month_first: bool, codes: OutBytes, values: OutInts) -> None:
-    """Gives each WORD that is a date its code and value. `month_first` settles those that could be either."""
+def parse(
+    data: Bytes, starts: Int32s, sizes: Int32s, rows: Ints, month_first: bool, codes: OutBytes, values: OutInts
+) -> None:
+    """Puts the code and value of each date in its row. `month_first` settles those that could be either."""
     for row in range(len(starts)):
-        if codes[row] == WORD and 8 <= sizes[row] <= 64:
+        if 8 <= sizes[row] <= 64:
             at, end = trimmed(data, widen(starts[row]), widen(starts[row] + sizes[row]))
             code, days, at = _date(data, at, end, month_first)
             time = _NONE if days == _NONE else 0 if at == end else _time(data, at, end)
             if time != _NONE:
-                codes[row], values[row] = code, days * _DAY + time
+                codes[rows[row]], values[rows[row]] = code, days * _DAY + time
 
 
 @inline
 def starts_as_iso(data: Bytes, at: int, size: int) -> bool:
-    """Whether a cell starts as 2024-03-31 does, so that it is no number."""
+    """Whether a cell starts as 2024-03-31 does, so that it is no number, and its first three words can be read."""
+    if size < 10 or at + 24 > len(data):
+        return False
     head = load64(data, at) ^ _ISO_DATE
-    return size >= 10 and (head & _DASHES) | non_digits(head) == 0
+    return (head & _DASHES) | non_digits(head) == 0
 
 
 @inline
-def iso(data: Bytes, at: int, size: int) -> tuple[int, int]:
-    """Reads such a cell a word at a time, if it ends there or has a time such as T14:05:09.25Z. If not, it is a WORD.
+def iso(head: int, time: int, seconds: int, last: int, size: int) -> tuple[int, int]:
+    """Reads 2024-03-31, perhaps with a time such as T14:05:09.25Z, from the first three words of a cell and its last.
 
-    It gives what `parse` would, and reads up to 28 bytes.
+    Like the steps in `plain_numbers` it has no branches. It gives what `parse` would, or UNUSUAL.
     """
-    head, time, seconds, micros, wrong = load64(data, at) ^ _ISO_DATE, load64(data, at + 8) ^ _ISO_TIME, 0, 0, 0
-    if size == 10:
-        time &= 0xFFFF
-    else:
-        size -= int(load8(data, at + size - 1) == _LETTER_Z)
-        if size != 19:
-            if not (20 < size <= 26 and load8(data, at + 19) == _POINT):
-                return WORD, 0
-            micros, wrong = digit_run(data, at + 20, size - 20)
-            micros *= _MICROS[size - 20]
-        seconds = (load32(data, at + 16) & 0xFFFFFF) ^ _ISO_SECONDS
-        time &= ~_T_IN_TIME if load8(data, at + 10) == _SPACE else -1
-    if wrong | non_digits(time) | non_digits(seconds) | (time & (_T_IN_TIME | _COLON_IN_TIME)) | (seconds & 0xFF):
-        return WORD, 0
-    head, time, seconds = head * 10 + (head >> 8), time * 10 + (time >> 8), seconds * 10 + (seconds >> 8)  # in pairs
+    has_z, is_day = (shift_right(last, 56) == _LETTER_Z) & (size > 10), size == 10
+    places, has_point = size - int(has_z) - 20, (seconds >> 24) & 0xFF == _POINT
+    fraction = shift_right(last_bytes((last << 8 * int(has_z)) ^ 48 * ONES, places), (8 * (6 - places)) & 63)
+    kept = 0xFFFF if is_day else ~_T_IN_TIME if (time >> 16) & 0xFF == _SPACE else -1
+    head, time, seconds = (
+        head ^ _ISO_DATE,
+        (time ^ _ISO_TIME) & kept,
+        0 if is_day else (seconds ^ _ISO_SECONDS) & 0xFFFFFF,
+    )
+    wrong = non_digits(head) | non_digits(time) | non_digits(seconds) | non_digits(fraction)
+    wrong |= (head & _DASHES) | (time & (_T_IN_TIME | _COLON_IN_TIME)) | (seconds & 0xFF)
+    head, time, seconds = in_pairs(head), in_pairs(time), in_pairs(seconds)
     hour, minute, second = (time >> 24) & 0xFF, (time >> 48) & 0xFF, (seconds >> 8) & 0xFF
     days = _days((head & 0xFF) * 100 + ((head >> 16) & 0xFF), (head >> 40) & 0xFF, time & 0xFF)
-    if days == _NONE or hour > 23 or minute > 59 or second > 59:
-        return WORD, 0
-    return DATE, days * _DAY + ((hour * 60 + minute) * 60 + second) * 1_000_000 + micros
+    is_whole = is_day | (places == -1) | (has_point & (places >= 1) & (places <= 6))
+    is_date = is_whole & (wrong == 0) & (days != _NONE) & (hour < 24) & (minute < 60) & (second < 60)
+    micros = wrapping_mul(days, _DAY) + ((hour * 60 + minute) * 60 + second) * 1_000_000 + value_of(fraction)
+    return DATE if is_date else UNUSUAL, micros
 
 
 @inline
@@ -153,16 +156,17 @@ def _date(data: Bytes, at: int, end: int, month_first: bool) -> tuple[int, int, 
     return EITHER_FIRST, by_month if month_first else by_day, at
 
 
-@outline
+@inline
 def _days(year: int, month: int, day: int) -> int:
-    if year < 1 or not 1 <= month <= 12 or day < 1:
-        return _NONE
-    if day > _DAYS[month] and not (month == 2 and day == 29 and year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)):
-        return _NONE
-    year -= int(month < 3)  # counted from March, the leap day comes last
-    centuries = (year * 5243) >> 19  # which is year // 100 for a year of four digits
-    days: int = year * 365 + (year >> 2) - centuries + (centuries >> 2) + _SINCE_MARCH[month] + day - 719469
-    return days
+    """Takes a year of four digits. Products and shifts stand for divisions, and a word for the table of months."""
+    centuries = (year * 5243) >> 19
+    is_leap = (centuries if year == 100 * centuries else year) & 3 == 0
+    length = 28 + ((_EXTRA_DAYS >> (2 * month & 31)) & 3) + int(is_leap & (month == 2))
+    is_date = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= length)
+    year, month = (year - 1, month + 9) if month < 3 else (year, month - 3)  # from March, the leap day comes last
+    centuries = (year * 5243) >> 19
+    days = year * 365 + (year >> 2) - centuries + (centuries >> 2) + ((979 * month + 16) >> 5) + day - 719469
+    return days if is_date else _NONE
 
 
 @inline

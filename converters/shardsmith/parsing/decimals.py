@@ -1,7 +1,7 @@
 """Rounds `digits * 10 ** exponent` to the nearest double, by the method of Eisel and Lemire.
 
-The digits are multiplied by the leading 128 bits of the power of ten. The error of that product is so small that it
-settles the rounding, unless the number lies almost exactly between two doubles.
+The digits are multiplied by the leading 64 bits of the power of ten. The error of that product is so small that it
+settles the rounding for all but about one number in 700, which lies almost exactly between two doubles.
 """
 
 import numpy as np
@@ -11,19 +11,10 @@ from shardsmith.kernels.machine import leading_zeros, shift_right, wrapping_add,
 
 UNDECIDED = 0
 
-_LEAST, _MOST = -327, 308
+_LEAST, _MOST = -327, 309  # with these, any digits lie outside the range of normal doubles
 _HALF_WORD = 0xFFFFFFFF
-_SIGN = -(1 << 63)
-
-
-def _power_of_ten(exponent: int) -> tuple[int, int, int]:
-    """Returns its two leading words, rounded down, and the exponent of its leading bit as an unsigned word."""
-    scaled = (10**exponent << 1280) if exponent >= 0 else (1 << 1280) // 10**-exponent
-    high, low = divmod(scaled >> (scaled.bit_length() - 128), 1 << 64)
-    return high, low, (scaled.bit_length() - 1281) % (1 << 64)
-
-
-_POWERS = np.array([_power_of_ten(exponent) for exponent in range(_LEAST, _MOST + 1)], np.uint64).view(np.int64)
+_SCALED = [(10**power << 1280) if power >= 0 else (1 << 1280) // 10**-power for power in range(_LEAST, _MOST + 1)]
+_POWERS = np.array([power >> (power.bit_length() - 64) for power in _SCALED], np.uint64).view(np.int64)
 
 
 @inline
@@ -37,20 +28,13 @@ def _high_product(first: int, second: int) -> int:
 
 @inline
 def nearest(digits: int, exponent: int) -> int:
-    """Takes unsigned digits. Returns the bits of the double, or UNDECIDED for a tie, for 0 and at the range's ends."""
-    if digits == 0 or not _LEAST <= exponent <= _MOST:
-        return UNDECIDED
-    shift, place = leading_zeros(digits), exponent - _LEAST
-    digits <<= shift
-    high, low = _high_product(digits, _POWERS[place, 0]), 1
-    if wrapping_add(high, 1) & 0x1FF <= 1:  # only here can the second word of the power matter
-        carry = _high_product(digits, _POWERS[place, 1])
-        low = wrapping_add(wrapping_mul(digits, _POWERS[place, 0]), carry)
-        high = wrapping_add(high, int(low ^ _SIGN < carry ^ _SIGN))
+    """Takes unsigned digits. Returns the bits of the double, or UNDECIDED near a tie, for 0 and at the range's ends."""
+    exponent, shift = min(max(exponent, _LEAST), _MOST), leading_zeros(digits | 1)
+    high = _high_product(digits << shift, _POWERS[exponent - _LEAST])  # which is less than 2 too low
     top = shift_right(high, 63)
+    biased = 1086 + top + ((exponent * 217706) >> 16) - shift  # the product is the floor of exponent * log2(10)
     half = 1 << (9 + top)
-    rest = high & (2 * half - 1)
-    biased: int = 1086 + top + _POWERS[place, 2] - shift
-    if (low == 0 and rest == half) or (low == -1 and rest == half - 1) or not 1 <= biased <= 2045:
-        return UNDECIDED
-    return ((biased - 1) << 52) + ((shift_right(high, 9 + top) + 1) >> 1)
+    is_near_tie = wrapping_add(high, 1) & (2 * half - 2) == half
+    is_decided = (digits != 0) & (not is_near_tie) & (biased >= 1) & (biased <= 2045)
+    bits = wrapping_add((biased - 1) << 52, (shift_right(high, 9 + top) + 1) >> 1)
+    return bits if is_decided else UNDECIDED

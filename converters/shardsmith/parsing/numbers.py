@@ -1,7 +1,4 @@
-"""Reads numbers and short words from cells. Decimals are rounded correctly.
-
-`cell` reads every form. `short_integer` and `plain` give the same results for the usual forms, eight digits at a time.
-"""
+"""Reads numbers and short words from cells, in every form. Decimals are rounded correctly."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +9,7 @@ from shardsmith.kernels.machine import (
     bits_of,
     load8,
     load16,
-    load64,
     shift_right,
-    trailing_zeros,
     wrapping_add,
     wrapping_mul,
 )
@@ -36,11 +31,9 @@ from shardsmith.parsing.codes import (
     WORD,
     YES_NO,
 )
+from shardsmith.parsing.plain_numbers import LOW_BITS, ONES
 
 MARKERS = ("na", "n/a", "nan", "-nan", "nat", "null", "(null)", "none", "?", "-", "--", ".", "#n/a", "<na>", "\\n")
-
-UNUSUAL = -1  # in place of a code, for a cell that a fast step leaves to `cell`
-READ_AHEAD = 48  # the bytes from the start of a cell that a fast step may read
 
 _INFINITY = 0x7FF << 52
 _SIGN = -(1 << 63)
@@ -54,11 +47,7 @@ _KNOWN_WORDS = (
 )
 _SCATTER, _SLOT_BITS = 0x616737A27ED4D57B, 7  # a factor that gives each known word its own slot
 _POWERS = np.array([float(10**power) for power in range(23)])  # all exact
-_WHOLE_POWERS = 10 ** np.arange(19)
 _TENTH_OF_ALL = (1 << 64) // 10
-_ONES = 0x0101010101010101
-_ZEROS, _SIXES, _LOW_BITS = 0x30 * _ONES, 6 * _ONES, 0x7F * _ONES
-_HIGH_NIBBLES = ~(0x0F * _ONES)
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E, _APOSTROPHE = b"+,-.0e'"
 _NO_BREAK_SPACE, _NARROW_SPACE, _TRUE_MINUS = 0xA0C2, 0xAF80, 0x9288  # the last two bytes of their UTF-8
 _NOT_FOR_FLOAT = bytes(byte for byte in range(256) if byte not in b"0123456789eE-.,\x92")
@@ -83,72 +72,6 @@ def long_decimal(text: bytes, mark: str) -> float:
     """Reads a cell that was left as a LONG_DECIMAL."""
     kept = text.translate(bytes.maketrans(b"\x92,", b"-."), _NOT_FOR_FLOAT + (b"," if mark == "." else b"."))
     return float(kept)
-
-
-@inline
-def non_digits(digits: int) -> int:
-    """Takes bytes without the bits of the character 0. The lowest bit of the result is in the first that is over 9."""
-    return (digits | wrapping_add(digits, _SIXES)) & _HIGH_NIBBLES
-
-
-@inline
-def _eight_digits(digits: int) -> int:
-    digits = (wrapping_mul(digits, 10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF
-    digits = (wrapping_mul(digits, 100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF
-    return shift_right(wrapping_mul(digits, 10000 << 32 | 1), 32)
-
-
-@inline
-def digit_run(data: Bytes, at: int, count: int) -> tuple[int, int]:
-    """Returns the value of 0 to 8 digits, and a number that is 0 if they all are digits."""
-    digits = (load64(data, at) ^ _ZEROS) << (32 - 4 * count) << (32 - 4 * count)
-    return _eight_digits(digits), non_digits(digits)
-
-
-@inline
-def short_integer(data: Bytes, at: int, size: int) -> tuple[int, int]:
-    """Reads up to eight digits, or none, without a branch between the two."""
-    value, wrong = digit_run(data, at, min(size, 8))
-    if wrong | int(size > 8) | int((load8(data, at) == _ZERO) & (size > 1)):
-        return UNUSUAL, 0
-    return INT * int(size > 0), value
-
-
-@inline
-def plain(data: Bytes, at: int, size: int, mark: int) -> tuple[int, int]:
-    """Reads an empty cell, or `[-] digits [. digits]` with a value that 18 digits can give."""
-    end, negative = at + size, int(load8(data, at) == _MINUS) & int(size > 0)
-    at += negative
-    run = min(trailing_zeros(non_digits(load64(data, at) ^ _ZEROS)) >> 3, end - at)
-    digits, starts_with_zero = digit_run(data, at, run)[0], load8(data, at) == _ZERO
-    has_mark = int(load8(data, at + run) == mark) & int(at + run < end)
-    at += run + has_mark
-    rest = end - at
-    more, wrong = digit_run(data, at, min(rest, 8))
-    digits = digits * _WHOLE_POWERS[min(rest, 8)] + more
-    if wrong | int(starts_with_zero & (run > 1)) | int((run == 0) & (size > 0)):
-        return UNUSUAL, 0
-    places = rest & -has_mark
-    if rest <= 8 and run + rest < 16:
-        value = digits / _POWERS[places]  # both are exact, so the division rounds correctly
-        whole = int(value)
-        is_decimal = int(whole != value) | (int(digits == 0) & negative & has_mark)
-        flag = EITHER_MARK if (places == 3) & (run <= 3) & (not starts_with_zero) else OWN_MARK
-        code = (INT & -int(size > 0)) + (((WHOLE - INT) | flag) & -has_mark) + (DECIMAL - WHOLE) * is_decimal
-        whole = (whole ^ -negative) + negative
-        return code, whole ^ ((whole ^ (bits_of(value) | negative << 63)) & -is_decimal)
-    if rest > 24 or digits >= _WHOLE_POWERS[26 - rest]:
-        return UNUSUAL, 0
-    for start in (8, 16):
-        count = min(max(rest - start, 0), 8)
-        more, flaws = digit_run(data, at + start, count)
-        digits, wrong = wrapping_add(wrapping_mul(digits, _WHOLE_POWERS[count]), more), wrong | flaws
-    if not (wrong or has_mark):
-        return INT, -digits if negative else digits
-    if wrong or (load8(data, end - 1) == _ZERO and digits % _WHOLE_POWERS[min(places, 18)] == 0):
-        return UNUSUAL, 0
-    bits = decimals.nearest(digits, -places)
-    return (UNUSUAL if bits == decimals.UNDECIDED else DECIMAL | OWN_MARK), bits | negative << 63
 
 
 @inline
@@ -194,8 +117,8 @@ def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
     if end - at > 8:
         return WORD, 0
     word = last_word(data, at, end)
-    from_a, past_z = wrapping_add(word & _LOW_BITS, 0x3F * _ONES), wrapping_add(word & _LOW_BITS, 0x25 * _ONES)
-    word |= shift_right(from_a & ~past_z & ~word & ~_LOW_BITS, 2)  # in lower case
+    from_a, past_z = wrapping_add(word & LOW_BITS, 0x3F * ONES), wrapping_add(word & LOW_BITS, 0x25 * ONES)
+    word |= shift_right(from_a & ~past_z & ~word & ~LOW_BITS, 2)  # in lower case
     slot = shift_right(wrapping_mul(word, _SCATTER), 64 - _SLOT_BITS)
     if _WORDS[slot, 0] == word and _WORDS[slot, 1] == end - at:
         return _WORDS[slot, 2], _WORDS[slot, 3] | (_SIGN if signed and first == _MINUS else 0)
