@@ -63,7 +63,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
         voters = [tally for name, tally in summary.columns.items() if _may_be_parsed(name, self, published.get(name))]
         decimal, order = read_as.decimal or decimal_mark(voters), read_as.date_order or date_order(voters)
         spelling = Spelling(decimal=decimal, date_order=order)
-        texts = (f.name for f in features if (f.element.is_text or f.has_classes) and f.name in summary.columns)
+        texts = (f.name for f in features if f.as_read.element.is_text and f.name in summary.columns)
         shown = {name: found for name in texts if (found := id_spellings.of(summary.columns[name]))}
         return Schema(
             features=features,
@@ -79,8 +79,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
     def basis(self) -> object:
         lags = self.lags
         lagging = lags and {"counts": lags.counts, "horizon": lags.horizon, "series": lags.series, "time": lags.time}
-        added = [] if self.list_literals else ["keep brackets"]
-        return [self.types, self.ids, self.separators, self.label_map, lagging, *added]
+        return [self.types, self.ids, self.separators, self.list_literals, self.label_map, lagging]
 
     def accepts(self, report: Report) -> bool:
         return self.plain_text.issuperset(report.get("plain_text", ()))
@@ -125,16 +124,12 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
         ]
 
 
-def of(options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any) -> ColumnRules:
-    """Returns the rules that some options set for the blocks that `read` yields."""
-    return replace(ColumnRules.of(options, policy, column_names(pieces), read), may_add=options.adds_columns)
-
-
 def infer(
     options: DataOptions, policy: SchemaPolicy, pieces: Sequence[ColumnPiece], read: Any, **fields: Any
 ) -> SchemaInference:
     """Returns the first guess at the schema of the blocks that `read` yields. `fields` are those of the rules."""
-    rules = replace(of(options, policy, pieces, read), **fields)
+    rules = ColumnRules.of(options, policy, column_names(pieces), read)
+    rules = replace(rules, may_add=options.adds_columns, **fields)
     chosen = spread(pieces, _SAMPLES, with_last=True)
     if rules.optional:  # a column that no sample shows would cost a second round
         unseen = set(rules.optional).difference(*(piece.column_names for piece in chosen))

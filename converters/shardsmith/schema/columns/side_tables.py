@@ -26,6 +26,7 @@ from shardsmith.parsing.text import EncodingError
 from shardsmith.parsing.typed import UntypedText
 from shardsmith.schema.columns import agreement, cell_checks, column_reader, held_tables, joins, rules
 from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.columns.reading_rules import column_names
 from shardsmith.schema.inference import FixedSchema, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary
@@ -225,7 +226,7 @@ class _SideTableReader:
             features=tuple(feature for feature in self.frozen.features if feature.name not in self.keys),
             has_old_rules=self.frozen.has_old_rules,
         )
-        own = rules.of(self.options, SchemaPolicy(kept, rebuild=True), pieces, _blocks)
+        own = rules.ColumnRules.of(self.options, SchemaPolicy(kept, rebuild=True), column_names(pieces), _blocks)
         own = replace(own, lags=None, split_time=None, spelling=given, given=given)
         inference = SchemaInference(Schema(features=(), spelling=own.spelling), own, InputSummary())
         for _ in range(_SPELLING_ROUNDS):
