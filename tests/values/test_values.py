@@ -236,6 +236,24 @@ def test_arrays_take_the_columns_of_frames(folders):
     assert data.read().to_pydict() == {"grid": grid.tolist(), "ragged": [[1], [2, 3]], "y": [0, 1]}
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_does_not_become_a_tensor_that_rounds_its_integers(folders, make):
+    with pytest.raises(DataError, match="would lose digits"):
+        converted(folders, Arrays({"x": make({"a": [2**53 + 1], "b": [0.5]})}))
+
+
+def test_polars_columns_that_arrow_lacks_are_read_as_python_values(folders):
+    frame = pl.DataFrame(
+        {
+            "list": pl.Series([[1], None], dtype=pl.List(pl.Int128)),
+            "user": pl.Series([uuid.UUID(int=1), None], dtype=pl.Object),
+            "of": pl.Series([{"n": 2**100}, None], dtype=pl.Struct({"n": pl.Int128})),
+        }
+    )
+    expected = {"list": [[1], None], "user": [str(uuid.UUID(int=1)), None], "of.n": [str(2**100), None]}
+    assert [converted(folders, Table(each)).read().to_pydict() for each in (frame, iter([frame]))] == [expected] * 2
+
+
 def test_arrow_uuids_and_times_of_day_are_their_text(folders):
     values = {"user": [uuid.uuid4(), None], "clock": [dt.time(1, 2), dt.time(0, 0, 10, 500_000)]}
     table = pa.table({"user": pa.array([values["user"][0].bytes, None], pa.uuid()), "clock": values["clock"]})

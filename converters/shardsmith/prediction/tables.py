@@ -118,6 +118,8 @@ class RowParser:
                 if is_old and feature and id_texts.had_two_texts(values):
                     values = self._as_in_old_dataset(feature, values)
                 plain, kinds = python_values.plain_values(values, cells.FLAT)
+                if name in self._ids and name not in self.schema.id_spellings and kinds <= {int, str}:
+                    plain, kinds = [cell if cell is None else str(cell) for cell in plain], {str}
                 if feature and len(kinds) > 1 and not (feature.is_number and kinds == {int, float}):
                     return self._mixed(feature, plain, kinds)
                 array = convert.of_plain(plain, cells.FLAT, kinds)

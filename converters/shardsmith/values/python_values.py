@@ -189,6 +189,7 @@ def nested_list() -> UnstorableValue:
 
 
 def _array(values: NDArray[Any], rules: ValueRules) -> Any:
+    check_array(values.dtype, values.shape)
     if type(values) is not np.ndarray:
         if np.ma.is_masked(values) and np.ma.getmaskarray(values).all():
             return None
@@ -197,7 +198,6 @@ def _array(values: NDArray[Any], rules: ValueRules) -> Any:
         return plain(values[()], rules)
     if values.ndim > 1 and not rules.has_tensors:
         raise nested_list()
-    check_array(values.dtype, values.shape)
     if holds_numbers(values.dtype):
         return values.astype(values.dtype.newbyteorder("="))
     return _sequence(list(values) if values.dtype.kind in "mM" else values.tolist(), rules)
@@ -213,8 +213,9 @@ def as_ndarray(value: Any) -> NDArray[Any]:
         if isinstance(error, ValueError) and isinstance(value, list | tuple | np.ndarray):
             raise UnstorableValue("is a list of lists of different lengths", "Pad them to one length") from None
         raise UnstorableValue(f"cannot be made an array ({type(error).__name__}: {error})", "Convert it") from None
-    if isinstance(given, list | tuple) and values.dtype == np.float64 and (large := np.abs(values) >= 1 << 53).any():
-        pairs = zip(np.array(given, object)[large], values[large].tolist(), strict=True)
+    if values.dtype == np.float64 and not isinstance(given, np.ndarray) and (large := np.abs(values) >= 1 << 53).any():
+        exact = given.rows() if hasattr(given, "rows") else given.astype(object) if hasattr(given, "isna") else given
+        pairs = zip(np.asarray(exact, object)[large], values[large].tolist(), strict=True)
         if any(isinstance(old, int | np.integer) and int(old) != new for old, new in pairs):
             raise UnstorableValue("has integers that would lose digits as float64", "Give a NumPy array with a dtype")
     return values
