@@ -90,6 +90,7 @@ def _sparse_chunks(bench: Bench) -> Iterator[Row]:
     sparse.write_chunks(bench.folder / "small", 4, 1000)
     ours = bench.convert("Sparse", bench.folder / "raw", bench.folder / "small", options | _PACKED)
     reading = bench.read({"batch_size": 4096}, {})
+    padded = bench.read({"batch_size": 4096}, {"indices1": ["Padded"], "indices2": ["Padded"]})
     peer = bench.peer("sparse.example_loop", True, chunks[:2], bench.folder / "peer")
     packed = out.rename(bench.folder / "packed")
     bench.convert("Sparse", chunks[:2], None, options, repeats=1)
@@ -101,6 +102,7 @@ def _sparse_chunks(bench: Bench) -> Iterator[Row]:
     bench.convert("Sparse", chunks[:6], None, options, repeats=1)
     peer = bench.peer("sparse.tf_rows", out)
     yield rates("Read them as `SparseTensor`, batch 4096, against tuned tf.data on rows", "rows", reading, peer)
+    yield rates("The same as `Padded`", "rows", padded, peer)
 
 
 def same_table(dataset: str, parquet: str) -> dict[str, bool]:

@@ -259,7 +259,7 @@ def test_bad_input_is_refused(how, arrays, harm, message, tmp_path):
 def test_inputs_must_have_the_same_arrays(tmp_path):
     np.savez(tmp_path / "a.npz", x=X, w=Y)
     np.savez(tmp_path / "b.npz", x=X)
-    with pytest.raises(DataError, match=r'b.npz has "x", but .*a.npz has "w", "x"'):
+    with pytest.raises(DataError, match=r'b.npz: unlike .*a.npz, it lacks "w"'):
         converted(Arrays(tmp_path / "*.npz"), tmp_path / "out")
     with pytest.raises(UsageError, match='there is no column "z"'):
         converted(Arrays(tmp_path / "a.npz", label="z"), tmp_path / "out")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardsmith.discovery.pieces import Piece
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
+from shardsmith.options.paths import shown
 from shardsmith.parsing.rejects import RawBlock
 from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.values import tensors
@@ -78,6 +79,11 @@ class ColumnPiece(Piece):
 
     def divide(self, bounds: Sequence[int]) -> list[Self]:
         return marking_last(super().divide(bounds))
+
+    @property
+    def place(self) -> str:
+        """How messages name its input."""
+        return shown(self.input.path)
 
     @property
     def delimiter(self) -> str:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.kernels import pool
-from shardsmith.kernels.jit import Int32s, Ints, OutIntTable, kernel
-from shardsmith.kernels.machine import load64, prefetch, store64, widen
+from shardsmith.kernels.jit import Int32s, Ints, OutByteTable, OutIntTable, kernel
+from shardsmith.kernels.machine import load64, prefetch, store32, store64, widen
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import integer
@@ -143,6 +143,23 @@ class _BoundPadded(BoundView):
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         bounds, items, values = _parts(columns)
-        real = np.arange(self.fields[0].shape[0], dtype=np.int32) < np.diff(bounds)[:, None]
-        indices = spread(items.astype(self.fields[0].dtype, copy=False), real)
+        shape = (len(bounds) - 1, *self.fields[0].shape)
+        indices, real = pool.empty(shape, self.fields[0].dtype), pool.empty(shape, np.bool_)
+        _pad(bounds, items, indices.view(np.uint8), real.view(np.uint8))
         return [indices, real if values is None else spread(values, real)]
+
+
+@kernel
+def _pad(bounds: Int32s, items: Ints, out: OutByteTable, real: OutByteTable) -> None:
+    """`out` has 4 or 8 bytes for each flag in `real`."""
+    length = real.shape[1]
+    for row in range(len(real)):
+        own, line, flags = items[bounds[row] : bounds[row + 1]], out[row], real[row]
+        for i in range(length):
+            flags[i] = i < len(own)
+        if len(line) == 4 * length:
+            for i in range(length):
+                store32(line, 4 * i, own[i] if i < len(own) else 0)
+        else:
+            for i in range(length):
+                store64(line, 8 * i, own[i] if i < len(own) else 0)

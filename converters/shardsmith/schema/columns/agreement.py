@@ -61,9 +61,7 @@ def optional_columns(
                 way_out = f"--add-columns lets files gain columns, but not lose or rename them. {way_out}"
             elif not differing & old and shared in (kept, expected):
                 way_out += " To store such a column, with a missing value where a file lacks it, use --add-columns."
-            raise DataError(
-                f"{shown(piece.input.path)}: unlike {shown(first.input.path)}, it {' and '.join(how)}. {way_out}"
-            )
+            raise DataError(f"{piece.place}: unlike {first.place}, it {' and '.join(how)}. {way_out}")
     return tuple(sorted(every - shared))
 
 

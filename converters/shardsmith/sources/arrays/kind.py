@@ -19,9 +19,7 @@ from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
-from shardsmith.options.paths import shown
-from shardsmith.parsing import names
-from shardsmith.schema.columns import arrow, rules
+from shardsmith.schema.columns import agreement, arrow, rules
 from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.arrays import naming, pieces
@@ -62,9 +60,8 @@ class ArraysKind(Kind):
 
     def cut(self, input: Input, source: Arrays, scan: Scan) -> Sequence[ArraysPiece]:
         whole = ArraysPiece(input=input, members=self._members.get(input.path, ()), **self._fields(source))
-        place = shown(os.path.dirname(input.path) if len(whole.members) > 1 else input.path)
         with whole.arrays() as openers:
-            found = list(self._cut(whole, openers, place, scan))
+            found = list(self._cut(whole, openers, whole.place, scan))
             for array in {array for piece in found for array, _ in piece.features}:
                 if isinstance(opened := openers[array](), NpyArray):  # HDF5 checks its checksums as it reads
                     opened.verify(scan.report)
@@ -144,7 +141,7 @@ class ArraysKind(Kind):
             if not piece.input.split and piece.named_split not in (None, "train"):
                 found[place] = piece.replace(input=piece.input._replace(split=piece.named_split))
         label, may_add = clean(self.options.shared("label") or ""), self.options.adds_columns
-        optional = _optional_arrays(found, label, policy, may_add)
+        optional = agreement.optional_columns(found, label, policy, may_add=may_add)
         # Every task carries the sources, so they must not carry all rows of a dict.
         sources = {self.source_key(each): each.model_copy(update={"arrays": None}) for each in self.options.sources}
         read = functools.partial(arrow.blocks, self.read, sources)
@@ -213,30 +210,3 @@ def _look_like_chunks(arrays: Collection[str]) -> bool:
     """`part1` and `part2` do, and so do `x_000` and `x_001`. `x1` and `x2` are features."""
     is_series = len(arrays) > 1 and len({re.sub(r"\d+", "0", name) for name in arrays}) == 1
     return is_series and any(map(_CHUNK_NAME.search, arrays))
-
-
-def _optional_arrays(found: Sequence[ArraysPiece], label: str, policy: SchemaPolicy, may_add: bool) -> tuple[str, ...]:
-    """Returns the features that only some inputs have. That is an error, unless `--add-columns` has added them."""
-    distinct = {(piece.names, piece.exclude): piece for piece in reversed(found)}
-    kept = [
-        (piece, {name for name in piece.names or () if name != label and not names.is_excluded(name, piece.exclude)})
-        for piece in reversed(distinct.values())
-    ]
-    every, frozen = set[str]().union(*(own for _, own in kept)), policy.frozen
-    allowed = set(frozen.optional if frozen else ())
-    if may_add:
-        allowed |= every - {feature.name for feature in (frozen.features if frozen else ())}
-    for piece, own in kept[1:]:
-        first, expected = kept[0]
-        if (own ^ expected) - allowed:
-            raise DataError(
-                f"{_named(piece)} has {wording.listing(sorted(own)) or 'no input'}, but {_named(first)} has "
-                f"{wording.listing(sorted(expected)) or 'no input'}. Give them the same arrays, or use --exclude. "
-                "To store a new array, with a missing value where a chunk lacks it, use --add-columns."
-            )
-    return tuple(sorted(every - every.intersection(*(own for _, own in kept))))
-
-
-def _named(piece: ArraysPiece) -> str:
-    path = shown(os.path.dirname(piece.input.path) if len(piece.members) > 1 else piece.input.path)
-    return f"{path} ({piece.named_split})" if piece.named_split else path

@@ -48,6 +48,11 @@ class ArraysPiece(FilePiece):
     def first_row(self) -> int:
         return self.start - self.earlier + 1
 
+    @property
+    def place(self) -> str:
+        path = shown(os.path.dirname(self.input.path) if len(self.members) > 1 else self.input.path)
+        return f"{path} ({self.named_split})" if self.named_split else path
+
     def member_files(self) -> Sequence[str]:
         return self.members or [self.input.path]
 
