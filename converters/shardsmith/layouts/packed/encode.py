@@ -18,12 +18,14 @@ from shardsmith.kernels import addresses
 from shardsmith.kernels.hashing import GAMMA
 from shardsmith.kernels.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
 from shardsmith.kernels.machine import (
+    copy16,
     load8,
     load16,
     load32,
     load64,
     move,
     opaque,
+    prefetch,
     shift_right,
     store16,
     store64,
@@ -157,7 +159,11 @@ def _encode(
     at = _RECORD_HEAD
     for number in range(len(table)):
         column, first = table[number], at
-        name_size = column[_KEY_SIZE]
+        name_size, following = column[_KEY_SIZE], table[min(number + 1, len(table) - 1)]
+        if following[_KIND] != BYTES and not following[_LISTS]:  # the processor foresees only long runs
+            ahead = following[_VALUES] + rows[0] * (8 if following[_KIND] == INT else 4)
+            for line in range(0, 8 * min(len(rows), 256), 64):
+                prefetch(ahead, line)
         # The value is written past the most that can come before it, which tells its size, and then moved up.
         ahead = at + _COLUMN_HEAD + name_size
         end, count, missing = _put_rows(column, rows, scratch, out, ahead)
@@ -240,8 +246,10 @@ def _put_numbers(
             words[i] = load64(values, 8 * items[i])
     low, high = bits.extremes(words, count)
     width = bits.bits_for(bits.minus(high, low))
-    entries = _number_words(count, scratch, slots) if width > 4 else 0
+    entries = _find_repeats(count, scratch, slots) if width > 4 else 0
     is_coded = entries > 0 and _is_worth(entries * width, count, entries, count * width)
+    if is_coded:
+        _number_entries(count, scratch)
     at = _put_codes(count, entries if is_coded else 0, scratch, out, at)
     if is_coded:
         count, firsts = entries, scratch[_FIRSTS]
@@ -257,18 +265,23 @@ def _put_strings(
     """Writes the rest of a column. Returns its end, and the number of entries, whose heads are in _WORDS."""
     starts, words, sizes, firsts = scratch[_ITEMS], scratch[_WORDS], scratch[_SIZES], scratch[_FIRSTS]
     heap, bounds, heap_size = column[_VALUES], column[_BOUNDS], column[_HEAP_SIZE]
+    heads = scratch[_FLAGS]
     for i in range(count):
         start = load32(bounds, 4 * starts[i])
-        size = load32(bounds, 4 * starts[i] + 4) - start
-        word = _head(heap, heap_size, start, size)
-        done = 8
-        while done < size:  # a longer string gets a hash
-            word = wrapping_mul(word, GAMMA)
-            word ^= shift_right(word, 29) ^ _head(heap, heap_size, start + done, size - done)
-            done += 8
-        starts[i], sizes[i], words[i] = start, size, word
+        starts[i], sizes[i] = start, load32(bounds, 4 * starts[i] + 4) - start
+        words[i] = heads[i] = _head(heap, heap_size, start, sizes[i])
     low, high = bits.extremes(sizes, count)
-    width, entries, kept = bits.bits_for(high - low), _number_words(count, scratch, slots), 0
+    for i in range(count if high > 8 else 0):  # a longer string gets a hash, up to 16 bytes without a branch
+        start, size, done = starts[i], sizes[i], 16
+        word = heads[i] ^ (
+            (heads[i] ^ _folded(heads[i], _head(heap, heap_size, start + 8, size - 8))) & opaque((8 - size) >> 63)
+        )
+        while done < size:
+            word, done = _folded(word, _head(heap, heap_size, start + done, size - done)), done + 8
+        words[i] = word
+    width, entries, kept = bits.bits_for(high - low), _find_repeats(count, scratch, slots), 0
+    if entries:
+        _number_entries(count, scratch)
     for i in range(entries if width else 0):
         kept += load64(sizes, 8 * firsts[i])
     kept, total = (kept, bits.total(sizes, count)) if width else (entries * low, count * low)
@@ -282,8 +295,9 @@ def _put_strings(
     first = at = bits.put(out, at, sizes, count, low, high)
     for i in range(count):
         words[i] = _head(heap, heap_size, starts[i], sizes[i])
-        store64(out, at, words[i])
-        if sizes[i] > 8:
+        if sizes[i] <= 16 and starts[i] + 16 <= heap_size:
+            copy16(out, at, heap, starts[i])
+        else:
             move(out, at, heap, starts[i], sizes[i])
         at += sizes[i]
     store64(out, at, 0)
@@ -291,10 +305,17 @@ def _put_strings(
 
 
 @inline
+def _folded(state: int, word: int) -> int:
+    state = wrapping_mul(state, GAMMA)
+    return state ^ shift_right(state, 29) ^ word
+
+
+@inline
 def _head(heap: int, heap_size: int, start: int, size: int) -> int:
     """Returns the first 8 bytes of a string, padded with zeros."""
     if start + 8 <= heap_size:
-        return load64(heap, start) & shift_right(-1, (64 - 8 * min(size, 8)) & 63) & -int(size > 0)
+        half = opaque(4 * min(max(size, 0), 8))
+        return load64(heap, start) & ~(-1 << half << half)
     word = 0
     for i in range(min(size, heap_size - start)):
         word |= load8(heap, start + i) << (8 * i)
@@ -302,34 +323,41 @@ def _head(heap: int, heap_size: int, start: int, size: int) -> int:
 
 
 @outline
-def _number_words(count: int, scratch: OutIntTable, slots: OutBytes) -> int:
-    """Fills _CODES and _FIRSTS from _WORDS. Returns the number of entries, or 0 if the words hardly repeat.
+def _find_repeats(count: int, scratch: OutIntTable, slots: OutBytes) -> int:
+    """Notes in _CODES where each of _WORDS was last, or its own place. Returns how many are new, or 0 if nearly all.
 
     The hash table does not probe, so the loop has no branch to mispredict. A word that has lost its slot to another
-    gets a second entry. A slot from an earlier call cannot match, so the table is never cleared.
+    counts as new again. A slot from an earlier call cannot match, so the table is never cleared.
     """
-    words, codes, firsts, repeats = scratch[_WORDS], scratch[_CODES], scratch[_FIRSTS], 0
+    words, codes, repeats = scratch[_WORDS], scratch[_CODES], 0
     if count > _MAX_CODED:
         return 0
     for start in range(0, count, _TRIAL):
-        for i in range(start, min(start + _TRIAL, count)):
-            word = load64(words, 8 * i)
-            slot = 2 * shift_right(wrapping_mul(word ^ shift_right(word, 31), GAMMA), 64 - _SLOT_BITS)
-            first = load16(slots, slot)
-            first &= opaque((first - i) >> 63)  # the compiler would turn a mask that it can trace into a branch
-            first ^= (first ^ i) & opaque(-int(load64(words, 8 * first) != word))
-            store16(slots, slot, first)
-            store64(codes, 8 * i, first)
-            repeats += int(first != i)
+        own, places = words[start : min(start + _TRIAL, count)], codes[start:]
+        for k in range(len(own)):
+            places[k] = 2 * shift_right(wrapping_mul(own[k] ^ shift_right(own[k], 31), GAMMA), 64 - _SLOT_BITS)
+        for k in range(len(own)):
+            slot = places[k]
+            places[k] = load16(slots, slot)
+            store16(slots, slot, start + k)
+        for k in range(len(own)):
+            last = min(places[k], start + k)
+            places[k] = last = last ^ ((last ^ (start + k)) & opaque(-int(load64(words, 8 * last) != own[k])))
+            repeats += int(last != start + k)
         if repeats < _TRIAL // 32 and count > 2 * _TRIAL:
             return 0
-    entries = 0
+    return count - repeats
+
+
+@outline
+def _number_entries(count: int, scratch: OutIntTable) -> None:
+    """Turns those places into the numbers of entries, and notes in _FIRSTS where each entry is first."""
+    codes, firsts, entries = scratch[_CODES], scratch[_FIRSTS], 0
     for i in range(count):
-        first, codes[i] = codes[i], entries
-        codes[i] = load64(codes, 8 * first)
+        last, codes[i] = codes[i], entries
+        codes[i] = load64(codes, 8 * last)
         store64(firsts, 8 * entries, i)
-        entries += int(first == i)
-    return entries
+        entries += int(last == i)
 
 
 @inline
@@ -362,16 +390,16 @@ def _put_codes(count: int, entries: int, scratch: OutIntTable, out: OutBytes, at
 def _are_equal(column: Ints, count: int, scratch: OutIntTable) -> bool:
     """Whether each string equals the first one with its code, and not only in its hash."""
     starts, sizes, codes, firsts = scratch[_ITEMS], scratch[_SIZES], scratch[_CODES], scratch[_FIRSTS]
-    heap, wrong = column[_VALUES], 0
+    heap, heads, wrong = column[_VALUES], scratch[_FLAGS], 0
     for i in range(count):
-        first = load64(firsts, 8 * codes[i])
-        size, start, other = sizes[i], starts[i], load64(starts, 8 * first)
+        first, size = load64(firsts, 8 * codes[i]), sizes[i]
         if size != load64(sizes, 8 * first):
             return False
-        done = 0
-        while size > 8 and done < size:
+        wrong |= heads[i] ^ load64(heads, 8 * first)  # with the hash, that settles a string of two words
+        done = 8
+        while size > 16 and done < size:
             at = min(done, size - 8)
-            wrong |= load64(heap, start + at) ^ load64(heap, other + at)
+            wrong |= load64(heap, starts[i] + at) ^ load64(heap, load64(starts, 8 * first) + at)
             done += 8
     return wrong == 0
 
