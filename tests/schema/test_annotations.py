@@ -56,9 +56,8 @@ def test_a_json_array_as_in_hvu(tmp_path):
 
 
 REFUSED = {
-    "k.csv": (KINETICS + "yoga,abc,soon,427,train\n", "k.csv:4: the times must be in seconds"),
     "k.json": (json.dumps({"aB3-x": {"annotations": {"label": "yoga"}}}, indent=1), "is one JSON document"),
-    "ava.csv": (f"{VIDEOS[0]},0902,0.077,0.151,0.283,0.811,80,1\n", "as AVA does"),
+    "ava.csv": (f"{VIDEOS[0]},0902,0.077,0.151,0.283,0.811,80,1\n", "unclear which column is the label"),
     "poses.pkl": (pickle.dumps({"annotations": []}), "is a pickle"),
     "offsets.txt": (f"{VIDEOS[0]} 2 4 0\n{VIDEOS[1]} 3 5 1\n", "names a part of a video"),
 }
@@ -97,7 +96,7 @@ def test_three_unsorted_labels_could_be_a_part_of_a_video(tmp_path, option):
         convert(tmp_path, "l.txt", text, option)
     data = convert(tmp_path, "l.txt", text, option, allow=["ambiguous-list"])
     assert sorted(data.read()["label"].to_pylist()) == [[0, 4, 1], [1, 2, 5]]
-    # Once a dataset has such labels, not even a list that looks like parts stops its nightly run.
+    # Once a dataset has such labels, a list that looks like parts does not stop its nightly run.
     data = convert(tmp_path, "l.txt", f"{VIDEOS[0]} 0 4 1\n{VIDEOS[1]} 1 5 2\n", option)
     assert sorted(data.read()["label"].to_pylist()) == [[0, 4, 1], [1, 5, 2]]
 

@@ -99,9 +99,7 @@ def test_a_class_file_gives_the_ids_of_several_labels(build, raw, text):
 
 
 def test_several_names_need_a_class_file(build, raw):
-    with pytest.raises(DataError, match="use --classes"):
-        build(Tokens(raw / "tokens", labels=listed(raw, "a run jump\nb run\nc 2 jump\n")))
-    for text in ("a,run|jump\nb,run\nc 2,sit\n", "a,run jump\nb,run\nc 2,jump\n"):
+    for text in ("a run jump\nb run\nc 2 jump\n", "a,run|jump\nb,run\nc 2,sit\n", "a,run jump\nb,run\nc 2,jump\n"):
         with pytest.raises(DataError, match=r"--classes.*--allow ambiguous-list"):
             build(Tokens(raw / "tokens", labels=listed(raw, text)))
 
@@ -112,7 +110,7 @@ def test_one_label_that_looks_like_several_stays_one(build, raw):
         build(source)
     assert labels(build(source, allow=["ambiguous-list"])) == {"a": 0.5, "b": 1.5, "c 2": 2}
     assert labels(build(Tokens(raw / "tokens", labels=listed(raw, "c 2,3\na,1\nb,2\n"))))["c 2"] == 3
-    with pytest.raises(DataError, match="has 3 columns"):
+    with pytest.raises(DataError, match='Choose from "c1", "c2"'):
         build(Tokens(raw / "tokens", labels=listed(raw, "a,0,512\nb,1,77\nc 2,1,9\n")))
 
 

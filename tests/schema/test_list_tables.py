@@ -63,7 +63,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_every_form_of_a_list_gives_the_same_records(tmp_path, name):
     summary = convert(tmp_path, source(tmp_path, SAVED[name], list_name=name, label="dx"))
-    for feature in ("dx", "age", "size") if "json" in name else ("dx", "age", "size", "seen"):  # JSON has no dates
+    for feature in ("dx", "age", "size", "seen"):
         assert column(summary, feature) == {row["file"][0]: row[feature] for row in ROWS}
     roles = {name: feature.role for name, feature in reader.open(summary.path).features.items()}
     assert roles == {"tokens": "input", "dx": "label"} | dict.fromkeys(("source", "age", "size", "seen"), "meta")
@@ -97,13 +97,13 @@ def test_the_columns_are_found(tmp_path, text, options):
         ("file,dx\n0,x\n", {"name_column": "fiel"}, 'Did you mean "file"'),
         ("file,dx\n/mnt/old/7.txt,x\n", {}, 'no row names a sample.*"/mnt/old/7.txt".*"0.txt"'),
         ("file,dx,label\n0,x,1\n1,y\n2,z,3\n", {}, "l.csv:3: the row has 2 cells"),
-        ("file,label\n0,1.5\n1,NA\n2,3\n", {}, '1.txt: its label is a mark for a missing value, got "NA"'),
+        ("file,label\n0,1.5\n1,NA\n2,3\n", {}, '1.txt: no list gives it a label, got "NA"'),
         ("file,label\n0,1.5\n1,n.a.\n2,3.5\n", {}, "--allow numbers-as-classes"),
         ("file,label\n0,x\n1,y\n2,z\n1,x\n", {}, "l.csv:5 give it different labels"),
-        ("file,label,n\n0,x,1\n1,y,1\n2,z,1\n1,y,2\n", {}, 'l.csv:5 gives it a second value.*"n=2"'),
+        ("file,label,n\n0,x,1\n1,y,1\n2,z,1\n1,y,2\n", {}, 'l.csv:5 give it different values in "n"'),
         ("file,u,v\n0,1,0\n1,0.5,0\n2,0,0\n", {"label": "u,v"}, 'l.csv:3: column "u" expects 0 or 1'),
         ("file,u,v\n0,1,0\n1,,0\n2,0,0\n", {"label": "u,v"}, "l.csv:3: an empty cell.*--allow ambiguous-list"),
-        ("file;label\n0;1.250\n1;2.500\n2;3\n", {}, "could mark thousands"),
+        ("file;label\n0;1.250\n1;2.500\n2;3\n", {}, "could mark decimals or thousands"),
         ("file,label,split\n0,x,train\n1,y,\n2,z,test\n", {}, "l.csv:3 gives it no split"),
         ("file,label,split\n0,x,train\n1,x,test\n2,x,test\n1,x,train\n", {}, "give it different splits"),
         ("file,label,split\n0,x,0\n1,y,1\n2,z,2\n", {}, "--split-values.*--allow mixed-splits"),
@@ -124,7 +124,7 @@ PARTS = st.lists(st.sampled_from(["a", "b", "1"]), min_size=1, max_size=3).map("
 def test_a_name_with_its_folders_finds_its_own_sample(names, prefix, has_extension):
     samples = {f"/data/raw/{name}.jpg": f"{name}.jpg" for name in sorted(names)}
     listed = [prefix + name + ".jpg" * has_extension for name in sorted(names)]
-    assert SampleNames(samples).join(listed, str, lambda _: []) == list(samples)
+    assert SampleNames(samples).join(listed, str) == dict(enumerate(samples))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_the_name_of_another_file_finds_no_sample(listed, found):
     samples = SampleNames(
         {f"/d/train/cat/{name}": f"cat/{name}" for name in ("1.jpg", "2.jpg", "007.jpg", "cafe\u0301.jpg")}
     )
-    assert samples.join(listed, str, lambda _: []) == [name and f"/d/train/cat/{name}" for name in found]
+    assert samples.join(listed, str) == {row: f"/d/train/cat/{name}" for row, name in enumerate(found) if name}
 
 
 @pytest.mark.parametrize(
@@ -207,9 +207,9 @@ def test_a_dataset_keeps_its_columns_until_it_is_rebuilt(tmp_path):
     wider = source(tmp_path, "file,m,label,n\na,7,x,1\nb,8,y,2\nc,9,x,3\n")
     assert "m" not in reader.open(convert(tmp_path, wider).path).features
     assert column(convert(tmp_path, wider, rebuild=True), "m") == {"a": 7, "b": 8, "c": 9}
-    with pytest.raises(DataError, match='no longer has "m"'):
+    with pytest.raises(DataError, match='has taken "m" from a label list'):
         convert(tmp_path, source(tmp_path, "file,label,n\na,x,1\nb,y,2\nc,x,3\n"))
-    with pytest.raises(DataError, match=r'l\.csv:3 has a value that does not fit.*"m=many"'):
+    with pytest.raises(DataError, match=r'b\.txt: its value in "m" does not fit the type int64, got "many"'):
         convert(tmp_path, source(tmp_path, "file,m,label,n\na,7,x,1\nb,many,y,2\nc,9,x,3\n"))
 
 
@@ -228,7 +228,7 @@ def test_split_divides_the_rows_of_train(tmp_path):
 def test_a_dataset_keeps_its_splits_when_its_list_gains_a_split_column(tmp_path):
     convert(tmp_path, source(tmp_path, "file,label\na,x\nb,x\nc,x\n"))
     later = source(tmp_path, "file,label,split\na,x,train\nb,x,train\nc,x,test\n")
-    with pytest.raises(FailedChecks, match=r"l\.csv:4 puts a sample in test"):
+    with pytest.raises(FailedChecks, match=r"c\.txt in test, but the dataset has not held it out"):
         convert(tmp_path, later)
     assert convert(tmp_path, later, allow="mixed-splits").records == {"train": 3}
 

@@ -73,7 +73,8 @@ def _reduced(snapshot: Snapshot, files: Mapping[str, bytes]) -> tuple[Snapshot, 
     """Leaves out the side tables, side columns and statistics that the features are not made from."""
     needed, sides = {feature.name for feature in snapshot.features}, {}
     if snapshot.function_version:  # a function may use any column
-        needed = set(snapshot.statistics)
+        listed = {f.name for f in snapshot.source_schema.features if f.role == "meta" and "version" in snapshot.source}
+        needed |= snapshot.statistics.keys() - listed  # that of `Files` never sees the columns of a label list
         columns = [name for join in snapshot.source_schema.joins for name in join.columns]
         sides = concealing.reduced(TextLookups.of(snapshot, files).side_tables, columns, {})
     elif snapshot.has_columns:

@@ -1,6 +1,8 @@
 """Gives samples their labels: from class folders, from lists, or from a pattern in their paths."""
 
 import glob
+import itertools
+import math
 import os
 import re
 from collections import Counter
@@ -16,29 +18,25 @@ from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import arrays
-from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
-from shardsmith.options.columns import Spelling, clean
+from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError, OptionError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.sample_source import ListedSource
-from shardsmith.parsing.tally import CellTally
 from shardsmith.schema import class_file
 from shardsmith.schema.class_file import ClassFile
 from shardsmith.schema.class_order import ClassOrder
 from shardsmith.schema.columns import doubts, rules
 from shardsmith.schema.columns.reading_rules import has_donor
-from shardsmith.schema.label_lists import column_types, label_columns, meta_columns
-from shardsmith.schema.label_lists.joining import LabelList
-from shardsmith.schema.label_lists.label_columns import LabelColumnReader
-from shardsmith.schema.label_lists.meta_columns import MetaColumns
+from shardsmith.schema.label_lists import label_columns, list_values
+from shardsmith.schema.label_lists.label_list import LabelList
+from shardsmith.schema.label_lists.list_values import ListedColumns
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.sample_problems import SampleProblem
 from shardsmith.schema.summary import InputSummary
 
-_POINT = Spelling(decimal=".")
 _NO_LABELS = "No sample has a label. To add labels, use class folders, --labels or --extract."
 
 
@@ -79,50 +77,53 @@ class LabelResolver:
         self._options, self._origins, self._patterns, self._lists = options, origins, patterns, lists
         self._sources = {path: name_below(at.root, path) for path, at in origins.items()}
         self._class_file = class_file.of(options)
-        self._listed = LabelColumnReader(options, self._class_file, self._policy, notes).read(
-            lists, self.name in patterns
-        )
         self._problems = {path: each for listed in lists for path, each in listed.problems.items()}
-        self._problems |= self._listed.problems
-        self._markers: dict[str, str] = {}  # by path, a text such as NA that stands in place of a number
+        published = None if self._policy.rebuild else self._policy.frozen
+        reader = label_columns.LabelColumnReader(options, self._class_file, published, notes)
+        self._label_columns = [[] for _ in lists] if self.name in patterns else reader.choose(lists)
+        parts = zip(lists, self._label_columns, strict=True)
+        given = [
+            (each, reader.read(each, own)) for each, own in parts if (own if each.labels is None else any(each.labels))
+        ]
+        self._is_listed = self.name not in patterns and bool(given or any(at.label for at in origins.values()))
         self._labels: dict[str, Any]
-        is_listed = self.name not in patterns and (self._listed.is_given or any(at.label for at in origins.values()))
         if self.name in patterns:
-            self._why_no_label = "unmatched label"
+            self._no_label = SampleProblem("unmatched", (self.name,))
             self._labels = {path: _extract(patterns[self.name], name) for path, name in self._sources.items()}
-        elif is_listed:
-            self._why_no_label = "unlisted"
-            self._labels = {path: self._listed.by_path.get(path, at.label) for path, at in origins.items()}
+        elif self._is_listed:
+            self._no_label, listed = SampleProblem("unlisted"), list_values.by_sample(given, "labels", self._problems)
+            self._labels = {path: listed.get(path, at.label) for path, at in origins.items()}
         else:
-            self._why_no_label = "no class folder"
-            self._labels = self._from_folders()
+            self._no_label, self._labels = SampleProblem("no class folder"), self._from_folders()
         # A class from a name that is not UTF-8 is stored with escapes, and must match that form on later runs.
         for path, label in self._labels.items():
             if isinstance(label, str) and not label.isascii():
                 self._labels[path] = label.encode(errors="backslashreplace").decode()
+        self._written = dict(self._labels)  # among numbers, a text such as NA turns out to be no label
         self.classes: tuple[str, ...] = ()
-        self.feature = self._choose_feature(order, is_listed=is_listed)
-        self._find_unlabelled_splits(is_listed=is_listed)
+        self.feature = self._choose_feature(reader.classes or order, has_columns=bool(reader.classes))
+        self._find_unlabelled_splits()
 
-    def meta_columns(self, taken: Collection[str]) -> MetaColumns:
+    def meta_columns(self, taken: Collection[str]) -> ListedColumns:
         """Returns the other columns of the lists, with a row for each sample. `taken` has the other features' names."""
-        lists, may_lack = list(zip(self._lists, self._listed.columns, strict=True)), has_donor(self._options)
-        found = meta_columns.read(lists, list(self._origins), taken, self._policy, self._notes, may_lack=may_lack)
-        self._problems = found.problems | self._problems
-        return found
+        if not self._lists and not has_donor(self._options):
+            return ListedColumns()
+        lists, paths = list(zip(self._lists, self._label_columns, strict=True)), list(self._origins)
+        return list_values.meta_columns(
+            lists, paths, taken, self._policy, self._notes, may_lack=has_donor(self._options)
+        )
 
     def describe(self, path: str, problem: SampleProblem | None) -> dict[str, Any]:
         """Returns the fields of a sample's piece."""
         source, label, extracted = self._sources[path], self._labels[path], []
         problem = problem or self._problems.get(path)
-        if label is None and not problem and self._origins[path].split in self._labelled_splits:
-            marker = self._markers.get(path)
-            problem = SampleProblem("missing label" if marker else self._why_no_label, value=marker)
+        if label is None and self._origins[path].split in self._labelled_splits:
+            problem = problem or self._no_label._replace(value=self._written[path])
         for name, pattern in self._patterns.items():
             if name != self.name:
                 extracted.append(found := _extract(pattern, source))
                 if not found and name not in self._optional:
-                    problem = problem or SampleProblem("unmatched feature", name, source)
+                    problem = problem or SampleProblem("unmatched", (name,), source)
         return {"source": source, "label": label, "extracted": tuple(extracted), "problem": problem}
 
     def _from_folders(self) -> dict[str, str | None]:
@@ -152,7 +153,7 @@ class LabelResolver:
             )
         return labels
 
-    def _find_unlabelled_splits(self, *, is_listed: bool) -> None:
+    def _find_unlabelled_splits(self) -> None:
         origins, patterns, options = self._origins, self._patterns, self._options
         bound = Counter({at.split or "" for at in origins.values()})
         labelled = Counter({origins[path].split or "" for path, label in self._labels.items() if label is not None})
@@ -164,18 +165,20 @@ class LabelResolver:
             and name != options.split_by
             and not (labelled and any(map(pattern.search, self._sources.values())))
         }
-        has_only_names = any(
-            len(each.table.columns) == 1 and each.spec.labels and not each.split for each in self._lists
-        )
-        lacks_column = bool(self._lists and (self.feature or has_only_names) and not has_donor(options))
-        if not labelled and (is_listed or lacks_column or self.name in patterns.keys() - self._optional):
+        # Labels are due if the dataset has them, or if a list of --labels gives nothing else.
+        is_bare = len(bound) == 1 and "" in bound and any(each.spec.labels and not each.columns for each in self._lists)
+        are_due = self._is_listed or (self._lists and (self.feature or is_bare) and not has_donor(options))
+        if not labelled and (are_due or self.name in patterns.keys() - self._optional):
             labelled = bound
         self.unlabelled = self._rules.unlabelled(InputSummary(rows=bound, labelled=labelled))
         self._labelled_splits = {s or None for s in bound if not set(options.destinations(s)) <= set(self.unlabelled)}
 
-    def _choose_feature(self, order: ClassOrder, *, is_listed: bool) -> Feature | None:
-        """Decides whether the labels are lists, numbers or classes, and converts them to that form."""
-        frozen, listed_classes = self._policy.frozen, self._class_file
+    def _choose_feature(self, order: ClassOrder, *, has_columns: bool) -> Feature | None:
+        """Decides whether the labels are lists, numbers or classes, and converts them to that form.
+
+        With `has_columns`, each class in `order` has a column in a list, whether or not any sample has that class.
+        """
+        frozen, listed_classes, is_listed = self._policy.frozen, self._class_file, self._is_listed
         old = frozen.label if frozen and frozen.label and frozen.label.name == self.name else None
         known = frozen.classes if frozen and old else ()
         if listed_classes:
@@ -185,8 +188,8 @@ class LabelResolver:
                     f"{shown(listed_classes.path)} does not begin with the dataset's classes, so their ids would "
                     "change. Add new classes at its end, or use --rebuild to renumber them."
                 )
-        elif columns := self._listed.classes:
-            self.classes = self._rules.classes(known if old and old.is_list else (), {*columns}, [columns])
+        elif has_columns:
+            self.classes = self._rules.classes(known if old and old.is_list else (), {*order}, [order])
         several = {path: label for path, label in self._labels.items() if isinstance(label, tuple)}
         if (old and old.is_list) or (several and (old is None or self._policy.rebuild)):
             self.classes = self.classes or (() if self._policy.rebuild else known)
@@ -205,9 +208,10 @@ class LabelResolver:
             names = {text: listed_classes.names[each] for text, each in ids.items() if each is not None}
             self._labels = {path: names.get(text, text) for path, text in self._labels.items()}
         else:
-            tally = self._tally() if (not old.has_classes if old else is_listed) else None
+            may_be_numbers, cells = not old.has_classes if old else is_listed, list(self._labels.values())
+            tally = list_values.convert(cells, "text", places=list(self._labels))[1] if may_be_numbers else None
             if tally and (old or rules.scalar_type(tally) not in ("text", "timestamp")):
-                return self._as_numbers(tally, old)
+                return self._as_numbers(rules.scalar_type(tally), old)
             self.classes = self._rules.classes(known, texts, [tuple(name for name in order if name in texts)])
             if tally:
                 fix = "Correct such cells. If the values are classes, list them in a file, and give it with --classes."
@@ -242,30 +246,20 @@ class LabelResolver:
         size = len(self.classes) if self.classes and (not old or old.id_count) else None
         return List(name=self.name, role="label", item="int64", size=size)
 
-    def _cells(self) -> list[Spans]:
-        return [Spans.of(arrays.from_strings(list(self._labels.values())))]
-
-    def _tally(self) -> CellTally:
-        paths = list(self._labels)
-        return column_types.tally_of(self._cells(), _POINT, paths.__getitem__)
-
-    def _as_numbers(self, tally: CellTally, old: Feature | None) -> Feature:
-        feature, kind = old, rules.scalar_type(tally)
-        if self._policy.is_open and kind not in ("text", "timestamp"):
-            is_narrower = old and old.dtype == np.float64 and kind == "float32"
-            feature = old if is_narrower else SCALARS[kind](name=self.name, role="label")
-        assert feature
-        values, misfits = column_types.convert(self._cells(), feature, _POINT, CellTally(), str)
-        if feature.dtype.kind == "f":  # infinity would make the loss NaN
-            misfits |= arrays.present(values) & ~np.isfinite(arrays.values(values, feature.dtype))
+    def _as_numbers(self, kind: str, old: Feature | None) -> Feature:
+        """`kind` is the type that the labels call for. A rebuild takes it, unless it is less precise or no number."""
+        is_worse = kind in ("text", "timestamp") or (kind == "float32" and old and old.dtype == np.float64)
+        if old and (is_worse or not self._policy.rebuild):
+            kind = old.type
+        feature = SCALARS[kind](name=self.name, role="label")
+        fitted, tally = list_values.convert(list(self._labels.values()), kind)
+        misfits = itertools.repeat(False) if fitted.misfits is None else fitted.misfits
         for (path, text), value, is_misfit in zip(
-            self._labels.items(), values.to_pylist(), misfits.tolist(), strict=True
+            self._written.items(), fitted.array.to_pylist(), misfits, strict=False
         ):
-            self._labels[path] = 0 if is_misfit else value
-            if is_misfit:
-                self._problems[path] = SampleProblem("label misfit", feature.type, text)
-            elif text is not None and value is None:
-                self._markers[path] = text
+            self._labels[path] = value
+            if is_misfit or value in (math.inf, -math.inf):  # infinity would make the loss NaN
+                self._labels[path], self._problems[path] = 0, SampleProblem("misfit", (self.name, kind), text)
         self._notes += self._rules.lost_digits(feature, tally.spread)
         return feature
 

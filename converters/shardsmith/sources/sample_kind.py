@@ -28,10 +28,9 @@ from shardsmith.parsing.rejects import Rejected
 from shardsmith.schema import class_checks, sample_labels
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.class_order import ClassOrder
+from shardsmith.schema.columns.joins import SideTable
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, SchemaRules
-from shardsmith.schema.label_lists import meta_columns
-from shardsmith.schema.label_lists.joining import LabelList
-from shardsmith.schema.label_lists.meta_columns import ListedRow
+from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
@@ -54,11 +53,12 @@ class SamplePiece(Piece):
     source: str = ""
     label: str | int | float | None = None
     extracted: tuple[str, ...] = ()
-    listed: ListedRow | None = None
+    side: SideTable | None = None  # with the meta features that lists give the samples
+    side_digest: int = 0  # of its own row in that
     problem: SampleProblem | None = None  # why it is rejected, if its path or a list already shows that
 
     def identity(self) -> list[Any]:
-        described = self.source, self.label, self.extracted, self.listed and self.listed.digest, self.problem
+        described = self.source, self.label, self.extracted, self.side_digest, self.problem
         return [self.input.path, self.input.split, self.options, *described]
 
     def variant(self) -> object:
@@ -97,9 +97,8 @@ class SampleReader(InputReader):
             return Batch({}, 0, input_bytes=input_bytes)
         columns, others = self.rules.columns(list(values.values()), self.schema), _from_path(self.schema)
         extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
-        if pieces[0].listed:
-            rows = np.array([piece.listed.row for piece in pieces if piece.listed])
-            columns |= pieces[0].listed.table.take(rows, pieces[0].listed.table.stored.columns)
+        if side := pieces[0].side:
+            columns |= sample_lists.joined_columns(side, [piece.input.path for piece in pieces])
         for feature in others:
             if feature.role == "label":
                 columns[feature.name] = sample_labels.column([piece.label for piece in pieces], feature)
@@ -166,8 +165,8 @@ class SampleKind(Kind, abc.ABC):
 
     def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
         """Takes the splits from the lists. `list_inputs` has found the split folders, which decide the classes."""
-        self.lists = sample_lists.join(self.options, self.origins, self.notes)
-        self.skipped += sum(len(listed.unused_names()) for listed in self.lists)
+        self.lists = sample_lists.read(self.options, self.origins, self.notes)
+        self.skipped += sum(len(listed.names) - len(listed.samples) for listed in self.lists)
         return sample_lists.with_splits(found, self.origins, self.lists, self.options, finder)
 
     def _in_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
@@ -265,7 +264,7 @@ class SampleKind(Kind, abc.ABC):
         said: dict[str, dict[str, Any]] = {path: {} for path in paths}
         # A list may name a sample in a way that fits all of its paths. Any other problem shows again in `infer_schema`.
         with contextlib.suppress(DataError, UsageError):
-            lists = sample_lists.join(self.options, self.origins, [])
+            lists = sample_lists.read(self.options, self.origins, [])
             resolver = LabelResolver(self.options, self.origins, patterns, lists, self._label_rules(SchemaPolicy()), [])
             names = [name for name in patterns if name != resolver.name]
             for path in paths:
@@ -331,7 +330,7 @@ class SampleKind(Kind, abc.ABC):
             )
             raise UsageError(f"the samples had the features {was}, but now have {now}. Use --rebuild to accept that.")
         named = [piece.replace(**resolver.describe(piece.input.path, piece.problem)) for piece in pieces]
-        named = self._with_listed(named, listed.values)
+        named = sample_lists.with_side_table(named, listed, self.scratch)
         # An order by hash mixes the classes in every shard, and does not change when samples are added.
         splits = list(Counter(piece.input.split for piece in named))
         named.sort(
@@ -350,22 +349,11 @@ class SampleKind(Kind, abc.ABC):
         listed = sample_lists.for_prediction(self.options, origins, schema, {*own, *self.content_names})
         features = [f for f in _from_path(schema) if f.role == "label" or f.name in own or f.name in listed.values]
         extracting = [patterns[f.name] for f in features if f.role == "meta" and f.name in patterns]
-        named = [
-            piece.replace(
-                **sample_labels.without_label(path, origins[path], extracting),
-                problem=piece.problem or listed.problems.get(path),
-            )
-            for piece, path in zip(pieces, paths, strict=True)
-        ]
-        named = self._with_listed(named, listed.values)
+        described = (sample_labels.without_label(path, origins[path], extracting) for path in paths)
+        named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
+        named = sample_lists.with_side_table(named, listed, self.scratch)
         guess = self.first_guess(named, self._label_rules(policy), Schema(features=features))
         return named, FixedSchema(guess.schema, guess.rules, guess.rules.reader)
-
-    def _with_listed(self, pieces: list[SamplePiece], columns: dict[str, pa.Array]) -> list[SamplePiece]:
-        if not columns:
-            return pieces
-        rows = meta_columns.share(columns, self.scratch)
-        return [piece.replace(listed=row) for piece, row in zip(pieces, rows, strict=True)]
 
 
 def _forms(features: Sequence[Feature]) -> list[object]:

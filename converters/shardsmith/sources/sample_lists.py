@@ -2,35 +2,67 @@
 
 import os
 from collections.abc import Collection, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.pieces import Piece
+from shardsmith.discovery.split_folders import MIXED_SPLITS, common_folder
 from shardsmith.discovery.split_names import TRAIN
+from shardsmith.kernels import arrays
+from shardsmith.messages import wording
 from shardsmith.options import paths
-from shardsmith.options.notes import Note
+from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Doubt, Note
+from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.sample_source import ListedSource
-from shardsmith.schema.label_lists import joining, meta_columns, split_column
-from shardsmith.schema.label_lists.joining import LabelList
-from shardsmith.schema.label_lists.meta_columns import MetaColumns
+from shardsmith.schema.columns import joins
+from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.label_lists import label_list, list_values, split_column
+from shardsmith.schema.label_lists.label_list import LabelList
+from shardsmith.schema.label_lists.list_values import ListedColumns
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import SampleOrigin, name_below
 from shardsmith.schema.sample_names import SampleNames
+from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
+from shardsmith.store.scratch import Scratch
+from shardsmith.transforms.split import row_hashes
+
+P = TypeVar("P", bound=Piece)
+
+_PATH = "/path"  # the key of the side table, which no column can be called
 
 
 def own_files(spec: ListedSource) -> set[str]:
     """Returns the paths of a source's lists and class file, which are no samples wherever they lie."""
-    own = {*(input.path for input in joining.label_files(spec)), *map(paths.absolute, spec.classes)}
+    own = {*(input.path for input in _files(spec)), *map(paths.absolute, spec.classes)}
     return own | {os.path.realpath(path) for path in own}
 
 
-def join(options: DataOptions, origins: Mapping[str, SampleOrigin], notes: list[Note]) -> list[LabelList]:
-    """Joins the lists of each source to its samples."""
+def _files(spec: ListedSource) -> list[Input]:
+    """The lists do not take the split of their source, because they may divide train."""
+    return label_list.files(spec.model_copy(update={"split": None}), spec.labels)
+
+
+def read(options: DataOptions, origins: Mapping[str, SampleOrigin], notes: list[Note]) -> list[LabelList]:
+    """Reads the lists of each source, and finds its samples in them."""
     found: list[LabelList] = []
     for spec in (spec for spec in options.of_kind(ListedSource) if spec.labels):
         if sources := {path: name_below(at.root, path) for path, at in origins.items() if at.spec is spec}:
-            found += joining.join_all(spec, SampleNames(sources), options, notes)
+            samples = SampleNames(sources)
+            found += (own := [label_list.read(input, spec, samples, notes) for input in _files(spec)])
+            if not any(listed.samples for listed in own):
+                listed, actual = (wording.quote(next(iter(names)), 200) for names in (own[0].names, sources.values()))
+                raise DataError(
+                    f"{shown(own[0].path)}: no row names a sample. It has names such as {listed}, and the samples have "
+                    f"names such as {actual}. Check the path, or choose another column with --name-column."
+                )
+    for each in found:
+        if unused := [name for row, name in enumerate(each.names) if row not in each.samples]:
+            notes.append(f"{shown(each.path)}: no sample is called {wording.listing(unused, 3)}.")
     return found
 
 
@@ -41,9 +73,23 @@ def with_splits(
     options: DataOptions,
     finder: InputFinder,
 ) -> list[tuple[Input, Any]]:
-    """Puts the samples that the lists hold out into their splits. One that is held out already stays where it is."""
-    trained = {input.path for input, _ in found if input.split in (None, TRAIN)} if lists else set()
-    if not (held := split_column.held_out(lists, trained, options, finder.split_context.earlier, finder.notes)):
+    """Puts the samples that the lists hold out into their splits. One that is held out already stays where it is.
+
+    Those that the lists put in train stay without a split, so that `--split` can divide them.
+    """
+    if not lists:
+        return found
+    trained, earlier = {input.path for input, _ in found if input.split in (None, TRAIN)}, finder.split_context.earlier
+    parts = [(listed, split_column.take(listed, options, finder.notes)) for listed in lists]
+    parts = [(listed, splits) for listed, splits in parts if not trained.isdisjoint(listed.samples.values())]
+    finder.notes += split_column.mixed_lists(parts, "--labels")
+    splits = list_values.by_sample(parts, "splits", lists[0].problems)
+    held = {path: split for path, split in splits.items() if split != TRAIN and path in trained}
+    published = earlier.splits_of(list(held), common_folder(map(os.path.dirname, trained))) if held and earlier else {}
+    if published and all({None, TRAIN}.issuperset(own) for own in published.values()):
+        path = next(iter(published))
+        cause = f"A label list puts {shown(path)} in {held[path]}, but the dataset has not held it out."
+        finder.notes.append(Doubt(MIXED_SPLITS, cause, "Convert into a new folder to take the splits from the list."))
         return found
     for path, split in held.items():
         origins[path] = origins[path]._replace(split=split)
@@ -52,12 +98,30 @@ def with_splits(
 
 def for_prediction(
     options: DataOptions, origins: Mapping[str, SampleOrigin], schema: Schema, taken: Collection[str]
-) -> MetaColumns:
+) -> ListedColumns:
     """Returns the meta features that the lists of new samples give them. `taken` has those that come from paths."""
-    if not any(feature.role == "meta" and feature.name not in taken for feature in schema.features):
-        return MetaColumns()
-    lists = [(listed, ()) for listed in join(options, origins, [])]
-    found = meta_columns.read(lists, list(origins), taken, SchemaPolicy(schema), [], may_lack=True)
-    found.features = [each for each in found.features if found.values[each.name].null_count < len(origins)]
-    found.values = {each.name: found.values[each.name] for each in found.features}
+    lists = [(listed, ()) for listed in read(options, origins, [])]
+    found = list_values.meta_columns(lists, list(origins), taken, SchemaPolicy(schema), [], may_lack=True)
+    found.values = {name: column for name, column in found.values.items() if column.null_count < len(column)}
     return found
+
+
+def with_side_table(pieces: list[P], listed: ListedColumns, scratch: Scratch) -> list[P]:
+    """Gives the pieces a side table that has their listed values by path. It lasts only for the run.
+
+    The task of a piece depends on the digest of its own row alone, so other rows can change freely.
+    """
+    if not listed.values:
+        return pieces
+    columns = {_PATH: arrays.from_strings([piece.input.path for piece in pieces]), **listed.values}
+    table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
+    stored = StoredJoin(keys=(_PATH,), columns=tuple(listed.values), digest="")
+    side = SideTable(stored, table, shared=joins.share(table, scratch))
+    return [
+        piece.replace(side=side, side_digest=digest, problem=listed.problems.get(piece.input.path, piece.problem))  # type: ignore[attr-defined]
+        for piece, digest in zip(pieces, row_hashes(listed.values, len(pieces)).tolist(), strict=True)
+    ]
+
+
+def joined_columns(side: SideTable, sample_paths: Sequence[str]) -> dict[str, pa.Array]:
+    return side.take(side.index.find([arrays.from_strings(sample_paths)]), side.stored.columns)

@@ -3,261 +3,172 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
-from shardsmith.options.errors import DataError, OptionError
+from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import names
 from shardsmith.schema.class_file import ClassFile
 from shardsmith.schema.columns.reading_rules import has_donor
-from shardsmith.schema.label_lists import column_types, joining
-from shardsmith.schema.label_lists.column_types import AMBIGUOUS_LIST
-from shardsmith.schema.label_lists.joining import LabelList
-from shardsmith.schema.label_lists.list_table import LABEL_COLUMNS, Cell
-from shardsmith.schema.policy import SchemaPolicy
-from shardsmith.schema.sample_problems import SampleProblem
+from shardsmith.schema.label_lists import list_values
+from shardsmith.schema.label_lists.label_list import LABEL_COLUMNS, Label, LabelList, is_row_number
+from shardsmith.schema.label_lists.list_values import AMBIGUOUS_LIST
+from shardsmith.store.schema import Schema
 
-_ID = re.compile(r"0|[1-9][0-9]{0,8}")
-_SEPARATOR = re.compile(r"[,;|]")
-_COMMA_NUMBER = re.compile(r"[-+]?([0-9]+|[0-9]{1,3}([.'\s][0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?")
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "false", "no", "n"}
-_MINUS_ONE = {"-1", "-1.0", "-1,0"}
+_ID = re.compile(r"0|[1-9][0-9]{0,8}|[01]\.0?")
+_YES, _NO = {"1", "1.0", "1,0", "1.", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "0.", "false", "no", "n"}
 
 
 @dataclass
-class ListedLabels:
-    """The labels that some lists give. A tuple holds several labels of one sample."""
-
-    by_path: dict[str, Cell] = field(default_factory=dict)
-    problems: dict[str, SampleProblem] = field(default_factory=dict)
-    columns: list[tuple[str, ...]] = field(default_factory=list)  # of each list, those that the labels are from
-    is_given: bool = False  # whether any list has a label column
-    classes: tuple[str, ...] = ()  # if each class has a column, or a place in a vector
-
-
-@dataclass(frozen=True)
 class LabelColumnReader:
     """Reads the labels of all lists of a run."""
 
     options: DataOptions
     class_file: ClassFile | None
-    policy: SchemaPolicy
+    published: Schema | None  # unless this run decides everything anew
     notes: list[Note]
+    classes: tuple[str, ...] = ()  # found, if each class has a column or a place in a vector
 
-    def read(self, lists: Sequence[LabelList], is_extracted: bool) -> ListedLabels:
-        """If the label `is_extracted` from the paths, no column of a header is the label."""
-        if is_extracted:
-            return ListedLabels(columns=[() if each.table.has_header else tuple(each.columns) for each in lists])
-        found = ListedLabels(columns=self._choose(lists))
-        for listed, columns in zip(lists, found.columns, strict=True):
-            if listed.labels is None and len(columns) > 1:
-                labels, found.classes = self._from_flags(listed, columns), found.classes or columns
-            elif listed.labels is not None or columns:
-                labels = self._from_cells(listed, listed.labels or listed.table.cells(columns[0]), columns)
-                if vectors := self._from_vectors(listed, labels):
-                    labels, found.classes = vectors
-            else:
-                continue
-            found.is_given |= listed.table.has_header or any(label is not None for label in labels)
-            for row, path in listed.rows():
-                if (label := labels[row]) is not None and found.by_path.setdefault(path, label) != label:
-                    value = " ".join(label) if isinstance(label, tuple) else label
-                    found.problems[path] = SampleProblem("second label", listed.table.place(row), value)
-        return found
-
-    def _choose(self, lists: Sequence[LabelList]) -> list[tuple[str, ...]]:
+    def choose(self, lists: Sequence[LabelList]) -> list[list[str]]:
         """Returns the label columns of each list. One for test data may have none."""
         wanted = self.options.shared("label")
         if wanted not in (None, "label"):
-            chosen = [_called(wanted, each) if each.labels is None else tuple(each.columns) for each in lists]
+            chosen = [_called(wanted, each) if each.labels is None else list(each.columns) for each in lists]
             if lists and not any(chosen) and not has_donor(self.options):
-                if clean(wanted) in lists[0].used:
-                    raise OptionError("label", f"{wording.quote(wanted)} names the samples. Choose another column.")
-                raise joining.no_column(wanted.partition(",")[0], lists[0].table, "label")
+                raise lists[0].no_column("label", wanted)
             return chosen
-        by_name = [self._by_usual_name(listed) for listed in lists]
-        # The other columns of a list with a label are no label in another list.
-        others = {name for listed, own in zip(lists, by_name, strict=True) if own for name in listed.columns}
-        return [own or self._only_column(listed, others) for listed, own in zip(lists, by_name, strict=True)]
+        chosen = [self._by_usual_name(each) if each.labels is None else list(each.columns) for each in lists]
+        # What is no label in one list is none in another.
+        others = {name for listed, own in zip(lists, chosen, strict=True) if own for name in listed.columns}
+        others |= {clean(self.options.split_by or ""), *self._meta_features()}
+        left = ([name for name in each.columns if name not in others and not is_row_number(name)] for each in lists)
+        return [own or _only(listed, rest) for listed, own, rest in zip(lists, chosen, left, strict=True)]
 
-    def _candidates(self, listed: LabelList) -> list[str]:
-        frozen = None if self.policy.rebuild else self.policy.frozen
-        taken = {feature.name for feature in frozen.features if feature.role == "meta"} if frozen else set()
-        return [name for name in listed.columns if name not in taken - {"source"} and not joining.is_row_number(name)]
-
-    def _by_usual_name(self, listed: LabelList) -> tuple[str, ...]:
-        if listed.labels is not None or listed.table.is_ragged:
-            return tuple(listed.columns)
-        spelt, frozen = {name: names.loose(name) for name in self._candidates(listed)}, self.policy.frozen
-        if "x" in spelt.values():  # then y is a coordinate
-            spelt = {name: loose for name, loose in spelt.items() if loose != "y"}
-        ranked = [[name for name in spelt if spelt[name] in usual] for usual in LABEL_COLUMNS]
-        best = next(filter(None, ranked), [])
-        if frozen and frozen.has_old_rules and not self.policy.rebuild:
-            # A dataset from before format 3 took the first of them, and keeps its classes.
-            first = [name for name in spelt if spelt[name] != "y" and any(name in own for own in ranked)][:1]
-            if first and first != best:
-                self.notes.append(
-                    f"{shown(listed.table.path)}: the label is the column {wording.quote(first[0])}, as in the earlier "
-                    "versions of the dataset. To take another, use --label COL --rebuild."
-                )
-            return tuple(first)
-        if len(best) > 1:
-            raise _unclear(listed, best)
-        return tuple(best)
-
-    def _only_column(self, listed: LabelList, others: set[str]) -> tuple[str, ...]:
-        split_by = clean(self.options.split_by or "")
-        left = [name for name in self._candidates(listed) if name not in others and name != split_by]
-        if len(left) > 1:
-            raise _unclear(listed, left)
-        return tuple(left)
-
-    def _from_cells(self, listed: LabelList, cells: list[Cell], columns: tuple[str, ...]) -> list[Cell]:
-        """Finds the cells that hold several labels, and writes numbers with a decimal point."""
-        old = None if self.policy.rebuild or not self.policy.frozen else self.policy.frozen.label
-        distinct = dict.fromkeys(cells)
+    def read(self, listed: LabelList, columns: Sequence[str]) -> Sequence[Label]:
+        """Returns the label of each row. A tuple holds several."""
+        if listed.labels is not None:
+            return self._without_vectors(listed.labels)
+        if len(columns) > 1:
+            self.classes = self.classes or tuple(columns)
+            return self._from_flags(listed, columns)
+        cells, old = listed.columns[columns[0]], self.published and self.published.label
         if old and old.has_classes:  # a cell that was one class remains one
-            labels = {cell: cell if isinstance(cell, str) else _label(cell, self.class_file) for cell in distinct}
-        elif not (self.class_file or (old and old.is_list)) and self._has_decimal_commas(listed, cells, columns):
-            labels = {cell: _with_point(cell) for cell in distinct}
-        else:
-            labels = {cell: _label(cell, self.class_file) for cell in distinct}
-        return [labels[cell] for cell in cells]
+            return cells
+        if not (self.class_file or (old and old.is_list)) and self._may_be_numbers(
+            listed, columns[0], is_known=bool(old)
+        ):
+            notes = [] if self.published and self.published.has_old_rules else self.notes
+            cells = list_values.standardized(listed, listed.columns, notes)[columns[0]]
+        labels = {cell: label_in(cell, self.class_file) for cell in set(cells)}
+        return self._without_vectors([labels[cell] for cell in cells])
 
-    def _has_decimal_commas(self, listed: LabelList, cells: list[Cell], columns: tuple[str, ...]) -> bool:
-        """Tells the number 0,5 from the labels 0 and 5."""
-        table, texts = listed.table, [cell for cell in cells if isinstance(cell, str)]
-        whole, frozen = "".join(texts), self.policy.frozen
-        if not table.delimiter or not ("," in whole or ("." in whole and table.delimiter == ";")):
-            return False
-        numbers = [text for text in texts if _COMMA_NUMBER.fullmatch(text)]
-        if 2 * len(numbers) <= len(texts) or any(re.fullmatch(r"[0-9]+(,[0-9]+){2,}", text) for text in texts):
-            return False
-        pairs = [text.split(",") for text in numbers if "," in text]
-        if any(first == second or not (_ID.fullmatch(first) and _ID.fullmatch(second)) for first, second in pairs):
-            return True
-        spelling, tallies = column_types.survey(table, [name for name in listed.columns if not table.is_ragged])
-        if not pairs:
-            if columns and columns[0] in tallies and not (frozen and frozen.has_old_rules):
-                self.notes.extend(column_types.unclear_marks(table, spelling, tallies[columns[0]]))
-            return spelling.decimal == ","
-        if any(tallies[name].counts["own_mark"] for name in tallies if name not in columns):
-            return spelling.decimal == ","
-        if table.delimiter != ";":
-            return False
-        could_be_thousands = all(len(second) == 3 for _, second in pairs)
-        is_known = frozen and frozen.label and frozen.label.dtype.kind == "f"
-        if not is_known and (could_be_thousands or 10 * len(pairs) < 9 * len(numbers)):
-            example = wording.quote(",".join(pairs[0]))
-            cause = f"{shown(table.path)}: {example} is read with a decimal comma, but could be two labels."
-            self.notes.append(
-                Doubt(AMBIGUOUS_LIST, cause, "Put spaces between several labels, and a point in a number.")
-            )
-        return True
+    def _meta_features(self) -> set[str]:
+        features = self.published.features if self.published else ()
+        return {feature.name for feature in features if feature.role == "meta"} - {"source"}
 
-    def _from_flags(self, listed: LabelList, columns: tuple[str, ...]) -> list[Cell]:
-        """Returns for each row the columns that are set. A row of empty cells has no label, unless that means no."""
-        table = listed.table
-        values = {cell.lower() for name in columns for cell in set(table.texts(name))}
-        has_zeros = bool(values & _NO)
-        allowed = {"", *_YES, *(_NO if has_zeros else _MINUS_ONE)}  # CelebA writes no as -1
-        found: list[list[str]] = [[] for _ in range(len(table))]
-        blanks = [0] * len(table)
-        for name in columns:
-            for row, cell in enumerate(map(str.lower, table.texts(name))):
-                if cell in _YES:
-                    found[row].append(name)
-                elif not cell:
-                    blanks[row] += 1
-                elif cell not in allowed:
-                    raise DataError(
-                        f"{table.place(row)}: column {wording.quote(name)} expects 0 or 1, because --label names "
-                        f"several columns, got {wording.quote(cell)}. Fix the row, or choose other columns."
-                    )
-        if values <= {"", *_YES}:
-            return [tuple(own) if len(values) > 1 or "" not in values else None for own in found]
-        for row in [row for row, count in enumerate(blanks) if 0 < count < len(columns)][:1]:
-            cause = f"{table.place(row)}: an empty cell among the label columns would be read as 0."
+    def _by_usual_name(self, listed: LabelList) -> list[str]:
+        spelt = {name: names.loose(name) for name in listed.columns if name not in self._meta_features()}
+        is_old = bool(self.published and self.published.has_old_rules)
+        ignored = {"y"} if is_old or "x" in spelt.values() else set()  # beside x, it is a coordinate
+        ranked = [[name for name in spelt if spelt[name] in usual - ignored] for usual in LABEL_COLUMNS]
+        if is_old and len(usual := [name for name in spelt if any(name in each for each in ranked)]) > 1:
+            # Such a dataset has taken the first of them, and keeps its classes.
+            self.notes.append(f"The label is {wording.quote(usual[0])}. For another, use --label COL --rebuild.")
+            return usual[:1]
+        return _only(listed, next(filter(None, ranked), []))
+
+    def _may_be_numbers(self, listed: LabelList, column: str, *, is_known: bool) -> bool:
+        """Tells the number 0,5 from the labels 0 and 5. Only with semicolons between cells is a number more likely."""
+        cells = [cell for cell in listed.columns[column] if cell]
+        with_commas = [cell.split(",") for cell in cells if "," in cell]
+        if not with_commas or any(len(items) > 2 for items in with_commas):
+            return not with_commas and listed.delimiter == ";"
+        if not all(_ID.fullmatch(item) for items in with_commas for item in items):  # such as 0,05 or -1,5
+            return not any(cell.startswith("[") or ", " in cell for cell in cells)
+        others = (cell for name, own in listed.columns.items() if name != column for cell in own[:1000])
+        is_known = is_known or any(re.fullmatch(r"-?[0-9.]+,[0-9]+", cell) for cell in others)
+        if listed.delimiter == ";" and not is_known and 10 * len(with_commas) < 9 * len(cells):
+            example = wording.quote(",".join(with_commas[0]))
+            cause = f"{shown(listed.path)}: {example} is read with a decimal comma, but could be two labels."
+            fix = "Put spaces between several labels, and a point in a number."
+            self.notes.append(Doubt(AMBIGUOUS_LIST, cause, fix))
+        return listed.delimiter == ";"
+
+    def _from_flags(self, listed: LabelList, columns: Sequence[str]) -> list[Label]:
+        """Returns for each row the columns that are set. A row of empty cells has no label, unless empty means no."""
+        values = {cell.lower() for name in columns for cell in set(listed.columns[name])}
+        allowed = {"", *_YES, *(_NO if values & _NO else ("-1", "-1.0"))}  # CelebA writes no as -1
+        is_empty_no = values != {""} and values <= {"", *_YES}
+        labels, gaps = list[Label](), []
+        for row, given in enumerate(zip(*map(listed.columns.__getitem__, columns), strict=True)):
+            cells = [cell.lower() for cell in given]
+            if not allowed.issuperset(cells):
+                name, cell = next(pair for pair in zip(columns, cells, strict=True) if pair[1] not in allowed)
+                raise DataError(
+                    f"{listed.place(row)}: column {wording.quote(name)} expects 0 or 1, because --label names several "
+                    f"columns, got {wording.quote(cell)}. Fix the row, or choose other columns."
+                )
+            if "" in cells and any(cells) and not is_empty_no:
+                gaps.append(row)
+            marked = tuple(name for name, cell in zip(columns, cells, strict=True) if cell in _YES)
+            labels.append(marked if any(cells) or is_empty_no else None)
+        if gaps:
+            cause = f"{listed.place(gaps[0])}: an empty cell among the label columns would be read as 0."
             self.notes.append(Doubt(AMBIGUOUS_LIST, cause, "Fill in such cells, or leave those samples out."))
-        return [None if count == len(columns) else tuple(own) for own, count in zip(found, blanks, strict=True)]
+        return labels
 
-    def _from_vectors(self, listed: LabelList, labels: list[Cell]) -> tuple[list[Cell], tuple[str, ...]] | None:
-        """Reads `0 0 1` as a vector that marks class 2. Returns None unless all labels are such vectors."""
-        distinct, frozen = set(labels) - {None}, self.policy.frozen
-        if not all(isinstance(label, tuple) and {*label} <= {"0", "1", "0.0", "1.0", "0.", "1."} for label in distinct):
-            return None
-        if len(lengths := {len(label or ()) for label in distinct}) != 1 or (length := lengths.pop()) < 2:
-            return None
-        if frozen and frozen.label and frozen.label.is_list and not (frozen.classes or self.policy.rebuild):
-            return None  # the dataset has stored them as they are written
-        classes = tuple(map(self.class_file.name_of if self.class_file else str, range(length)))
-        self.notes.append(
-            f"{shown(listed.table.path)}: the labels are read as multi-hot vectors over {length} classes."
-        )
-        marked = {
-            each: tuple(name for name, flag in zip(classes, each, strict=True) if flag[0] == "1")
-            for each in distinct
-            if each
-        }
-        return [marked.get(label) for label in labels], classes  # type: ignore[arg-type]
+    def _without_vectors(self, labels: list[Label]) -> list[Label]:
+        """Reads `0 0 1` as a vector that marks class 2, if all labels are such vectors."""
+        distinct, published = {label for label in labels if label is not None}, self.published
+        lengths = {len(label) if isinstance(label, tuple) and {*label} <= _YES | _NO else 0 for label in distinct}
+        is_stored_as_written = published and published.label and not published.classes
+        if len(lengths) != 1 or min(lengths) < 2 or is_stored_as_written:
+            return labels
+        self.classes = tuple(map(self.class_file.name_of if self.class_file else str, range(min(lengths))))
+        self.notes.append(f"The labels are read as multi-hot vectors over {len(self.classes):,} classes.")
+        marked = {each: tuple(self.classes[i] for i, flag in enumerate(each) if flag in _YES) for each in distinct}
+        return [label and marked[label] for label in labels]
 
 
-def _called(wanted: str, listed: LabelList) -> tuple[str, ...]:
+def _called(wanted: str, listed: LabelList) -> list[str]:
     """Returns the columns that `--label` names or matches. A list must have all of them, or none."""
-    columns = listed.columns
-
-    def matching(pattern: str) -> list[str]:
-        exact = [name for name in columns if name == clean(pattern)]
-        alike = [name for name in columns if names.loose(name) == names.loose(clean(pattern))]
-        return exact or alike[:1] or [name for name in columns if fnmatch.fnmatchcase(name, clean(pattern))]
-
-    if whole := matching(wanted):
-        return tuple(whole)
-    found = {pattern: matching(pattern) for pattern in wanted.split(",")}
-    if any(found.values()):
-        for pattern in (pattern for pattern, own in found.items() if not own):
-            raise joining.no_column(pattern, listed.table, "label")
-    return tuple(dict.fromkeys(name for own in found.values() for name in own))
+    found = {
+        pattern: [name] if (name := listed.column_called(pattern)) else fnmatch.filter(listed.columns, clean(pattern))
+        for pattern in ([wanted] if listed.column_called(wanted) else wanted.split(","))
+    }
+    if any(found.values()) and (lacking := [pattern for pattern in found if not found[pattern]]):
+        raise listed.no_column("label", lacking[0])
+    return list(dict.fromkeys(name for own in found.values() for name in own))
 
 
-def _unclear(listed: LabelList, candidates: list[str]) -> DataError:
-    table = listed.table
-    return DataError(
-        f"{shown(table.path)} has {len(table.columns)} columns, and it is unclear which is the label. Choose from "
-        f"{wording.listing(candidates, 30)} with --label COL, or give --label A,B,C for columns of 0 and 1."
-    )
-
-
-def _with_point(cell: Cell) -> Cell:
-    is_number = isinstance(cell, str) and _COMMA_NUMBER.fullmatch(cell)
-    return re.sub(r"[.'\s]", "", str(cell)).replace(",", ".") if is_number else cell
+def _only(listed: LabelList, candidates: list[str]) -> list[str]:
+    if len(candidates) > 1:
+        raise DataError(
+            f"{shown(listed.path)}: it is unclear which column is the label. Choose from "
+            f"{wording.listing(candidates, 30)} with --label COL, or give --label A,B,C for columns of 0 and 1."
+        )
+    return candidates
 
 
 def _items(cell: str) -> tuple[str, ...]:
     """Returns the items of a cell such as `0,3`, `0 3`, `run|jump` or `[0, 3]`."""
-    items = _SEPARATOR.split(cell) if re.search(r"[^\W\d]", cell) else re.split(r"[ \t\n,;|]", cell)
+    items = re.split(r"[\t,;|]" if re.search(r"[^\W\d]", cell) else r"[ \t\n,;|]", cell)
     return tuple(filter(None, (item.strip("[]\"' ") for item in items)))
 
 
-def _label(cell: Cell, classes: ClassFile | None) -> Cell:
+def label_in(cell: str, classes: ClassFile | None) -> Label:
     """Returns one label, or a tuple if the cell holds several numbers or known classes."""
-    if not isinstance(cell, str):
-        return (
-            " ".join(cell) if cell and len(cell) > 1 and classes and classes.find(" ".join(cell)) is not None else cell
-        )
     if not re.search(r"[\s,;|[]", cell) or (classes and classes.find(cell) is not None):
-        return cell
+        return cell or None
     items, is_bracketed = _items(cell), (cell[0], cell[-1]) == ("[", "]")
     if classes and len(items) == 1 and classes.find(items[0]) is None:  # names with spaces between, as in `cat dog`
         items = tuple(items[0].split())
     are_known = all(_ID.fullmatch(item) or (classes and classes.find(item) is not None) for item in items)
-    are_flags = len(items) > 1 and {*items} <= {"0.0", "1.0", "0.", "1."}
-    return items if (len(items) > 1 or is_bracketed) and (are_known or are_flags) else cell
+    return items if (len(items) > 1 or is_bracketed) and are_known else cell
 
 
 def joined_classes(classes: tuple[str, ...]) -> list[Note]:

@@ -8,7 +8,6 @@ from typing import Any
 from shardsmith import filesystems
 from shardsmith.discovery.files import ABSENT, Input, InputFinder, PathMatch
 from shardsmith.discovery.pieces import Scan
-from shardsmith.discovery.split_names import TRAIN
 from shardsmith.media import video
 from shardsmith.messages import wording
 from shardsmith.options.paths import normal, shown
@@ -16,8 +15,8 @@ from shardsmith.schema import class_file
 from shardsmith.schema.class_order import ClassOrder
 from shardsmith.schema.columns.reading_rules import has_donor
 from shardsmith.schema.inference import InputReader, SchemaInference
-from shardsmith.schema.label_lists import joining, split_column
-from shardsmith.schema.label_lists.joining import LabelList
+from shardsmith.schema.label_lists import label_list, split_column
+from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import SampleOrigin, name_below
@@ -93,36 +92,32 @@ class FramesKind(SampleKind):
         roots = {path: self.root(match, path) for match in matches for path in self._candidates(match, finder, [])}
         samples = SampleNames({path: name_below(root, path) for path, root in roots.items()}, video_lists.loose_name)
         default_root = matches[0].base or matches[0].path if matches else os.getcwd()
-        unbound, has_train = [], False
-        for file in joining.files(spec, spec.lists):
-            self._selections.append(listed := joining.join(file, spec, samples, self.options, self.notes))
-            video_lists.refuse_ava(listed.table)
-            marked = video_lists.hmdb51_splits(listed)
-            splits = marked or split_column.of_rows(listed, self.options, self.notes)
-            for row, (name, path, split) in enumerate(zip(listed.names, listed.paths, splits, strict=True)):
+        parts = []
+        for file in label_list.files(spec, spec.lists):
+            self._selections.append(listed := label_list.read(file, spec, samples, self.notes))
+            marked = video_lists.take_hmdb51_splits(listed)
+            parts.append((listed, splits := marked or split_column.take(listed, self.options, self.notes)))
+            matched, listed.samples = listed.samples, {}
+            for row, (name, split) in enumerate(zip(listed.names, splits, strict=True)):
                 if (marked and not split) or not name:
-                    listed.paths[row] = None
                     continue
-                if path:
+                if path := matched.get(row):
                     input = self._input(path, split, spec, finder)
                 else:
                     name = (os.path.splitext(name)[0] if video.is_video(name) else name).replace("\\", "/")
                     input = Input(normal(os.path.join(default_root, name.lstrip("/"))), split, ABSENT)
-                    self._absent.setdefault(input.path, listed.table.place(row))
-                    listed.paths[row] = input.path
+                    self._absent.setdefault(input.path, listed.place(row))
+                listed.samples[row] = input.path
                 self.skipped += input.path in self.origins  # a video that is listed again is stored once
                 self.place(found, input, SampleOrigin(roots.get(input.path, default_root), split, spec))
-            has_train = has_train or TRAIN in splits
-            if not any(splits):
-                unbound.append(file.path)
-        self.notes += split_column.mixed_lists(unbound, "--list", has_train=has_train)
+        self.notes += split_column.mixed_lists(parts, "--list")
         if unlisted := sorted(roots.keys() - self.origins.keys()):
             self.skipped += len(unlisted)
             self.notes.append(f"Skipped videos that are in no list: {wording.listing(map(shown, unlisted), 2)}.")
 
     def cut(self, input: Input, spec: Frames, scan: Scan) -> list[VideoPiece]:
         size, place = max(input.size, 0), self._absent.get(input.path)
-        options, problem = (spec.short_side, spec.fps, spec.images, None), place and SampleProblem("absent", place)
+        options, problem = (spec.short_side, spec.fps, spec.images, None), place and SampleProblem("absent", (place,))
         estimated_bytes = size * (8 if video.is_video(input.path) else 1) + 100
         piece = VideoPiece(input=input, estimated_bytes=estimated_bytes, input_bytes=size, options=options)
         return [piece.replace(problem=problem, has_flow=self._has_flow)]
@@ -135,12 +130,15 @@ class FramesKind(SampleKind):
             return pieces, [], ()
         has_label_lists = bool(policy.frozen and policy.frozen.label and policy.frozen.label.is_list)
         reader = VideoListReader(class_file.of(self.options), has_label_lists, self.notes)
-        for listed in self.lists:
-            reader.read_labels(listed)
-        reader.read_selections(self._selections, {path: name_below(at.root, path) for path, at in self.origins.items()})
-        relabelled = {path for listed in self.lists for _, path in listed.rows()}  # --labels wins over --list
+        selections = [listed for listed in self._selections if not listed.has_header]
+        for listed in selections:
+            reader.read(listed, is_selection=True)
+        reader.take_class_folders(selections, {path: name_below(at.root, path) for path, at in self.origins.items()})
+        for listed in (listed for listed in self.lists if not listed.has_header):
+            reader.read(listed, is_selection=False)
+        relabelled = {path for listed in self.lists for path in listed.samples.values()}  # --labels wins over --list
         for listed in self._selections:
-            listed.paths = [None if path in relabelled or path not in self.origins else path for path in listed.paths]
+            listed.samples = {row: path for row, path in listed.samples.items() if path not in relabelled}
         counts, numbers = reader.frame_counts, reader.class_numbers
         pieces = [
             piece.replace(options=(*piece.options[:-1], counts[piece.input.path]))

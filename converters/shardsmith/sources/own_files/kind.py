@@ -12,8 +12,7 @@ from shardsmith.parsing import names
 from shardsmith.schema import sample_labels
 from shardsmith.schema.columns import rules
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference
-from shardsmith.schema.label_lists import meta_columns
-from shardsmith.schema.label_lists.joining import LabelList
+from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
@@ -54,8 +53,8 @@ class FilesKind(Kind):
         if not self.options.shared("labels"):
             return found
         self._origins = {input.path: self._origins[input.path]._replace(split=input.split) for input, _ in found}
-        self._lists = sample_lists.join(self.options, self._origins, self.notes)
-        self.skipped += sum(len(listed.unused_names()) for listed in self._lists)
+        self._lists = sample_lists.read(self.options, self._origins, self.notes)
+        self.skipped += sum(len(listed.names) - len(listed.samples) for listed in self._lists)
         return sample_lists.with_splits(found, self._origins, self._lists, self.options, finder)
 
     @functools.cached_property
@@ -116,16 +115,12 @@ class FilesKind(Kind):
         if label := resolver.feature:
             listed.features.insert(0, label)
             listed.values[label.name] = sample_labels.column([each["label"] for each in described], label)
-        if listed.values:
-            rows = zip(pieces, meta_columns.share(listed.values, self.scratch), described, strict=True)
-            pieces = [piece.replace(listed=row, problem=each["problem"]) for piece, row, each in rows]
+        pieces = [piece.replace(problem=each["problem"]) for piece, each in zip(pieces, described, strict=True)]
+        pieces = sample_lists.with_side_table(pieces, listed, self.scratch)
         return pieces, Schema(features=listed.features, classes=resolver.classes)
 
     def apply_schema(self, pieces: list[FunctionPiece], schema: Schema) -> tuple[list[Any], FixedSchema]:
         origins = {piece.input.path: self._origins[piece.input.path] for piece in pieces}
         listed = sample_lists.for_prediction(self.options, origins, schema, {calling.SOURCE})
-        if listed.values:
-            rows = zip(pieces, meta_columns.share(listed.values, self.scratch), strict=True)
-            pieces = [piece.replace(listed=row, problem=listed.problems.get(piece.input.path)) for piece, row in rows]
-        pieces, fixed = super().apply_schema(pieces, schema)
+        pieces, fixed = super().apply_schema(sample_lists.with_side_table(pieces, listed, self.scratch), schema)
         return pieces, dataclasses.replace(fixed, reader=WholeFileReader)

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardsmith.discovery import files
 from shardsmith.messages import wording
 from shardsmith.parsing.rejects import Reject, Rejected
 from shardsmith.schema.columns.arrow import FilePiece
+from shardsmith.schema.columns.joins import SideTable
 from shardsmith.schema.inference import InputReader
-from shardsmith.schema.label_lists.meta_columns import ListedRow
 from shardsmith.schema.sample_problems import SampleProblem
+from shardsmith.sources import sample_lists
 from shardsmith.sources.own_files import calling
 from shardsmith.tables.spool import BatchSpool
 from shardsmith.values.python_values import ValueRules
@@ -30,12 +30,13 @@ class FunctionPiece(FilePiece):
 
     name: str  # its path below the folder or the glob that named it
     function: Callable[[str], Any] = field(repr=False, compare=False)
-    listed: ListedRow | None = None  # its label and meta features, if lists give them
+    side: SideTable | None = None  # with the labels and meta features that lists give the files
+    side_digest: int = 0  # of its own row in that
     problem: SampleProblem | None = None
     records: Iterable[pa.RecordBatch] | None = field(default=None, repr=False, compare=False)  # once it has run
 
     def identity(self) -> list[object]:
-        return [*super().identity(), self.name, self.listed and self.listed.digest, self.problem]
+        return [*super().identity(), self.name, self.side_digest, self.problem]
 
     @property
     def estimated_cost(self) -> int:
@@ -60,10 +61,8 @@ class FunctionPiece(FilePiece):
         return None
 
     def _with_listed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        if not self.listed:
-            return batch
-        side = self.listed.table
-        for name, column in side.take(np.full(len(batch), self.listed.row), side.stored.columns).items():
+        listed = sample_lists.joined_columns(self.side, [self.input.path] * len(batch)) if self.side else {}
+        for name, column in listed.items():
             if name in batch.schema.names:
                 reason = f"both the function and a list give {wording.quote(name)}"
                 raise Rejected(self.input.path, reason, remedy="--exclude-columns")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith import filesystems
-from shardsmith.discovery import files, split_names, table_formats
+from shardsmith.discovery import files, table_formats
 from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.discovery.split_folders import MIXED_SPLITS
@@ -23,6 +23,7 @@ from shardsmith.parsing import names, text
 from shardsmith.parsing.ids import holds_ids
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
+from shardsmith.schema.label_lists import split_column
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.kinds import Kind
@@ -35,7 +36,6 @@ from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
 from shardsmith.store.schema import Schema
 from shardsmith.tables import block, table_files
 
-_SPLIT_COLUMNS = ("split", "set", "subset", "dataset", "partition", "usage", "isvalid", "istest", "istrain")
 _building = threading.Lock()
 
 
@@ -176,14 +176,15 @@ class PairsKind(Kind):
 def _ignored_splits(pieces: Sequence[RelationPiece]) -> Iterator[Doubt]:
     values: dict[tuple[str, str], set[bytes]] = {}  # by path and column
     for piece in (piece for piece in pieces if not piece.input.split):
-        for name in (name for role, name in piece.roles if role == "_" and names.loose(name) in _SPLIT_COLUMNS):
+        for name in (
+            name for role, name in piece.roles if role == "_" and names.loose(name) in split_column.COLUMN_NAMES
+        ):
             seen = values.setdefault((piece.input.path, name), set())
             for found in piece.table.blocks(block.BLOCK_BYTES):
                 cells = tables.cells(found, name, piece.input.path).to_arrow(pa.binary())
                 seen.update(cells.unique()[:100].to_pylist())
     for (path, name), seen in values.items():
-        may_be_origins = names.loose(name) in ("set", "subset", "dataset")  # as where several datasets were merged
-        if len(seen) > 1 and (not may_be_origins or any(split_names.read(each.decode("latin-1")) for each in seen)):
+        if len(seen) > 1 and split_column.may_give_splits(names.loose(name), [each.decode("latin-1") for each in seen]):
             cause = f"{shown(path)}: the column {wording.quote(name)} gives splits, but pairs do not read it."
             yield Doubt(MIXED_SPLITS, cause, "Save each split in a file of its own, such as train.tsv and test.tsv.")
 
