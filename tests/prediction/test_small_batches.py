@@ -26,13 +26,14 @@ BAD = ["1 2 x", [1, 2], 1e300, "\udc80", {"a": 1}]
 NAMES = [f"{kind}{number}" for kind in GOOD for number in range(4)]
 
 
-@pytest.fixture(scope="module")
-def dataset(tmp_path_factory):
+@pytest.fixture(scope="module", params=[["?"], []])
+def dataset(tmp_path_factory, request):
     values = {"int": [1, 5], "float": [0.5, 4], "double": [0.1, 9], "bool": [True, False], "time": [DAY, DAY]}
     columns = {name: [*values.get(name[:-1], "ab"), "?"] for name in NAMES}
     pd.DataFrame(columns | {"y": [0, 1, 0]}).to_csv(path := tmp_path_factory.mktemp("kinds") / "in.csv", index=False)
     options = {"hash": {"hashed[012]": 50, "hashed3": 7}, "vocab": "counted*", "types": {"double*": "float64"}}
-    return shardsmith.convert(shardsmith.Table(path, label="y", null="?", **options), path.parent / "out", workers=1)
+    source = shardsmith.Table(path, label="y", null=request.param, **options)
+    return shardsmith.convert(source, path.parent / "out", workers=1)
 
 
 def outcome(prepare, given):
@@ -61,6 +62,8 @@ def test_stacked_columns_give_what_separate_ones_do(dataset, seed, monkeypatch):
         columns = {name: [pick(GOOD[name[:-1]]) for _ in range(count)] for name in NAMES}
         if random.random() < 0.3:
             columns[pick(NAMES)][-1] = pick(BAD)
+        if random.random() < 0.5:
+            columns = {name: ["" if cell is None else str(cell) for cell in cells] for name, cells in columns.items()}
         rows = [dict(zip(NAMES, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
         typed = {name: pa.array([pick([GOOD[name[:-1]][0], None])] * count) for name in NAMES if random.random() < 0.5}
         for given in (rows, rows[0], columns | typed):

@@ -17,7 +17,8 @@ from shardsmith.messages import wording
 from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import columns, typed
+from shardsmith.parsing import columns, fitting, typed
+from shardsmith.parsing.cells import classify_all
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.prediction import cells, id_texts, records
@@ -94,7 +95,14 @@ class RowParser:
         """Gives single values the type of a column, without a reader. Returns None if they need `parse` instead."""
         if isinstance(values, list) and self.schema.has_old_rules and id_texts.had_two_texts(values):
             return None  # the text of such a value depends on the vocabulary of its own column
-        fitted = columns.convert(self._raw(name, values), self._targets[name], CellTally(), str)
+        raw, target = self._raw(name, values), self._targets[name]
+        if not isinstance(raw, Spans) or target.nulls:
+            fitted = columns.convert(raw, target, CellTally(), str)
+        elif target.is_text:
+            fitted = columns.as_text(raw, raw.sizes > 0, target.element)
+        else:  # `convert` would also tally the cells, which takes as long as parsing a few of them
+            rule = fitting.rule_for(target.element, target.spelling, declared=target.declared)
+            [fitted] = fitting.fit_all(classify_all([raw], [target.spelling]), {0: rule})
         return fitted.array if fitted.misfits is None else None
 
     def _convert(self, reader: ColumnReader, raw: dict[str, RawColumn], count: int) -> Batch:
