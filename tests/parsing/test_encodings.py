@@ -13,6 +13,7 @@ import shardsmith
 from helpers import run_cli, write_files
 from shardsmith import DataError, Pairs, Smali, Sparse, Table, Tokens, UsageError, reader
 from shardsmith.options.encodings import codec_for
+from shardsmith.options.source import ColumnSource
 from shardsmith.parsing import text
 
 WORD = "Łódź"
@@ -199,6 +200,15 @@ def test_the_codec_of_the_inputs_does_not_garble_a_side_table(night):
     with pytest.raises(UsageError, match=r"side\.csv looks like UTF-8.* --encoding side\.csv=utf-8"):
         night(files, "cp1252", source)
     assert night(files, ["cp1252", "side.csv=utf-8"], source)[0][0]["city"] == WORD
+
+
+def test_a_kind_from_another_package_may_have_its_own_option_of_that_name():
+    class Logs(ColumnSource):
+        kind: str = "logs"
+        encoding: str = "base64"
+
+    assert (Logs("x").reading_options()["encoding"], Logs("x").encodings) == ("base64", None)
+    assert "encoding" not in Table("x", encoding="cp1252").reading_options()
 
 
 def test_flags_repeat_and_are_saved_in_a_recipe(tmp_path):

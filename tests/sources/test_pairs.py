@@ -104,6 +104,11 @@ def test_json_texts_may_have_any_metadata_but_need_their_text(pairs):
         pairs("1 7 699\n", "".join(lines), "".join(lines) + '{"_id": 700}', name="t.jsonl")
 
 
+def test_the_mark_after_the_id_is_the_delimiter(pairs):
+    result = pairs("1 a b\n", "a,x;y;z\nb,u;v;w\n", "b, one\nc, two\n", name="t.csv", tokenizer="none")
+    assert (result.columns["query"], result.columns["document"]) == (["x;y;z"], ["one"])
+
+
 def test_qrels_may_change_from_tabs_to_spaces_after_their_start(pairs):
     assert joined(pairs("7\t0\tx\t1\n" * 40_000 + "007 0  7\t2\n"))[-2:] == [("7", "x", 1), ("007", "7", 2)]
 

@@ -184,7 +184,7 @@ def _settings(values: dict[str, Any]) -> dict[str, Any]:
     flat = {name: value for name, value in values.items() if name != "sources" and value not in (None, {})}
     for source in values["sources"]:
         model = KINDS[source["kind"]]
-        ignored = {"split", "encoding", *model.path_options, *model.changeable_options}
+        ignored = {"split", *model.path_options, *model.per_file_options(), *model.changeable_options}
         # A file that another option names may move too. Whatever reads it compares its contents.
         for name, value in model.change_paths(source, lambda _: "FILE").items():
             if name not in ignored and value not in flat.setdefault(name, []):

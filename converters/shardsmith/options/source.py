@@ -101,12 +101,18 @@ class Source(Options):
 
     def reading_options(self) -> dict[str, Any]:
         """Returns the options that can change how any of the source's files is read. The encoding is per file."""
-        return self.model_dump(exclude={"split", "encoding", *self.path_options})
+        return self.model_dump(exclude={"split", *self.path_options, *self.per_file_options()})
+
+    @classmethod
+    def per_file_options(cls) -> tuple[str, ...]:
+        """Returns `encoding` if the kind has the built-in option. A kind from another package may have its own."""
+        field = cls.model_fields.get("encoding")
+        return ("encoding",) if field and field.annotation == Encodings else ()
 
     @property
     def encodings(self) -> Encodings:
         """The option `encoding`, which only the kinds that read text have."""
-        return getattr(self, "encoding", None)
+        return getattr(self, "encoding", None) if self.per_file_options() else None
 
     def with_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
         """Returns the options that were given, with each path changed."""

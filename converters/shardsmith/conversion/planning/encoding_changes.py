@@ -49,9 +49,8 @@ def check(
                 )
 
     for source, stored in zip(recipe.sources, new_sources, strict=True):
-        before = next((each for each in old_sources if each["paths"] == stored["paths"]), old_sources[0]).get(
-            "encoding"
-        )
+        same_paths = [each for each in old_sources if each["paths"] == stored["paths"]]
+        before = (same_paths or old_sources)[0].get("encoding")
         for input, spec in found:
             if spec is source and input.path in texts:
                 check_file(input, before, source.encodings)

@@ -70,14 +70,13 @@ class InferringColumnReader(ColumnReader):
         for path, own in itertools.groupby(sorted(rejects, key=lambda each: places[each.file]), lambda each: each.file):
             yield Batch({}, 0, list(own), piece=places[path])
 
-    def _check_totals(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> None:
+    def _check_totals(self, piece: ColumnPiece, rows: BlockRows) -> None:
         if not self._files:
-            self._totals.add(piece, block, rows.values, rows.spreads, kept)
+            self._totals.add(piece, rows)
             return
         # Totals need the sums of one file, so a file that may have them is read again by itself.
-        edges = BlockRows.of(piece, block, rows.values, rows.spreads, kept)
         for own, (start, end) in zip(self._files.pieces, itertools.pairwise(self._files.bounds.tolist()), strict=True):
-            if edges.edge_row(start) or edges.edge_row(end - 1):
+            if rows.edge_row(start) or rows.edge_row(end - 1):
                 alone = InferringColumnReader(self.schema, self.rules)
                 collections.deque(alone.batches([own]), maxlen=0)
                 self.summary.add_notes(alone.summary.notes)
@@ -101,7 +100,7 @@ class InferringColumnReader(ColumnReader):
         if self.refuted or (any(fault.rows.any() for fault in rows.faults) and not self.holds()):
             return Batch({}, 0)
         kept = self._sift(piece, block, rows)
-        self._check_totals(piece, block, rows, kept)
+        self._check_totals(piece, BlockRows.of(piece, block, rows.values, rows.spreads, kept))
         # Each of these is an error once the schema is final.
         if not self._features:
             return Batch.of({}, kept[:0], block.rejects, block.skipped)

@@ -43,23 +43,14 @@ class TotalsFinder:
         self._first: EdgeRow | None = None
         self._footer: list[EdgeRow] = []
 
-    def add(
-        self,
-        piece: ColumnPiece,
-        block: ColumnBlock,
-        values: Mapping[str, pa.Array],
-        spreads: Mapping[str, Spread],
-        kept: arrays.Mask,
-    ) -> None:
-        """`values` are the block's typed columns, and `spreads` belong to those that hold single numbers."""
-        if not block.length:
+    def add(self, piece: ColumnPiece, rows: "BlockRows") -> None:
+        if not (block := rows.block).length:
             return
-        rows = BlockRows.of(piece, block, values, spreads, kept)
         if not piece.start and not self._has_rows:
             self._first = rows.edge_row(0)
         self._has_rows = True
         for name in rows.numbers:
-            self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(spreads[name])
+            self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(rows.spreads[name])
         ends = map(rows.edge_row, range(block.length)[::-1][:_FOOTER_ROWS])
         footer = [row for row in itertools.takewhile(bool, ends) if row][::-1]
         self._footer = [*self._footer, *footer][-_FOOTER_ROWS:] if len(footer) == block.length else footer
@@ -89,6 +80,7 @@ class BlockRows:
 
     block: ColumnBlock
     values: Mapping[str, pa.Array]
+    spreads: Mapping[str, Spread]
     numbers: Mapping[str, pa.Array]
     labels: Sequence[str]  # the names of the other columns
     kept: arrays.Mask
@@ -102,11 +94,12 @@ class BlockRows:
         spreads: Mapping[str, Spread],
         kept: arrays.Mask,
     ) -> "BlockRows":
+        """`values` are the block's typed columns, and `spreads` belong to those that hold single numbers."""
         folders = dict(piece.partition)
         own = [name for name in block.columns if name not in folders]
         numbers = {name: values[name] for name in itertools.islice(filter(spreads.__contains__, own), _NUMBER_COLUMNS)}
         labels = list(itertools.islice(itertools.filterfalse(spreads.__contains__, own), _LABEL_COLUMNS))
-        return cls(block, values, numbers, labels, kept)
+        return cls(block, values, spreads, numbers, labels, kept)
 
     def edge_row(self, row: int) -> EdgeRow | None:
         """Returns None for an ordinary record. Notes, averages and rejects can follow the totals, so they are none."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -93,9 +94,10 @@ def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list
     are_ids_quoted = quotes is not False and all(line.startswith(b'"') for line in head)
     has_commas = text.ending(path) == ".csv" or all(re.match(rb"[^\s,;]+[,;](\S|$)", line) for line in head)
     if are_ids_quoted if has_tabs else has_commas:
-        spec = TableSource(
-            paths=(path,), encoding=encoding, header=False, quotes=True, delimiter="\t" if has_tabs else None
-        )
+        # The mark after the id is the delimiter, however regular other marks in the texts are.
+        marks = Counter(mark[0].decode() for line in head if (mark := re.search(rb"[,;] ?", line)))
+        delimiter = "\t" if has_tabs else max(marks, key=marks.__getitem__, default=",")
+        spec = TableSource(paths=(path,), encoding=encoding, header=False, quotes=True, delimiter=delimiter)
         yield from _from_cells(spec, notes)
         return
     may_be_quoted, has_lengths = quotes is not False and b"\t" in head[0], None
