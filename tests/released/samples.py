@@ -51,6 +51,12 @@ def _reviews(n):
     }
 
 
+def _listed(n):
+    """The list names the samples of all days so far, and has a column that is no label."""
+    rows = (f"{day}-{i}.txt,c{i % 2},{day + i}\n" for day in range(1, n + 1) for i in range(8))
+    return {f"apps/{n}-{i}.txt": f"{n} {i} 9" for i in range(8)} | {"labels.csv": "name,label,size\n" + "".join(rows)}
+
+
 def _rows(n):
     rows = (f"{n}{i},{i / 4 if i % 3 else ''},Zürich {i},w{i % 2},u{n},a|b,2024-0{n}-1{i},c{i % 2}\n" for i in range(6))
     return "id,price,city,word,user,tags,day,y\n" + "".join(rows) + "too,few\n" * (n == 1)
@@ -82,8 +88,8 @@ KINDS = {
 }
 PACKED_KINDS = [kind for kind in KINDS if kind != "frames"]
 
-# The same for what needs format 2 in any layout.
-FORMAT_2_ONLY = {
+# The same for what is pinned from format 2 on.
+LATER_KINDS = {
     "images": (shardsmith.Images, lambda n: {f"c{n % 2}/{n}.jpg": _jpeg(n)}),
     "arrays": (lambda raw: shardsmith.Arrays(raw, label="y"), lambda n: {f"{n}.npz": _npz(n)}),
     "files": (lambda raw: shardsmith.Files(raw, read=read_steps, version="1", label="y"), lambda n: {f"{n}.n": str(n)}),
@@ -106,9 +112,14 @@ FORMAT_2_ONLY = {
         ),
         _reviews,
     ),
+    "listed": (lambda raw: shardsmith.Tokens(raw / "apps", labels=raw / "labels.csv"), _listed),
+    "divided": (
+        lambda raw: shardsmith.Table(raw, label="y", vocab="word"),
+        lambda n: {f"{n}.csv": "id,word,y\n" + "".join(f"{n}{i},w{i % 3},c{i % 2}\n" for i in range(12))},
+    ),
 }
-_ALL = KINDS | FORMAT_2_ONLY
-NAMES = {1: [*KINDS], 2: [*PACKED_KINDS, *FORMAT_2_ONLY]}  # of the datasets of each format
+_ALL = KINDS | LATER_KINDS
+NAMES = {1: [*KINDS], 2: [*PACKED_KINDS, *LATER_KINDS], 3: [*_ALL]}  # of the datasets of each format
 
 
 def add_input(kind, raw, number):
@@ -120,6 +131,8 @@ def add_input(kind, raw, number):
 def convert(kind, raw, out, **options):
     compression = "gzip" if kind == "tokens" else None
     source = _ALL[kind][0](raw)
+    if kind in ("listed", "divided"):
+        options["split"] = {"train": 0.6, "val": 0.4}
     if kind == "reviews":
         options["add_columns"] = True
         if "schema_from" in options:  # which brings the tokenizer
@@ -157,7 +170,11 @@ def values(path, version=None):
     data = reader.open(path, version=version)
     named = json.loads(Path(path, "manifest.json").read_text())["vocabularies"]
     return {
-        "records": [plain(row) for row in data.read().to_pylist()],
+        "records": [
+            plain(row) | ({} if split == "train" else {"in split": split})
+            for split in data.splits
+            for row in data.read(split).to_pylist()
+        ],
         "vocabularies": {name: plain(data.vocabulary(name)) for name in named},
         "rejects": data.rejects()["record"].to_pylist(),
     }
@@ -181,7 +198,7 @@ def saved_state(kind, path):
 
 def write(kind, folder, format_version):
     """Writes the inputs to `raw`, and converts them to `dataset`."""
-    layout = "packed" if format_version == 2 and kind not in ("images", "flow", "files") else "rows"
+    layout = "packed" if format_version > 1 and kind not in ("frames", "images", "flow", "files") else "rows"
     for number in (1, 2):
         add_input(kind, folder / "raw", number)
         if number == 2 or kind == "reviews":  # whose first shard must lack the added column

@@ -21,8 +21,12 @@ def old(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / request.param.name, symlinks=True)
 
 
+def in_any_split(records):
+    return sorted(repr(row | {"in split": None}) for row in records)
+
+
 def test_each_format_has_each_kind():
-    for number in samples.NAMES:
+    for number in range(1, FORMAT_VERSION + 1):
         folders = list(HERE.glob(f"format-{number}/*"))
         assert {path.name for path in folders} == set(samples.NAMES[number])
         manifests = [json.loads((path / "dataset/manifest.json").read_text()) for path in folders]
@@ -32,7 +36,8 @@ def test_each_format_has_each_kind():
 def test_it_opens_with_the_same_values(old):
     pinned, folder = json.loads((old / "values.json").read_text()), DatasetFolder(old / "dataset")
     assert (samples.values(old / "dataset"), verify.problems(folder, folder.manifest())) == (pinned, {})
-    assert sum(len(label) for _, label in reader.Loader(old / "dataset", fill=0)) == len(pinned["records"])
+    loaders = [reader.Loader(old / "dataset", split, fill=0) for split in reader.open(old / "dataset").splits]
+    assert sum(len(label) for loader in loaders for _, label in loader) == len(pinned["records"])
 
 
 def test_a_saved_reader_state_resumes_in_the_same_order(old):
@@ -51,7 +56,7 @@ def test_it_takes_a_nightly_update(old, on_missing):
     version = reader.open(old / "dataset").version
     assert samples.convert(old.name, raw, old / "dataset", on_missing=on_missing).version == version + 1
     found = samples.values(old / "dataset")
-    assert sorted(found["records"], key=repr) == sorted(fresh["records"], key=repr)
+    assert in_any_split(found["records"]) == in_any_split(fresh["records"])  # a new dataset may have another split key
     assert [row for row in found["records"] if row in pinned["records"]] == pinned["records"] != found["records"]
     assert (found["vocabularies"], found["rejects"]) == (pinned["vocabularies"], pinned["rejects"])
     assert samples.values(old / "dataset", version=version) == pinned
@@ -61,6 +66,8 @@ def test_it_takes_a_nightly_update(old, on_missing):
 def test_the_first_run_after_an_upgrade_reads_the_inputs_again_and_changes_no_record(released, tmp_path):
     old = samples.restore(released, tmp_path)
     first, second = (samples.convert(old.name, old / "raw", old / "dataset") for _ in range(2))
-    assert (first.published, first.tasks_reused, second.published, second.tasks_run) == (True, 0, False, 0)
+    assert (second.published, second.tasks_run) == (False, 0)
+    if released.parent.name != f"format-{FORMAT_VERSION}":
+        assert (first.published, first.tasks_reused) == (True, 0)
     assert json.loads((old / "dataset/manifest.json").read_text())["format_version"] == FORMAT_VERSION
     assert samples.values(old / "dataset") == json.loads((old / "values.json").read_text())

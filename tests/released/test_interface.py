@@ -1,4 +1,4 @@
-"""Programs are written against interface.txt. Lines are added to it, and none is ever changed or taken out."""
+"""interface.txt pins what the user docs show. A line that changes or goes needs an upgrade step in CHANGELOG.md."""
 
 import dataclasses
 import inspect

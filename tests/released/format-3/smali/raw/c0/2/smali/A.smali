@@ -1,0 +1,5 @@
+.class LA;
+.method f()V
+nop
+nop
+.end method

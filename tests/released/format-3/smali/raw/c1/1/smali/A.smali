@@ -1,0 +1,4 @@
+.class LA;
+.method f()V
+nop
+.end method
