@@ -176,6 +176,26 @@ def test_converting_again_follows_the_stream(tmp_path, name):
     assert not list((tmp_path / "out").rglob("*.partial"))
 
 
+@pytest.mark.parametrize("form", [pl.Series, pd.Series, pa.array], ids=["polars", "pandas", "arrow"])
+def test_a_change_to_any_kind_of_column_is_noticed(tmp_path, form):
+    def night(values, kind):
+        frame = {pl.Series: pl.DataFrame, pd.Series: pd.DataFrame, pa.array: pa.table}[form]({"x": kind(form(values))})
+        return reader.open(shardsmith.convert(Table(frame), output, workers=1).path).read()["x"].to_pylist()
+
+    def same(column):
+        return column
+
+    encoders = {
+        pl.Series: lambda column: column.cast(pl.Categorical),
+        pd.Series: lambda column: column.astype("category"),
+        pa.array: pa.Array.dictionary_encode,
+    }
+    cases = [(["a", ""], ["a", None], same), (["a" * 20], ["a" * 19 + "b"], same), ([["a"]], [["b"]], same)]
+    for number, (old, new, kind) in enumerate([*cases, (["a"], ["b"], encoders[form])]):
+        output = tmp_path / str(number)
+        assert (night(old, kind), night(new, kind)) == (old, new)
+
+
 def test_memory_does_not_grow_with_the_stream(build):
     build(Table([{"id": 0, "text": "x"}]))
     tracemalloc.start()

@@ -1,5 +1,6 @@
 """Narrows Arrow's many types to the few that a dataset stores, without changing a value unnoticed."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
@@ -26,7 +27,7 @@ ROUNDING = {  # by type, what the note about its lost digits ends with
 UNTYPED = pa.opaque(pa.string(), "untyped text", "shardsmith")  # an `UntypedText` as a column of an Arrow batch
 
 _t = pa.types
-_IS_LIST = (_t.is_list, _t.is_large_list, _t.is_fixed_size_list, _t.is_list_view, _t.is_large_list_view)
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _NARROW_IDS = frozenset(kind.id for kind in (pa.bool_(), pa.int64(), pa.float32(), pa.float64(), pa.string()))
 _TARGETS = (
     ((_t.is_null, _t.is_boolean, _t.is_uint64, _t.is_float64), None),
@@ -57,16 +58,18 @@ def untyped(texts: pa.Array) -> pa.Array:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return any(test(kind) for test in _IS_LIST)
+    return isinstance(kind, _LISTS) and not isinstance(kind, pa.MapType)
 
 
 def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
     """Takes any type of list. A missing one has the length 0."""
     if _t.is_list(lists.type):
-        return cast(NDArray[np.int32], np.diff(arrays.offsets(lists)) * arrays.present(lists))
-    import pyarrow.compute as pc
+        lengths = np.diff(arrays.offsets(lists))
+    else:
+        import pyarrow.compute as pc
 
-    return arrays.values(pc.list_value_length(lists).cast(pa.int32()), np.int32) * arrays.present(lists)
+        lengths = arrays.values(pc.list_value_length(lists).cast(pa.int32()), np.int32)
+    return np.where(arrays.present(lists), lengths, 0)
 
 
 def without_nan(array: pa.Array) -> pa.Array:
@@ -103,6 +106,11 @@ def target(kind: pa.DataType, *, within_list: bool = False) -> pa.DataType | Non
     if is_list(kind):
         item = None if within_list else target(kind.value_type, within_list=True)
         return None if item is None else pa.list_(item)
+    return None if _t.is_nested(kind) else _scalar_target(kind)
+
+
+@functools.lru_cache(256)
+def _scalar_target(kind: pa.DataType) -> pa.DataType | None:
     return next((to or kind for tests, to in _TARGETS if any(test(kind) for test in tests)), None)
 
 

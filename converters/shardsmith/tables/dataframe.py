@@ -1,14 +1,17 @@
 """Reads a frame in memory: a DataFrame of pandas or Polars, or an Arrow table. Its pieces are views of its rows."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
+from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
@@ -16,6 +19,7 @@ from shardsmith.options.notes import Note
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, typed
 from shardsmith.parsing.typed import UntypedText
+from shardsmith.system import resources
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.values import convert, frames, pandas_metadata
@@ -23,11 +27,12 @@ from shardsmith.values.python_values import UnstorableValue, ValueRules
 
 STREAM, _PANDAS = "stream", "DataFrame"  # in place of a path
 _SAMPLE_ROWS = 1000
+_INLINE_BYTES = 12  # a string of up to this size lies in its view, as Polars holds it
 
 
 @dataclass(frozen=True)
 class FrameRows:
-    """Consecutive rows of the columns that are not excluded. Python objects become Arrow only when they are read."""
+    """Consecutive rows of the columns that are not excluded. Some become Arrow only when they are read."""
 
     columns: Mapping[str, Any]
     length: int
@@ -80,12 +85,15 @@ def pieces(frame: Any, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
         raise DataError("the frame has no rows, so nothing was published.")
     row_bytes = rows.row_bytes()
     stored_bytes = row_bytes + block.overhead(columns)
+    parts = list(rows.cut(max(1, scan.estimated_bytes // stored_bytes)))
+    with ThreadPoolExecutor(resources.cpu_count()) as pool:
+        digests = list(pool.map(_digest, parts))
     found: list[ColumnPiece] = [
         DataFramePiece(
             input=Input(place, spec.split, 0),
             start=part.first - 1,
             end=part.first - 1 + part.length,
-            digest=_digest(part),
+            digest=digest,
             estimated_bytes=part.length * stored_bytes,
             input_bytes=part.length * row_bytes,
             names=columns,
@@ -93,7 +101,7 @@ def pieces(frame: Any, spec: TableSource, scan: Scan) -> list[ColumnPiece]:
             nulls=spec.null,
             rows=part,
         )
-        for part in rows.cut(max(1, scan.estimated_bytes // stored_bytes))
+        for part, digest in zip(parts, digests, strict=True)
     ]
     return block.marking_last(found)
 
@@ -119,21 +127,22 @@ def examine(
         if column is not None and not names.is_excluded(name, exclude):
             if convert.is_pandas_column(column):
                 _check_type(column, name, given)
-            if not convert.is_made_of_objects(column):
-                column = _as_chunks(name, column, first, place, rules)
-            kept[name] = column.reset_index(drop=True) if convert.is_pandas_column(column) else column
+            kept[name] = _shared(name, column, first, place, rules)
     return FrameRows(kept, len(frame), first, place, rules), columns, exclude
 
 
-def _as_chunks(name: str, column: Any, first: int, place: str, rules: ValueRules) -> pa.Array | pa.ChunkedArray:
-    """Views a whole column as Arrow. Joining its chunks would copy it."""
+def _shared(name: str, column: Any, first: int, place: str, rules: ValueRules) -> Any:
+    """Returns a column as Arrow, which is quick to slice, unless that would copy all its values."""
     if convert.is_polars_column(column):
-        return pa.chunked_array(column)
-    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column if convert.needs_python(column.dtype) else pa.chunked_array(column)
+    if not convert.is_pandas_column(column):
         return column
     if getattr(column.dtype, "storage", None) == "pyarrow":
         return pa.array(column)
-    return _to_arrow(name, column, first, place, rules)
+    is_numpy = isinstance(column.dtype, np.dtype) and not column.dtype.hasobject
+    if hasattr(column.dtype, "categories") or (is_numpy and np.asarray(column).flags.contiguous):
+        return _to_arrow(name, column, first, place, rules)
+    return column.reset_index(drop=True)  # so that a slice counts rows
 
 
 def _to_arrow(name: str, column: Any, first: int, place: str, rules: ValueRules) -> pa.Array:
@@ -181,10 +190,12 @@ def _digest(rows: FrameRows) -> str:
     hasher = xxhash.xxh3_128()
     for part in rows.cut(block.rows_per_block(len(rows.columns))):
         for array in part.to_arrow().values():
-            # A slice of these types would be written with the values of all other rows, or without its own.
-            if "view" in str(array.type) or "dictionary" in str(array.type):
+            hasher.update(kind := str(array.type).encode())
+            if kind == b"string_view" and arrays.values(array, "V16").view(np.int32)[::4].max() <= _INLINE_BYTES:
+                hasher.update(arrays.values(array, "V16").view(np.uint8).data)
+                array = array.is_valid()
+            elif b"view" in kind or b"dictionary" in kind:  # Arrow would write the values of all rows, or of none
                 array = _narrowed(array, rows.rules)
-            hasher.update(str(array.type).encode())
             for each in (array, array.dictionary) if typed.is_ordered(array) else (array,):
                 hasher.update(pa.RecordBatch.from_arrays([each], [""]).serialize())
     return hasher.hexdigest()

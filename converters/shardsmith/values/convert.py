@@ -134,25 +134,18 @@ def _lists_as_tensors(array: pa.Array) -> pa.Array:
 
 
 def _of_polars(series: Any, rules: ValueRules) -> pa.Array:
-    if not _needs_python(series.dtype):
+    if not needs_python(series.dtype):
         return _of_arrow(pa.chunked_array(series), rules)
     return to_arrow(series.to_list(), rules)
 
 
-def _needs_python(polars_dtype: object) -> bool:
+def needs_python(polars_dtype: object) -> bool:
     """Arrow has no 128-bit integers, and Polars would export a Python object as its address in memory."""
     if (inner := getattr(polars_dtype, "inner", None)) is not None:
-        return _needs_python(inner)
+        return needs_python(inner)
     if hasattr(polars_dtype, "fields"):
-        return any(_needs_python(field.dtype) for field in polars_dtype.fields)
+        return any(needs_python(field.dtype) for field in polars_dtype.fields)
     return type(polars_dtype).__name__ in ("Int128", "UInt128", "Object")
-
-
-def is_made_of_objects(column: Any) -> bool:
-    """Whether a column of a frame goes through Python objects. Arrow shares the memory of most others."""
-    if is_polars_column(column):
-        return _needs_python(column.dtype)
-    return not isinstance(column, pa.Array | pa.ChunkedArray) and holds_objects(column)
 
 
 def _of_pandas(column: Any, rules: ValueRules) -> pa.Array:

@@ -22,7 +22,7 @@ Row = dict[Any, Any]
 _IMMUTABLE = frozenset({int, float, bool, type(None), datetime.datetime, datetime.date})
 _BATCH_CELLS = 2 << 20
 _CELL_BYTES = 40  # about what Python takes for a value
-_SAMPLE_STEP = 64
+_SAMPLE_STEP = 256
 
 
 class BadRow(Exception):
