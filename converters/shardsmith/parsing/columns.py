@@ -41,6 +41,7 @@ class ColumnTarget:
     is_plain_text: bool  # its cells need not be classified, since nothing will make it anything but text
     id_spelling: str | None = None
     has_old_rules: bool = False  # a dataset from before format 3 stores NaN, since the split of a row depends on that
+    is_only_tallied: bool = False  # nobody will look at its text, as in the samples from which a schema is guessed
 
     @functools.cached_property
     def element(self) -> Feature:
@@ -48,7 +49,8 @@ class ColumnTarget:
 
     @functools.cached_property
     def is_text(self) -> bool:
-        return self.element.is_string
+        """Whether its cells are to be kept as text."""
+        return self.element.is_string and not self.is_only_tallied
 
 
 @dataclass(slots=True)
@@ -147,6 +149,8 @@ def _scalars(columns: Sequence[_ScalarColumn], place: Callable[[int], str]) -> l
 def _prepare(column: _ScalarColumn) -> None:
     """Says what is to be classified, and finishes a column whose feature is text."""
     raw, target = column.raw, column.target
+    if target.is_only_tallied:
+        column.fitted = FittedColumn(pa.nulls(len(raw if isinstance(raw, Spans) else _array_of(raw)), pa.string()))
     if isinstance(raw, Spans) and not (target.is_text or target.nulls):
         column.source = raw
         return
@@ -176,7 +180,7 @@ def _prepare(column: _ScalarColumn) -> None:
         column.tally.counts[name] += int(np.count_nonzero(present))
     if target.is_text:
         column.fitted = as_text(spans, present, target.element)
-    if not target.is_text or (column.is_tallied and not target.is_plain_text):
+    if not target.element.is_string or (column.is_tallied and not target.is_plain_text):
         column.source = spans
 
 

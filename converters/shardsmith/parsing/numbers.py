@@ -1,9 +1,7 @@
 """Reads numbers and short words from cells, in every form. Decimals are rounded correctly."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardsmith.kernels.hashing import last_word
 from shardsmith.kernels.jit import Bytes, inline, outline
 from shardsmith.kernels.machine import (
     bits_of,
@@ -31,41 +29,30 @@ from shardsmith.parsing.codes import (
     WORD,
     YES_NO,
 )
-from shardsmith.parsing.plain_numbers import LOW_BITS, ONES
 
 MARKERS = ("na", "n/a", "nan", "-nan", "nat", "null", "(null)", "none", "?", "-", "--", ".", "#n/a", "<na>", "\\n")
 
 _INFINITY = 0x7FF << 52
 _SIGN = -(1 << 63)
-_KNOWN_WORDS = (
-    (MARKERS, MARKER, 0),
-    (("true",), BOOL, 1),
-    (("false",), BOOL, 0),
-    (("yes", "y", "t", "on"), YES_NO, 1),
-    (("no", "n", "f", "off"), YES_NO, 0),
-    (("inf", "infinity"), DECIMAL, _INFINITY),
+_WORDS = np.array(
+    [
+        (int.from_bytes(word.encode(), "little"), len(word), code, value)
+        for words, code, value in (
+            (MARKERS, MARKER, 0),
+            (("true",), BOOL, 1),
+            (("false",), BOOL, 0),
+            (("yes", "y", "t", "on"), YES_NO, 1),
+            (("no", "n", "f", "off"), YES_NO, 0),
+            (("inf", "infinity"), DECIMAL, _INFINITY),
+        )
+        for word in words
+    ]
 )
-_SCATTER, _SLOT_BITS = 0x616737A27ED4D57B, 7  # a factor that gives each known word its own slot
 _POWERS = np.array([float(10**power) for power in range(23)])  # all exact
 _TENTH_OF_ALL = (1 << 64) // 10
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E, _APOSTROPHE = b"+,-.0e'"
 _NO_BREAK_SPACE, _NARROW_SPACE, _TRUE_MINUS = 0xA0C2, 0xAF80, 0x9288  # the last two bytes of their UTF-8
 _NOT_FOR_FLOAT = bytes(byte for byte in range(256) if byte not in b"0123456789eE-.,\x92")
-
-
-def _word_table() -> NDArray[np.int64]:
-    """Returns the letters, the size, the code and the value of the word in each slot."""
-    table = np.zeros((1 << _SLOT_BITS, 4), np.int64)
-    for words, code, value in _KNOWN_WORDS:
-        for word in words:
-            letters = int.from_bytes(word.encode(), "little")
-            slot = letters * _SCATTER % (1 << 64) >> (64 - _SLOT_BITS)
-            assert not table[slot, 1], "choose another _SCATTER"
-            table[slot] = letters, len(word), code, value
-    return table
-
-
-_WORDS = _word_table()
 
 
 def long_decimal(text: bytes, mark: str) -> float:
@@ -109,19 +96,19 @@ def cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
     return _word(data, at, end)
 
 
-@inline
+@outline
 def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
     first = load8(data, at)
     signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105
     at += int(signed)  # of an infinity
-    if end - at > 8:
-        return WORD, 0
-    word = last_word(data, at, end)
-    from_a, past_z = wrapping_add(word & LOW_BITS, 0x3F * ONES), wrapping_add(word & LOW_BITS, 0x25 * ONES)
-    word |= shift_right(from_a & ~past_z & ~word & ~LOW_BITS, 2)  # in lower case
-    slot = shift_right(wrapping_mul(word, _SCATTER), 64 - _SLOT_BITS)
-    if _WORDS[slot, 0] == word and _WORDS[slot, 1] == end - at:
-        return _WORDS[slot, 2], _WORDS[slot, 3] | (_SIGN if signed and first == _MINUS else 0)
+    if end - at <= 8:
+        word = 0
+        for i in range(end - at):
+            byte = load8(data, at + i)
+            word |= (byte | 32 if 65 <= byte <= 90 else byte) << (8 * i)
+        for known in range(len(_WORDS)):
+            if _WORDS[known, 0] == word and _WORDS[known, 1] == end - at:
+                return _WORDS[known, 2], _WORDS[known, 3] | (_SIGN if signed and first == _MINUS else 0)
     return WORD, 0
 
 

@@ -14,7 +14,7 @@ from shardsmith.parsing.codes import BOOL, DECIMAL, EITHER_MARK, EMPTY, INT, OWN
 UNUSUAL = 0xFF  # in place of a code
 
 ONES = 0x0101010101010101
-LOW_BITS = 0x7F * ONES
+_LOW_BITS = 0x7F * ONES
 _MINUS, _ZERO = b"-0"
 _TRUE, _FALSE = (int.from_bytes(word.rjust(8, b"\0"), "little") for word in (b"true", b"false"))
 
@@ -49,7 +49,7 @@ def _around_mark(word: int, count: int, mark: int) -> tuple[int, int, int]:
     """Returns the last `count` bytes of a word as digits, and masks for those before and after a decimal mark."""
     digits = last_bytes(word ^ (_ZERO * ONES), count)
     others = digits ^ ((mark ^ _ZERO) * ONES)
-    marks = ~(wrapping_add(others & LOW_BITS, LOW_BITS) | others | LOW_BITS)
+    marks = ~(wrapping_add(others & _LOW_BITS, _LOW_BITS) | others | _LOW_BITS)
     first = marks & ~wrapping_add(marks, -1)
     return digits, shift_right(first, 7) - 1 if marks else 0, ~wrapping_add(first << 1, -1) if marks else -1
 

@@ -44,7 +44,8 @@ class DelimitedPiece(TextPiece, ColumnPiece):
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         width = len(self.names)
-        most = min(block.rows_per_block(width), size // width + 1, self.input_bytes + 1)
+        # A cell takes a few bytes here, so a wide block can have more of them, which spreads the cost of each column.
+        most = min(block.rows_per_block(width // 2), size // width + 1, self.input_bytes + 1)
         lead, blanks = self.lead_rows, 0
         skipped = self.lead_lines + lead - (lead > 0 and self.header is not None)
         blank_line = self.line  # the first of the blank lines that have not been yielded yet

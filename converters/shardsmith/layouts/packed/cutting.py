@@ -41,30 +41,25 @@ class BlockCutter:
             if stop < len(rows) and not self._rows:
                 yield self._encoder.encode(batch, rows[done:stop])
             else:
-                self._hold(_copied(columns, rows[done:stop]), int(bounds[stop] - bounds[done]))
+                self._waiting.append(_selected(columns, rows[done:stop]))
+                self._rows, self._bytes = self._rows + stop - done, self._bytes + int(bounds[stop] - bounds[done])
                 if stop < len(rows):
                     yield from self.flush()
+                else:  # rows that wait are copied, or they would keep their whole batch in memory
+                    kept = len(self._waiting) - 1 if len(self._waiting) <= _MAX_WAITING else 0
+                    self._waiting[kept:] = [pa.concat_batches([*self._waiting[kept:], columns.slice(0, 0)])]
             done = stop
 
     def flush(self) -> Iterator[PackedBlock]:
         """Yields the rows that wait as a block, if there are any."""
         if self._rows:
-            columns, count = self._joined(), self._rows
+            columns, count = pa.concat_batches(self._waiting), self._rows
             self._waiting, self._rows, self._bytes = [], 0, 0
             yield self._encoder.encode(ColumnBatch(self._encoder, columns.columns, count), np.arange(count))
 
-    def _hold(self, columns: pa.RecordBatch, size: int) -> None:
-        self._waiting.append(columns)
-        self._rows, self._bytes = self._rows + len(columns), self._bytes + size
-        if len(self._waiting) > _MAX_WAITING:
-            self._waiting = [self._joined()]
 
-    def _joined(self) -> pa.RecordBatch:
-        return pa.Table.from_batches([each for each in self._waiting if len(each)]).combine_chunks().to_batches()[0]
-
-
-def _copied(columns: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
-    """Arrow takes the items of lists one by one, so consecutive rows are copied as a whole."""
+def _selected(columns: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
+    """Arrow takes the items of lists one by one, so consecutive rows are a slice."""
     if len(rows) and (np.diff(rows) == 1).all():
-        return pa.concat_batches([columns.slice(rows[0], len(rows)), columns.slice(0, 0)])
+        return columns.slice(rows[0], len(rows))
     return columns.take(arrays.from_ints(rows))

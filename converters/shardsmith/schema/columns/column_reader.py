@@ -87,6 +87,7 @@ class ColumnReader(InputReader):
             is_plain,
             self.schema.id_spellings.get(name),
             self.rules.policy.has_old_rules,
+            is_only_tallied=self.refuted and name not in self._features and name != self.rules.labels.name,
         )
 
     def _is_excluded(self, piece: ColumnPiece, name: str) -> bool:

@@ -117,6 +117,8 @@ class InferringColumnReader(ColumnReader):
             if both := [name for name in side.stored.columns if name in block.columns]:
                 raise joins.clash(side, both[0], piece.input.path)
         names.check_count(len(self.summary.columns), piece.input.path, may_be_more=True)
+        if self.refuted:  # no row will be kept or rejected
+            return
         for name in [name for name in rows.values if name not in self._features]:
             filled = _filled(name, rows.values[name])
             for fault in rows.faults:
