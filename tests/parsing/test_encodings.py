@@ -217,3 +217,9 @@ def test_flags_repeat_and_are_saved_in_a_recipe(tmp_path):
     assert run_cli("convert", "table", "in", "-o", "out", *flags, cwd=tmp_path).returncode == 0
     assert run_cli("run", tmp_path / "job.toml", "--rebuild").returncode == 0
     assert reader.open(tmp_path / "out").read()["s"].to_pylist() == ["é", "é"]
+
+
+@pytest.mark.parametrize("codec", [None, "utf-16"])
+def test_a_file_that_ends_inside_a_character_loses_only_that_row(convert, codec):
+    result = convert("n,s\n1,é\n2,é".encode(codec or "utf-8")[:-1], encoding=codec, max_bad=1)
+    assert (result.columns["s"], len(result.rejects)) == (["é"], 1)

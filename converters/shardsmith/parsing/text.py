@@ -238,14 +238,13 @@ class _DecodingStream:
             self._offset += size
             if not waiting and (not size or (self._keeps_ascii and np.frombuffer(buffer[:size], np.uint8).max() < 128)):
                 return size
-            if not size:  # inside a character, which a program may still be writing. That rejects the last record.
-                self._ready = memoryview(waiting if self._keeps_ascii else b"\xff")
-                self._decoder.reset()
-                break
             try:
-                decoded = self._decoder.decode(bytes(buffer[:size]))
+                # Without a codec, a file that is still being written may end inside a character. That rejects a record.
+                decoded = self._decoder.decode(bytes(buffer[:size]), final=bool(self._file.encoding and not size))
             except UnicodeDecodeError as error:
                 raise self._file.error(error, self._offset - size - len(waiting)) from None
+            if not self._file.encoding or not (size or decoded):
+                return size  # the bytes are UTF-8 already, or have ended
             self._ready = memoryview(decoded.encode("utf-8", "surrogateescape"))
         size = min(len(buffer), len(self._ready))
         buffer[:size], self._ready = self._ready[:size], self._ready[size:]
