@@ -50,7 +50,9 @@ SHAPING = {
     "images": {"label": "n", "extract": {"n": "a"}, "short_side": 16},
 }
 SYNTAX = {"format", "encoding", "header", "columns", "delimiter", "quotes", "skip_rows"}
-SYNTAX |= {"backslash_escapes", "row_names", "list_format"}
+SYNTAX |= {"backslash_escapes", "row_names", "list_format", "sheet", "name_column"}
+for name in ("tokens", "smali", "frames", "images", "files"):
+    SHAPING[name]["exclude_columns"] = ("notes",)
 NOT_STORED = {"kind", "split", "frame", "matrix", "targets", "function", "function_version"}
 NOT_STORED |= {"arrays", "read"}
 

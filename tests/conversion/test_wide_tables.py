@@ -1,5 +1,6 @@
 """The results of tasks with many columns are held compressed and stored in parts, which must change nothing else."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -52,3 +53,10 @@ def test_a_compressed_result_is_small_and_stores_the_same_json(tmp_path, monkeyp
     assert results.to_json([plain]) == results.to_json([held])
     assert plain == held == pickle.loads(pickle.dumps(held))
     assert len(pickle.dumps(held)) < len(pickle.dumps(plain)) / 3
+
+
+def test_a_run_leaves_the_garbage_collector_as_it_was(tmp_path):
+    (tmp_path / "wide.csv").write_text(",".join(NAMES) + "\n" + ",".join("1" * len(NAMES)) + "\n")
+    before = gc.get_threshold(), gc.isenabled()
+    shardsmith.convert(shardsmith.Table(tmp_path / "wide.csv"), tmp_path / "out")
+    assert (gc.get_threshold(), gc.isenabled()) == before

@@ -53,7 +53,7 @@ def test_a_cluster_writes_the_bytes_that_joblib_does(cluster, raw, tmp_path, mon
         wanted[kind] = shardsmith.convert(source(raw), tmp_path / kind, shard_size="200kB", workers=workers)
     for name in ("execution.task.Task.run", "execution.vocabularies.CountJob.run", "planning.scanning._ScanJob.run"):
         monkeypatch.setattr(f"shardsmith.conversion.{name}", None)  # none of it happens in this process
-    monkeypatch.setattr("shardsmith.tables.cutting.cut", None)
+    monkeypatch.setattr("shardsmith.sources.table.kind.TableKind.cut", None)
     for kind, source in SOURCES.items():
         options = {"shard_size": "200kB", "scheduler": cluster.scheduler.address}
         done = shardsmith.convert(source(raw), tmp_path / f"{kind} spread", **options)

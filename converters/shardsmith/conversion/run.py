@@ -36,7 +36,7 @@ from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.staging import Staging
 from shardsmith.system import user_modules
-from shardsmith.system.gc_pause import uncollected
+from shardsmith.system.gc_pause import room_for_columns, uncollected
 
 
 @dataclass(frozen=True)
@@ -166,9 +166,10 @@ def _convert(
     if dry_run:
         lines, notes = previews.reasons(context, plan, plan.inference, store)
         return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.run_notes, *notes], would_run=lines)
-    done = rounds.execute(context, plan, plan.inference, store)
-    if with_kept := kept_records.replan(context, plan, done):
-        done, plan = rounds.execute(context, with_kept, plan.inference, store), with_kept
+    with room_for_columns(len(plan.inference.schema.features)):  # which also undoes what tasks in threads have set
+        done = rounds.execute(context, plan, plan.inference, store)
+        if with_kept := kept_records.replan(context, plan, done):
+            done, plan = rounds.execute(context, with_kept, plan.inference, store), with_kept
     store.wait()
     doubts = input_records.doubts(context, plan, done.results)
     if _allows_rejects(context.recipe, done.results):  # otherwise the commit names them, as the likelier cause

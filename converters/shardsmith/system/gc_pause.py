@@ -4,6 +4,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+_OBJECTS_PER_COLUMN = 64
+
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
@@ -15,6 +17,18 @@ def uncollected() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def room_for_columns(count: int) -> Iterator[None]:
+    """Keeps the objects of one block of a wide table from starting collections, which took a quarter of the time."""
+    thresholds = gc.get_threshold()
+    if thresholds[0]:  # 0 means that the collector is off
+        gc.set_threshold(max(thresholds[0], _OBJECTS_PER_COLUMN * count), *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager

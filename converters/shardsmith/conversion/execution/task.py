@@ -29,6 +29,7 @@ from shardsmith.options.recipe import SplitDestinations
 from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.staging import Staging
+from shardsmith.system.gc_pause import room_for_columns
 from shardsmith.transforms.plan import TransformPlan, keep_only
 from shardsmith.transforms.split import Splitter, row_hashes
 
@@ -144,7 +145,7 @@ class Task:
         saved = self.saved if self.saved and self.saved.path.exists() else None  # it may be on another host
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
         writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
-        with contextlib.closing(writer):
+        with contextlib.closing(writer), room_for_columns(len(features)):
             for origin, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 places = list(run)
                 if origin is None:

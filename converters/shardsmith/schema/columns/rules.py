@@ -26,6 +26,7 @@ from shardsmith.tables.block import ColumnPiece
 from shardsmith.values import tensors
 
 _SAMPLES = 12
+_WIDE_COLUMNS = 400  # from which a sample's cost is mostly per column, so that a few large ones are cheaper
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,13 +131,14 @@ def infer(
     """Returns the first guess at the schema of the blocks that `read` yields. `fields` are those of the rules."""
     rules = ColumnRules.of(options, policy, column_names(pieces), read)
     rules = replace(rules, may_add=options.adds_columns, **fields)
-    chosen = spread(pieces, _SAMPLES, with_last=True)
+    is_wide = any(len(piece.column_names) >= _WIDE_COLUMNS for piece in pieces[:1])
+    chosen = spread(pieces, 2 if is_wide else _SAMPLES, with_last=True)
     if rules.optional:  # a column that no sample shows would cost a second round
         unseen = set(rules.optional).difference(*(piece.column_names for piece in chosen))
         firsts = {name: piece for piece in reversed(pieces) for name in unseen.intersection(piece.column_names)}
         chosen += {id(firsts[name]): firsts[name] for name in sorted(firsts)}.values()
     guess = SchemaInference.sample(
-        chosen, replace(rules, block_bytes=block.SAMPLE_BYTES * (4 if len(chosen) < 3 else 1))
+        chosen, replace(rules, block_bytes=block.SAMPLE_BYTES * (4 if is_wide or len(chosen) < 3 else 1))
     )
     texts = (feature.name for feature in guess.schema.features if feature.is_read_as_text)
     plain = frozenset(name for name in texts if rules.is_fixed(name) or _is_plain(guess.prior.column(name)))
