@@ -159,7 +159,7 @@ def test_columns_of_flags_give_a_multi_hot_label(tmp_path, text, label):
     summary = convert(tmp_path, source(tmp_path, text, label=label))
     assert column(summary) == {"a": [0], "b": [], "c": [0, 1]}
     assert reader.open(summary.path).vocabulary("label") == list("uvw" if label else "012")
-    [(_, labels)] = reader.Loader(summary.path, training=False, views={"label": reader.OneHot()})
+    [(_, labels)] = reader.Loader(summary.path, training=False)
     assert sorted(labels.tolist()) == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
 
 

@@ -24,7 +24,7 @@ class List(Feature):
     item: ScalarType | Literal["id", "hashed"]
 
     size: PositiveInt | None = None
-    """Where the items are ids, or the classes of a label, each is below this."""
+    """Where the items are ids, or the classes of a multi-hot label, each is below this."""
 
     is_list = True
     padded_view = "Fill"
@@ -50,6 +50,11 @@ class List(Feature):
     @property
     def id_count(self) -> int | None:
         return self.size if self.role == "label" else None
+
+    @property
+    def default_view(self) -> tuple[str, dict[str, Any]]:  # type: ignore[override]
+        """A label that was given as a column for each class is delivered that way."""
+        return "OneHot" if self.id_count else "Fill", {}
 
     @property
     def stored_type(self) -> pa.DataType:

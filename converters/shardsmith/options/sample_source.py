@@ -36,7 +36,6 @@ class ListedSource(Source):
     path_options: ClassVar[tuple[str, ...]] = ("paths", "labels", "classes")
     shared_options: ClassVar[tuple[str, ...]] = ("label", "classes")
     syntax_options: ClassVar[tuple[str, ...]] = (*Source.syntax_options, "name_column")
-    changeable_options: ClassVar[tuple[str, ...]] = ("name_column",)
 
     label: Annotated[
         str | None, BeforeValidator(_as_one_text), STRING_OR_LIST, Flag("NAME", repeats=True, commas=True)
@@ -57,6 +56,11 @@ class ListedSource(Source):
 
     encoding: Encoding = None
     """The encoding of text that is not UTF-8, such as cp1252 or utf-16. GLOB=CODEC sets it for some files only."""
+
+    @classmethod
+    def per_file_options(cls) -> tuple[str, ...]:
+        """The column of names may change without --rebuild, because only what the lists say about a sample counts."""
+        return (*super().per_file_options(), "name_column")
 
     @property
     def has_lists(self) -> bool:

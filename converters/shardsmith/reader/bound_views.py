@@ -11,13 +11,16 @@ from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.images import Image
+from shardsmith.reader.views.numbers import OneHot
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.reader.views.sequences import Buckets
 from shardsmith.reader.views.sparse import AsSparseTensor
 from shardsmith.records.decode import Column
 
 _MAX_BATCH_BYTES = 2 << 30
-_DEFAULT_VIEWS: dict[str, type[View]] = {view.__name__: view for view in (Fill, Buckets, Clip, Image, AsSparseTensor)}
+_DEFAULT_VIEWS: dict[str, type[View]] = {
+    view.__name__: view for view in (Fill, OneHot, Buckets, Clip, Image, AsSparseTensor)
+}
 
 
 def default_view(feature: Feature) -> View:

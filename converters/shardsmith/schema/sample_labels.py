@@ -193,7 +193,10 @@ class LabelResolver:
         several = {path: label for path, label in self._labels.items() if isinstance(label, tuple)}
         if (old and old.is_list) or (several and (old is None or self._policy.rebuild)):
             self.classes = self.classes or (() if self._policy.rebuild else known)
-            return self._as_lists(listed_classes or (ClassFile(self.classes) if self.classes else None))
+            ids = listed_classes or (ClassFile(self.classes) if self.classes else None)
+            return self._as_lists(
+                ids, is_multi_hot=bool(old.id_count) if old and not self._policy.rebuild else has_columns
+            )
         for path, items in several.items():
             self._labels[path], self._problems[path] = None, SampleProblem("several labels", value=" ".join(items))
         texts = set(self._labels.values()) - {None}
@@ -204,8 +207,8 @@ class LabelResolver:
             return old
         if listed_classes:
             # Without numbers in the file, a list counts from 0, and a path from 1, as A001 does.
-            ids = {text: listed_classes.find(text, first=int(not is_listed)) for text in texts}
-            names = {text: listed_classes.names[each] for text, each in ids.items() if each is not None}
+            found = {text: listed_classes.find(text, first=int(not is_listed)) for text in texts}
+            names = {text: listed_classes.names[each] for text, each in found.items() if each is not None}
             self._labels = {path: names.get(text, text) for path, text in self._labels.items()}
         else:
             may_be_numbers, cells = not old.has_classes if old else is_listed, list(self._labels.values())
@@ -226,7 +229,7 @@ class LabelResolver:
                 )
         return ClassId(name=self.name, role="label")
 
-    def _as_lists(self, classes: ClassFile | None) -> Feature:
+    def _as_lists(self, classes: ClassFile | None, *, is_multi_hot: bool) -> Feature:
         """Makes each label a tuple of integers: the numbers as they are written, or the ids of classes."""
         cause = "not in class file" if self._class_file else "new class" if classes else "several names"
         converted: dict[object, tuple[tuple[int, ...], SampleProblem | None]] = {}
@@ -240,11 +243,9 @@ class LabelResolver:
                 self._labels[path], problem = converted[label]
                 if problem:
                     self._problems[path] = problem
-        self._notes.append("A sample can have several labels, so the label is a list. OneHot() makes it multi-hot.")
-        # The size is the depth of OneHot, which must not change under a model that was trained without it.
-        old = self._policy.frozen.label if self._policy.frozen and not self._policy.rebuild else None
-        size = len(self.classes) if self.classes and (not old or old.id_count) else None
-        return List(name=self.name, role="label", item="int64", size=size)
+        if not is_multi_hot:
+            self._notes.append("Some samples have several labels, so the label is a list.")
+        return List(name=self.name, role="label", item="int64", size=len(self.classes) if is_multi_hot else None)
 
     def _as_numbers(self, kind: str, old: Feature | None) -> Feature:
         """`kind` is the type that the labels call for. A rebuild takes it, unless it is less precise or no number."""

@@ -23,7 +23,7 @@ class Files(ListedSource, ColumnSource):
     example = "'clips/**/*.wav' -o out --read audio:read_clip --version 1 --label label"
     shared_options = (*ListedSource.shared_options, "version")
     function_options = ("read", "version")
-    changeable_options = (*ListedSource.changeable_options, "version")
+    changeable_options = ("version",)
     needs: ClassVar[dict[str, str]] = {"classes": "labels"}
 
     kind: Literal["files"] = "files"

@@ -85,7 +85,7 @@ class PaddingEstimator:
         if feature.takes_view("Clip"):
             kind, options = feature.default_view
             return self._frames(feature, view or str(SavedView(type=kind, options=options)), field.shape[0])
-        if not feature.padded_view or (view or "").startswith("OneHot"):
+        if not feature.padded_view or (view or feature.default_view[0]).startswith("OneHot"):
             return None
         split = self._sample.split
         found = split.statistics[feature.name]
