@@ -47,9 +47,10 @@ class PredictionPipeline:
             if self.needed.lags:
                 self._lists_parser = RowParser(snapshot, options, self.transformer, has_history=False)
             elif not (function or self.viewer.spec.windows):
-                self._stacker = ColumnStacker(snapshot, self._parser, self.transformer.plan, self.viewer)
-                if self._stacker.stacks and (others := self._stacker.others):
-                    self._unstacked = PredictionPipeline(snapshot.only(others), lookups, None)
+                stacker = ColumnStacker(snapshot, self._parser, self.transformer.plan, self.viewer)
+                self._stacker = stacker if stacker.stacks else None
+                if stacker.stacks and stacker.others:
+                    self._unstacked = PredictionPipeline(snapshot.only(stacker.others), lookups, None)
 
     def source(self, given: Any) -> Source:
         source = self._snapshot.new_source(given, self._function)
@@ -84,7 +85,7 @@ class PredictionPipeline:
         return self._of_cells(*columns or cells.columns(inputs, known, names))
 
     def batches(self, source: Source, size: int) -> Generator[tuple[Features, dict[str, Any]], None, None]:
-        with contextlib.closing(self._read([source], may_drop=True)) as parts:
+        with contextlib.closing(self._read([source], is_stream=True)) as parts:
             for features, origin in streaming.batches(parts, self.viewer, size):
                 yield self._stacked(features, origin), origin
 
@@ -100,7 +101,7 @@ class PredictionPipeline:
 
     def _of_paths(self, entries: Iterable[Any]) -> Features:
         sources = [self.source(entry) for entry in entries]
-        return self.viewer.batch(NewRecords.joined(list(self._read(sources, may_drop=False))))
+        return self.viewer.batch(NewRecords.joined(list(self._read(sources, is_stream=False))))
 
     def _of_cells(self, given: dict[str, cells.Cells], count: int) -> Features:
         if not count:
@@ -127,17 +128,18 @@ class PredictionPipeline:
     def _kind(self) -> kinds.Kind:
         return kinds.of(self._options, Scratch("", ""), [])
 
-    def _read(self, sources: Iterable[Source], *, may_drop: bool) -> Generator[NewRecords, None, None]:
-        """With `may_drop`, a file or a row may give no record."""
-        finish, is_empty = functools.partial(self._stored, may_drop=may_drop), True
+    def _read(self, sources: Iterable[Source], *, is_stream: bool) -> Generator[NewRecords, None, None]:
+        """A stream says where each sample came from, so a file or a row may give none."""
+        finish, is_empty = functools.partial(self._stored, may_drop=is_stream), True
         with streaming.scratch_folder() as folder:
-            reading = SourceReading(self.needed, self._snapshot.allowed, Scratch(folder, ""), finish, may_drop)
-            with contextlib.closing(streaming.in_order(job for each in sources for job in reading.jobs(each))) as parts:
+            reading = SourceReading(self.needed, self._snapshot.allowed, Scratch(folder, ""), finish, is_stream)
+            jobs = (job for source in sources for job in reading.jobs(source))
+            with contextlib.closing(streaming.in_order(jobs, reads_ahead=is_stream)) as parts:
                 for part in parts:
                     is_empty = False
                     yield part
             reading.conclude()
-        if is_empty and not (may_drop and self._snapshot.function_version):
+        if is_empty and not (is_stream and self._snapshot.function_version):
             raise DataError("the input has no records to predict on. Check the paths.")
 
     def _stored(self, parsed: NewRecords, *, may_drop: bool = False) -> NewRecords:

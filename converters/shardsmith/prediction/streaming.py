@@ -29,9 +29,13 @@ def thread_count() -> int:
     return min(resources.cpu_count(), _MOST_THREADS)
 
 
-def in_order(jobs: Iterable[Job]) -> Generator[NewRecords, None, None]:
-    """Yields the records of all jobs in order, while several of them each read a few parts ahead."""
-    waiting, threads = iter(jobs), thread_count()
+def in_order(jobs: Iterator[Job], *, reads_ahead: bool) -> Generator[NewRecords, None, None]:
+    """Yields the records of all jobs in order, while several run. A single job gets a thread only to read ahead."""
+    first = list(itertools.islice(jobs, 2))
+    if len(first) == 1 and not reads_ahead:
+        yield from first[0]
+        return
+    waiting, threads = itertools.chain(first, jobs), thread_count()
     with ThreadPoolExecutor(threads, "shardsmith") as pool:
 
         def advance(job: Job) -> tuple[Job, Future[list[NewRecords]]]:
