@@ -44,7 +44,7 @@ def write_inputs(folder):
         "table/f.parquet": _written(lambda file: pq.write_table(table, file)),
         "table/_SUCCESS": "",
         **{f"tokens/{i}.txt": " ".join(map(str, range(1, 5 + 9000 * i))) for i in range(4)},
-        "labels.csv": "name,label\n0,x\n1,y\n2,x\n3,y\n",
+        "labels.csv": "name,label,age\n0,x,30\n1,y,40\n2,x,\n3,y,60\n",
         **{f"smali/{c}/app/smali/a/B{i}.smali": method.format(i) for c in "xy" for i in range(2 + (c == "y"))},
         "sparse/chunk1/indices1.npy": _written(lambda file: np.save(file, np.array([[1, 5], [0, 2], [1, 3]]))),
         "sparse/chunk1/outputs.npy": _written(lambda file: np.save(file, np.array([0.5, 1.5]))),

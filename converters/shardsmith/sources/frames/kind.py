@@ -54,7 +54,8 @@ class FramesKind(SampleKind):
     def _candidates(self, match: PathMatch, finder: InputFinder, passed_over: list[str]) -> Iterator[str]:
         """Yields the videos at or below a match. An empty folder is included, so that it is rejected and not missed."""
         if not match.is_folder:
-            yield from [match.path] * (match.base is None or video.is_video(match.path))
+            if match.base is None or video.is_video(match.path):
+                yield match.path
             return
         for folder, inside, below in finder.levels(match.path):
             names = {os.path.basename(each) for each in below}

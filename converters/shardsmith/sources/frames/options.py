@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
+from shardsmith.options.errors import OptionError
 from shardsmith.options.model import Flag
 from shardsmith.options.sample_source import SampleSource
 from shardsmith.options.source import Paths
@@ -45,5 +46,5 @@ class Frames(SampleSource):
     @pydantic.model_validator(mode="after")
     def _flow_is_not_extracted(self) -> Self:
         if self.flow and "flow" in self.extract:
-            raise ValueError('extract: "flow" is the feature that holds the optical flow. Choose another name.')
+            raise OptionError("extract", '"flow" is the feature that holds the optical flow. Choose another name.')
         return self

@@ -49,7 +49,7 @@ class VideoPiece(SamplePiece):
     has_flow: bool = False
 
     def identity(self) -> list[Any]:
-        return super().identity() + ["flow"] * self.has_flow
+        return [*super().identity(), self.has_flow]
 
     @property
     def estimated_cost(self) -> int:
@@ -78,7 +78,8 @@ class FrameRules(SampleRules):
     has_flow: bool = False
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        return self.with_contents(FramesFeature(name="frames"), *[FlowFeature(name="flow")] * self.has_flow)
+        frames = FramesFeature(name="frames")
+        return self.with_contents(frames, FlowFeature(name="flow")) if self.has_flow else self.with_contents(frames)
 
     def columns(self, values: list[Any], schema: Schema) -> dict[str, pa.Array]:
         return {name: self.column(values, schema.feature(name)) for name in values[0].items}

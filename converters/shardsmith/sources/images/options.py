@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field
 
+from shardsmith.options.errors import OptionError
 from shardsmith.options.model import Flag
 from shardsmith.options.sample_source import SampleSource
 
@@ -27,5 +28,5 @@ class Images(SampleSource):
     @pydantic.model_validator(mode="after")
     def _image_is_not_extracted(self) -> Self:
         if "image" in self.extract:
-            raise ValueError('extract: "image" is the feature that holds the pixels. Choose another name.')
+            raise OptionError("extract", '"image" is the feature that holds the pixels. Choose another name.')
         return self
