@@ -205,6 +205,8 @@ def test_a_mask_makes_whole_values_missing_and_is_never_dropped(folders):
     assert data.read().to_pydict() == {"n": [1, None], "x": [[1, 2], None]}
     prepare, rows = Preprocessor(loader_of(data)), [{"n": n, "x": x} for n, x in zip(*whole.values(), strict=True)]
     assert bits(prepare(whole)) == bits(prepare(rows)) == bits(next(iter(loader_of(data))))
+    pairs = np.ma.array(np.array([(1, 2), (3, 4)], [("a", "i4"), ("b", "i4")]), mask=[(0, 1), (0, 0)])
+    assert converted(folders, Arrays({"p": pairs})).read().to_pydict() == {"p.a": [1, 3], "p.b": [None, 4]}
     partial = whole | {"x": np.ma.masked_equal([[1.0, 2.0], [3.0, -9]], -9)}
     for each in (partial, partial | {"x": list(partial["x"])}):
         with pytest.raises(DataError, match="mask would be lost"):

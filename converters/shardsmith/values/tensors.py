@@ -144,7 +144,7 @@ def convert(raw: RawColumn, target: ColumnTarget, tally: CellTally, declared: st
     """Tallies a column and gives it the type of its feature. `declared` is the type that its numbers are cast to."""
     feature: Any = target.feature
     if not is_raw(raw):
-        array: Any = raw.array if isinstance(raw, UntypedText) else raw
+        array = raw.array if isinstance(raw, UntypedText) else raw
         present = raw.sizes > 0 if isinstance(raw, Spans) else arrays.present(array)
         tally.counts["single"] += int(np.count_nonzero(present))
         return FittedColumn(pa.nulls(len(present), feature.stored_type), present)
@@ -155,8 +155,9 @@ def convert(raw: RawColumn, target: ColumnTarget, tally: CellTally, declared: st
     if given.present.any():
         form, lengths = _FORM + json.dumps([rows.steps.dtype.name, rows.steps.shape[1:]]), given.lengths[given.present]
         tally.counts.update({form: len(lengths), "tensors": len(lengths)})
-        for length in (lengths.min(), lengths.max()) if len(_lengths(tally, form)) < 2 else ():
-            tally.counts[f"{form}{_LENGTH}{length}"] = 1
+        if len(_lengths(tally, form)) < 2:
+            for length in (lengths.min(), lengths.max()):
+                tally.counts[f"{form}{_LENGTH}{length}"] = 1
     if not feature.is_tensor or (rows.steps.dtype, rows.steps.shape[1:]) != (feature.dtype, feature.shape[1:]):
         return FittedColumn(pa.nulls(len(rows.present), feature.stored_type), given.present)
     rows = rows if feature.is_sequence else rows.only(rows.lengths == feature.shape[0])
@@ -206,7 +207,7 @@ class TensorFault(RowFault):
             return "--rebuild to make its first axis variable"
         common = np.result_type(tensor.dtype, feature.dtype)
         wider = "int64" if common.kind in "iu" and common != np.uint64 else np.result_type(common, np.float32).name
-        return f"--type {feature.name}={wider}" + " --rebuild" * self._is_frozen
+        return f"--type {feature.name}={wider}{' --rebuild' if self._is_frozen else ''}"
 
 
 def gaps(features: Iterable[Feature], columns: Mapping[str, pa.Array]) -> list[RowFault]:

@@ -174,7 +174,7 @@ def _as_array(name: str, values: Any, how: ValueRules) -> NDArray[Any] | pa.Arra
                     return whole
         return np.fromiter(values, object, len(values))
     if isinstance(values, np.ndarray):
-        return values if np.ma.is_masked(values) else np.asarray(values)
+        return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     is_column = convert.is_polars_column(values) or isinstance(values, pa.Array | pa.ChunkedArray)
     is_column |= convert.is_pandas_column(values) and not isinstance(values.dtype, np.dtype)
     with pieces.explained(name, _IN_MEMORY):
