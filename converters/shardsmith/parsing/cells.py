@@ -179,7 +179,7 @@ def _classify_text(
             for k in range(count):
                 at, size = load32(starts, cell + 4 * width * k), load32(sizes, cell + 4 * width * k)
                 words[_AT + k], words[_SIZE + k] = at, size
-                words[_LAST + k] = load64(data, at + size - 8) if at + size >= 8 else -1
+                words[_LAST + k] = load64(data, at + size - 8) if 8 <= at + size <= len(data) else -1
             with_bytes = with_few = 0
             for k in range(count):
                 size = words[_SIZE + k]
@@ -200,25 +200,25 @@ def _classify_rest(
     for k in range(count if has_short else 0):
         code, values[k] = plain_numbers.short(words[_LAST + k], words[_SIZE + k], mark)
         codes[k] = code if words[_SIZE + k] <= 8 else UNUSUAL
-    left = 0
+    long = 0
     for k in range(count):
-        left |= int(words[_SIZE + k] > 8) << k
-    if left and dates.starts_as_iso(data, words[_AT + trailing_zeros(left)], words[_SIZE + trailing_zeros(left)]):
+        long |= int(words[_SIZE + k] > 8) << k
+    if long and dates.starts_as_iso(data, words[_AT + trailing_zeros(long)], words[_SIZE + trailing_zeros(long)]):
         for k in range(count):
             _gather(data, words[_AT + k], words[_AT + k], words, k)
         for k in range(count):
             code, value = dates.iso(
                 words[_FIRST + k], words[_SECOND + k], words[_THIRD + k], words[_LAST + k], words[_SIZE + k]
             )
-            codes[k], values[k] = _either(left >> k, code, codes[k]), _either(left >> k, value, values[k])
-    elif left:
+            codes[k], values[k] = _either(long >> k, code, codes[k]), _either(long >> k, value, values[k])
+    elif long:
         for k in range(count):
             _gather(data, words[_AT + k], words[_AT + k] + words[_SIZE + k] - 24, words, k)
         for k in range(count):
             code, value = plain_numbers.long(
                 words[_START + k], words[_FIRST + k], words[_SECOND + k], words[_THIRD + k], words[_SIZE + k], mark
             )
-            codes[k], values[k] = _either(left >> k, code, codes[k]), _either(left >> k, value, values[k])
+            codes[k], values[k] = _either(long >> k, code, codes[k]), _either(long >> k, value, values[k])
     left, kinds = bytes_equal(codes, 0, UNUSUAL), 0
     while left:
         k = trailing_zeros(left)

@@ -124,8 +124,10 @@ def _is_space(byte: int) -> bool:
 
 def _bracketed(cells: Spans, present: arrays.Mask) -> NDArray[np.int64]:
     """Returns the rows whose cells start and end as a list literal does."""
-    rows = np.flatnonzero(present & (cells.sizes > 1))
-    if not len(rows := rows[_MAY_END_LITERAL.take(cells.data.take((cells.starts + cells.sizes - 1).take(rows)))]):
+    rows: NDArray[np.int64] = np.flatnonzero(present & (cells.sizes > 1))
+    last_bytes = cells.data.take((cells.starts + cells.sizes - 1).take(rows))
+    rows = rows[_MAY_END_LITERAL.take(last_bytes)]
+    if not len(rows):
         return rows
     import pyarrow.compute as pc
 
