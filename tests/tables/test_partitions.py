@@ -136,6 +136,8 @@ def test_an_older_dataset_and_the_schema_of_another_gain_no_column(tmp_path, bui
     for options in ({}, {"add_columns": True}, {"rebuild": True}):
         shardsmith.convert(Table(logs), old, **options)
         assert reader.open(old).read().to_pydict() == {"id": [0, 1]}
+    for partitions in (False, None):  # False was the default when that dataset was made
+        assert shardsmith.convert(Table(logs, partitions=partitions), old).records == {"train": 2}
 
 
 def test_folders_that_name_splits_are_no_column(tmp_path, build):

@@ -107,6 +107,8 @@ class PublishedVersion:
         """Returns the old and the new value of each data option that differs. None means that it is not set."""
         now = with_layout(stored_options(options), options.layout or self.manifest.layout)
         old, new = _settings(self.manifest.recipe), _settings(now)
+        if self.manifest.has_old_rules:  # then partition folders are left out by default, so False says nothing new
+            old, new = ({**each, "partitions": each.get("partitions") or None} for each in (old, new))
         return {
             name: (old.get(name), new.get(name))
             for name in sorted(old.keys() | new.keys())
