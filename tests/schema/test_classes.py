@@ -103,6 +103,27 @@ def test_doubtful_classes_stop_the_run(tmp_path, make, splits, checks):
     assert (summary.records, summary.tasks_run) == ({split: len(names) for split, names in splits.items()}, 0)
 
 
+@pytest.mark.parametrize("kind", ["table", "arrays", "sparse"])
+@pytest.mark.parametrize(
+    ("train", "test", "stops"),
+    [([0, 1, 0, 1], [2, 3], True), ([0, 1, 0, 1], [-1], True), ([0, 1, 0, 1], [1, 2], False), ([3, 5, 8], [13], False)],
+    ids=["other numbers", "placeholder", "one shared", "a growing count"],
+)
+def test_integer_labels_that_train_lacks(tmp_path, kind, train, test, stops):
+    splits = {"train": train, "test": test}
+    lines = {f"{split}.svm": "".join(f"{label} 1:1\n" for label in labels) for split, labels in splits.items()}
+    source = {
+        "table": table(tmp_path, splits).model_copy(update={"types": {}}),
+        "arrays": arrays(tmp_path, splits),
+        "sparse": Sparse(write_files(tmp_path / "svm", lines)),
+    }[kind]
+    if stops:
+        with pytest.raises(FailedChecks, match=r"those of train from 0 to 1.*--allow no-shared-class"):
+            shardsmith.convert(source, tmp_path / "out", workers=1)
+    summary = shardsmith.convert(source, tmp_path / "out", workers=1, allow=["no-shared-class"] if stops else [])
+    assert summary.records == {"train": len(train), "test": len(test)}
+
+
 @pytest.mark.parametrize("names", ["None Mild Severe", "none some", "+ -", "? ! a", "Na Cl", "ka na", "A a"])
 def test_ordinary_classes_that_resemble_markers(tmp_path, names):
     source = table(tmp_path, {"train": names.split(), "test": [names.split()[0], "rare"]})

@@ -249,6 +249,23 @@ def test_a_join_without_any_match_stops_until_it_is_allowed(tmp_path, keys):
         shardsmith.convert(source, "out")
 
 
+@pytest.mark.parametrize(
+    ("known", "keys", "stops"),
+    [(40, [f"U{i}" for i in range(40)], True), (40, ["new"] * 40, False), (4, [f"u{i}" for i in range(4, 40)], False)],
+    ids=["spelt differently", "one new user", "few rows match anyway"],
+)
+def test_a_night_whose_keys_have_no_match(tmp_path, known, keys, stops):
+    users = [f"u{i}" for i in range(40)]
+    write_files(tmp_path, {"ages.csv": "id,age\n" + "".join(f"{user},30\n" for user in users[:known])})
+    write_files(tmp_path, {"days/1.csv": "id,y\n" + "".join(f"{user},0\n" for user in users)})
+    shardsmith.convert(source := Table("days", join="ages.csv=id"), "out")
+    write_files(tmp_path, {"days/2.csv": "id,y\n" + "".join(f"{key},1\n" for key in keys)})
+    if stops:
+        with pytest.raises(DataError, match=r"none of the first keys of days/2\.csv.*--allow join-no-match"):
+            shardsmith.convert(source, "out")
+    assert shardsmith.convert(source, "out", allow=["join-no-match"] if stops else []).version == 2
+
+
 def test_doubts_about_a_side_table_stop_the_run(tmp_path):
     files = {"t.csv": "id,y\n1,0\n", "tags.csv": 'id,tags\n1,"[a, b]"\n', "lake/a.csv": "id,n\n1,2\n"}
     write_files(tmp_path, files | {"lake/_delta_log/0.json": "{}"})

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
+from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.recipe import DataOptions
@@ -22,8 +23,10 @@ _MOST_COMPARED = 1000  # among more classes, such as words or products, some alw
 
 def class_notes(options: DataOptions, schema: Schema, splits: Mapping[str, Split]) -> list[Note]:
     """Returns the doubts and facts about the classes that have records."""
-    if not schema.label or not schema.classes:
+    if not schema.label:
         return []
+    if not schema.classes:
+        return _untrained_numbers(schema.label, splits) if schema.label.is_scalar else []
     by_split: dict[str, list[str]] = {}
     for name, split in splits.items():
         if (statistics := split.statistics.get(schema.label.name)) and any(counts := statistics.classes or ()):
@@ -64,6 +67,28 @@ def _untrained(by_split: Mapping[str, Sequence[str]], rename: str) -> list[Note]
         elif others:
             notes.append(f"The split {split} has classes that train lacks: {wording.listing(others, 3)}.")
     return notes
+
+
+def _untrained_numbers(label: Feature, splits: Mapping[str, Split]) -> list[Note]:
+    """Integers are not counted by value, so this compares their ranges. They are classes if they are few and recur."""
+    found = {name: split.statistics.get(label.name) for name, split in splits.items()}
+    ranges = {
+        name: range(each.min, each.max + 1)
+        for name, each in found.items()
+        if each and isinstance(each.min, int) and isinstance(each.max, int) and each.max - each.min < _MOST_COMPARED
+    }
+    if not (trained := ranges.get("train")) or splits["train"].records < 2 * len(trained):
+        return []
+    return [
+        Doubt(
+            "no-shared-class",
+            f"The split {split} shares no class with train: its labels run from {own[0]} to {own[-1]}, and those of "
+            f"train from {trained[0]} to {trained[-1]}.",
+            "Check where its labels come from. If they only stand in for unknown ones, remove them from that split.",
+        )
+        for split, own in ranges.items()
+        if own[0] > trained[-1] or own[-1] < trained[0]
+    ]
 
 
 def _markers(classes: Sequence[str], *, has_null_option: bool) -> list[Note]:

@@ -23,11 +23,15 @@ class JoinTally(BaseModel):
     unmatched: int = 0
     keyless: int = 0
     examples: dict[str, str] = Field(default_factory=dict)  # the first keys without a match, and the place of each
+    stretch_rows: int = 0  # those of the rows that are in a block without any match
+    foreign_input: str | None = None  # the first input that begins with such a block, and has many keys in it
 
     def update(self, other: "JoinTally") -> None:
         self.rows += other.rows
         self.unmatched += other.unmatched
         self.keyless += other.keyless
+        self.stretch_rows += other.stretch_rows
+        self.foreign_input = self.foreign_input or other.foreign_input
         for key, place in other.examples.items():
             if len(self.examples) < MOST_EXAMPLES:
                 self.examples.setdefault(key, place)

@@ -33,6 +33,8 @@ from shardsmith.store.scratch import Scratch
 from shardsmith.tables.block import ColumnBlock, ColumnPiece, repeated
 
 _CANDIDATES = 50  # the rows of a block among which keys without a match are looked for
+_KEYS_COMPARED = 200
+_MANY_KEYS = 10  # an input with fewer, such as the file of one new user, can lack a match by chance
 _BLOCK_BYTES = 128 << 20  # that the side tables may add to one block
 _MOST_BYTES = (1 << 31) - 1  # in an Arrow array
 _KEY_TYPES = {make(name="").arrow_type: make for make in SCALARS.values()}
@@ -206,12 +208,20 @@ def joined_columns(
         summary.excluded.update(side.excluded)
         unmatched, tally = np.flatnonzero(is_keyed & (rows < 0)), summary.join(number)
         own = JoinTally(rows=block.length, unmatched=len(unmatched), keyless=int(np.count_nonzero(~is_keyed)))
+        if len(unmatched) and (rows < 0).all():
+            own.stretch_rows = block.length
+            if block.line(0) <= _CANDIDATES and _key_count(side, given, unmatched[:_KEYS_COMPARED]) >= _MANY_KEYS:
+                own.foreign_input = shown(piece.input.path)
         if len(tally.examples) < MOST_EXAMPLES and hidden.isdisjoint(side.stored.keys):
             for row in unmatched[:_CANDIDATES].tolist():
                 text = wording.quote(", ".join(typed.cell_text(given[key], row) for key in side.stored.keys))
                 own.examples.setdefault(text, f"{shown(piece.input.path)}:{block.line(row)}")
         tally.update(own)
     return found
+
+
+def _key_count(side: SideTable, given: Mapping[str, RawColumn], rows: NDArray[np.int64]) -> int:
+    return len({tuple(typed.cell_text(given[key], row) for key in side.stored.keys) for row in rows.tolist()})
 
 
 def clash(side: SideTable, name: str, path: str) -> DataError:
@@ -241,11 +251,15 @@ def notes(sides: Sequence[SideTable], summary: InputSummary) -> list[Note]:
         rows = wording.count(tally.rows, "row")
         examples = ", ".join(f"{text} ({where})" for text, where in tally.examples.items())
         such_as = f", such as {examples}" if examples else ""
-        if tally.rows and tally.unmatched + tally.keyless == tally.rows:
+        matched = tally.rows - tally.unmatched - tally.keyless
+        fix = "Check that both tables write the key in the same way. To match 007 with 7, use --type KEY=int64."
+        if tally.rows and not matched:
             cause = f"--join: {place} has no match for the key {key} in any of {rows}{such_as}."
-            fix = "Check that both tables write the key in the same way. To match 007 with 7, use --type KEY=int64."
             found.append(Doubt("join-no-match", cause, fix))
             continue
+        if tally.foreign_input and matched >= 0.9 * (tally.rows - tally.stretch_rows):
+            cause = f"--join: {place} matches the other inputs, but none of the first keys of {tally.foreign_input}."
+            found.append(Doubt("join-no-match", cause, f"Add those keys to it, if it lacks them. {fix}"))
         if tally.unmatched:
             found.append(
                 f"{place} has no match for the key {key} in {tally.unmatched:,} of {rows}{such_as}. Its columns are "
