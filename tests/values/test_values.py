@@ -148,7 +148,6 @@ def test_values_of_one_type_become_the_column_that_pyarrow_makes(values):
         ([[0.5, float("nan")], []], [[0.5, float("nan")], []]),
         ([pa.scalar(1), np.ma.array(2)], [1, 2]),
     ],
-    ids=str,
 )
 def test_unusual_values_are_stored_alike(folders, values, stored):
     rows = [{"x": value} for value in values]
