@@ -4,6 +4,7 @@
 and tens of megabytes. These functions are the way around them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -21,6 +22,11 @@ def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
 
 def _bitmap(mask: Mask | None) -> pa.Buffer | None:
     return None if mask is None else pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def pooled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Is like `np.empty`, in Arrow's pool. That keeps freed pages, which malloc would fault in again for each block."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
 def present(array: pa.Array) -> Mask:

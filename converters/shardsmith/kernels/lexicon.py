@@ -7,12 +7,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
-from shardsmith.kernels.hashing import hash_bytes, last_word
+from shardsmith.kernels.hashing import hash_bytes, last_word, mix
 from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutInt32s, OutInts, inline, kernel
-from shardsmith.kernels.machine import load64, move, prefetch, widen
+from shardsmith.kernels.machine import load64, move, opaque, prefetch, trailing_zeros, widen
 from shardsmith.kernels.spans import Spans
 
-_AHEAD = 16
+_AHEAD, _STEP = 16, 256
 
 
 class Lexicon:
@@ -59,7 +59,7 @@ class Lexicon:
 
 def hashes(words: Spans) -> NDArray[np.int64]:
     found = np.empty(len(words), np.int64)
-    _hash(words.data, words.starts, words.sizes, found)
+    _hash(words.data, words.starts, words.sizes, np.empty(_STEP, np.int64), found)
     return found
 
 
@@ -72,9 +72,23 @@ def _grown(array: NDArray[Any], used: int, size: int) -> NDArray[Any]:
 
 
 def _slots(room: int, bounds: NDArray[np.int32], heap: NDArray[np.uint8], size: int) -> NDArray[np.int32]:
-    slots = np.full(1 << max(room * 3 // 2, 1 << 10).bit_length(), -1, np.int32)
+    """A small table is kept sparse, because each collision is a mispredicted branch."""
+    slots = np.full(1 << max(room * 3 // 2, min(16 * room, 1 << 16), 1 << 10).bit_length(), -1, np.int32)
     _place(slots, bounds[: size + 1], heap)
     return slots
+
+
+@inline
+def _are_equal(data: Bytes, at: int, heap: Bytes, start: int, size: int) -> bool:
+    if size <= 16 and at + 16 <= len(data) and start + 16 <= len(heap):  # the length of a word then causes no branch
+        same = trailing_zeros(load64(data, at) ^ load64(heap, start))
+        return (
+            same + (trailing_zeros(load64(data, at + 8) ^ load64(heap, start + 8)) & opaque(-(same >> 6))) >= 8 * size
+        )
+    done = 0
+    while size - done > 8 and load64(data, at + done) == load64(heap, start + done):
+        done += 8
+    return size - done <= 8 and last_word(data, at + done, at + size) == last_word(heap, start + done, start + size)
 
 
 @inline
@@ -83,20 +97,34 @@ def slot_of(slots: Int32s, bounds: Int32s, heap: Bytes, data: Bytes, at: int, si
     slot = code & (len(slots) - 1)
     while slots[slot] >= 0:
         start, end = widen(bounds[slots[slot]]), widen(bounds[slots[slot] + 1])
-        if end - start == size:
-            done = 0
-            while size - done > 8 and load64(data, at + done) == load64(heap, start + done):
-                done += 8
-            if size - done <= 8 and last_word(data, at + done, at + size) == last_word(heap, start + done, end):
-                break
+        if end - start == size and _are_equal(data, at, heap, start, size):
+            break
         slot = (slot + 1) & (len(slots) - 1)
     return slot
 
 
 @kernel
-def _hash(data: Bytes, starts: Int32s, sizes: Int32s, out: OutInts) -> None:
-    for i in range(len(out)):
-        out[i] = hash_bytes(data, widen(starts[i]), widen(starts[i]) + sizes[i])
+def _hash(data: Bytes, starts: Int32s, sizes: Int32s, seconds: OutInts, out: OutInts) -> None:
+    """Gives what `hash_bytes` does. Words of up to 16 bytes are gathered first, and then mixed with vectors."""
+    for first in range(0, len(out), _STEP):
+        own, places, lengths, others = out[first : first + _STEP], starts[first:], sizes[first:], 0
+        for k in range(len(own)):
+            if lengths[k] <= 16 and places[k] + 16 <= len(data):
+                own[k], seconds[k] = load64(data, places[k]), load64(data, places[k] + 8)
+            else:
+                others += 1
+        for k in range(len(own) if others < len(own) else 0):
+            size = widen(lengths[k])
+            short = mix(size ^ _first_bytes(own[k], size))
+            own[k] = mix(short ^ _first_bytes(seconds[k], size - 8)) if size > 8 else short
+        for k in range(len(own) if others else 0):
+            if lengths[k] > 16 or places[k] + 16 > len(data):
+                own[k] = hash_bytes(data, widen(places[k]), widen(places[k]) + lengths[k])
+
+
+@inline
+def _first_bytes(word: int, count: int) -> int:
+    return word if count >= 8 else word & ~(-1 << (8 * count & 63))
 
 
 @inline

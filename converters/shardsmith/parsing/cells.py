@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.kernels import addresses
+from shardsmith.kernels import addresses, arrays
 from shardsmith.kernels.addresses import OFFSET, PRESENT, VALUES, bit_run
 from shardsmith.kernels.jit import (
     Bytes,
@@ -81,7 +81,7 @@ class CellTable:
         room = (-(-length // RUN) | 1) * RUN  # an odd number of runs keeps the columns apart in the processor's cache
         codes = np.empty((columns, room), np.uint8)
         codes[:, length:] = EMPTY
-        return cls(codes, np.empty((columns, room), np.int64), length, np.zeros(columns, np.int64))
+        return cls(codes, arrays.pooled((columns, room), np.int64), length, np.zeros(columns, np.int64))
 
     @classmethod
     def of(cls, cells: Cells) -> Self:

@@ -65,7 +65,7 @@ def fit_all(table: CellTable, rules: Mapping[int, FitRule]) -> list[FittedColumn
     length, runs, stride = table.length, -(-table.length // RUN), 8 * table.values.shape[1]
     sizes = [8 * runs * _BITS[rule.settings[_FORM]] for rule in rules.values()]
     bounds, settings = np.cumsum([0, *sizes]), np.frombuffer(b"".join(r.settings for r in rules.values()), np.uint8)
-    out, flags = np.empty(bounds[-1], np.uint8), np.empty((2 * len(rules), runs), np.int64)
+    out, flags = arrays.pooled((sum(sizes),), np.uint8), np.empty((2 * len(rules), runs), np.int64)
     results = np.empty((len(rules), 3), np.int64)
     _fit(table.codes, table.values, length, np.array(list(rules), np.int64), settings, bounds, out, flags, results)
     shared, own, bitmaps = pa.py_buffer(table.values), pa.py_buffer(out), pa.py_buffer(flags)

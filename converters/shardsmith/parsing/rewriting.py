@@ -124,9 +124,9 @@ def _is_space(byte: int) -> bool:
 
 def _bracketed(cells: Spans, present: arrays.Mask) -> NDArray[np.int64]:
     """Returns the rows whose cells start and end as a list literal does."""
-    rows: NDArray[np.int64] = np.flatnonzero(present & (cells.sizes > 1))
+    rows = np.flatnonzero(present & (cells.sizes > 1))
     last_bytes = cells.data.take((cells.starts + cells.sizes - 1).take(rows))
-    rows = rows[_MAY_END_LITERAL.take(last_bytes)]
+    rows = rows.compress(_MAY_END_LITERAL.take(last_bytes))
     if not len(rows):
         return rows
     import pyarrow.compute as pc
@@ -134,7 +134,7 @@ def _bracketed(cells: Spans, present: arrays.Mask) -> NDArray[np.int64]:
     fits = pc.match_substring_regex(
         cells[rows].to_arrow(pa.binary()), r"(?s)^\s*(\[.*\]|(array|set)?\(.*\)|\{.*\})\s*$"
     )
-    return rows[arrays.values(fits, np.bool_)]
+    return rows.compress(arrays.values(fits, np.bool_))
 
 
 def _literals(cells: Spans, separator: str) -> pa.Array:
