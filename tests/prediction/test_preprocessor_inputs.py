@@ -86,9 +86,24 @@ def test_a_bad_value_is_named_with_its_row_and_column(prepare, change, message):
     assert str(raised.value).startswith(f"row 2 (index 1): {message}")
 
 
-def test_a_float_column_is_refused_for_ids(prepare):
-    with pytest.raises(DataError, match=r'row 2 .*"user".* no floats, got "7\.0"'):
-        prepare(pd.DataFrame([ROW, ROW]).assign(user=[None, 7.0]))
+def test_a_float_column_is_refused_for_ids(prepare, tmp_path):
+    frame = pd.DataFrame([ROW, ROW]).assign(user=[None, 7.0])
+    frame.to_parquet(tmp_path / "new.parquet")
+    frame.to_json(tmp_path / "new.jsonl", orient="records", lines=True)
+    for given, place in ((frame, "row 2 "), (tmp_path / "new.parquet", "parquet:2"), (tmp_path / "new.jsonl", "l:2")):
+        for run in (prepare, lambda given: list(prepare.batches(given))):
+            with pytest.raises(DataError, match=rf'{place}.*"user".* no floats, got "7\.0"'):
+                run(given)
+
+
+@pytest.mark.parametrize("name", ["in.parquet", "in.jsonl"])
+def test_a_dataset_whose_ids_were_floats_takes_its_own_file(tmp_path, name):
+    frame = pd.DataFrame({"user": [7.0, None, 8.5], "day": [datetime.date(2024, 1, day) for day in (1, 2, 3)]})
+    frame.to_parquet(tmp_path / "in.parquet")
+    frame.to_json(tmp_path / "in.jsonl", orient="records", lines=True, date_format="iso")
+    source = shardsmith.Table(tmp_path / name, hash={"user": 1000, "day": 1000})
+    loader = reader.Loader(shardsmith.convert(source, tmp_path / "out", workers=1).path, batch_size=3, training=False)
+    assert lists(Preprocessor(loader)(tmp_path / name)) == lists(next(iter(loader)))
 
 
 def test_a_missing_column_is_named_unless_the_model_does_not_take_it(prepare, dataset, tmp_path):

@@ -1,11 +1,12 @@
 """Reads new files, and SciPy matrices, with the dataset's own kind of input and under its schema."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from shardsmith.options.notes import worded
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import Source
-from shardsmith.prediction import records, streaming
+from shardsmith.prediction import id_texts, records, streaming
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.records.streaming import Items
@@ -30,6 +31,7 @@ from shardsmith.schema.inference import FixedSchema
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch
+from shardsmith.tables.block import ColumnBlock
 
 _JOB_BYTES = 24 << 20  # as `Piece.estimated_cost` counts them
 
@@ -72,6 +74,10 @@ class SourceReading:
             self.needed.check_header(piece)
         if self.needed.joins:
             fixed = replace(fixed, rules=replace(cast(ColumnReadingRules, fixed.rules), joins=self.needed.joins))
+        # An older dataset does not record whether its ids were made of floats, so it must go on taking its own files.
+        if self.needed.ids and not self.needed.schema.has_old_rules:
+            read = functools.partial(self._with_checked_ids, fixed.rules.read, source.in_memory)
+            fixed = replace(fixed, rules=replace(fixed.rules, read=read))
         kind.prepare()
         records.enforce(kind.notes, self.allowed)
         self._opened.append(opened := _OpenSource(pieces, fixed, source.in_memory))
@@ -101,6 +107,14 @@ class SourceReading:
         records.enforce(scan.notes, self.allowed)
         return pieces
 
+    def _with_checked_ids(self, read: Any, in_memory: bool, piece: Piece, reader: object) -> Iterator[ColumnBlock]:
+        path = IN_MEMORY if in_memory else piece.input.path
+        for block in read(piece, reader):
+            for name, column in block.columns.items():
+                if name in self.needed.ids and isinstance(column, pa.Array):
+                    id_texts.check(name, column, self.needed.schema, functools.partial(_place, path, block))
+            yield block
+
     def _read(self, opened: _OpenSource, pieces: Sequence[Piece]) -> Iterator[NewRecords]:
         reader, has_rows = opened.fixed.reading(), False
         paths = np.array([IN_MEMORY if opened.in_memory else piece.input.path for piece in pieces], object)
@@ -122,6 +136,10 @@ class SourceReading:
         # In JSON Lines, a record leaves out what is missing, so only a key that no record has is a missing column.
         if has_rows and not (pieces[0].start or any(piece.declares_features for piece in pieces)):
             self.needed.require(reader.summary.columns.keys() | reader.summary.excluded, pieces[0].input.path)
+
+
+def _place(path: str, block: ColumnBlock, row: int) -> str:
+    return records.place(path, block.line(row))
 
 
 def _records(batch: Batch, pieces: Sequence[Piece], paths: NDArray[np.object_]) -> NewRecords:

@@ -3,7 +3,7 @@
 import datetime
 import enum
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,19 @@ from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.kernels.spans import Spans
 from shardsmith.parsing import id_spellings, typed
 from shardsmith.prediction import records
+from shardsmith.store.schema import Schema
 from shardsmith.values.python_values import UnstorableValue
 
 _FIX = "Pass it as it was written in the dataset's files. With pandas, read the column with dtype=str."
 
 
-def check(name: str, column: pa.Array, spelling: str | None, *, has_old_rules: bool) -> None:
+def check(name: str, column: pa.Array, schema: Schema, place: Callable[[int], str]) -> None:
     """Refuses values whose text in the dataset's files cannot be told from them, as that of 7.0 cannot."""
-    kind = typed.target(column.type)
+    kind, spelling = typed.target(column.type), schema.id_spellings.get(name)
     kind = getattr(kind, "value_type", kind)
     if spelling == id_spellings.VALUES:
         return
-    if pa.types.is_floating(kind) or (pa.types.is_timestamp(kind) and not has_old_rules):
+    if pa.types.is_floating(kind) or (pa.types.is_timestamp(kind) and not schema.has_old_rules):
         what = "floats" if pa.types.is_floating(kind) else "times"
         reason, shortest = f"so it takes strings and integers but no {what}", None
     elif pa.types.is_integer(kind) and spelling and spelling not in id_spellings.BOOLEANS:
@@ -37,7 +38,7 @@ def check(name: str, column: pa.Array, spelling: str | None, *, has_old_rules: b
     for row, cell in enumerate(column.to_pylist()):
         for item in cell if isinstance(cell, list) else [cell]:
             if item is not None and (shortest is None or len(str(item)) < shortest):
-                raise records.bad_cell(row, name, f"becomes an id by its text, {reason}", cell, _FIX)
+                raise records.bad_value(place(row), name, f"becomes an id by its text, {reason}", cell, _FIX)
 
 
 def from_vocabularies(vocabularies: Mapping[str, Lexicon]) -> dict[str, str]:

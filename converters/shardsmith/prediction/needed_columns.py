@@ -31,6 +31,7 @@ class NeededColumns:
     joins: tuple[SideTable, ...] = ()
     lists: tuple[str, ...] = ()  # the lists of earlier values that the model takes
     lags: LagOptions | None = None  # if those lists are made from the earlier rows
+    ids: frozenset[str] = frozenset()  # the columns whose text becomes ids
 
     @classmethod
     def all_of(cls, schema: Schema, delivered: Sequence[Feature] = ()) -> "NeededColumns":
@@ -62,6 +63,8 @@ class NeededColumns:
         spellings = whole.id_spellings
         if whole.has_old_rules:
             spellings = id_texts.from_vocabularies(transformer.lexicons) | spellings
+        steps = transformer.steps
+        to_ids = {*steps.hashed, *steps.counted, *steps.tokenized, *transformer.crossed}
         return cls(
             whole=whole,
             schema=whole.model_copy(update={"features": tuple(features), "id_spellings": spellings}),
@@ -70,6 +73,7 @@ class NeededColumns:
             joins=sides,
             lists=tuple(feature.name for feature in lists),
             lags=lags,
+            ids=frozenset(feature.name for feature in features if feature.is_read_as_text and feature.name in to_ids),
         )
 
     def check_header(self, piece: Piece) -> None:

@@ -54,8 +54,7 @@ class RowParser:
         self._targets: dict[str, Any] = {name: reader.target(self._piece, name) for name in self._features}
         lag_counts = {} if self.lags else options.transform("lags") or {}
         self._lengths = {lags_of(clean(name)): count for name, count in lag_counts.items()}
-        self._vocabularies = transformer.lexicons
-        self._ids = {*steps.hashed, *steps.counted, *steps.tokenized, *transformer.crossed} & self._rules.plain_text
+        self._vocabularies, self._ids = transformer.lexicons, needed.ids
         # In a CSV file an empty cell is missing. Parquet and DataFrames can also hold an empty text.
         seen = snapshot.statistics
         self._keeps_empty = {
@@ -133,7 +132,7 @@ class RowParser:
                 array = convert.of_plain(plain, cells.FLAT, kinds)
         if array.type != pa.string():
             if name in self._ids:
-                id_texts.check(name, array, self.schema.id_spellings.get(name), has_old_rules=is_old)
+                id_texts.check(name, array, self.schema, lambda row: records.place(IN_MEMORY, row + 1))
             if typed.target(array.type) == pa.string():
                 array = typed.narrow(array, has_old_rules=is_old)[0]
         is_text = isinstance(array, pa.Array) and array.type == pa.string()
