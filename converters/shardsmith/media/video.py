@@ -112,7 +112,8 @@ def _decoded(path: str, stream: Any) -> Iterator[tuple[Any, float]]:
         packets += packet.size > 0
         if form == "avi" and packet.size and packet.dts is not None:
             ticks = packet.dts + 1  # which counts dropped frames too, as the header does
-            packet_times += [float(packet.dts * stream.time_base)] * is_reordered
+            if is_reordered:
+                packet_times.append(float(packet.dts * stream.time_base))
         pictures = packet.decode()
         if packet.is_corrupt or any(frame.is_corrupt for frame in pictures):
             raise Rejected(path, f"the video is cut short or damaged at frame {decoded + 1}")

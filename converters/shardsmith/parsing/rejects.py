@@ -32,7 +32,9 @@ class Reject:
         subject = "" if self.column is None else f"column {wording.quote(self.column)} "
         value = "" if self.value is None else f", got {wording.quote(self.value)}"
         fix = "Fix the row" if self.record is not None or self.column is not None else "Fix it"
-        others = ["allow it with --max-bad"] * (not is_allowed) + [f"use {self.remedy}"] * (self.remedy is not None)
+        others = [] if is_allowed else ["allow it with --max-bad"]
+        if self.remedy is not None:
+            others.append(f"use {self.remedy}")
         ways = ", ".join([fix, *others[:-1], *(f"or {last}" for last in others[-1:])]) + "."
         return wording.printable(f"{place}: {subject}{self.reason}{value}. {ways}")
 

@@ -45,9 +45,8 @@ class RecordViewer:
 
     def _bind(self, longest: Mapping[str, int]) -> BoundViews:
         """`longest` has the greatest new length of the features whose arrays must be longer than in the dataset."""
-        return BoundViews(
-            [self._context(feature, longest.get(feature.name)) for feature in self.features], self._chosen
-        )
+        contexts = [self._context(feature, longest.get(feature.name)) for feature in self.features]
+        return BoundViews(contexts, self._chosen, asked=self._chosen)
 
     def _context(self, feature: Feature, longest: int | None = None) -> ViewContext:
         seen, moments = self._snapshot.statistics[feature.name], self._snapshot.scaling.get(feature.name, ())

@@ -103,9 +103,8 @@ class BatchSpec(BoundViews):
         self.manifest, self.views, self.split, self.fill = manifest, dict(views), split, fill
         unfilled = [self._apply_fill(feature) for feature in features]
         contexts = [ViewContext.of(feature, manifest, split, training) for feature in features]
-        super().__init__(contexts, self.views)
+        super().__init__(contexts, self.views, asked=views)  # `fill` is no view
         self._warnings = [warning for context in contexts for warning in context.warnings]
-        self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}  # `fill` is no view
         self.unfilled = [(found, bound) for found, bound in zip(unfilled, self.bound.values(), strict=True) if found]
         arrays = {feature.name: self.bound[feature.name].fields for feature in self.input_features}
         self.stacks = stacks.resolve(stack or {}, arrays, manifest.features)

@@ -1,6 +1,6 @@
 """The views of some features, which turn their decoded columns into arrays for a loader or a preprocessor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
@@ -31,15 +31,16 @@ def default_view(feature: Feature) -> View:
 class BoundViews:
     """Binds each feature to its view, or to its default view.
 
-    `fields` describes the arrays that the views make, and `owners` has the feature of each.
+    `fields` describes the arrays that the views make, and `owners` has the feature of each. `asked` has the
+    features for which the user has chosen a view.
     """
 
-    def __init__(self, contexts: Sequence[ViewContext], views: Mapping[str, View]) -> None:
+    def __init__(self, contexts: Sequence[ViewContext], views: Mapping[str, View], *, asked: Container[str]) -> None:
         features = [context.feature for context in contexts]
         self.bound = {each.name: (views.get(each.name) or default_view(each.feature))._bind(each) for each in contexts}
         self.fields = [field for bound in self.bound.values() for field in bound.fields]
         self.owners = [feature for feature in features for _ in self.bound[feature.name].fields]
-        self._unasked = {f.name for f in features if f.is_sequence and f.name not in views}
+        self._unasked = {f.name for f in features if f.is_sequence and f.name not in asked}
         if len({field.name for field in self.fields}) < len(self.fields):
             clash = next(f.name for f in self.fields if sum(other.name == f.name for other in self.fields) > 1)
             raise OptionError(

@@ -95,7 +95,8 @@ class ColumnPiece(Piece):
         return (*(self.names or ()), *dict(self.partition)) if self.partition else self.names or ()
 
     def identity(self) -> list[object]:
-        return [*super().identity(), self.names, self.exclude, self.nulls, *[self.partition] * bool(self.partition)]
+        parts = [*super().identity(), self.names, self.exclude, self.nulls]
+        return [*parts, self.partition] if self.partition else parts
 
     @property
     def declares_features(self) -> bool:

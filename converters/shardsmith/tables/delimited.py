@@ -190,7 +190,7 @@ def _given_names(input: Input, spec: TableSource, width: int, header: tuple[str,
 
 def _report(syntax: Syntax, spec: TableSource, notes: list[Note]) -> None:
     if spec.delimiter is None and (syntax.delimiter != "," or syntax.trim):
-        shown_as = syntax.delimiter + " " * (syntax.trim and syntax.delimiter != " ")
+        shown_as = f"{syntax.delimiter} " if syntax.trim and syntax.delimiter != " " else syntax.delimiter
         notes.append(f"Cells are separated by {'tabs' if shown_as == chr(9) else wording.quote(shown_as)}.")
     if spec.quotes is None and not syntax.quotes:
         notes.append("Quotes are read as plain characters, because they do not pair up. To change that, use --quotes.")

@@ -140,7 +140,7 @@ class SparseKind(Kind):
             size=self.options.shared("width"),
             frozen_size=old[0].id_count if old else None,
             names=names,
-            labels=LabelRules.of(self.options, policy, taken=(*names, QID, *[WEIGHT] * has_weights)),
+            labels=LabelRules.of(self.options, policy, taken=(*names, QID, WEIGHT) if has_weights else (*names, QID)),
             declared_width=max(piece.width for piece in pieces),
             has_weights=has_weights,
             scratch=self.scratch,

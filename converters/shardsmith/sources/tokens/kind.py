@@ -46,8 +46,10 @@ class TokensKind(SampleKind):
         levels = finder.levels(match.path) if match.is_folder else [(match.path.rpartition("/")[0], [match.path], [])]
         for folder, inside, folders in levels:
             folders[:] = [each for each in folders if os.path.basename(each) != _SIDE_FOLDER]
+            if folder.endswith(f"/{_SIDE_FOLDER}"):
+                continue
             samples = []
-            for path in () if folder.endswith(f"/{_SIDE_FOLDER}") else sorted(inside):
+            for path in sorted(inside):
                 if (name := path.rpartition("/")[2].lower()).endswith(_OTHER_ENDINGS) or name in _OTHER_NAMES:
                     passed_over.append(path)
                 elif not path.endswith(".length"):
