@@ -1,7 +1,6 @@
 """The options of a whole conversion, apart from its sources."""
 
 import math
-import os
 import re
 from collections import Counter
 from typing import Annotated, Literal, Self
@@ -13,7 +12,7 @@ from shardsmith.messages import wording
 from shardsmith.options.check_names import CheckNames
 from shardsmith.options.checks import Checks
 from shardsmith.options.errors import OptionError
-from shardsmith.options.model import Flag, LayoutName, Options, Size, SplitName, as_named, as_pairs
+from shardsmith.options.model import Flag, LayoutName, Options, Size, SplitName, as_named, as_pairs, path_as_text
 
 
 def _ratios(ratios: dict[str, float]) -> dict[str, float]:
@@ -32,10 +31,6 @@ def _allowance(value: object) -> int | str:
     if re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)%", text) and float(text[:-1]) <= 100:
         return text
     raise ValueError(f"expected a count such as 10 or a share such as 0.1%, got {wording.quote(value)}.")
-
-
-def _as_path(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _as_listed(value: object) -> object:
@@ -106,7 +101,7 @@ class OutputOptions(Options):
 class RunOptions(Options):
     """Where and how one run works, and what it accepts. Unlike the other options, these may change between runs."""
 
-    output: Annotated[str, BeforeValidator(_as_path), Field(min_length=1)]
+    output: Annotated[str, BeforeValidator(path_as_text), Field(min_length=1)]
     """The folder or URL to write the dataset to. It must be new, empty, or a Shardsmith dataset."""
 
     workers: Annotated[Annotated[int, Field(ge=1)] | None, Flag("N")] = None
@@ -129,7 +124,7 @@ class RunOptions(Options):
     add_columns: Annotated[bool, Flag()] = False
     """Let a file bring a new column. Records from other files have it as missing, and their shards stay as they are."""
 
-    schema_from: Annotated[Annotated[str, BeforeValidator(_as_path)] | None, Flag("DATASET")] = None
+    schema_from: Annotated[Annotated[str, BeforeValidator(path_as_text)] | None, Flag("DATASET")] = None
     """Convert like this existing dataset, with its types, transforms, vocabularies and classes."""
 
     checks: Annotated[Checks, BeforeValidator(as_pairs), Flag("NAME=LIMIT", name="--check", repeats=True)] = Checks()

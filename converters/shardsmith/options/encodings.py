@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, WithJsonSchema
 
 from shardsmith.messages import wording
-from shardsmith.options.model import Flag
+from shardsmith.options.model import Flag, path_as_text
 
 ALL_FILES = "*"
 
@@ -57,7 +57,7 @@ def _codec(name: object) -> str:
 def _parse(value: object) -> object:
     """Takes `CODEC`, `GLOB=CODEC`, a list of those, or a mapping from glob to codec."""
     if isinstance(value, Mapping):
-        pairs = [(os.fspath(glob) if isinstance(glob, os.PathLike) else glob, name) for glob, name in value.items()]
+        pairs = [(path_as_text(glob), name) for glob, name in value.items()]
     elif isinstance(value, str | list | tuple):
         entries = [value] if isinstance(value, str) else map(str, value)
         pairs = [entry.rsplit("=", 1) if "=" in entry else (ALL_FILES, entry) for entry in entries]  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 import abc
 import inspect
+import os
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -147,6 +148,11 @@ def check_split_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
         raise ValueError(f"a split's name may contain only letters, digits, _ and -, got {wording.quote(name)}.")
     return name
+
+
+def path_as_text(value: Any) -> Any:
+    """Returns a path object as text, and leaves any other value for the caller to check."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _as_names(value: object) -> object:

@@ -14,7 +14,7 @@ from shardsmith.options.columns import ScalarType
 from shardsmith.options.conversion import OutputOptions, RunOptions
 from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import OptionError, UsageError
-from shardsmith.options.model import STRING_OR_LIST, Flag, Names, Options, SplitName, as_pairs
+from shardsmith.options.model import STRING_OR_LIST, Flag, Names, Options, SplitName, as_pairs, path_as_text
 
 
 def _as_paths(value: Any) -> Any:
@@ -23,7 +23,7 @@ def _as_paths(value: Any) -> Any:
     items = [value] if isinstance(value, str | os.PathLike) else value
     if not isinstance(items, list | tuple):
         return value
-    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    return [path_as_text(item) for item in items]
 
 
 Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_paths), STRING_OR_LIST]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from shardsmith.messages import wording
+from shardsmith.options.model import path_as_text
 
 PREFIX = "hf:"
 FILE_NAME = "tokenizer.json"
@@ -38,11 +39,7 @@ def normalized(value: str, built_in: tuple[str, ...] = ()) -> str:
     return value
 
 
-def as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-TokenizerName = Annotated[str, BeforeValidator(as_text), AfterValidator(normalized)]
+TokenizerName = Annotated[str, BeforeValidator(path_as_text), AfterValidator(normalized)]
 
 
 def is_pretrained(value: object) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
-from shardsmith.options.model import parse_size
+from shardsmith.options.model import parse_size, path_as_text
 
 StrPath = str | os.PathLike[str]
 
@@ -14,7 +14,7 @@ _MOST = 1 << 40
 
 
 def path(name: str, value: object) -> str:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    text = path_as_text(value)
     if not isinstance(text, str) or not text:
         raise OptionError(name, f"expected a path, got {wording.shorten(repr(value), 60)}.")
     return text

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from shardsmith.messages import wording
 from shardsmith.options import tokenizer_names
 from shardsmith.options.encodings import Encoding
-from shardsmith.options.model import Flag, Names
+from shardsmith.options.model import Flag, Names, path_as_text
 from shardsmith.options.source import Count, Paths, Source, VocabSize
 
 LAYOUTS = (["document", "query"], ["document", "label", "query"], ["negative", "positive", "query"])
@@ -26,7 +26,7 @@ def _tokenizer(value: str) -> str:
     return tokenizer_names.normalized(value, built_in=("ids", "words", "none"))
 
 
-_Tokenizer = Annotated[str, BeforeValidator(tokenizer_names.as_text), AfterValidator(_tokenizer)]
+_Tokenizer = Annotated[str, BeforeValidator(path_as_text), AfterValidator(_tokenizer)]
 
 
 class Pairs(Source):
