@@ -8,7 +8,7 @@ import pytest
 import shardsmith
 from shardsmith import reader
 from shardsmith.reader.views.sparse import SparseBatch
-from shardsmith.tools.plan import ids, measure
+from shardsmith.tools.plan import id_counts, measure
 from shardsmith.tools.plan.memory import OPTIMIZER_SLOTS
 from shardsmith.tools.plan.padding import PaddingSummary, ViewFit, recommend
 
@@ -188,7 +188,7 @@ def test_coverage_is_what_counting_gives(cli, kinds, kind, name):
 
 @pytest.mark.parametrize("room", [1 << 22, 1 << 14])
 def test_collisions_and_coverage_hold_where_not_every_value_is_counted(cli, convert, monkeypatch, room):
-    monkeypatch.setattr(ids, "_ROOM", room)
+    monkeypatch.setattr(id_counts, "_ROOM", room)
     users, words = [f"user{i}" for i in range(1 << 15)], np.random.default_rng(0).zipf(1.1, 1 << 15).astype(str)
     made = convert(pd.DataFrame({"user": users, "word": [f"w{w}" for w in words]}), hash={"user": 1 << 15}, workers=1)
     found = cli("plan", made.path, "--json")["ids"]

@@ -18,7 +18,7 @@ import scipy.sparse
 import shardsmith
 from helpers import write_files
 from shardsmith import DataError, DatasetError, Preprocessor, UsageError, reader
-from shardsmith.prediction import files
+from shardsmith.prediction import source_reading
 
 CSV = "price,n,site,user,tags,y\n" + "".join(f"{i}.5,{i % 3},s{i % 2},{i},a|b,c{i % 2}\n" for i in range(8))
 OPTIONS = {"label": "y", "vocab": "site", "hash": {"user": 1000}, "multi": {"tags": "|"}}
@@ -149,7 +149,7 @@ def test_threads_may_share_one(prepare):
 
 
 def test_batches_keep_the_order_of_many_jobs_and_say_where_each_row_came_from(prepare, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_JOB_BYTES", 1 << 16)
+    monkeypatch.setattr(source_reading, "_JOB_BYTES", 1 << 16)
     head, expected = "price,n,site,user,tags\n", []
     for name in ("a2.csv", "a10.csv"):  # a blank line follows every 500th row, and each row's price is its line
         lines = [n for n in range(2, 5000) if n % 500]

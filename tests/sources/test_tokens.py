@@ -11,7 +11,7 @@ import shardsmith
 from helpers import example_values, write_files
 from shardsmith import DataError, Tokens, UsageError
 from shardsmith.parsing import ids
-from shardsmith.sources.tokens import files
+from shardsmith.sources.tokens import token_file
 
 
 def by_source(result, feature="tokens", split="train"):
@@ -135,7 +135,7 @@ def test_a_bad_file_is_a_reject_that_names_the_cause(build, tmp_path, text, mess
 
 
 def test_a_file_past_the_limit_is_refused(build, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_TOKENS", 100)
+    monkeypatch.setattr(token_file, "MAX_TOKENS", 100)
     with pytest.raises(DataError, match="past the limit of 100 tokens"):
         build(Tokens(write_files(tmp_path / "raw", {"a.csv": "1," * 101})))
 

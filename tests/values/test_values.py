@@ -24,8 +24,8 @@ from helpers import exact
 from shardsmith import Arrays, DataError, Files, Preprocessor, Table, reader
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.values import convert
+from shardsmith.values.dict_rows import RowCollector
 from shardsmith.values.python_values import ValueRules
-from shardsmith.values.rows import RowCollector
 
 Colour = enum.Enum("Colour", {"RED": "red", "BLUE": "blue"})
 Level = enum.IntEnum("Level", {"LOW": 1, "HIGH": 2})

@@ -6,10 +6,10 @@ from typing import Any
 
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.prediction.files import SourceReading
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import NewRecords
 from shardsmith.prediction.snapshot import Snapshot
+from shardsmith.prediction.source_reading import SourceReading
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 

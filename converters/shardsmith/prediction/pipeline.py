@@ -14,12 +14,12 @@ import numpy as np
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.source import Source
 from shardsmith.prediction import cells, matrices, records, streaming
-from shardsmith.prediction.files import SourceReading
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
+from shardsmith.prediction.row_parser import RowParser
 from shardsmith.prediction.snapshot import Snapshot
+from shardsmith.prediction.source_reading import SourceReading
 from shardsmith.prediction.stacking import ColumnStacker
-from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.transforming import FeatureTransformer, TextLookups
 from shardsmith.prediction.viewing import Features, RecordViewer
 from shardsmith.reader import stacks

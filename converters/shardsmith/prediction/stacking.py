@@ -17,8 +17,8 @@ from shardsmith.options.errors import DataError
 from shardsmith.prediction.cells import Cells, PartialColumn
 from shardsmith.prediction.held_samples import MemorySamples, decoded
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
+from shardsmith.prediction.row_parser import RowParser
 from shardsmith.prediction.snapshot import Snapshot
-from shardsmith.prediction.tables import RowParser
 from shardsmith.prediction.viewing import Features, RecordViewer
 from shardsmith.reader.views.base import BoundView
 from shardsmith.records import wire

@@ -12,7 +12,7 @@ from shardsmith.messages import text_layout, wording
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import quantiles
 from shardsmith.reader.arguments import choose, integer
-from shardsmith.reader.selection.rows import RowSelection
+from shardsmith.reader.selection.row_selection import RowSelection
 from shardsmith.reader.selection.scanning import SelectedSplits
 from shardsmith.reader.selection.selections import Selection
 from shardsmith.reader.views.numbers import MAX_QUANTILES

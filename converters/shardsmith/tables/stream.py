@@ -20,8 +20,8 @@ from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.tables.dataframe import STREAM
 from shardsmith.tables.spool import BatchSpool
 from shardsmith.values import convert, frames
+from shardsmith.values.dict_rows import BadRow, RowCollector
 from shardsmith.values.python_values import ValueRules
-from shardsmith.values.rows import BadRow, RowCollector
 from shardsmith.values.streams import DictRun
 
 _BLOCK_BYTES = 16 << 20

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from typing import Any
 
 from shardsmith.options.errors import UsageError
+from shardsmith.values.dict_rows import BATCH_ROWS
 from shardsmith.values.frames import is_arrow, is_frame
-from shardsmith.values.rows import BATCH_ROWS
 
 # By id, the iterators that have lost items but have not reached their end. They are held, so that no id is used again.
 _begun: dict[int, "RowStream"] = {}

@@ -15,8 +15,8 @@ from shardsmith.messages import wording
 from shardsmith.parsing import names
 from shardsmith.parsing.rejects import Rejected
 from shardsmith.tables import block
+from shardsmith.values.dict_rows import BadRow, RowCollector
 from shardsmith.values.python_values import ValueRules
-from shardsmith.values.rows import BadRow, RowCollector
 
 SOURCE = "source"  # the feature that names each record's file
 

@@ -18,7 +18,7 @@ from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
 from shardsmith.sources import sample_lists
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.own_files import calling, sampling
+from shardsmith.sources.own_files import calling, schema_guess
 from shardsmith.sources.own_files.options import Files
 from shardsmith.sources.own_files.piece import BYTES_PER_FILE, FunctionPiece
 from shardsmith.sources.own_files.whole import WholeFileReader, WholeFileRules, with_label
@@ -93,7 +93,7 @@ class FilesKind(Kind):
             bare = {piece.input.split: piece for piece in pieces if piece.input.split in policy.frozen.unlabelled}
             sampled = [*(piece for piece in pieces if not piece.digest), *bare.values()] or pieces[:1]
         guess = rules.infer(options, policy, sampled, self._read_blocks)
-        guess = sampling.improved(guess, pieces) if policy.is_open else guess
+        guess = schema_guess.improved(guess, pieces) if policy.is_open else guess
         has_source = not any(names.is_excluded(calling.SOURCE, source.exclude) for source in self._sources)
         own = {
             "version": self.options.shared("version"),

@@ -18,8 +18,8 @@ from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.sources.sample_kind import SampleKind, SamplePiece
 from shardsmith.sources.sequences import SequenceRules
-from shardsmith.sources.tokens.files import TokenFileReader, lone_first_word
 from shardsmith.sources.tokens.options import Tokens
+from shardsmith.sources.tokens.token_file import TokenFileReader, lone_first_word
 from shardsmith.store.schema import Schema
 
 _SIDE_FOLDER = "file_lengths"

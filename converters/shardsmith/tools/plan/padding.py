@@ -14,8 +14,8 @@ from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.blocks import Ints
+from shardsmith.tools.block_sample import BlockSample
 from shardsmith.tools.plan.request import PlanRequest
-from shardsmith.tools.sampling import BlockSample
 
 _MAX_SAMPLES = 1 << 20
 _LIST_BYTES = 64 << 20  # of records that are read for the lengths of a list

@@ -13,11 +13,11 @@ from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.manifest import Manifest
-from shardsmith.tools.plan import ids, memory, padding
+from shardsmith.tools.block_sample import BlockSample
+from shardsmith.tools.plan import id_counts, memory, padding
 from shardsmith.tools.plan.measure import measure
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.plan.result import ArrayPlan, TrainingPlan
-from shardsmith.tools.sampling import BlockSample
 
 Widths = Mapping[str | None, int]  # of the embeddings by feature, and under None that of all others
 
@@ -44,10 +44,10 @@ def plan(
 
     # Padding and embeddings belong to each feature, whether or not it is in a matrix.
     primary = [(spec.bound[feature.name].fields[0], feature) for feature in (*spec.input_features, *spec.parts.labels)]
-    named = ids.groups(manifest, [owner for _, owner in primary])
+    named = id_counts.groups(manifest, [owner for _, owner in primary])
     tables = _embeddings(request, manifest, named, widths, optimizer)
     measured = measure(loader) if is_timed else None  # before counting brings the shards into a cache
-    counted = ids.count_ids(named, sample)
+    counted = id_counts.count_ids(named, sample)
     estimator = padding.PaddingEstimator(replace(request, stack={}), sample, order)
     paddings = {owner.name: padded for field, owner in primary if (padded := estimator.padding(owner, field, spec))}
 

@@ -8,7 +8,7 @@ from shardsmith.messages import text_layout, wording
 from shardsmith.messages.command_result import CommandResult
 from shardsmith.messages.wording import size
 from shardsmith.tools.formatting import share
-from shardsmith.tools.plan.ids import MIN_COUNTS, IdSummary
+from shardsmith.tools.plan.id_counts import MIN_COUNTS, IdSummary
 from shardsmith.tools.plan.measure import Measurement
 from shardsmith.tools.plan.memory import EmbeddingSize, MemoryVerdict
 from shardsmith.tools.plan.padding import PaddingSummary, ViewFit

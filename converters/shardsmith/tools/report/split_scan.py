@@ -9,7 +9,7 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.reader import Dataset
 from shardsmith.records.encode import Encoder
 from shardsmith.store.blocks import Blocks, Ints
-from shardsmith.tools.sampling import BlockSample
+from shardsmith.tools.block_sample import BlockSample
 from shardsmith.transforms.split import row_hashes
 
 NO_LABEL = np.iinfo(np.int64).min  # in place of the fingerprint of a missing label

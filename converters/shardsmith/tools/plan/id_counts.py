@@ -13,8 +13,8 @@ from shardsmith.features.statistics import Statistics
 from shardsmith.kernels import arrays, lexicon
 from shardsmith.kernels.spans import Spans
 from shardsmith.store.manifest import Manifest
+from shardsmith.tools.block_sample import BlockSample
 from shardsmith.tools.plan.counter import ValueCounter
-from shardsmith.tools.sampling import BlockSample
 from shardsmith.transforms.counting import RESERVED, UNKNOWN
 
 MIN_COUNTS = (1, 2, 5, 10, 100)
