@@ -227,6 +227,12 @@ def test_records_are_not_taken_for_titles(convert, text, options):
         convert(text, **options)
 
 
+def test_a_title_above_rows_without_a_header(convert):
+    with pytest.raises(DataError, match="looks like data"):
+        convert(text := "|A census of 1994\n" + "25, Private, 7\n" * 30)
+    assert convert(text, header=False).columns["c0"] == [25] * 30
+
+
 @pytest.mark.parametrize("first", ["alice,unknown,1", "alice,NA,"])
 def test_an_odd_first_record_is_not_taken_for_names(convert, first):
     with pytest.raises(DataError, match="looks like data"):

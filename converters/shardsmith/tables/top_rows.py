@@ -62,11 +62,11 @@ def count_titles(rows: list[Row], numbers: list[int], width: int, spec: TableSou
     is_prose = all(len(title) == 1 and b" " in title[0].strip() for title in titles)
     if first > _MOST_TITLES or not (has_gap or all(len(title) == 1 for title in titles) or _is_sentence(titles)):
         return 0
-    if spec.header is False or spec.columns:
+    verdict = "values" if spec.header is False or spec.columns else _first_row(rows[first:], width)
+    if verdict == "values":
         return first if width > 2 and is_prose and all(len(row) == 1 for row in rows[:first]) else 0
-    verdict = _first_row(rows[first:], width)
     is_regular = width > 2 and all(len(row) == width for row in rows[first:])
-    return first if verdict == "names" or (verdict is None and (has_gap or (is_prose and is_regular))) else 0
+    return first if verdict == "names" or has_gap or (is_prose and is_regular) else 0
 
 
 def _is_sentence(titles: list[Row]) -> bool:
