@@ -326,3 +326,10 @@ def test_test_arrays_that_become_inputs_are_pointed_out(tmp_path):
     source = Arrays({"x_train": X, "y_train": Y, "x_test": X, "y_test": Y}, label="y_train")
     with pytest.raises(DataError, match=r"named like splits.*--allow mixed-splits"):
         shardsmith.convert(source, tmp_path / "out")
+
+
+def test_the_summary_names_a_partition_column_that_is_left_out(tmp_path):
+    (tmp_path / "raw/day=1").mkdir(parents=True)
+    np.savez(tmp_path / "raw/day=1/a.npz", x=X)
+    summary = shardsmith.convert(Arrays(tmp_path / "raw"), tmp_path / "out", workers=1)
+    assert any('Left out the partition column "day"' in note for note in summary.notes)

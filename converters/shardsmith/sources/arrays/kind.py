@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.discovery import mixed_folders, split_names
+from shardsmith.discovery import mixed_folders, split_names, table_formats
 from shardsmith.discovery.files import Input, InputFinder
 from shardsmith.discovery.pieces import Scan
 from shardsmith.discovery.split_folders import MIXED_SPLITS
@@ -56,6 +56,8 @@ class ArraysKind(Kind):
             for (_, split), own in together.items():
                 members = self._members[min(own)] = tuple(sorted(own))  # the first file stands for all
                 found.append((Input.of_all(members[0], split, members), source))
+        partitions = table_formats.partition_folders(input.path for input, _ in found)
+        self.notes += table_formats.partition_notes(partitions, "To store such a value, save it as an array.")
         return finder.in_order(found)
 
     def cut(self, input: Input, source: Arrays, scan: Scan) -> Sequence[ArraysPiece]:
