@@ -136,3 +136,11 @@ def test_standardize_uses_the_statistics_of_the_original(tmp_path, split):
     assert standardized(second) == [2, 4, 0]
     shardsmith.convert(Table(tmp_path / "old.csv"), first, refit=True)
     assert (shardsmith.convert(source, second, schema_from=first).tasks_run, standardized(second)) == (0, [0, 1, -1])
+
+
+def test_samples_without_labels_keep_the_order_of_their_files(tmp_path):
+    old = write_files(tmp_path / "old", {f"{'ab'[i % 2]}/{i}.txt": f"{i},12" for i in range(12)})
+    new = write_files(tmp_path / "new", {f"{i}.txt": f"{i},12" for i in range(12)})
+    shardsmith.convert(Tokens(old), tmp_path / "a", workers=1)
+    shardsmith.convert(Tokens(new), tmp_path / "b", schema_from=tmp_path / "a", workers=1)
+    assert next(iter(reader.Loader(tmp_path / "b")))["tokens"][:, 0].tolist() == list(range(12))

@@ -15,6 +15,7 @@ import xxhash
 
 from shardsmith.discovery import files, split_folders, table_formats
 from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.ordering import natural_sorted
 from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
@@ -29,6 +30,7 @@ from shardsmith.schema import class_checks, sample_labels
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.class_order import ClassOrder
 from shardsmith.schema.columns.joins import SideTable
+from shardsmith.schema.columns.reading_rules import has_donor
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, SchemaRules
 from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.labels import LabelRules
@@ -331,11 +333,12 @@ class SampleKind(Kind, abc.ABC):
             raise UsageError(f"the samples had the features {was}, but now have {now}. Use --rebuild to accept that.")
         named = [piece.replace(**resolver.describe(piece.input.path, piece.problem)) for piece in pieces]
         named = sample_lists.with_side_table(named, listed, self.scratch)
-        # An order by hash mixes the classes in every shard, and does not change when samples are added.
         splits = list(Counter(piece.input.split for piece in named))
-        named.sort(
-            key=lambda p: (splits.index(p.input.split), xxhash.xxh3_64_intdigest(os.fsencode(p.source)), p.input.path)
-        )
+        if has_donor(self.options) and all(piece.label is None for piece in named):  # so that predictions line up
+            named = natural_sorted(named, lambda piece: piece.input.path)
+        else:  # an order by hash mixes the classes in every shard, and does not change when samples are added
+            named.sort(key=lambda piece: (xxhash.xxh3_64_intdigest(os.fsencode(piece.source)), piece.input.path))
+        named.sort(key=lambda piece: splits.index(piece.input.split))
         if not policy.frozen:
             self.notes += class_checks.single_class(resolver.classes, (piece.source for piece in named))
         common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
