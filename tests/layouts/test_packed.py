@@ -18,11 +18,12 @@ from layouts import numpy_reader
 from shardsmith import reader
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
+from shardsmith.features.statistics import Statistics
 from shardsmith.features.tensor import TensorFeature
 from shardsmith.layouts.packed import layout as packed
 from shardsmith.layouts.packed import unpack
 from shardsmith.layouts.packed.layout import PackedLayout
-from shardsmith.records.decode import MalformedRecord
+from shardsmith.records.decode import PADDING, MalformedRecord
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 TYPES = {
@@ -244,3 +245,36 @@ def test_the_rows_layout_loads_no_packed_kernel(tmp_path):
     done = run_python(code, tmp_path)
     assert "records.encode" in done.stdout, done.stderr
     assert "packed" not in done.stdout
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([0, 1, 8, 33, 64]) | st.integers(0, 64), st.booleans()), min_size=2, max_size=40
+    ),
+    st.integers(0, 99),
+)
+def test_matrices_of_integers_of_any_widths(kinds, seed):
+    """The first column is decoded alone, and the others as one or two matrices."""
+    random, rows, columns, statistics = np.random.default_rng(seed), 21, [], {}
+    for number, (width, may_miss) in enumerate(kinds):
+        low = -(1 << width >> 1) + (0 if may_miss or width > 62 else int(random.integers(-99, 99)))
+        high = low + (1 << width) - 1
+        values = np.append(random.integers(low, high, rows - 2, endpoint=True), [low, high])
+        columns.append(pa.array(values, mask=(random.random(rows) < 0.3) & may_miss))
+        statistics[f"x{number}"] = Statistics(present=rows, missing=int(may_miss), min=low, max=high)
+    features, cut = [SCALARS["int64"](name=name) for name in statistics], int(random.integers(1, len(kinds)))
+    widths = [width for width in (cut, len(kinds) - 1 - cut) if width]
+    layout = PackedLayout(features, None, [statistics]).with_matrices(widths)
+    [(record, _, _)] = encoded(features, columns)
+    [entries] = numpy_reader.fields(record[12:-4])
+    data = np.frombuffer(entries + bytes(unpack.SLACK), np.uint8).copy()
+    out, order = np.empty(rows * layout.address_bytes + PADDING, np.uint8), random.permutation(rows)
+    unpack.unpack(
+        layout.row_format, data, len(entries), np.array([[0, len(entries), rows, 0, 0, 0]]), out, order.copy()
+    )
+    found = [column for [column] in layout.decode(out, order)]
+    expected = np.column_stack([column.fill_null(0) for column in columns])
+    np.testing.assert_array_equal(np.column_stack([column.items for column in found]), expected[order])
+    present = np.column_stack([column.is_valid() for column in columns])
+    np.testing.assert_array_equal(np.column_stack([column.present for column in found]), present[order])

@@ -13,6 +13,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_LANES = ir.VectorType(_I64, 8)
+_LANE_NUMBERS = ir.Constant(_LANES, list(range(8)))
 _CASTAGNOLI = 0x82F63B78
 
 
@@ -40,6 +42,7 @@ def _instruction(result: Any, arity: int, emit: Callable[..., Any]) -> Callable[
         3: lambda _, a, b, c: typed(a, b, c),
         4: lambda _, a, b, c, d: typed(a, b, c, d),
         5: lambda _, a, b, c, d, e: typed(a, b, c, d, e),
+        6: lambda _, a, b, c, d, e, f: typed(a, b, c, d, e, f),
     }
     made: Callable[..., Any] = intrinsic(definitions[arity])
     return made
@@ -104,6 +107,57 @@ def _matcher(comparison: str) -> Callable[..., int]:
     return _instruction(types.int64, 3, emit)
 
 
+def _lanes(builder: Any, *values: Any) -> Any:
+    """Returns a vector of 8 integers, in which each of the values fills an equal run of lanes."""
+    vector = ir.Constant(_LANES, None)
+    for lane in range(8):
+        vector = builder.insert_element(vector, values[lane * len(values) // 8], _I32(lane))
+    return vector
+
+
+def _store_lanes(builder: Any, base: Any, at: Any, vector: Any, item: Any) -> None:
+    narrow = ir.VectorType(item, 8)
+    builder.store(builder.trunc(vector, narrow), _pointer(builder, base, at, narrow), align=1)
+
+
+def _unpacker(per_word: int) -> Callable[..., None]:
+    def emit(_: Any, builder: Any, target: Any, to: Any, source: Any, at: Any, bits: Any, base: Any) -> None:
+        skips = [builder.lshr(builder.mul(bits, _I64(lane)), _I64(3)) for lane in range(0, 8, per_word)]
+        words = [builder.load(_pointer(builder, source, builder.add(at, skip), _I64), align=1) for skip in skips]
+        places = builder.mul(_LANE_NUMBERS, _lanes(builder, bits))
+        shifts = builder.sub(places, builder.shl(_lanes(builder, *skips), _lanes(builder, _I64(3))))
+        below = builder.sub(builder.shl(_I64(1), builder.and_(bits, _I64(63))), _I64(1))
+        mask = builder.select(builder.icmp_signed("==", bits, _I64(64)), _I64(-1), below)
+        values = builder.and_(builder.lshr(_lanes(builder, *words), shifts), _lanes(builder, mask))
+        _store_lanes(builder, target, to, builder.add(values, _lanes(builder, base)), _I64)
+
+    return _instruction(types.none, 6, emit)
+
+
+def _cutter(item: Any) -> Callable[..., None]:
+    def emit(context: Any, builder: Any, target: Any, to: Any, source: Any, at: Any, table: Any, row: Any) -> None:
+        numbers, shifts, masks, bases = (
+            builder.load(_pointer(builder, table, builder.add(row, _I64(64 * i)), _LANES), align=1) for i in range(4)
+        )
+        if "+avx512f" in context.codegen().magic_tuple()[2].split(","):
+            words = builder.load(_pointer(builder, source, at, _LANES), align=1)
+            words = _call(builder, "llvm.x86.avx512.permvar.di.512", _LANES, words, numbers)
+        else:
+            first = _pointer(builder, source, at, _I64)
+            pointers = (builder.gep(first, [builder.extract_element(numbers, _I32(lane))]) for lane in range(8))
+            words = _lanes(builder, *(builder.load(pointer, align=1) for pointer in pointers))
+        values = builder.and_(builder.lshr(words, shifts), masks)
+        _store_lanes(builder, target, to, (builder.add if item is _I64 else builder.xor)(values, bases), item)
+
+    return _instruction(types.none, 6, emit)
+
+
+def _narrow8(_: Any, builder: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> None:
+    values = builder.load(_pointer(builder, source, at, _LANES), align=1)
+    is_kept = builder.icmp_signed("<", _LANE_NUMBERS, _lanes(builder, count))
+    _store_lanes(builder, target, to, builder.select(is_kept, values, ir.Constant(_LANES, None)), _I32)
+
+
 def emit_crc(triple: str, features: str, builder: Any, crc: Any, word: Any) -> Any:
     """Emits one CRC-32C step over 8 bytes, the best way that the target has."""
     enabled = features.split(",")
@@ -153,6 +207,15 @@ prefetch: Callable[..., None] = _instruction(types.none, 2, _prefetch)
 pread: Callable[..., int] = _instruction(types.int64, 5, _pread)
 # (base, at, byte) gives one bit for each of the 64 bytes from `at`.
 bytes_equal, bytes_above = _matcher("=="), _matcher(">")
+# (target, to, source, at, bits, base) reads 8 values of `bits` bits, and stores `base` plus each as an int64. The
+# first takes up to 8 bits, the second up to 28 or 32, and the third up to 56 or 64. They read up to 8 bytes too many.
+unpack8_small, unpack8_medium, unpack8_large = _unpacker(8), _unpacker(2), _unpacker(1)
+# (target, to, source, at, table, row) cuts 8 fields out of the 8 words from `at`. From the byte `row`, the table has
+# the 8 numbers of their words, 8 shifts, 8 masks and 8 bases. One stores `field + base` as int64, and the other
+# `field ^ base` as a byte.
+cut8_words, cut8_bytes = _cutter(_I64), _cutter(_I8)
+# (target, to, source, at, count) reads 8 int64 values and stores them as int32, with 0 for all but the first `count`.
+narrow8: Callable[..., None] = _instruction(types.none, 5, _narrow8)
 # A mask as the compiler cannot trace it. It would mix a shifted mask with others as vectors again, which without
 # AVX-512 takes an instruction for each bit.
 opaque: Callable[..., int] = _instruction(types.int64, 1, _opaque)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _LEAST, _MOST = 128 << 10, 160 << 20  # sizes that are worth keeping
-_KEPT = 192 << 20
+_KEPT = 384 << 20  # room for the two shuffle windows of a reader, which its next epoch needs again
 
 _free: deque[mmap.mmap] = deque()  # the oldest first. A finalizer can run at any point, so there is no lock.
 

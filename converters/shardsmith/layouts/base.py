@@ -180,14 +180,10 @@ class FetchedBlocks(abc.ABC):
         self._byte_at = np.concatenate([[0], np.cumsum(sizes)])
         self._record_at = np.concatenate([[0], np.cumsum(blocks.records[chosen])])
         size = int(self._byte_at[-1]) + PADDING
-        self.data = spare if spare is not None and len(spare) >= size else self._allocate(size + size // 16)
+        self.data = spare if spare is not None and len(spare) >= size else pool.empty((size + size // 16,), np.uint8)
         self.starts = pool.empty((int(self._record_at[-1]),), np.int64)  # the address of each row, for the layout
         self.unread = np.arange(len(chosen))  # the places of the blocks that `read` must load
         self._work_bytes = size
-
-    @staticmethod
-    def _allocate(size: int) -> NDArray[np.uint8]:
-        return np.empty(size, np.uint8)
 
     @abc.abstractmethod
     def read(self, places: Ints) -> None:

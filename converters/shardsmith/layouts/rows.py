@@ -8,6 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays, spans
+from shardsmith.kernels.jit import Bytes, IntTable, OutInts, kernel
+from shardsmith.kernels.machine import widen
 from shardsmith.layouts.base import Buffer, FetchedBlocks, FramedRecords, Layout, keys_of
 from shardsmith.layouts.blocks import IndexedBlocks, Ints
 from shardsmith.layouts.index import Index, IndexFile
@@ -18,9 +20,6 @@ from shardsmith.records.streaming import Items, LongRecord
 
 LONG_BYTES = 32 * 1024  # a record whose sequences exceed this is a block of its own, with a stub and segments
 SEGMENT_BYTES = 16 * 1024
-
-# The blocks to read before checking them. From a disk they are few, so that they stay in the CPU's cache.
-_BLOCKS_AT_ONCE, _REMOTE_BLOCKS_AT_ONCE = 4, 256
 
 
 class RowsLayout(Layout):
@@ -107,17 +106,28 @@ class FetchedRecords(FetchedBlocks):
             self.starts[self._record_at[places]] = self._byte_at[places]
 
     def read(self, places: Ints) -> None:
-        blocks, step = self.blocks, _BLOCKS_AT_ONCE if self.blocks.is_local else _REMOTE_BLOCKS_AT_ONCE
-        for first in range(0, len(places), step):
-            some = places[first : first + step]
-            chosen, starts = self.chosen[some], self._byte_at[some]
-            blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], self.data, starts)
-            for place, block, at in zip(some.tolist(), chosen.tolist(), starts.tolist(), strict=True):
-                rows = self.starts[self._record_at[place] : self._record_at[place + 1]]
-                try:
-                    locate_records(self.data, at, at + blocks.size[block], blocks.digest[block], rows)
-                except MalformedRecord as error:
-                    raise blocks.damaged(block, error.row, str(error)) from None
+        blocks, chosen, starts = self.blocks, self.chosen[places], self._byte_at[places]
+        blocks.read_ranges(chosen, blocks.offset[chosen], blocks.size[chosen], self.data, starts)
+        rows = self._record_at[places], self._record_at[places + 1]
+        table = np.column_stack([starts, starts + blocks.size[chosen], blocks.digest[chosen], *rows])
+        if (place := _locate_blocks(self.data, table, self.starts)) >= 0:
+            start, end, digest, first, stop = table[place].tolist()
+            try:
+                locate_records(self.data, start, end, digest, self.starts[first:stop])  # which names the problem
+            except MalformedRecord as error:
+                raise blocks.damaged(int(chosen[place]), error.row, str(error)) from None
+
+
+@kernel
+def _locate_blocks(data: Bytes, table: IntTable, addresses: OutInts) -> int:
+    """Does what `locate_records` does for each row of its arguments. Returns the first that is damaged, or -1."""
+    for place in range(len(table)):
+        block = table[place]
+        rows = addresses[block[3] : block[4]]
+        sound, stop, found = framing.check(data, block[0], block[1], rows, widen(0))
+        if sound < len(rows) or stop != block[1] or found != block[2]:
+            return place
+    return -1
 
 
 def locate_records(data: NDArray[np.uint8], start: int, end: int, digest: int, addresses: NDArray[np.int64]) -> None:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 Finish = Callable[[list[Any], NDArray[np.int64]], T]  # takes a chunk's values, and the bounds of its batches
 
 _CHUNK_BYTES = 8 << 20
-_FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 8 << 20
 # The limit on chunks that are being decoded or wait to be taken. There is always room for one.
 _AHEAD_BYTES = min(256 << 20, resources.memory_bytes() // 8)
 

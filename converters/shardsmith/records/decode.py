@@ -19,6 +19,7 @@ from shardsmith.records.wire import BYTES, FLOAT, INT, Key
 
 # The buffer must go on for this many bytes after its last record, because the decoders load whole words.
 PADDING = 96
+_SHORT_ENTRY = 140  # bytes, with a share of the record's own tags
 
 _PROBLEMS = {
     MALFORMED: "is not a valid tf.train.Example",
@@ -76,7 +77,8 @@ class Decoder:
             raise OverflowError("a batch holds more than 2 GiB of records")
         # Rows of a power of two in length would all compete for the same lines of the cache.
         shape = (len(self._keys), (n + 127) // 128 * 128 + 16)
-        plan = self._plan if total < 1 << 30 else None  # offsets in the heap have 31 bits
+        # Offsets in the heap have 31 bits, and the fast decoder gives up on records with long values.
+        plan = self._plan if self._plan and total < min(1 << 30, n * len(self._plan[0]) * _SHORT_ENTRY) else None
         allocate: Any = pool.empty if plan else np.zeros
         present, values, sizes = allocate(shape, np.uint8), allocate(shape, np.int64), allocate(shape, np.int32)
         heap = pool.empty((2 * total + 128,), np.uint8)  # a record that the first decoder gives up is copied twice
@@ -90,14 +92,15 @@ class Decoder:
         if problem:
             name = self._keys[column].name if column >= 0 else None
             raise MalformedRecord(row, _PROBLEMS[problem].format(key=name))
-        whole, heap = heap, heap[:used]
 
-        columns, first = [], len(self._keys) - sum(widths)
+        columns, first, strings = [], len(self._keys) - sum(widths), heap[:used]
         for key, mask, value, size in zip(self._keys[:first], present.view(np.bool_), values, sizes, strict=False):
             if key.many:
-                columns.append(Column(mask[:n], *_lists(whole[: used + 64], value[:n], size[:n], key.kind)))
+                columns.append(Column(mask[:n], *_lists(heap[: used + 64], value[:n], size[:n], key.kind)))
             elif key.kind == BYTES:
-                columns.append(Column(mask[:n], Spans(heap, value.view(np.int32)[:n], size[:n])))
+                spans = Spans(strings, value.view(np.int32)[:n], size[:n])
+                # A few bytes must not keep a large heap alive.
+                columns.append(Column(mask[:n], _sole_strings(heap, spans) if 2 * used > total else spans))
             else:
                 columns.append(Column(mask[:n], value[:n] if key.kind == INT else value.view(np.float32)[:n]))
         for width in widths:
@@ -108,6 +111,14 @@ class Decoder:
             columns.append(Column(present.view(np.bool_)[run, :n].T, table[run, :n].T))
             first += width
         return columns
+
+
+def _sole_strings(heap: NDArray[np.uint8], spans: Spans) -> Spans:
+    """If no other key has bytes in the heap and these lie in order, a batch can be the heap itself."""
+    used = len(spans.data)
+    if spans.sizes.sum() == used and ((bounds := arrays.bounds_of(spans.sizes))[:-1] == spans.starts).all():
+        return Spans(heap[: used + 16], spans.starts, spans.sizes, bounds)
+    return spans
 
 
 def _lists(

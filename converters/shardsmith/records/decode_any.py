@@ -63,7 +63,8 @@ def records(
         row = rows[i]
         # Shuffled records are far apart, so a later one is fetched bit by bit while this one is decoded.
         ahead = starts[rows[min(i + 2, len(rows) - 1)]] - starts[row]
-        prefetch(data, starts[row] + ahead)
+        for line in range(0, min(load64(data, starts[row]), 4096), 64):
+            prefetch(data, starts[row] + ahead + line)
         outer = starts[row] + HEADER
         outer_end = outer + load64(data, starts[row])
         while outer < outer_end:

@@ -8,7 +8,17 @@ A word is 8 little-endian bytes. A value has 0 to 56 bits, so that one unaligned
 """
 
 from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, inline, outline
-from shardsmith.kernels.machine import leading_zeros, load8, load32, load64, move, shift_right, store64, wrapping_add
+from shardsmith.kernels.machine import (
+    leading_zeros,
+    load64,
+    move,
+    shift_right,
+    store64,
+    unpack8_large,
+    unpack8_medium,
+    unpack8_small,
+    wrapping_add,
+)
 
 BROKEN = -1
 _LOWEST = -(1 << 63)
@@ -103,7 +113,7 @@ def count_at(data: Bytes, at: int, end: int) -> int:
 def get(data: Bytes, at: int, end: int, values: OutInts, count: int) -> int:
     """Reads an array that must have `count` values and lie before `end`. Returns its end, or BROKEN.
 
-    It reads up to 32 bytes past the array, and writes up to 7 values too many.
+    It reads up to 64 bytes past the array, and writes up to 7 values too many.
     """
     if count < 0 or count_at(data, at, end) != count or count + 8 > len(values):
         return BROKEN
@@ -113,30 +123,13 @@ def get(data: Bytes, at: int, end: int, values: OutInts, count: int) -> int:
     if has_base > 1 or (bits > 56 and bits != 64) or stop > end:
         return BROKEN
     base = load64(data, at + 8) if has_base else 0
-    mask = -1 if bits == 64 else (1 << bits) - 1
-    if bits <= 1:
-        for i in range(0, count, 64):
-            word = load64(data, start + (i >> 3) * bits)
-            for k in range(min(64, count - i)):
-                store64(values, 8 * (i + k), wrapping_add(shift_right(word, k) & mask, base))
-    elif bits == 8:  # whole bytes need no shifts, so the compiler vectorizes these two loops
-        for i in range(count):
-            values[i] = wrapping_add(load8(data, start + i), base)
-    elif bits == 32:
-        for i in range(count):
-            values[i] = wrapping_add(load32(data, start + 4 * i), base)
-    elif bits <= 14:
-        for i in range(0, count, 4):
-            word = shift_right(load64(data, start + ((i * bits) >> 3)), (i * bits) & 7)
-            for k in range(4):
-                store64(values, 8 * (i + k), wrapping_add(shift_right(word, k * bits) & mask, base))
-    elif bits <= 28:
-        for i in range(0, count, 2):
-            word = shift_right(load64(data, start + ((i * bits) >> 3)), (i * bits) & 7)
-            store64(values, 8 * i, wrapping_add(word & mask, base))
-            store64(values, 8 * i + 8, wrapping_add(shift_right(word, bits) & mask, base))
+    if bits <= 8:
+        for group in range((count + 7) >> 3):
+            unpack8_small(values, 64 * group, data, start + group * bits, bits, base)
+    elif bits <= 28 or bits == 32:
+        for group in range((count + 7) >> 3):
+            unpack8_medium(values, 64 * group, data, start + group * bits, bits, base)
     else:
-        for i in range(count):
-            word = shift_right(load64(data, start + ((i * bits) >> 3)), (i * bits) & 7)
-            values[i] = wrapping_add(word & mask, base)
+        for group in range((count + 7) >> 3):
+            unpack8_large(values, 64 * group, data, start + group * bits, bits, base)
     return stop

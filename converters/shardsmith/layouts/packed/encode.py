@@ -51,6 +51,7 @@ _ITEM_TYPES = {INT: pa.int64(), FLOAT: pa.float32(), BYTES: pa.binary()}
 _ANY_LIST = pa.list_(pa.null())
 _SLOT_BITS = 14
 _MAX_CODED = 1 << 16  # items, because a slot has the place of one in 2 bytes
+_PLAIN_BITS = 8  # numbers this narrow get no dictionary, which would save little and double the time to read them
 _TRIAL = 512  # the first items, which show whether a dictionary can pay
 _RECORD_HEAD = HEADER + 6  # the most that comes before the first column
 _COLUMN_HEAD = 30  # five tags with their sizes
@@ -246,7 +247,7 @@ def _put_numbers(
             words[i] = load64(values, 8 * items[i])
     low, high = bits.extremes(words, count)
     width = bits.bits_for(bits.minus(high, low))
-    entries = _find_repeats(count, scratch, slots) if width > 4 else 0
+    entries = _find_repeats(count, scratch, slots) if width > _PLAIN_BITS else 0
     is_coded = entries > 0 and _is_worth(entries * width, count, entries, count * width)
     if is_coded:
         _number_entries(count, scratch)

@@ -15,7 +15,7 @@ from shardsmith.records.decode import MalformedRecord
 from shardsmith.records.wire import FIELD_1, Key
 
 _COLUMN_GAP_BYTES = 4 << 10  # columns that are closer are fetched from an object store in one request
-_STEP_BYTES = 2 << 20  # to read from a disk before they are checked, so that they are still in the CPU's cache
+_STEP_BYTES = 12 << 20  # to read from a disk at once. Smaller steps cost more in Python than they gain in the cache.
 _REMOTE_STEP_BYTES = 256 << 20  # with one more block of any size, they still fit the unpacker's 31-bit places
 
 
@@ -37,10 +37,6 @@ class FetchedColumns(FetchedBlocks):
         super().__init__(blocks, chosen, layout, self._form.room(blocks.records[chosen], self._variable), spare)
         self._stored = blocks.size[chosen] if self._columns is None else self._columns[..., 1].sum(1, dtype=np.int64)
         self._work_bytes = (self._work_bytes + int(self._stored.sum())) // 2
-
-    @staticmethod
-    def _allocate(size: int) -> NDArray[np.uint8]:
-        return pool.empty((size,), np.uint8)  # with huge pages, since rows are taken from all over it
 
     def read(self, places: Ints) -> None:
         if not len(places):

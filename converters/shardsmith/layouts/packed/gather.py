@@ -1,6 +1,6 @@
 """Rows in memory to the columns of a batch. `unpack` has checked all that the rows hold."""
 
-from collections.abc import Sequence
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,14 +22,15 @@ from shardsmith.kernels.jit import (
     kernel,
 )
 from shardsmith.kernels.machine import (
+    cut8_bytes,
+    cut8_words,
     load32,
     load64,
     move,
     prefetch,
     shift_right,
-    store8,
-    store32,
-    store64,
+    unpack8_large,
+    unpack8_medium,
     widen,
     wrapping_add,
 )
@@ -37,19 +38,17 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.packed.row_format import (
     BASE,
     BITS,
+    GROUP_BYTES,
+    GROUP_OFFSET,
     HALVES,
     ITEM_BYTES,
-    KIND,
     LOW,
-    MAY_MISS,
-    MISSING_PLACE,
     PLACE,
     PRESENT,
-    SPAN,
     TARGET,
     TARGET_ROW,
-    VALUE_PLACE,
     WORDS,
+    MatrixFormat,
     RowFormat,
 )
 from shardsmith.records.decode import Column
@@ -58,29 +57,18 @@ from shardsmith.records.wire import BYTES, FLOAT
 _TILE = 128
 
 
-def gather(
-    form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64], widths: Sequence[int] = ()
-) -> list[Column]:
-    """Returns a column for each key, from the rows at `addresses`. None refers to `data`.
-
-    The last keys are returned in runs of these `widths`, each as one matrix.
-    """
-    scale, first = 1 if form.variable else 8 * form.words, len(form.keys) - sum(widths)
-    columns = _columns(form, first, data, addresses, scale)
-    for width in widths:
-        columns.append(_matrix(form.columns[first : first + width], data, addresses * scale, 8 * form.words))
-        first += width
-    return columns
+def gather(form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[Column]:
+    """Returns a column for each single key and each matrix, from the rows at `addresses`. None refers to `data`."""
+    scale = 1 if form.variable else 8 * form.words
+    matrices = [_matrix(matrix, data, addresses, scale) for matrix in form.matrices]
+    return [*_columns(form, data, addresses, scale), *matrices]
 
 
-def _columns(
-    form: RowFormat, count: int, data: NDArray[np.uint8], addresses: NDArray[np.int64], scale: int
-) -> list[Column]:
-    """Returns the columns of the first `count` keys."""
+def _columns(form: RowFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64], scale: int) -> list[Column]:
     n, in_words, in_halves = len(addresses), form.rows_in[WORDS], form.rows_in[HALVES]
-    fields, heights = form.fields_of_first(count)
+    fields, heights = form.fields, form.heights
     stride = (n + 127) // 128 * 128 + 16  # rows of a power of two in length would compete for the same cache lines
-    present = pool.empty((count, stride), np.uint8)
+    present = pool.empty((heights[PRESENT], stride), np.uint8)
     words, halves = pool.empty((heights[WORDS], stride), np.int64), pool.empty((heights[HALVES], stride), np.int32)
     _take_fields(data, addresses, scale, fields, form.words, np.empty(_TILE, np.int64), present, words, halves)
     if form.variable:
@@ -103,19 +91,20 @@ def _columns(
     return columns
 
 
-def _matrix(keys: NDArray[np.int64], data: NDArray[np.uint8], starts: NDArray[np.int64], row_bytes: int) -> Column:
-    """Returns the numbers of some keys as [row, key]. `keys` are their rows of `RowFormat.columns`."""
-    shape, masks = (len(starts), len(keys)), keys[:, SPAN].copy()
-    for shift in (1, 2, 4, 8, 16, 32):  # sets every bit below the highest
-        masks |= masks >> shift
-    items = pool.empty(shape, np.float32 if keys[0, KIND] == FLOAT else np.int64)
-    _take_matrix(data, starts, row_bytes, keys[:, VALUE_PLACE].copy(), masks, keys[:, LOW].copy(), items.view(np.uint8))
-    if not keys[:, MAY_MISS].any():
-        return Column(np.ones(shape, np.bool_), items)
-    is_missing = pool.empty(shape, np.bool_)
-    places, masks = keys[:, MISSING_PLACE].copy(), keys[:, MAY_MISS].copy()
-    _take_matrix(data, starts, row_bytes, places, masks, np.zeros_like(masks), is_missing.view(np.uint8))
-    return Column(np.logical_not(is_missing, out=is_missing), items)
+def _matrix(form: MatrixFormat, data: NDArray[np.uint8], addresses: NDArray[np.int64], scale: int) -> Column:
+    """Returns the numbers of some keys as [row, key]."""
+    size, groups = len(addresses) * form.width, (form.value_groups, form.present_groups)
+    items = pool.empty((size + 8,), np.int64 if len(form.value_groups) else np.float32)
+    flags = pool.empty((size + 8 if len(form.present_groups) else 0,), np.uint8)
+    _take_matrix(data, addresses, scale, form.width, *form.span, *groups, items.view(np.uint8), flags)
+    present = flags.view(np.bool_) if len(flags) else _all_present(1 << size.bit_length())
+    return Column(present[:size].reshape(-1, form.width), items[:size].reshape(-1, form.width))
+
+
+@functools.lru_cache(2)
+def _all_present(size: int) -> NDArray[np.bool_]:
+    (present := np.ones(size, np.bool_)).flags.writeable = False
+    return present
 
 
 def _lists(rows: Spans, kind: int, key: NDArray[np.int64]) -> tuple[NDArray[Any] | Spans, NDArray[np.int32]]:
@@ -181,30 +170,31 @@ def _take_fields(
 
 @kernel
 def _take_matrix(
-    data: Bytes, starts: Ints, row_bytes: int, places: Ints, masks: Ints, bases: Ints, out: OutByteTable
+    data: Bytes,
+    addresses: Ints,
+    scale: int,
+    width: int,
+    first: int,
+    end: int,
+    values: IntTable,
+    flags: IntTable,
+    items: OutBytes,
+    present: OutBytes,
 ) -> None:
-    """Writes some bit fields of each row side by side, as items of 1, 4 or 8 bytes."""
-    count, ahead = len(places), 1 + 2048 // row_bytes
-    size = out.shape[1] // count
-    is_copy = size == 4  # float32 numbers usually lie side by side already
-    for k in range(count):
-        is_copy &= places[k] == places[0] + 32 * k and places[k] % 8 == 0
-    for i in range(len(starts)):
-        later, at, row = starts[min(i + ahead, len(starts) - 1)], starts[i], out[i]
-        for line in range(0, row_bytes + 56, 64):
+    """Takes the fields of a `MatrixFormat`. Each group writes 8 items, and the next row overwrites those too many."""
+    ahead = 1 + 4096 // (end - first + 64)
+    for i in range(len(addresses)):
+        at, later = addresses[i] * scale, addresses[min(i + ahead, len(addresses) - 1)] * scale
+        for line in range(first, min(end, first + 1024) + 127, 64):  # a group reads up to 56 bytes too many
             prefetch(data, later + line)
-        if is_copy:
-            move(row, 0, data, at + (places[0] >> 3), 4 * count)
-            continue
-        for k in range(count):
-            word = load64(data, at + 8 * (places[k] >> 6))
-            value = wrapping_add(shift_right(word, places[k] & 63) & masks[k], bases[k])
-            if size == 8:
-                store64(row, 8 * k, value)
-            elif size == 4:
-                store32(row, 4 * k, value)
-            else:
-                store8(row, k, value)
+        if not len(values):
+            move(items, 4 * i * width, data, at + first, 4 * width)
+        for group in range(len(values)):
+            to, offset = 8 * (i * width + 8 * group), values[group, GROUP_OFFSET]
+            cut8_words(items, to, data, at + offset, values, GROUP_BYTES * group)
+        for group in range(len(flags)):
+            to, offset = i * width + 8 * group, flags[group, GROUP_OFFSET]
+            cut8_bytes(present, to, data, at + offset, flags, GROUP_BYTES * group)
 
 
 @kernel
@@ -228,19 +218,14 @@ def _take_bytes(
 
 @kernel
 def _widen_items(heap: Bytes, starts: Int32s, bounds: Int32s, size: int, low: int, items: OutInts) -> None:
-    """Takes 8 items at a time, which is quicker for short lists. `heap` and `items` have room for 7 more."""
+    """Takes 8 items at a time, which is quicker for short lists. `heap` and `items` have room for 8 more."""
     for row in range(len(starts)):
         at = widen(starts[row])
         for first in range(widen(bounds[row]), widen(bounds[row + 1]), 8):
             if size == 2:
-                low_half, high_half = load64(heap, at), load64(heap, at + 8)
-                for k in range(4):
-                    store64(items, 8 * (first + k), wrapping_add((low_half >> 16 * k) & 0xFFFF, low))
-                    store64(items, 8 * (first + k + 4), wrapping_add((high_half >> 16 * k) & 0xFFFF, low))
+                unpack8_medium(items, 8 * first, heap, at, 16, low)
             else:
-                for k in range(8):
-                    item = load32(heap, at + 4 * k) if size == 4 else load64(heap, at + 8 * k)
-                    store64(items, 8 * (first + k), wrapping_add(item, low))
+                unpack8_large(items, 8 * first, heap, at, 8 * size, low)
             at += 8 * size
 
 

@@ -102,7 +102,8 @@ class PackedLayout(Layout):
     @property
     def row_format(self) -> RowFormat:
         if not self._row_format:
-            self._row_format = RowFormat([each for feature in self.wanted for each in self.limits(feature)])
+            limits = [each for feature in self.wanted for each in self.limits(feature)]
+            self._row_format = RowFormat(limits, self.matrix_widths)
         return self._row_format
 
     @property
@@ -110,7 +111,7 @@ class PackedLayout(Layout):
         return 1 if self.row_format.variable else 8 * self.row_format.words
 
     def decode(self, data: NDArray[np.uint8], addresses: NDArray[np.int64]) -> list[list[Column]]:
-        return self._by_feature(gather.gather(self.row_format, data, addresses, self.matrix_widths))
+        return self._by_feature(gather.gather(self.row_format, data, addresses))
 
     @staticmethod
     def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:

@@ -5,13 +5,16 @@ for each value, so a block is transposed as it is loaded. A row in memory is som
 as narrow as the dataset's statistics allow, and then the bytes of its strings and lists in the order of the keys.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.kernels import pool
 from shardsmith.records import keys as key_lookup
 from shardsmith.records.wire import BYTES, FLOAT, Key
 
@@ -20,6 +23,8 @@ KIND, MANY, MISSING_PLACE, MAY_MISS, VALUE_PLACE, LOW, SPAN, ITEM_BYTES, UNIT, L
 # The fields of a bit field's row in `RowFormat.fields`, and the tables to which it can be gathered.
 PLACE, BITS, BASE, TARGET, TARGET_ROW = range(5)
 PRESENT, WORDS, HALVES = range(3)
+# A group's row in a `MatrixFormat` has what `cut8_words` takes, and at this place the offset of its first word.
+GROUP_OFFSET, GROUP_BYTES = 32, 320
 
 MAX_SIZE = (1 << 31) - 1
 # What the format allows in one block. Buffers are sized by these, and places in them must stay below MAX_SIZE.
@@ -53,10 +58,33 @@ class KeyLimits:
         return (self.longest if self.key.kind == BYTES else self.high - self.low).bit_length()
 
 
+@dataclass(frozen=True)
+class MatrixFormat:
+    """Where a run of single numbers lies in a row. A group is 8 neighbouring keys, which are gathered together."""
+
+    width: int
+    span: tuple[int, int]  # the bytes of a row that hold its fields
+    value_groups: NDArray[np.int64]  # none for float32 numbers, which lie side by side from the start of `span`
+    present_groups: NDArray[np.int64]  # none if no value can be missing
+
+    @classmethod
+    def of(cls, key: Key, fields: NDArray[np.int64]) -> Self:
+        """`fields` has those of each key's missing bit and of its value in turn."""
+        flags, values = fields[0::2].copy(), fields[1::2]
+        flags[:, BASE] = 1  # which inverts the bit
+        present_groups = _groups(flags if flags[:, BITS].any() else flags[:0])
+        places = fields[fields[:, BITS] > 0, PLACE].tolist() or [0]
+        span = min(places) // 8, max(places) // 64 * 8 + 8
+        return cls(len(values), span, _groups(values[:0] if key.kind == FLOAT else values), present_groups)
+
+
 class RowFormat:
     """Gives each key a bit for a missing value, and a field for its number or for the size of its bytes."""
 
-    def __init__(self, limits: Sequence[KeyLimits]) -> None:
+    def __init__(self, limits: Sequence[KeyLimits], matrix_widths: Sequence[int] = ()) -> None:
+        """The last keys are gathered in runs of `matrix_widths`, so the fields of each run lie in its order."""
+        bounds = itertools.accumulate(matrix_widths, initial=len(limits) - sum(matrix_widths))
+        runs = [range(*each) for each in itertools.pairwise(bounds)]
         keys = [each.key for each in limits]
         self.keys, self.lookup = keys, key_lookup.build(keys)
         self.variable = [i for i, key in enumerate(keys) if key.many or key.kind == BYTES]
@@ -76,21 +104,18 @@ class RowFormat:
         fields.append((0, 31 * bool(self.variable), 0, HALVES, halves[-1]))
 
         self.columns, table = np.array(columns, np.int64).reshape(-1, IS_PAIRED + 1), np.array(fields, np.int64)
-        table[:, PLACE], self.words = _placed(table[:, BITS].tolist())
+        in_order = [[*(2 * i + 1 for i in run), *(2 * i for i in run)] for run in runs]
+        table[:, PLACE], self.words = _placed(table[:, BITS].tolist(), in_order)
         self.columns[:, MISSING_PLACE], self.columns[:, VALUE_PLACE] = table[0:-1:2, PLACE], table[1::2, PLACE]
         # The index counts 8 bytes for an item of a list. This is the most that any takes here.
         self.widest_item = max((8 if keys[i].kind == BYTES else limits[i].item_bytes for i in self.variable), default=0)
         self.total_place = int(table[-1, PLACE])
-        self.fields = table[np.argsort(table[:, PLACE], kind="stable")]
+        self.matrices = [MatrixFormat.of(keys[run.start], table[2 * run.start : 2 * run.stop]) for run in runs]
 
-    def fields_of_first(self, count: int) -> tuple[NDArray[np.int64], list[int]]:
-        """Returns the `fields` of the first keys, and the rows that they fill in each table. The others are numbers."""
-        if count == len(self.keys):
-            return self.fields, [count, len(self.rows_in[WORDS]), len(self.rows_in[HALVES])]
-        floats = int(np.count_nonzero(self.columns[count:, KIND] == FLOAT))
-        integers = len(self.keys) - count - floats
-        heights = [count, len(self.rows_in[WORDS]) - integers, len(self.rows_in[HALVES]) - floats]
-        return self.fields[self.fields[:, TARGET_ROW] < np.take(heights, self.fields[:, TARGET])], heights
+        # The other keys are gathered one by one, to this many rows of each table.
+        table = np.concatenate([table[: 2 * (len(keys) - sum(matrix_widths))], table[-1:]])
+        self.fields = table[np.argsort(table[:, PLACE], kind="stable")]
+        self.heights = np.bincount(table[:, TARGET], minlength=HALVES + 1).tolist()
 
     def room(self, rows: NDArray[np.int64], variable_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns the most that each block takes. Rows of one size are end to end, and other rows need some slack."""
@@ -101,11 +126,35 @@ def _signed(value: int) -> int:
     return (value + _WORD // 2) % _WORD - _WORD // 2
 
 
-def _placed(widths: list[int]) -> tuple[list[int], int]:
-    """Returns the place of each field and the number of words. The widest goes first, into the fullest word it fits."""
+def _groups(fields: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns a row for every 8 fields. They follow one another, so they lie within 8 words."""
+    padded = np.pad(fields[:, [PLACE, BITS, BASE]], ((0, -len(fields) % 8), (0, 0)))
+    places, bits, bases = padded.T.reshape(3, len(padded) // 8, 8)
+    firsts = np.where(bits > 0, places, places.max(axis=1, keepdims=True)).min(axis=1, keepdims=True) >> 6
+    masks = np.where(bits == 64, -1, (1 << (bits & 63)) - 1)
+    table = pool.empty((len(places), GROUP_BYTES // 8), np.int64)  # which is aligned to the lines of the cache
+    table[:, :GROUP_OFFSET] = np.hstack([np.maximum((places >> 6) - firsts, 0), places & 63, masks, bases])
+    table[:, GROUP_OFFSET:] = 8 * firsts
+    return table
+
+
+def _placed(widths: list[int], runs: Sequence[Sequence[int]]) -> tuple[list[int], int]:
+    """Returns the place of each field and the number of words.
+
+    The fields of each run follow one another from a new word. Of the others, the widest goes first, into the fullest
+    word it fits.
+    """
     places, words = [0] * len(widths), 0
     by_room: defaultdict[int, list[int]] = defaultdict(list)
-    for field in sorted(range(len(widths)), key=lambda i: -widths[i]):
+    for run in runs:
+        room = 0
+        for field in filter(widths.__getitem__, run):
+            if widths[field] > room:
+                by_room[room].append(words - 1)
+                words, room = words + 1, 64
+            places[field], room = 64 * words - room, room - widths[field]
+        by_room[room].append(words - 1)
+    for field in sorted(set(range(len(widths))).difference(*runs), key=lambda i: (-widths[i], i)):
         if not (width := widths[field]):
             break
         if not (room := next((room for room in range(width, 64) if by_room[room]), 0)):

@@ -1,6 +1,7 @@
 """Views of sparse rows. Their memory use does not depend on the number of columns."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.kernels import pool
-from shardsmith.kernels.jit import Int32s, Ints, OutByteTable, OutIntTable, kernel
-from shardsmith.kernels.machine import load64, prefetch, store32, store64, widen
+from shardsmith.kernels.jit import Int32s, Ints, OutBytes, OutIntTable, kernel
+from shardsmith.kernels.machine import load64, narrow8, prefetch, shift_right, store32, store64, widen
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import integer
@@ -19,6 +20,8 @@ from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.fill import spread
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
+
+_ALL_REAL = 0x0101010101010101  # 8 flags of a mask
 
 
 class SparseBatch(NamedTuple):
@@ -144,22 +147,29 @@ class _BoundPadded(BoundView):
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         bounds, items, values = _parts(columns)
         shape = (len(bounds) - 1, *self.fields[0].shape)
-        indices, real = pool.empty(shape, self.fields[0].dtype), pool.empty(shape, np.bool_)
-        _pad(bounds, items, indices.view(np.uint8), real.view(np.uint8))
+        size = math.prod(shape)
+        indices, real = pool.empty((size + 8,), self.fields[0].dtype), pool.empty((size + 8,), np.bool_)
+        _pad(bounds, items, shape[1], indices.itemsize, indices.view(np.uint8), real.view(np.uint8))
+        indices, real = indices[:size].reshape(shape), real[:size].reshape(shape)
         return [indices, real if values is None else spread(values, real)]
 
 
 @kernel
-def _pad(bounds: Int32s, items: Ints, out: OutByteTable, real: OutByteTable) -> None:
-    """`out` has 4 or 8 bytes for each flag in `real`."""
-    length = real.shape[1]
-    for row in range(len(real)):
-        own, line, flags = items[bounds[row] : bounds[row + 1]], out[row], real[row]
-        for i in range(length):
-            flags[i] = i < len(own)
-        if len(line) == 4 * length:
-            for i in range(length):
-                store32(line, 4 * i, own[i] if i < len(own) else 0)
-        else:
-            for i in range(length):
-                store64(line, 8 * i, own[i] if i < len(own) else 0)
+def _pad(bounds: Int32s, items: Ints, length: int, size: int, out: OutBytes, real: OutBytes) -> None:
+    """Writes 8 entries of `size` bytes at a time, and the next row overwrites those too many."""
+    for row in range(len(bounds) - 1):
+        at, end = widen(bounds[row]), widen(bounds[row + 1])
+        for place in range(row * length, (row + 1) * length, 8):
+            count = min(end - at, 8)
+            prefetch(out, size * place + 2048)
+            prefetch(real, place + 512)
+            store64(real, place, shift_right(shift_right(_ALL_REAL, 32 - 4 * count), 32 - 4 * count))
+            if size == 4 and at + 8 <= len(items):
+                narrow8(out, 4 * place, items, 8 * at, count)
+            elif size == 4:
+                for k in range(8):
+                    store32(out, 4 * (place + k), items[at + k] if k < count else 0)
+            else:
+                for k in range(8):
+                    store64(out, 8 * (place + k), items[at + k] if k < count else 0)
+            at += count
