@@ -105,6 +105,14 @@ def test_options_for_the_top_rows(convert):
     assert convert(xlsx([["x"], [1], [], [2]]), "in.xlsx").columns == {"x": [1, None, 2]}
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#NAME?", "#REF!", "#BEZUG!"])
+def test_error_cells_do_not_make_a_short_column_text(convert, error):
+    rows = [["x", "tag"], [1.5, "#wow!"], [error, "7"], [2.5, "8"]]
+    found = convert(xlsx(rows), "in.xlsx", max_bad=1)
+    assert (found.columns, found.rejects) == ({"x": [1.5, 2.5], "tag": ["#wow!", "8"]}, [(3, "x", error)])
+    assert convert(xlsx(rows), "in.xlsx", null=error).columns["x"] == [1.5, None, 2.5]
+
+
 def test_error_cells_are_not_lost_and_rejects_have_the_row_of_the_sheet(convert):
     rows = [["A title here"], [], ["x\nx", "y"], *([i, i] for i in range(200)), [], [1, "#N/A"], [2, "#DIV/0!"]]
     found = convert(xlsx(rows), "in.xlsx", max_bad=1)

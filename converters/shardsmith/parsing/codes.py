@@ -16,7 +16,8 @@
     EITHER_FIRST,
     OTHER_MARK,  # a number only under the other decimal mark
     WORD,
-) = range(15)
+    SHEET_ERROR,  # such as #DIV/0!, which a spreadsheet writes in place of a value
+) = range(16)
 KIND = 0x0F
 
 CODE = 0x10  # digits that a number would not keep: leading zeros, a dialling prefix, more than 64 bits

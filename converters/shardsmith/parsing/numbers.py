@@ -24,6 +24,7 @@ from shardsmith.parsing.codes import (
     MARKER,
     OTHER_MARK,
     OWN_MARK,
+    SHEET_ERROR,
     UINT,
     WHOLE,
     WORD,
@@ -51,6 +52,7 @@ _WORDS = np.array(
 _POWERS = np.array([float(10**power) for power in range(23)])  # all exact
 _TENTH_OF_ALL = (1 << 64) // 10
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E, _APOSTROPHE = b"+,-.0e'"
+_HASH, _EXCLAMATION, _QUESTION = b"#!?"
 _NO_BREAK_SPACE, _NARROW_SPACE, _TRUE_MINUS = 0xA0C2, 0xAF80, 0x9288  # the last two bytes of their UTF-8
 _NOT_FOR_FLOAT = bytes(byte for byte in range(256) if byte not in b"0123456789eE-.,\x92")
 
@@ -98,7 +100,9 @@ def cell(data: Bytes, at: int, end: int, mark: int) -> tuple[int, int]:
 
 @outline
 def _word(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    first = load8(data, at)
+    first, last = load8(data, at), load8(data, end - 1)
+    if first == _HASH and (last == _EXCLAMATION or last == _QUESTION) and 5 <= end - at <= 10:
+        return (SHEET_ERROR if load8(data, end - 2) < 97 else WORD), 0  # in capitals, in any language
     signed = (first == _PLUS or first == _MINUS) and end - at > 3 and load8(data, at + 1) | 32 == 105
     at += int(signed)  # of an infinity
     if end - at <= 8:

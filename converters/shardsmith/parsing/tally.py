@@ -28,18 +28,24 @@ _KINDS = {
     codes.EITHER_FIRST: "either_first",
     codes.OTHER_MARK: "other_mark",
     codes.WORD: "word",
+    codes.SHEET_ERROR: "word",
 }
 _FLAGS = {codes.CODE: "code", codes.OWN_MARK: "own_mark", codes.EITHER_MARK: "either_mark", codes.GROUPED: "grouped"}
 _WITH_EXAMPLE = {"word", "bool", "code", "other_mark", "either_mark", "either_first", "day_first", "month_first"}
 _THOUSANDS = codes.EITHER_MARK | codes.GROUPED
 _NEGATIVE, _WIDE, _HUGE = range(3)
-_NAMES = ("negative", "wide", "huge", *dict.fromkeys(_KINDS.values()), *_FLAGS.values(), "shows mark ", "needs mark ")
+_NAMES = (
+    *("negative", "wide", "huge", "error"),
+    *(*dict.fromkeys(_KINDS.values()), *_FLAGS.values(), "shows mark ", "needs mark "),
+)
 _FINITE = [_NAMES.index(name) for name in ("int", "whole", "decimal")]
 
 
 def _names_of(code: int) -> int:
     """Returns a bit for each of `_NAMES` under which a cell counts."""
     names = [_KINDS.get(code & KIND), *(name for flag, name in _FLAGS.items() if code & flag)]
+    if code == codes.SHEET_ERROR:
+        names.append("error")
     if code & codes.OWN_MARK or code & _THOUSANDS == _THOUSANDS:
         names.append("shows mark " if code & codes.OWN_MARK else "needs mark ")
     return sum(1 << _NAMES.index(name) for name in names if name)
@@ -57,6 +63,7 @@ class CellTally(pydantic.BaseModel):
     """One column. Beside the kinds and flags of `codes`, `counts` has these:
 
     negative, wide, huge    numbers below zero, outside float32's exact range, and outside float64's
+    error                   the words that are errors of a spreadsheet
     list, single            rows that hold a list, whose items are what is counted, and rows that do not
     text, bytes             values of those types in a typed source
     typed NAME              batches that came with this type
@@ -103,7 +110,8 @@ class CellTally(pydantic.BaseModel):
         return bool(self.counts["wide"]) or not self.spread.fits_float32
 
     def is_mostly(self, count: int) -> bool:
-        return count > 0 and 100 * count >= 99 * self.values
+        """An error such as #DIV/0! says nothing about the type of its column."""
+        return count > 0 and 100 * count >= 99 * (self.values - self.counts["error"])
 
 
 def add_all(
