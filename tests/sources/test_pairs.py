@@ -15,6 +15,11 @@ QUERIES, DOCUMENTS = {"007": "0 1", "7": "2"}, {"7": "3 4 5", "d9": "", "x": "9 
 WANTED = [("007", "7", 2), ("7", "d9", -1), ("007", "x", 0), ("007", "x", 0)]
 
 
+def saved(how, texts):
+    getattr(pd.DataFrame({"id": list(texts), "text": list(texts.values())}), how)(file := io.BytesIO())
+    return file.getvalue()
+
+
 def tsv(texts):
     return "".join(f"{name}\t{text}\n" for name, text in texts.items())
 
@@ -78,6 +83,8 @@ def test_each_form_of_relations(pairs, header, line):
         ("t.tsv", lambda texts: tsv(texts).replace("\t", ";")),
         ("t.json", lambda texts: json.dumps([{"id": name, "text": text} for name, text in texts.items()], indent=1)),
         ("t.parquet", lambda texts: pd.DataFrame({"text": list(texts.values()), "_id": list(texts)}).to_parquet()),
+        ("t.xlsx", lambda texts: saved("to_excel", texts)),
+        ("t.feather", lambda texts: saved("to_feather", texts)),
         ("t.tsv", lambda texts: (tsv(texts) * 2).encode("utf-8-sig")),
     ],
 )

@@ -19,7 +19,7 @@ from shardsmith.options import tokenizer_names
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
-from shardsmith.parsing import names, text
+from shardsmith.parsing import known_formats, names, text
 from shardsmith.parsing.ids import holds_ids
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
@@ -70,7 +70,8 @@ class _StoredTexts:
 
 
 def _estimate_lines(path: str) -> int:
-    head = text.raw_head(path, 1 << 16)
+    contents = known_formats.examine(path)
+    head = contents.head if contents.is_binary else text.raw_head(path, 1 << 16)
     return filesystems.size(path) * max(head.count(b"\n"), 1) // max(len(head), 1)
 
 

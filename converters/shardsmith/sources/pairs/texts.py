@@ -32,7 +32,7 @@ from shardsmith.sources.pairs import quoted, tables
 from shardsmith.tables import table_files
 from shardsmith.tables.block import ColumnBlock
 
-LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv", ".parquet")
+LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv", ".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".ods")
 
 _ID_KEYS = ("_id", "id", "qid", "query_id", "docid", "doc_id", "pid")
 _TEXT_KEYS = ("text", "contents", "query", "body", "passage")
@@ -161,8 +161,9 @@ def _named_texts(path: str, found: ColumnBlock) -> Part:
     id_name, text_name = (_first_named(keys, found.columns) or keys[0] for keys in (_ID_KEYS, _TEXT_KEYS))
     title_name = _first_named(["title"], found.columns) or "title"
     ids, titles, texts = (tables.cells(found, name, path) for name in (id_name, title_name, text_name))
+    keys = [name for name in (id_name, text_name) if not isinstance(found.columns.get(name), Spans)]  # not of a sheet
     for row in np.flatnonzero((ids.sizes == 0) | (texts.sizes == 0)).tolist():
-        if not all(name in found.record(row) for name in (id_name, text_name)):  # in JSON, a line may lack a key
+        if not all(name in found.record(row) for name in keys):  # in JSON, a line may lack a key
             raise _line_error(path, found.line(row), 'a record must have an "_id" and a "text"', found.record(row))
     return ids, _joined(titles, texts)
 
