@@ -93,6 +93,11 @@ def test_every_source_names_an_archive(build, tmp_path, source, is_in_folder, na
         build(source(folder if is_in_folder else folder / name, **options))
 
 
+def test_a_bare_html_table_is_no_column_of_text(convert):
+    with pytest.raises(DataError, match="read_html"):
+        convert(FRAME.to_html(), "report.xls")
+
+
 def test_markup_is_text_where_the_user_says_so(convert):
     assert convert("<html>\n<p>\n", format="csv", header=False).columns == {"c0": ["<html>", "<p>"]}
 

@@ -54,6 +54,7 @@ SAVED = {
     "titled.csv": b"Lesions of 2024\n\n" + saved(FRAME.iloc[::-1, ::-1], "to_csv", index=False, quoting=csv.QUOTE_ALL),
     "l.csv.gz": saved(FRAME, "to_csv", index=False, compression="gzip"),
     "l.parquet": saved(FRAME, "to_parquet"),
+    "binary.parquet": saved(FRAME.assign(file=FRAME["file"].str.encode("utf-8")), "to_parquet"),
     "l.jsonl": saved(FRAME, "to_json", orient="records", lines=True, date_format="iso"),
     "l.json": saved(FRAME, "to_json", orient="records", indent=2, date_format="iso"),
     "l.xlsx": saved(FRAME, "to_excel", index=False),
@@ -67,6 +68,19 @@ def test_every_form_of_a_list_gives_the_same_records(tmp_path, name):
         assert column(summary, feature) == {row["file"][0]: row[feature] for row in ROWS}
     roles = {name: feature.role for name, feature in reader.open(summary.path).features.items()}
     assert roles == {"tokens": "input", "dx": "label"} | dict.fromkeys(("source", "age", "size", "seen"), "meta")
+
+
+def test_the_partition_folders_of_a_list_are_its_columns(tmp_path):
+    frame = FRAME[["file", "size"]].assign(label=[0, 1, 1], split=["train", "train", "test"])
+    frame.to_parquet(tmp_path / "lists", partition_cols=["split", "label"])
+    write_files(tmp_path, {f"raw/{name}.txt": f"{i} 1" for i, name in enumerate("abc")})
+    summary = convert(tmp_path, Tokens(tmp_path / "raw", labels=tmp_path / "lists"))
+    assert (column(summary), column(summary, split="test")) == ({"a": 0, "b": 1}, {"c": 1})
+
+
+def test_an_object_with_a_key_for_each_sample_is_refused_as_such(tmp_path):
+    with pytest.raises(DataError, match="Write a row for each sample"):
+        convert(tmp_path, source(tmp_path, json.dumps({"a.txt": 0, "b.txt": 1, "c.txt": 0}), list_name="l.json"))
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def test_both_parsers_give_the_values_that_were_written(convert, records, spoil)
 
 def test_nested_objects_become_columns(convert):
     text = lines({"user": {"id": 1, "at": {"x": 2}}, "deep": [[1]]}, {"user": None})
-    assert convert(text, "in.ndjson", exclude="deep").columns == {"user.id": [1, None], "user.at.x": [2, None]}
+    for bad_line in ("", "{"):  # with which Python's parser reads the block
+        found = convert(text + bad_line, "in.ndjson", exclude="deep", max_bad=1)
+        assert found.columns == {"user.id": [1, None], "user.at.x": [2, None]}
 
 
 def test_integers_past_63_bits_stay_exact(convert):

@@ -86,7 +86,7 @@ _SIGNATURES = {
     rb"version https://git-lfs\.github\.com/spec/": FileFormat(
         "a Git LFS pointer", "Fetch the file that it stands for with git lfs pull."
     ),
-    rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>]))": FileFormat(
+    rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>]|table[\s>][^<]*<t[hrb]))": FileFormat(
         "an HTML page",
         f"If it was downloaded in place of the data, get that again. {_load_with('pandas.read_html')}",
         True,

@@ -92,6 +92,9 @@ class JsonPiece(TextPiece, ColumnPiece):
                     _check_cells(len(keys), len(rows))
             except BadLine as bad:
                 reject(row, bad)
+        for key in keys.keys() & {name[:at] for name in keys for at in range(len(name)) if name[at] == "."}:
+            if all(record.get(key) is None for record in records.values()):  # null in place of an object
+                del keys[key]
         for key in keys:
             shapes = {
                 row: json_values.is_list(record[key]) for row, record in records.items() if record.get(key) is not None

@@ -138,7 +138,10 @@ def _chosen_sheet(calamine: Any, workbook: Any, name: str | None, path: str) -> 
     visible = [each.name for each in workbook.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible]
     filled = list(itertools.islice((sheet for sheet in map(load, visible) if sheet.height), 2))
     if len(filled) > 1:
-        raise DataError(f"{shown(path)} has several sheets: {wording.listing(visible)}. Choose one with --sheet NAME.")
+        raise DataError(
+            f"{shown(path)} has several sheets: {wording.listing(visible)}. Choose one with --sheet NAME. For a label "
+            "list or a side table, hide the others, or save its sheet by itself."
+        )
     return filled[0] if filled else load(names[0])
 
 

@@ -28,6 +28,7 @@ from shardsmith.parsing.typed import RawColumn, UntypedText
 from shardsmith.schema.columns import held_tables
 from shardsmith.schema.sample_names import SampleNames
 from shardsmith.schema.sample_problems import SampleProblem
+from shardsmith.tables.partitions import PartitionFinder
 
 Label = str | tuple[str, ...] | None
 
@@ -88,6 +89,13 @@ def is_row_number(column: str) -> bool:
 
 def read(input: Input, spec: ListedSource, samples: SampleNames, notes: list[Note]) -> LabelList:
     found = _as_table(input, spec, samples, notes)
+    for name, value in PartitionFinder(spec.labels).partition(input.path, "none"):
+        found.columns.setdefault(name, [value or ""] * len(found.lines))
+    if len(found.lines) == 1 and not found.delimiter and all(map(samples.find, itertools.islice(found.columns, 2))):
+        raise DataError(
+            f"{shown(found.path)} has the names of the samples as its keys. Write a row for each sample, "
+            'for example with pandas.read_json(PATH, typ="series").rename("label").to_csv(NEW_PATH).'
+        )
     excluded = names.patterns(spec.excluded_columns, found.columns)
     found.columns = {
         name: cells
@@ -130,7 +138,8 @@ def _as_table(input: Input, spec: ListedSource, samples: SampleNames, notes: lis
     ):
         return _as_lines(input, spec, samples, (min([rejects[0].line, *table.lines[:1]]), list(table.columns)))
     elif rejects:
-        raise DataError(replace(rejects[0], remedy=None).message(is_allowed=True))
+        remedy = "--exclude-columns" if rejects[0].column else None
+        raise DataError(replace(rejects[0], remedy=remedy).message(is_allowed=True))
     notes += doubts_in(own_notes)  # the other notes advise options that a list does not have
     return table
 
@@ -185,6 +194,7 @@ def _texts(column: RawColumn) -> list[str]:
     if isinstance(column, Spans):
         return [(text or "").strip() for text in arrays.to_strings(column.to_arrow(pa.string()))]
     values = (column.array if isinstance(column, UntypedText) else column).to_pylist()
+    values = [value.decode(errors="backslashreplace") if isinstance(value, bytes) else value for value in values]
     return ["" if value is None or value != value else str(value).strip() for value in values]
 
 
