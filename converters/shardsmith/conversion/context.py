@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.workers.pool import WorkerPool
-from shardsmith.options import os_errors
+from shardsmith.filesystems import os_errors
 from shardsmith.options.recipe import Recipe
 from shardsmith.sources.kinds import Kind
 from shardsmith.store.folder import DatasetFolder

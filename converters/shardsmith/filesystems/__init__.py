@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from shardsmith.filesystems import base, local, object_store
-from shardsmith.options.os_errors import check_platform
+from shardsmith.filesystems.os_errors import check_platform
 from shardsmith.options.paths import is_url
 
 _LOCAL, _OBJECT_STORE = local.LocalFileSystem(), object_store.ObjectStore()

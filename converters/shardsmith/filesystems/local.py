@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from shardsmith.filesystems.base import FolderListing, FolderNames, PathInfo
+from shardsmith.filesystems.os_errors import explained
 from shardsmith.messages.wording import printable
-from shardsmith.options import os_errors
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 
@@ -107,7 +107,7 @@ class LocalFileSystem:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Writes a local file and its folders. If that fails, an earlier file stays as it was, and no part is left."""
-    with os_errors.explained(str(path)):
+    with explained(str(path)):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():  # a device or a pipe
             path.write_bytes(data)

@@ -10,8 +10,8 @@ from pathlib import Path
 import filelock
 
 from shardsmith import filesystems
+from shardsmith.filesystems import os_errors
 from shardsmith.messages import wording
-from shardsmith.options import os_errors
 from shardsmith.options.errors import DatasetError, Error, UsageError
 from shardsmith.store import lease
 from shardsmith.store.folder import MANIFEST, DatasetFolder

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numba
 
+from shardsmith.filesystems import os_errors
 from shardsmith.kernels import jit, precompile
 from shardsmith.kernels.kernel_cache import Target, own_target, portable_targets
 from shardsmith.messages import wording
-from shardsmith.options import os_errors
 from shardsmith.options.errors import Error, OptionError
 from shardsmith.system import resources
 

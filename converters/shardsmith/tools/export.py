@@ -15,12 +15,13 @@ import pyarrow.csv
 import xxhash
 
 from shardsmith.conversion.workers import progress
+from shardsmith.filesystems import os_errors
 from shardsmith.kernels import arrays
 from shardsmith.layouts.catalog import LAYOUTS
 from shardsmith.layouts.rows import RowsLayout
 from shardsmith.messages import text_layout, wording
 from shardsmith.messages.command_result import CommandResult
-from shardsmith.options import os_errors, paths, validation
+from shardsmith.options import paths, validation
 from shardsmith.options.errors import UsageError
 from shardsmith.records.streaming import LongRecord
 from shardsmith.store.blocks import Blocks, Ints
