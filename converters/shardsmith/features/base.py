@@ -54,6 +54,7 @@ class Feature(pydantic.BaseModel):
     has_classes: ClassVar[bool] = False  # whether it is a label's class id, whose statistics count each class
     images_per_frame: ClassVar[int] = 1  # of a video, the stored items that make one step of a clip
     channels: ClassVar[int] = 3  # of each stored image
+    axes: ClassVar[int] = 0  # of one value that is given as an array or as nested lists
 
     # The reader lies above this folder, so views are given by the names of their classes.
     views: ClassVar[tuple[str, ...]] = ("Fill", "OneHot")
@@ -62,6 +63,7 @@ class Feature(pydantic.BaseModel):
     expected_cell: ClassVar[str] = "a whole number"  # what a cell must hold, for messages
 
     padded_view: ClassVar[str | None] = None  # that pads its lists to one length
+    cropping_view: ClassVar[str] = "Window(4096)"  # to suggest if its values are too long for a batch
 
     # What a report shows of it: its most frequent values, a histogram of its numbers or frames' sizes, or examples.
     chart: ClassVar[Literal["values", "numbers", "frame_sizes", "examples"]] = "values"

@@ -26,8 +26,8 @@ class List(Feature):
     size: PositiveInt | None = None
     """Where the items are ids, or the classes of a multi-hot label, each is below this."""
 
-    is_list = True
-    padded_view = "Fill"
+    is_list, axes = True, 1
+    padded_view, cropping_view = "Fill", "Fill(length=256)"
 
     @property
     def keys(self) -> list[wire.Key]:
@@ -55,6 +55,10 @@ class List(Feature):
     def default_view(self) -> tuple[str, dict[str, Any]]:  # type: ignore[override]
         """A label that was given as a column for each class is delivered that way."""
         return "OneHot" if self.id_count else "Fill", {}
+
+    @property
+    def expected_cell(self) -> str:  # type: ignore[override]
+        return f"a list in which every item is {self.element.expected_cell}"
 
     @property
     def stored_type(self) -> pa.DataType:

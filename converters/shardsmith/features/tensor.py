@@ -53,7 +53,7 @@ class TensorFeature(Feature):
             raise ValueError("only the first axis of a tensor can be variable")
         return self
 
-    # These four are constants in the other types, and depend on the fields here.
+    # These five are constants in the other types, and depend on the fields here.
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         return np.dtype(self.item)
@@ -61,6 +61,10 @@ class TensorFeature(Feature):
     @property
     def is_sequence(self) -> bool:  # type: ignore[override]
         return self.shape[0] is None
+
+    @property
+    def axes(self) -> int:  # type: ignore[override]
+        return len(self.shape)
 
     @property
     def can_be_long(self) -> bool:  # type: ignore[override]

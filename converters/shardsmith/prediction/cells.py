@@ -43,10 +43,6 @@ class PartialColumn(list[Any]):
         self.first_lacking = next(number for number, row in enumerate(rows) if name not in row)
 
 
-def is_table(given: object) -> bool:
-    return frames.is_frame(given) or (frames.is_arrow(given) and not hasattr(type(given), "dtype"))
-
-
 def collected(given: Any) -> Any:
     """Returns the rows of a Polars LazyFrame, and anything else as it is."""
     polars = sys.modules.get("polars")
@@ -64,7 +60,7 @@ def explained(name: str = "") -> Iterator[None]:
 
 def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> tuple[dict[str, Cells], int]:
     """Returns those of the `known` columns that the rows have, and the number of rows."""
-    if is_table(given):
+    if frames.is_table(given):
         frame = given if frames.is_frame(given) else pa.table(given)
         frame = frames.with_index(frame) if frames.is_pandas(frame) else frame
         leaves = frames.columns(frame, _wanted(known))
@@ -128,10 +124,8 @@ def _is_numeric_array(given: Any) -> bool:
 
 def _is_one_value(column: Any, feature: Feature) -> bool:
     """Whether something that looks like a column is one row's tensor, list or token ids."""
-    if feature.is_tensor:
-        return _depth(column) <= len(feature.fixed_shape) + feature.is_sequence
-    if feature.is_list:
-        return _depth(column) <= 1
+    if feature.axes:
+        return _depth(column) <= feature.axes
     return feature.is_sequence and all(isinstance(cell, numbers.Integral) for cell in _items(column))
 
 

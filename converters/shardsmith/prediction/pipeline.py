@@ -25,6 +25,7 @@ from shardsmith.prediction.viewing import Features, RecordViewer
 from shardsmith.reader import stacks
 from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch
+from shardsmith.values import frames
 
 _LAG_OPTIONS = ("lags", "horizon", "series", "time")
 
@@ -71,7 +72,7 @@ class PredictionPipeline:
         names = (*self.needed.names, *self.needed.lists) if self._parser else tuple(f.name for f in known)
         inputs = cells.collected(inputs)
         columns = cells.of_columns(inputs, known, names)
-        if not (columns or cells.is_table(inputs)):
+        if not (columns or frames.is_table(inputs)):
             inputs = cells.as_list(inputs)
             if inputs and all(isinstance(each, str | os.PathLike) for each in inputs):
                 # Each path is its own source, so that one given twice is two samples. Lags need them as one source.

@@ -182,8 +182,7 @@ class BatchSpec(BoundViews):
             if batch_size * field.bytes > self.limit(field):
                 remedy = "leave it out with features="
                 if field.name in self._unasked or owner.is_list:
-                    view = "Fill(length=256)" if owner.is_list else "Window(4096)"
-                    remedy = f"crop it with views={{{owner.name!r}: reader.{view}}}"
+                    remedy = f"crop it with views={{{owner.name!r}: reader.{owner.cropping_view}}}"
                 raise UsageError(
                     f"a batch of {wording.quote(field.name)} with shape {[batch_size, *field.shape]} would take "
                     f"{wording.size(batch_size * field.bytes)}. Use a smaller batch, or {remedy}."

@@ -30,6 +30,11 @@ def is_frame(value: object) -> bool:
     return is_polars or is_pandas(value) or isinstance(value, pa.Table | pa.RecordBatch)
 
 
+def is_table(value: object) -> bool:
+    """Whether it is a frame or an Arrow stream of named columns. A Series has one column and no names."""
+    return is_frame(value) or (is_arrow(value) and not hasattr(type(value), "dtype"))
+
+
 def labels(frame: Any) -> list[str]:
     """Returns the names of a frame's columns. The levels of a MultiIndex are joined by points."""
     given = frame.schema.names if isinstance(frame, pa.Table | pa.RecordBatch) else frame.columns

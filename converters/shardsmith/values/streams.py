@@ -10,7 +10,7 @@ from typing import Any
 
 from shardsmith.options.errors import UsageError
 from shardsmith.values.dict_rows import BATCH_ROWS
-from shardsmith.values.frames import is_arrow, is_frame
+from shardsmith.values.frames import is_arrow, is_frame, is_table
 
 # By id, the iterators that have lost items but have not reached their end. They are held, so that no id is used again.
 _begun: dict[int, "RowStream"] = {}
@@ -85,7 +85,7 @@ def paths_or_stream(given: Any) -> Any:
         if not hasattr(given, "collect_batches"):
             raise UsageError("this version of Polars cannot stream a LazyFrame. Upgrade it, or call .collect() first.")
         return RowStream(_LazyBatches(given))
-    if is_arrow(given) and not hasattr(type(given), "dtype"):  # a Series has one column and no names
+    if is_table(given):
         return RowStream(given)
     if isinstance(given, Mapping) and not all(map(_names_paths, given.values())):
         raise UsageError(

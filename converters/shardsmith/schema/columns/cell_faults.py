@@ -32,14 +32,14 @@ class TypeMisfit(CellFault):
     """Rows whose cells do not fit their feature's type."""
 
     def __init__(self, rows: arrays.Mask, feature: Feature, is_frozen: bool) -> None:
-        super().__init__(rows, f"expects {feature.element.expected_cell}", None, feature.name)
+        super().__init__(rows, f"expects {feature.expected_cell}", None, feature.name)
         self._feature, self._rebuild = feature, " --rebuild" if is_frozen else ""
 
     def explain(self, value: str) -> tuple[str, str | None]:
         element, name = self._feature.element, as_argument(self.feature)
         reason, remedy = self.reason, f"--type {name}=text"
         if self._feature.is_list:
-            reason, remedy = f"expects a list in which every item is {element.expected_cell}", f"--exclude {name}"
+            remedy = f"--exclude {name}"
             if re.search(r"\s\.\.\.,?\s", value):
                 reason = 'expects a whole list, not one that NumPy has shortened with "..."'
             elif re.search(r"^\s*\[\s*[\[({]|\b(None|null|nan|NaN)\b", value):
