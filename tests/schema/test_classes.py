@@ -124,6 +124,12 @@ def test_integer_labels_that_train_lacks(tmp_path, kind, train, test, stops):
     assert summary.records == {"train": len(train), "test": len(test)}
 
 
+def test_a_count_may_grow_from_one_period_to_the_next(tmp_path):
+    source = Table(pa.table({"day": np.arange(100), "y": np.arange(100) // 10}), label="y")
+    summary = shardsmith.convert(source, tmp_path / "out", split_by="day", split_from={"val": 80})
+    assert summary.records == {"train": 80, "val": 20}
+
+
 @pytest.mark.parametrize("names", ["None Mild Severe", "none some", "+ -", "? ! a", "Na Cl", "ka na", "A a"])
 def test_ordinary_classes_that_resemble_markers(tmp_path, names):
     source = table(tmp_path, {"train": names.split(), "test": [names.split()[0], "rare"]})

@@ -26,7 +26,8 @@ def class_notes(options: DataOptions, schema: Schema, splits: Mapping[str, Split
     if not schema.label:
         return []
     if not schema.classes:
-        return _untrained_numbers(schema.label, splits) if schema.label.is_scalar else []
+        may_drift = options.split_by or options.transform("lags")  # as a count does from one period to the next
+        return _untrained_numbers(schema.label, splits) if schema.label.is_scalar and not may_drift else []
     by_split: dict[str, list[str]] = {}
     for name, split in splits.items():
         if (statistics := split.statistics.get(schema.label.name)) and any(counts := statistics.classes or ()):
@@ -77,7 +78,8 @@ def _untrained_numbers(label: Feature, splits: Mapping[str, Split]) -> list[Note
         for name, each in found.items()
         if each and isinstance(each.min, int) and isinstance(each.max, int) and each.max - each.min < _MOST_COMPARED
     }
-    if not (trained := ranges.get("train")) or splits["train"].records < 2 * len(trained):
+    trained = ranges.get("train", range(0))
+    if len(trained) < 2 or splits["train"].records < 2 * len(trained):
         return []
     return [
         Doubt(
