@@ -38,6 +38,11 @@ class Piece:
         return self.estimated_bytes
 
     @property
+    def known_columns(self) -> int:
+        """The number of its columns, or 0 if that is not known before it is read."""
+        return 0
+
+    @property
     def innermost(self) -> "Piece":
         """The piece that reads its input, which is another one if this one only wraps that."""
         return self

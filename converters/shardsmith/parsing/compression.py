@@ -30,6 +30,7 @@ MAGIC = {
     "zip": rb"PK\x03\x04",
 }
 
+_ANY_MAGIC = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), pattern) for name, pattern in MAGIC.items()))
 _DAMAGE: tuple[Any, ...] = (
     EOFError,
     OSError,
@@ -45,7 +46,8 @@ _ZIP_END, _ZIP_END_BYTES, _ZIP_COMMENT_BYTES = b"PK\x05\x06", 22, 1 << 16
 
 def of_head(head: bytes) -> str | None:
     """Returns the compression that a file's first bytes show."""
-    return next((name for name, pattern in MAGIC.items() if re.match(pattern, head)), None)
+    found = _ANY_MAGIC.match(head)
+    return found.lastgroup if found else None
 
 
 def detect(path: str) -> str | None:

@@ -24,6 +24,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.parsing import compression as compressed
 from shardsmith.parsing import known_formats
+from shardsmith.system import resources
 
 COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".zip")
 TOP_BYTES = 1 << 16
@@ -221,6 +222,26 @@ class HashingStream:
         self._hasher.update(buffer[:size])
         self._left -= size
         return size
+
+
+class PrefetchingStream:
+    """Reads the next `size` bytes of a stream in a thread, so that it is decompressed while it is parsed."""
+
+    def __init__(self, stream: ByteStream, size: int) -> None:
+        def read() -> memoryview | None:
+            buffer = np.empty(size, np.uint8).data
+            return buffer[: fill(stream, buffer)] or None
+
+        self._chunks, self._ready = resources.read_ahead(iter(read, None)), memoryview(b"")
+
+    def readinto(self, buffer: memoryview, /) -> int:
+        ready = self._ready or next(self._chunks, self._ready)
+        size = min(len(buffer), len(ready))
+        np.asarray(buffer)[:size], self._ready = ready[:size], ready[size:]  # NumPy copies without the GIL
+        return size
+
+    def close(self) -> None:
+        self._chunks.close()
 
 
 class _DecodingStream:

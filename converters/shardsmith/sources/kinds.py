@@ -31,6 +31,7 @@ class Kind:
     extensions: ClassVar[tuple[str, ...]] = ()  # in lower case, of the files to take from a folder; by default all
     is_ordered: ClassVar[bool] = True  # whether records must keep the order of their sources
     are_inputs_samples: ClassVar[bool] = False  # whether an input is one sample, and not a collection of records
+    can_read_ahead: ClassVar[bool] = False  # whether a batch stays valid while the next one is read
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         """`scratch` gives new names for files that workers can read, and that go when the run ends."""

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, also in a container, and a map over threads."""
+"""The cores and memory that this process may use, also in a container, and work in threads."""
 
 import contextlib
 import functools
@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -49,6 +49,15 @@ def map_in_threads(job: Callable[[T], R], items: Iterable[T], threads: int) -> I
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """Yields the items, and takes each next one in a thread while the caller works. None of them may be None."""
+    with ThreadPoolExecutor(1, thread_name_prefix="shardsmith") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 @functools.cache

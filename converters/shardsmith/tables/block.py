@@ -86,6 +86,10 @@ class ColumnPiece(Piece):
         return shown(self.input.path)
 
     @property
+    def known_columns(self) -> int:
+        return len(self.names or ())
+
+    @property
     def delimiter(self) -> str:
         return ""
 
@@ -118,6 +122,7 @@ def rows_per_block(columns: int) -> int:
     return max(1, min(BLOCK_ROWS, BLOCK_CELLS // max(columns, 1)))
 
 
+@functools.lru_cache(16)
 def overhead(names: tuple[str, ...]) -> int:
     """Returns about how many bytes a record takes beyond its values."""
     return 19 + sum(len(name) + 9 for name in names)

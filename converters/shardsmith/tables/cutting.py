@@ -66,7 +66,9 @@ class TextPiece(Piece):
 
     def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
         """Yields the rows, up to `most` and about `size` bytes at a time, each time with the input bytes passed."""
-        with self._opened() as stream:
+        with self._opened() as stream, contextlib.ExitStack() as stack:
+            if self.file.compression and self.input_bytes > size:
+                stream = stack.enter_context(contextlib.closing(text.PrefetchingStream(stream, size)))
             size = min(size, self.input_bytes + 1)
             scanner = RowScanner(stream, self.file.path, self.syntax, size=size, line=self.line)
             scanner.skip_lines(self.lead_lines)

@@ -21,6 +21,7 @@ from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, typed
 from shardsmith.tables import columnar
+from shardsmith.tables.block import BLOCK_BYTES
 from shardsmith.tables.columnar import ColumnarPiece, RowGroup
 
 _PROBE_ROWS = 256
@@ -78,7 +79,8 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
                         width += _longest_entry(probe, number, chunk.path_in_schema)
                     expanded += chunk.total_uncompressed_size + chunk.num_values * width
                 step = max(1, min(rows, size * group.num_rows // max(expanded, 1)))
-                yield from file.iter_batches(step, [number], use_threads=False)
+                # Samples are taken while the other cores are idle, and must decode whole dictionaries for a few rows.
+                yield from file.iter_batches(step, [number], use_threads=size < BLOCK_BYTES)
 
 
 def _longest_entry(probe: Any, group: int, column: str) -> int:

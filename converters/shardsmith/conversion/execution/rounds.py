@@ -72,7 +72,11 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
     results = store.find(every)
     if places := [i for i, result in enumerate(results) if result is None]:
         context.kind.prepare()
-        with contextlib.closing(context.workers.run([every[i] for i in places], title)) as finished:
+        jobs = [every[i] for i in places]
+        if context.kind.can_read_ahead:
+            for i in context.workers.with_spare_core(jobs):
+                jobs[i] = replace(jobs[i], reads_ahead=True)
+        with contextlib.closing(context.workers.run(jobs, title)) as finished:
             for i, result in finished:
                 store.keep(result)
                 results[places[i]] = result

@@ -1,6 +1,6 @@
 """Keeps the typed batches that counting vocabularies has read, so that the task need not parse its input again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class SavedBatches:
                 yield batch, splits
         yield from batches
 
-    def take(self) -> Iterator[SplitBatch]:
+    def take(self) -> Generator[SplitBatch, None, None]:
         """Yields the batches again, and deletes their file."""
         with self.path.open("rb") as file:
             self.path.unlink()

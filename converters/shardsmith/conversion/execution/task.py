@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +29,7 @@ from shardsmith.options.recipe import SplitDestinations
 from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.staging import Staging
+from shardsmith.system import resources
 from shardsmith.system.gc_pause import room_for_columns
 from shardsmith.transforms.plan import TransformPlan, keep_only
 from shardsmith.transforms.split import Splitter, row_hashes
@@ -53,7 +54,7 @@ class TaskSettings:
     def widening(self) -> SchemaWidening | None:
         return SchemaWidening.of(self.plan, self.inference.rules.policy)
 
-    def batches(self, reading: InputReader, pieces: Sequence[Piece]) -> Iterator[SplitBatch]:
+    def batches(self, reading: InputReader, pieces: Sequence[Piece]) -> Generator[SplitBatch, None, None]:
         """Reads pieces, applies the user's function, and divides the rows that it leaves among the splits."""
         for batch in reading.batches(pieces):
             splits = {}
@@ -111,6 +112,7 @@ class Task:
     settings: TaskSettings
     absent: tuple[str, ...] = ()  # the features to leave out, when a repair writes shards from before they were added
     saved: SavedBatches | None = None  # from counting its vocabularies
+    reads_ahead: bool = False  # whether a thread reads the next batch while this one is written
 
     @cached_property
     def key(self) -> str:
@@ -150,7 +152,8 @@ class Task:
                 places = list(run)
                 if origin is None:
                     batches = saved.take() if saved else settings.batches(reading, [pieces[i] for i in places])
-                    self._write(batches, places, writer, report)
+                    with contextlib.closing(resources.read_ahead(batches) if self.reads_ahead else batches) as each:
+                        self._write(each, places, writer, report)
                 else:
                     reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
             if not all(isinstance(piece, KeptPiece) for piece in pieces):

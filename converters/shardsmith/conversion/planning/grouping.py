@@ -9,6 +9,7 @@ from shardsmith.discovery.pieces import Piece
 
 # A task grows for its layout only up to the default size, unless there are enough tasks for many workers.
 _DEFAULT_TASK_BYTES, _ENOUGH_TASKS = 128_000_000, 64
+_COLUMN_BYTES = 1 << 20  # it grows further for a wide table, because each task has a fixed cost for each column
 
 PieceName = tuple[str, str | None, int]  # its path, split and start
 
@@ -35,7 +36,9 @@ def group(
     """
     named = [(piece_name(piece), piece) for piece in pieces]
     limit = growth * max_bytes
-    new_limit = _limit_for_new(sum(piece.estimated_bytes for name, piece in named if name not in published), limit)
+    new_limit = _limit_for_new([piece for name, piece in named if name not in published], limit)
+    # A piece ends with the row that passes `max_bytes`, so a task for several needs a little room.
+    new_limit = new_limit + max_bytes // 64 if new_limit > max_bytes else max_bytes
     if not is_ordered:
         places = {name: place for place, name in enumerate(published)}
         named.sort(key=lambda pair: places.get(pair[0], len(places)))
@@ -56,13 +59,15 @@ def group(
     def parts(home: str | None, members: list[Piece]) -> list[list[Piece]]:
         if home and len(members) <= MAX_TASK_PIECES:
             return [members]
-        return fill(members, lambda piece: (piece.estimated_bytes, 1), max(new_limit, max_bytes))
+        return fill(members, lambda piece: (piece.estimated_bytes, 1), new_limit)
 
     return [PieceGroup(tuple(part)) for home, members in joined for part in parts(home, members)]
 
 
-def _limit_for_new(new_bytes: int, limit: int) -> int:
+def _limit_for_new(new: Sequence[Piece], limit: int) -> int:
     """Halves the limit until the new pieces make enough tasks. With such steps, one more input seldom moves a cut."""
-    while limit > max(_DEFAULT_TASK_BYTES, new_bytes // _ENOUGH_TASKS):
+    for_columns = _COLUMN_BYTES * max((piece.known_columns for piece in new), default=0)
+    enough = max(_DEFAULT_TASK_BYTES, for_columns, sum(piece.estimated_bytes for piece in new) // _ENOUGH_TASKS)
+    while limit > enough:
         limit //= 2
     return limit

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import sys
 import threading
@@ -162,8 +163,12 @@ class InputScanner:
 
 
 def _to_json(value: Any) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(value) if field.name != "input")
-    return {"class": type(value).__name__, **{name: getattr(value, name) for name in names}}
+    return {"class": type(value).__name__, **{name: getattr(value, name) for name in _saved_fields(type(value))}}
+
+
+@functools.cache
+def _saved_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name != "input"]
 
 
 def _from_json(saved: str, input: Input, classes: Sequence[type]) -> Scanned:

@@ -46,6 +46,13 @@ class WorkerPool:
     is_thread_safe: bool = False  # whether the jobs run no code but Shardsmith's
     has_data_in_memory: bool = False  # which threads share, while a process would need a copy
 
+    def with_spare_core(self, jobs: Sequence[Job[R]]) -> list[int]:
+        """Returns the places of the jobs that gain from a second thread: the last ones, beside which cores go idle."""
+        count = self.count or resources.worker_count()
+        if count == 1 or self.cluster or not self.is_thread_safe:
+            return []
+        return [i for i in range(len(jobs))[-count:] if jobs[i].group.estimated_cost >= _MIN_THREAD_COST]
+
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
         if self.cluster:

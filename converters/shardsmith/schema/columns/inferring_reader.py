@@ -75,8 +75,9 @@ class InferringColumnReader(ColumnReader):
             self._totals.add(piece, rows)
             return
         # Totals need the sums of one file, so a file that may have them is read again by itself.
-        for own, (start, end) in zip(self._files.pieces, itertools.pairwise(self._files.bounds.tolist()), strict=True):
-            if rows.edge_row(start) or rows.edge_row(end - 1):
+        firsts, lasts = self._files.bounds[:-1].tolist(), (self._files.bounds[1:] - 1).tolist()
+        for own, first, last in zip(self._files.pieces, rows.edge_rows(firsts), rows.edge_rows(lasts), strict=True):
+            if first or last:
                 alone = InferringColumnReader(self.schema, self.rules)
                 collections.deque(alone.batches([own]), maxlen=0)
                 self.summary.add_notes(alone.summary.notes)

@@ -3,10 +3,11 @@
 A piece that is a whole input is judged at once. Other pieces leave their sums in the summary, for the end of the run.
 """
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -32,6 +33,8 @@ _TOTAL = re.compile(
 )
 _ONLY_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?", re.IGNORECASE)
 _OTHER_FIGURE = re.compile(r"\b(average|avg|mean|median|count|min|max|minimum|maximum|mittelwert)\b", re.IGNORECASE)
+# Thousands of small files repeat the same few texts.
+_names_total, _names_figure = (functools.lru_cache(1024)(pattern.search) for pattern in (_TOTAL, _OTHER_FIGURE))
 
 
 class TotalsFinder:
@@ -47,11 +50,11 @@ class TotalsFinder:
         if not (block := rows.block).length:
             return
         if not piece.start and not self._has_rows:
-            self._first = rows.edge_row(0)
+            [self._first] = rows.edge_rows([0])
         self._has_rows = True
         for name in rows.numbers:
             self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(rows.spreads[name])
-        ends = map(rows.edge_row, range(block.length)[::-1][:_FOOTER_ROWS])
+        ends = rows.edge_rows(range(block.length)[::-1][:_FOOTER_ROWS])
         footer = [row for row in itertools.takewhile(bool, ends) if row][::-1]
         self._footer = [*self._footer, *footer][-_FOOTER_ROWS:] if len(footer) == block.length else footer
 
@@ -101,16 +104,18 @@ class BlockRows:
         labels = list(itertools.islice(itertools.filterfalse(spreads.__contains__, own), _LABEL_COLUMNS))
         return cls(block, values, spreads, numbers, labels, kept)
 
-    def edge_row(self, row: int) -> EdgeRow | None:
-        """Returns None for an ordinary record. Notes, averages and rejects can follow the totals, so they are none."""
-        texts = {name: _label(self.values.get(name, self.block.columns[name]), row) for name in self.labels}
+    def edge_rows(self, rows: Sequence[int]) -> Iterator[EdgeRow | None]:
+        """Yields None for an ordinary record. Notes, averages and rejects can follow the totals, so they are none."""
+        texts = {name: _labels(self.values.get(name, self.block.columns[name]), rows) for name in self.labels}
+        for place, row in enumerate(rows):
+            yield self._edge_row(row, {name: own[place] for name, own in texts.items()})
+
+    def _edge_row(self, row: int, texts: Mapping[str, str]) -> EdgeRow | None:
         stored = [text for name, text in texts.items() if name in self.values]
-        joined = "\n".join(texts.values())
-        is_named = any(map(_TOTAL.search, texts.values()))
-        has_gap = "" in texts.values() or any(not c[row].is_valid for c in self.numbers.values() if c.null_count)
-        is_blank = has_gap and not any(stored)
-        is_note = self.numbers and not any(column[row].is_valid for column in self.numbers.values())
-        if self.kept[row] and not (is_named or is_blank or is_note or _OTHER_FIGURE.search(joined)):
+        is_named = any(map(_names_total, texts.values()))
+        is_blank = not any(stored) and ("" in texts.values() or not all(c[row].is_valid for c in self.numbers.values()))
+        is_note = self.numbers and not any(not c.null_count or c[row].is_valid for c in self.numbers.values())
+        if self.kept[row] and not (is_named or is_blank or is_note or any(map(_names_figure, texts.values()))):
             return None
         cells = {name: column[row].as_py() for name, column in self.numbers.items()}
         return EdgeRow(
@@ -122,16 +127,16 @@ class BlockRows:
         )
 
 
-def _label(column: RawColumn, row: int) -> str:
-    """Returns a cell's text if that is short. Any other value becomes a placeholder, and a missing one is empty."""
+def _labels(column: RawColumn, rows: Sequence[int]) -> list[str]:
+    """Returns each cell's text if that is short. Any other value becomes a placeholder, and a missing one is empty."""
     array = column.array if isinstance(column, UntypedText) else column
-    if not isinstance(array, Spans):
-        if not array[row].is_valid:
-            return ""
-        if array.type != pa.string():
-            return "?"
-    data = array.item(row) if isinstance(array, Spans) else array[row].as_buffer()
-    return bytes(data).decode("utf-8", "replace").strip(" -") if len(data) <= _LABEL_BYTES else "?"
+    if isinstance(array, Spans):
+        cells = list(map(array.item, rows))
+    elif array.type == pa.string():
+        cells = array.view(pa.binary()).take(arrays.from_ints(rows)).to_pylist()
+    else:
+        return ["?" if array[row].is_valid else "" for row in rows]
+    return ["?" if len(c or b"") > _LABEL_BYTES else (c or b"").decode("utf-8", "replace").strip(" -") for c in cells]
 
 
 def doubts(sums: Iterable[PieceSums]) -> list[Doubt]:

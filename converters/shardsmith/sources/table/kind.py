@@ -27,6 +27,7 @@ class TableKind(Kind):
     """Files in any format that the table reader knows, DataFrames and streams."""
 
     remembered = table_files.PIECE_CLASSES
+    can_read_ahead = True
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         super().__init__(options, scratch, notes)
