@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardsmith.features.base import Feature
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
-from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import typed
@@ -33,9 +31,7 @@ def _stored_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _has_gaps(label: pa.Array) -> bool:
-    if label.null_count or not pa.types.is_floating(label.type):
-        return bool(label.null_count)
-    return bool(np.isnan(arrays.values(label, f"f{label.type.byte_width}")).any())
+    return bool(typed.without_nan(label).null_count)
 
 
 def _stored(feature: Feature, column: pa.Array | pa.ChunkedArray, given: pa.Array | None) -> pa.Array:

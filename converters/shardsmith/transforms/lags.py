@@ -16,6 +16,7 @@ from shardsmith.options import columns
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
+from shardsmith.parsing import typed
 from shardsmith.store.schema import Schema
 from shardsmith.tables.block import ColumnBlock
 
@@ -77,10 +78,7 @@ class LagOptions:
 
 def has_value(column: pa.Array) -> arrays.Mask:
     """Returns the rows whose value is neither missing nor NaN."""
-    present = arrays.present(column)
-    if pa.types.is_floating(column.type):
-        present = present & ~np.isnan(arrays.values(column, f"f{column.type.byte_width}"))
-    return present
+    return arrays.present(typed.without_nan(column))
 
 
 class LagHistory:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.parsing import typed
 
 Reached = list[tuple[str, arrays.Mask]]  # each split with the rows from its start on, the earliest start first
 
@@ -48,8 +49,7 @@ def from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> Reach
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         what = "lists" if pa.types.is_nested(column.type) else "bytes"
         raise UsageError(f"--split-from: {wording.quote(name)} holds {what}, which have no order. {_HOW_TO_ORDER}")
-    is_floating = pa.types.is_floating(column.type)
-    if column.null_count or (is_floating and np.isnan(arrays.values(column, f"f{column.type.byte_width}")).any()):
+    if typed.without_nan(column).null_count:
         raise DataError(
             f"--split-from: a record has no value in {wording.quote(name)}, so it may be before or after the start. "
             "Give it a value, or leave it out."
