@@ -22,7 +22,7 @@ from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.schema.batch import Batch
-from shardsmith.schema.columns import joins
+from shardsmith.schema.columns import joins, tensor_columns
 from shardsmith.schema.columns.cell_faults import CellFault, TypeMisfit
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
 from shardsmith.schema.inference import FixedSchema, InputReader
@@ -31,7 +31,6 @@ from shardsmith.schema.summary import InputSummary
 from shardsmith.store.schema import Schema
 from shardsmith.tables.block import ColumnBlock, ColumnPiece, repeated
 from shardsmith.transforms.lags import LagHistory
-from shardsmith.values import tensors
 
 
 @dataclass
@@ -113,8 +112,8 @@ class ColumnReader(InputReader):
                 raw = rewriting.split(raw, separator, piece.nulls, tally, has_literals=self.rules.list_literals)
             elif self.rules.label_map and name == self.rules.labels.name:
                 raw = rewriting.mapped(raw, dict(self.rules.label_map), tally)
-            if tensors.is_involved(raw, target.feature):
-                found[name] = tensors.convert(raw, target, tally, self.rules.declared(name))
+            if tensor_columns.is_involved(raw, target.feature):
+                found[name] = tensor_columns.convert(raw, target, tally, self.rules.declared(name))
             else:
                 plain[name] = raw, target, tally
         rows, path = TypedRows(), piece.input.path
@@ -132,7 +131,7 @@ class ColumnReader(InputReader):
                 reason = f"must agree with its partition folder ({wording.quote(dict(piece.partition)[name] or '')})"
                 rows.faults.append(CellFault(differing, reason, "--no-partitions", name))
             if fitted.misfits is not None:
-                misfit = TypeMisfit if name in plain else tensors.TensorFault
+                misfit = TypeMisfit if name in plain else tensor_columns.TensorFault
                 rows.faults.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
         return rows
 
@@ -167,7 +166,7 @@ class ColumnReader(InputReader):
         for name, feature in self._features.items():
             if name not in values:
                 values[name] = pa.nulls(block.length, feature.stored_type)
-        rows.faults += tensors.gaps(self._features.values(), values)
+        rows.faults += tensor_columns.gaps(self._features.values(), values)
 
     def _sift(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows) -> arrays.Mask:
         """Rejects the rows that have a fault, and returns the others."""

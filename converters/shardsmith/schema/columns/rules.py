@@ -13,7 +13,7 @@ from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import id_spellings, names
 from shardsmith.parsing.tally import CellTally, number_type
-from shardsmith.schema.columns import doubts, findings, joins, totals
+from shardsmith.schema.columns import doubts, findings, joins, tensor_columns, totals
 from shardsmith.schema.columns.inferring_reader import InferringColumnReader
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
 from shardsmith.schema.inference import SchemaInference, SchemaRules, spread
@@ -23,7 +23,6 @@ from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnPiece
-from shardsmith.values import tensors
 
 _SAMPLES = 12
 _WIDE_COLUMNS = 400  # from which a sample's cost is mostly per column, so that a few large ones are cheaper
@@ -50,7 +49,7 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
                 if tally.values or tally.counts["marker"] or name == labels.name or not names.UNNAMED.fullmatch(name)
             ]
         if frozen and not self.policy.is_open:
-            tensors.check_added(features[len(published) :])
+            tensor_columns.check_added(features[len(published) :])
             optional |= {*frozen.optional, *(feature.name for feature in features[len(published) :])}
         elif frozen:  # --rebuild and --schema-from must not change the id that a missing value gets
             optional |= set(filter(self.as_id, frozen.optional))
@@ -168,7 +167,7 @@ def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | 
 
 def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Feature:
     role = _role(name, tally, rules, published)
-    if tensor := tensors.feature_for(name, role, tally, rules.declared(name), published):
+    if tensor := tensor_columns.feature_for(name, role, tally, rules.declared(name), published):
         return tensor
     published = None if published and published.is_tensor else published
     old = None if role == "label" and rules.label_map else published
