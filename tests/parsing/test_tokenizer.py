@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from shardsmith import DataError
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
-from shardsmith.parsing.rows import RowScanner, Syntax
 from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text_rows import RowScanner, Syntax
 from shardsmith.parsing.tokenizer import BAD_QUOTE
 from shardsmith.tables import cutting
 

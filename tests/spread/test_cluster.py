@@ -182,6 +182,6 @@ def test_workers_with_other_code_of_the_same_version_are_refused(cluster, tmp_pa
     monkeypatch.setattr(cluster_module, "_release", cluster_module._release.__wrapped__)
     source, options = shardsmith.Table(numbered_csv(tmp_path / "a.csv", 3)), {"scheduler": cluster.scheduler.address}
     shardsmith.convert(source, tmp_path / "same", **options)
-    (package / "parsing/rows.py").write_text("# another commit")
+    (package / "parsing/text_rows.py").write_text("# another commit")
     with pytest.raises(shardsmith.Error, match=r"has Shardsmith .* restart the workers"):
         shardsmith.convert(source, tmp_path / "other", **options)

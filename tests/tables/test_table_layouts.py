@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shardsmith
 from shardsmith import DataError, reader
-from shardsmith.parsing.rows import RowScanner, Syntax
+from shardsmith.parsing.text_rows import RowScanner, Syntax
 
 FRAME = pd.DataFrame({"x": [1, 2, 3], "word": ["a", "b", None]})
 

@@ -17,7 +17,7 @@ from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.kernels.spans import Spans
 from shardsmith.parsing import text
-from shardsmith.parsing.rows import RowScanner, Syntax, TextRows
+from shardsmith.parsing.text_rows import RowScanner, Syntax, TextRows
 
 
 @dataclass(frozen=True, kw_only=True)

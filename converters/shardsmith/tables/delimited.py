@@ -15,8 +15,8 @@ from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names
 from shardsmith.parsing.rejects import Reject
-from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows
 from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text_rows import LONE_RETURN, Syntax, TextRows
 from shardsmith.parsing.tokenizer import BAD_QUOTE, FILLED, LINE
 from shardsmith.tables import block, cutting, dialect
 from shardsmith.tables.block import ColumnBlock, ColumnPiece

@@ -13,8 +13,8 @@ from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names
-from shardsmith.parsing.rows import Syntax, of_head
 from shardsmith.parsing.text import TOP_BYTES, EncodingError, TextFile
+from shardsmith.parsing.text_rows import Syntax, of_head
 from shardsmith.parsing.tokenizer import MAX_ROW
 from shardsmith.tables import top_rows
 

@@ -25,8 +25,8 @@ from shardsmith.parsing import json_documents, json_values, names
 from shardsmith.parsing.json_columns import ScannedLines
 from shardsmith.parsing.json_values import BadLine
 from shardsmith.parsing.rejects import Reject
-from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.text import TOP_BYTES, TextFile
+from shardsmith.parsing.text_rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.typed import RawColumn
 from shardsmith.tables import block, cutting
 from shardsmith.tables.block import ColumnBlock, ColumnPiece

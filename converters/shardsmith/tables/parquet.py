@@ -97,7 +97,9 @@ def _with_nanoseconds(path: str, int96: list[str]) -> list[str]:
     def first_times(unit: str) -> Iterator[tuple[str, NDArray[np.int64]]]:
         with _opened(path, int96_unit=unit) as file:
             batch = next(file.iter_batches(4096, columns=int96, use_threads=False), None)
-        for name, array in typed.flatten(batch, ()) if batch else ():
+        if not batch:
+            return
+        for name, array in typed.flatten(batch, ()):
             if typed.target(array.type) in (pa.timestamp("us"), pa.list_(pa.timestamp("us"))):
                 times = array if pa.types.is_timestamp(array.type) else array.flatten()
                 yield name, arrays.values(times, np.int64)[arrays.present(times)]

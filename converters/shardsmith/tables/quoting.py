@@ -7,7 +7,7 @@ import numpy as np
 
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
-from shardsmith.parsing.rows import TextRows
+from shardsmith.parsing.text_rows import TextRows
 from shardsmith.parsing.tokenizer import BAD_QUOTE, FILLED
 
 _ENOUGH = 100

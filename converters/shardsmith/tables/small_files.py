@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.parsing.rows import of_head
+from shardsmith.parsing.text_rows import of_head
 from shardsmith.parsing.tokenizer import START
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnBlock, ColumnPiece

@@ -11,7 +11,7 @@ from shardsmith.discovery.pieces import Scan
 from shardsmith.options.errors import Error
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import json_documents, known_formats, text
-from shardsmith.parsing.rows import Syntax
+from shardsmith.parsing.text_rows import Syntax
 from shardsmith.tables import arrow_ipc, block, delimited, json_arrays, json_lines, parquet, workbooks
 from shardsmith.tables.block import ColumnPiece
 

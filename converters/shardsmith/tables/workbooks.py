@@ -23,8 +23,8 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
-from shardsmith.parsing.rows import TextRows
 from shardsmith.parsing.text import ByteStream, TextFile
+from shardsmith.parsing.text_rows import TextRows
 from shardsmith.parsing.tokenizer import LINE
 from shardsmith.parsing.typed import UntypedText
 from shardsmith.tables import delimited, xlsx_markup

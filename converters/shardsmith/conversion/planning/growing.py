@@ -13,7 +13,7 @@ from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.options.paths import shown
 from shardsmith.options.source import Source
 from shardsmith.parsing import text
-from shardsmith.parsing.rows import RowScanner
+from shardsmith.parsing.text_rows import RowScanner
 from shardsmith.parsing.tokenizer import BAD_QUOTE, START
 from shardsmith.sources.kinds import Kind
 from shardsmith.tables.cutting import TextPiece

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from shardsmith.parsing.rows import Syntax, TextRows, of_file
 from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text_rows import Syntax, TextRows, of_file
 
 MAX_CELLS = 16
 

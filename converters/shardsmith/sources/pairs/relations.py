@@ -15,8 +15,8 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import names
-from shardsmith.parsing.rows import Syntax, of_head
 from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text_rows import Syntax, of_head
 from shardsmith.sources.pairs import tables
 from shardsmith.sources.pairs.lookup import ABSENT, TextLookup
 from shardsmith.sources.pairs.options import LAYOUTS, Pairs

@@ -26,7 +26,7 @@ from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, text, words
 from shardsmith.parsing.numbers import is_blank_byte
-from shardsmith.parsing.rows import LONE_RETURN, Syntax, TextRows, of_file
+from shardsmith.parsing.text_rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.tokenizer import MAX_ROW
 from shardsmith.sources.pairs import quoted, tables
 from shardsmith.tables import table_files

@@ -14,7 +14,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
 from shardsmith.parsing import text
-from shardsmith.parsing.rows import Syntax
+from shardsmith.parsing.text_rows import Syntax
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy

@@ -21,8 +21,8 @@ from shardsmith.options.notes import Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import cells, fitting
 from shardsmith.parsing.rejects import Reject, RowFault
-from shardsmith.parsing.rows import Syntax, TextRows, of_file
 from shardsmith.parsing.text import TextFile
+from shardsmith.parsing.text_rows import Syntax, TextRows, of_file
 from shardsmith.schema.inference import InputReader
 from shardsmith.schema.labels import RawLabels
 from shardsmith.schema.summary import InputSummary
