@@ -113,6 +113,7 @@ def test_the_columns_are_found(tmp_path, text, options):
         ("file,dx,label\n0,x,1\n1,y\n2,z,3\n", {}, "l.csv:3: the row has 2 cells"),
         ("file,label\n0,1.5\n1,NA\n2,3\n", {}, '1.txt: no list gives it a label, got "NA"'),
         ("file,label\n0,1.5\n1,n.a.\n2,3.5\n", {}, "--allow numbers-as-classes"),
+        ("0 0.5 0.25\n1 0.1 0.9\n2 3 0.7\n", {}, "several measurements.*--allow ambiguous-list"),
         ("file,label\n0,x\n1,y\n2,z\n1,x\n", {}, "l.csv:5 give it different labels"),
         ("file,label,n\n0,x,1\n1,y,1\n2,z,1\n1,y,2\n", {}, 'l.csv:5 give it different values in "n"'),
         ("file,u,v\n0,1,0\n1,0.5,0\n2,0,0\n", {"label": "u,v"}, 'l.csv:3: column "u" expects 0 or 1'),
@@ -223,7 +224,7 @@ def test_a_dataset_keeps_its_columns_until_it_is_rebuilt(tmp_path):
     assert column(convert(tmp_path, wider, rebuild=True), "m") == {"a": 7, "b": 8, "c": 9}
     with pytest.raises(DataError, match='has taken "m" from a label list'):
         convert(tmp_path, source(tmp_path, "file,label,n\na,x,1\nb,y,2\nc,x,3\n"))
-    with pytest.raises(DataError, match=r'b\.txt: its value in "m" does not fit the type int64, got "many"'):
+    with pytest.raises(DataError, match=r'b\.txt: its value in "m" does not fit the type int64 .*"many".*--rebuild'):
         convert(tmp_path, source(tmp_path, "file,m,label,n\na,7,x,1\nb,many,y,2\nc,9,x,3\n"))
 
 
@@ -245,6 +246,27 @@ def test_a_dataset_keeps_its_splits_when_its_list_gains_a_split_column(tmp_path)
     with pytest.raises(FailedChecks, match=r"c\.txt in test, but the dataset has not held it out"):
         convert(tmp_path, later)
     assert convert(tmp_path, later, allow="mixed-splits").records == {"train": 3}
+
+
+def test_a_list_that_loses_its_split_column_does_not_put_held_out_samples_into_training(tmp_path):
+    convert(tmp_path, source(tmp_path, "file,label,split\na,x,train\nb,x,train\nc,x,test\n"))
+    later = source(tmp_path, "file,label\na,x\nb,x\nc,x\n")
+    with pytest.raises(FailedChecks, match=r"has held out \S+c\.txt"):
+        convert(tmp_path, later)
+    assert convert(tmp_path, later, allow="mixed-splits").records == {"train": 3}
+
+
+@pytest.mark.parametrize("layout", ["rows", "packed"])
+def test_a_list_can_add_a_column(tmp_path, layout):
+    convert(tmp_path, source(tmp_path, "file,label\na,x\nb,x\nc,y\n"), layout=layout)
+    later = source(tmp_path, "file,label,age\na,x,1\nb,x,\nc,y,3\n")
+    assert column(convert(tmp_path, later, layout=layout, add_columns=True), "age") == {"a": 1, "b": None, "c": 3}
+    assert convert(tmp_path, later, layout=layout).tasks_run == 0
+
+
+def test_tuples_as_pandas_writes_them_are_several_labels(tmp_path):
+    text = saved(pd.DataFrame({"file": [*"abc"], "label": [(0, 2), (1,), (3, 1)]}), "to_csv", index=False)
+    assert column(convert(tmp_path, source(tmp_path, text))) == {"a": [0, 2], "b": [1], "c": [3, 1]}
 
 
 def test_lists_of_splits_need_their_names(tmp_path):

@@ -109,8 +109,9 @@ class LabelResolver:
         if not self._lists and not has_donor(self._options):
             return ListedColumns()
         lists, paths = list(zip(self._lists, self._label_columns, strict=True)), list(self._origins)
+        may_lack, may_add = has_donor(self._options), self._options.adds_columns
         return list_values.meta_columns(
-            lists, paths, taken, self._policy, self._notes, may_lack=has_donor(self._options)
+            lists, paths, taken, self._policy, self._notes, may_lack=may_lack, may_add=may_add
         )
 
     def describe(self, path: str, problem: SampleProblem | None) -> dict[str, Any]:

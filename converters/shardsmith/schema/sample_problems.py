@@ -13,6 +13,7 @@ _WORDING = {  # for each cause, the reason and an option that would accept the s
     "two values": ("an earlier row and {} give it different {}", None),
     "other number": ("{} gives it another number than the class file does", None),
     "misfit": ('its value in "{}" does not fit the type {}', None),
+    "new type": ('its value in "{}" does not fit the type {} that the dataset has', "--rebuild"),
     "several labels": ("it has several labels", "--rebuild"),
     "several names": ("where samples have several labels, each must be a whole number or a listed class", "--classes"),
     "not in class file": ("its class is not in the class file", None),

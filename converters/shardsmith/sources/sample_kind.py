@@ -326,7 +326,8 @@ class SampleKind(Kind, abc.ABC):
             )
         texts = [Text(name=name, role="meta") for name in ("source", *patterns) if name != resolver.name]
         features = (*filter(None, [resolver.feature]), *texts, *listed.features)
-        if policy.frozen and not policy.rebuild and _forms(features) != _forms(_from_path(policy.frozen)):
+        kept = [f for f in features if f not in listed.features or not policy.frozen or policy.frozen.feature(f.name)]
+        if policy.frozen and not policy.rebuild and _forms(kept) != _forms(_from_path(policy.frozen)):
             was, now = (
                 wording.listing(f"{f.name}: {f.type}" for f in each) for each in (_from_path(policy.frozen), features)
             )

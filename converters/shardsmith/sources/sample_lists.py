@@ -85,9 +85,14 @@ def with_splits(
     finder.notes += split_column.mixed_lists(parts, "--labels")
     splits = list_values.by_sample(parts, "splits", lists[0].problems)
     held = {path: split for path, split in splits.items() if split != TRAIN and path in trained}
-    published = earlier.splits_of(list(held), common_folder(map(os.path.dirname, trained))) if held and earlier else {}
-    if published and all({None, TRAIN}.issuperset(own) for own in published.values()):
-        path = next(iter(published))
+    unsplit = [path for listed, own in parts if not any(own) for path in listed.samples.values() if path not in splits]
+    asked = [*held, *filter(trained.__contains__, unsplit)]
+    published = earlier.splits_of(asked, common_folder(map(os.path.dirname, trained))) if asked and earlier else {}
+    was_held = [path for path, own in published.items() if own - {None, TRAIN}]
+    if lost := [path for path in was_held if path not in held]:
+        cause = f"The dataset has held out {shown(lost[0])}, but its label list now gives no splits."
+        finder.notes.append(Doubt(MIXED_SPLITS, cause, "Restore them, or such samples would go into training."))
+    if not was_held and (path := next((path for path in published if path in held), None)):
         cause = f"A label list puts {shown(path)} in {held[path]}, but the dataset has not held it out."
         finder.notes.append(Doubt(MIXED_SPLITS, cause, "Convert into a new folder to take the splits from the list."))
         return found

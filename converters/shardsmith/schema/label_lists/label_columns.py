@@ -20,6 +20,7 @@ from shardsmith.schema.label_lists.list_values import AMBIGUOUS_LIST
 from shardsmith.store.schema import Schema
 
 _ID = re.compile(r"0|[1-9][0-9]{0,8}|[01]\.0?")
+_DECIMAL = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 _YES, _NO = {"1", "1.0", "1,0", "1.", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "0.", "false", "no", "n"}
 
 
@@ -156,15 +157,16 @@ def _only(listed: LabelList, candidates: list[str]) -> list[str]:
 
 def _items(cell: str) -> tuple[str, ...]:
     """Returns the items of a cell such as `0,3`, `0 3`, `run|jump` or `[0, 3]`."""
+    cell = cell[1:-1] if cell[:1] + cell[-1:] == "()" else cell
     items = re.split(r"[\t,;|]" if re.search(r"[^\W\d]", cell) else r"[ \t\n,;|]", cell)
     return tuple(filter(None, (item.strip("[]\"' ") for item in items)))
 
 
 def label_in(cell: str, classes: ClassFile | None) -> Label:
     """Returns one label, or a tuple if the cell holds several numbers or known classes."""
-    if not re.search(r"[\s,;|[]", cell) or (classes and classes.find(cell) is not None):
+    if not re.search(r"[\s,;|[]|^\(\)", cell) or (classes and classes.find(cell) is not None):
         return cell or None
-    items, is_bracketed = _items(cell), (cell[0], cell[-1]) == ("[", "]")
+    items, is_bracketed = _items(cell), cell[0] + cell[-1] in ("[]", "()")
     if classes and len(items) == 1 and classes.find(items[0]) is None:  # names with spaces between, as in `cat dog`
         items = tuple(items[0].split())
     are_known = all(_ID.fullmatch(item) or (classes and classes.find(item) is not None) for item in items)
@@ -178,6 +180,9 @@ def joined_classes(classes: tuple[str, ...]) -> list[Note]:
     has_few_words = has_few_words and len({len(name.split()) for name in classes}) > 1  # unlike `ace of spades`
     for name in classes:
         items, words = _items(name), name.split()
+        if len(items) > 1 and all(map(_DECIMAL.fullmatch, items)) and "." in name:
+            cause = f"{wording.quote(name)} is read as one class, but seems to be several measurements."
+            return [Doubt(AMBIGUOUS_LIST, cause, "A label is one number. Give each a column, and choose with --label.")]
         is_of_words = len(words) > 1 and (has_few_words or known.issuperset(words))
         if is_of_words or (len(items) > 1 and (known.intersection(items) or name[0] + name[-1] == "[]")):
             cause = f"{wording.quote(name)} is read as one class, but seems to hold several labels."

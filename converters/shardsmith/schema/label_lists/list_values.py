@@ -90,6 +90,7 @@ def meta_columns(
     notes: list[Note],
     *,
     may_lack: bool,
+    may_add: bool = False,
 ) -> ListedColumns:
     """Makes meta features of the columns of each list, apart from the given ones, which hold its labels.
 
@@ -100,9 +101,9 @@ def meta_columns(
     parts: dict[str, list[tuple[LabelList, list[str]]]] = {} if policy.is_open else {name: [] for name in published}
     for listed, labels in lists:
         own = _feature_names([name for name in listed.columns if name not in labels], taken, [*published, *parts])
-        if not policy.is_open and (new := [name for name in own if own[name] not in published]):
-            notes.append(f"Left out {wording.listing(new)} of {shown(listed.path)}. To add columns, use --rebuild.")
-        wanted = [name for name in own if policy.is_open or own[name] in published]
+        wanted = [name for name in own if policy.is_open or may_add or own[name] in published]
+        if new := [name for name in own if name not in wanted]:
+            notes.append(f"Left out {wording.listing(new)} of {shown(listed.path)}. To add columns, use --add-columns.")
         for name, cells in standardized(listed, wanted, notes).items():
             parts.setdefault(own[name], []).append((listed, cells))
     if not may_lack and (lost := [name for name in parts if not parts[name]]):
@@ -114,13 +115,12 @@ def meta_columns(
     for name, own_parts in parts.items():
         feature = published.get(name)
         texts = by_sample(own_parts, f"values in {wording.quote(name)}", {} if is_row_number(name) else found.problems)
-        if policy.is_open:
+        if policy.is_open or not feature:
             feature = _feature_for(name, [cell for _, cells in own_parts for cell in cells], feature)
-        assert feature
         fitted, tally = convert([texts.get(path) for path in paths], feature.type)
         if fitted.misfits is not None:
             for path in itertools.compress(paths, fitted.misfits):
-                found.problems[path] = SampleProblem("misfit", (name, feature.type), texts[path])
+                found.problems[path] = SampleProblem("new type", (name, feature.type), texts[path])
         notes += precision.doubts(feature, tally.spread, policy, "To keep their digits, convert into a new folder.")
         found.features.append(feature)
         found.values[name] = fitted.array
