@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from records.test_examples import before_a_guard_page
 from shardsmith.discovery import chunks
 from shardsmith.kernels.spans import Spans
-from shardsmith.parsing import ids, opcodes, words
+from shardsmith.parsing import opcodes, token_ids, words
 from shardsmith.sources.pairs import texts
 from shardsmith.sources.smali import scanner
 from shardsmith.sources.sparse import libsvm_lines
@@ -71,7 +71,7 @@ def test_token_ids(body, last):
     text = body + last
     line, out = line_of(text, 72), room(len(text) // 2 + 1)
     bounds, faults = np.empty(2, np.int32), np.empty(1, np.int32)
-    ids.parse(line.data, line.starts, line.sizes, ids.MAX_ID, np.zeros(0, np.int64), out, bounds, faults)
+    token_ids.parse(line.data, line.starts, line.sizes, token_ids.MAX_ID, np.zeros(0, np.int64), out, bounds, faults)
     if re.fullmatch(rb"1*", last):
         assert out[: bounds[1]].tolist() == [int(token) for token in re.findall(rb"\d+", text)]
     else:
@@ -81,7 +81,7 @@ def test_token_ids(body, last):
 @given(joined(b"1a", b"0E", b"f", b"\n", b" ", b"x"))
 def test_hex_opcodes(text):
     out = room(len(text) // 2 + 1)
-    count, fault = ids.parse_hex(line_of(text, 72).data, len(text), out)
+    count, fault = token_ids.parse_hex(line_of(text, 72).data, len(text), out)
     sound = re.match(rb"(?:[0-9a-fA-F]{2}|\s)*", text)[0]
     assert out[:count].tolist() == [byte + 1 for byte in bytes.fromhex(sound.decode())]
     assert fault == (-1 if sound == text else len(sound))

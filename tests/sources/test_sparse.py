@@ -10,7 +10,7 @@ from sklearn.datasets import load_svmlight_file
 
 from helpers import example_values, write_files
 from shardsmith import DataError, Sparse, UsageError
-from shardsmith.sources.sparse import entries, rows
+from shardsmith.sources.sparse import entries, sparse_rows
 from shardsmith.sources.sparse.slots import SlotTable
 
 
@@ -61,7 +61,7 @@ def test_the_kernels_agree_with_python(found, has_values, below):
     numbers, indices, values = (
         np.array([each[i] for each in found], kind) for i, kind in enumerate(("i4", "i8", "f8"))
     )
-    result = rows.grouped(numbers, indices, values if has_values else None, 5).canonical()
+    result = sparse_rows.grouped(numbers, indices, values if has_values else None, 5).canonical()
     sums = {}
     for row, index, value in found:
         sums[row, index] = sums.get((row, index), 0) + value

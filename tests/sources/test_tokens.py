@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import shardsmith
 from helpers import example_values, write_files
 from shardsmith import DataError, Tokens, UsageError
-from shardsmith.parsing import ids
+from shardsmith.parsing import token_ids
 from shardsmith.sources.tokens import token_file
 
 
@@ -60,7 +60,7 @@ def test_the_kernel_agrees_with_python(texts):
     sizes = np.array([len(text) for text in joined], np.int32)
     starts = (np.cumsum(sizes) - sizes).astype(np.int32)
     out, bounds, faults = (np.empty(n, np.int32) for n in (len(data), len(texts) + 1, len(texts)))
-    ids.parse(data, starts, sizes, 2**31, np.array([-1, 3]), out, bounds, faults)
+    token_ids.parse(data, starts, sizes, 2**31, np.array([-1, 3]), out, bounds, faults)
     for row, text in enumerate(texts):
         tokens = [token for token, _ in text]
         is_sound = all(re.fullmatch(r"-1|\d{1,10}(\.0)?", token) for token in tokens)
@@ -79,7 +79,9 @@ def test_long_plain_runs_agree_with_python(seed, high, gap, limit):
     text = gap.join(map(str, values)).encode()
     out, found = np.empty(len(text) // 2 + 1, np.int32), np.empty(3, np.int32)
     span = np.array([[0], [len(text)]], np.int32)
-    ids.parse(np.frombuffer(text + b"7" * 128, np.uint8), *span, limit, np.array([0, 7]), out, found[:2], found[2:])
+    token_ids.parse(
+        np.frombuffer(text + b"7" * 128, np.uint8), *span, limit, np.array([0, 7]), out, found[:2], found[2:]
+    )
     wanted = [] if values.max() >= limit else [value for value in values.tolist() if value not in (0, 7)]
     assert (out[: found[1]].tolist(), found[2] >= 0) == (wanted, values.max() >= limit)
 

@@ -20,7 +20,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing import known_formats, names, text
-from shardsmith.parsing.ids import holds_ids
+from shardsmith.parsing.token_ids import holds_ids
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, spread
 from shardsmith.schema.label_lists import split_column

@@ -19,10 +19,10 @@ from shardsmith.messages import wording
 from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
 from shardsmith.parsing import columns as table_columns
-from shardsmith.parsing import ids, words
-from shardsmith.parsing.ids import explain
+from shardsmith.parsing import token_ids, words
 from shardsmith.parsing.rejects import RawBlock, Reject
 from shardsmith.parsing.text import ENCODING_REMEDY
+from shardsmith.parsing.token_ids import explain
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.inference import InputReader, SchemaRules
 from shardsmith.schema.labels import RawLabels
@@ -154,7 +154,9 @@ class PairReader(InputReader):
         summary = self.summary
         out = np.empty((int(texts.sizes.sum()) + len(texts)) // 2 + 1, np.int32)
         bounds, faults = np.empty(len(texts) + 1, np.int32), np.empty(len(texts), np.int32)
-        ids.parse(texts.data, texts.starts, texts.sizes, summary.limit or ids.MAX_ID + 1, _NONE, out, bounds, faults)
+        token_ids.parse(
+            texts.data, texts.starts, texts.sizes, summary.limit or token_ids.MAX_ID + 1, _NONE, out, bounds, faults
+        )
         for pair in np.flatnonzero(faults >= 0).tolist():
             at = int(faults[pair] - texts.starts[pair])
             reason, value, remedy = explain(

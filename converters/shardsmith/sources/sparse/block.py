@@ -13,7 +13,7 @@ from shardsmith.discovery.pieces import Piece
 from shardsmith.parsing.rejects import RawBlock, RowFault
 from shardsmith.schema.inference import InputReader
 from shardsmith.schema.labels import RawLabels
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 
 FEATURES, FIELDS, QID, WEIGHT = "features", "fields", "qid", "weight"
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.sources.sparse import block, rows
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse import block, sparse_rows
 from shardsmith.sources.sparse.slots import SlotTable
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 from shardsmith.store.scratch import Scratch
 from shardsmith.tables.npy import MAX_EMPTY_ROWS, NpyArray
 
@@ -46,7 +46,7 @@ def by_rows(features: Mapping[str, SparseEntries], total: int, scratch: Scratch)
             own = np.fromfile(paths[number], _ENTRY) if paths[number].exists() else np.zeros(0, _ENTRY)
             paths[number].unlink(missing_ok=True)
             values = own["value"].copy() if features[name].has_values else None
-            found[name] = rows.grouped(own["row"].copy(), own["index"].copy(), values, min(step, total - start))
+            found[name] = sparse_rows.grouped(own["row"].copy(), own["index"].copy(), values, min(step, total - start))
         del own, values
         yield from _blocks(found)
 
@@ -81,7 +81,7 @@ def _in_memory(entries: SparseEntries, total: int) -> CsrRows | SlotTable:
         numbers[own], indices[own] = _check_rows(entries, part[0], own.start, total), part[1]
         if values is not None:
             values[own] = part[2]
-    return rows.grouped(numbers, indices, values, total)
+    return sparse_rows.grouped(numbers, indices, values, total)
 
 
 def _spill(entries: SparseEntries, total: int, step: int, scratch: Scratch) -> list[Path]:

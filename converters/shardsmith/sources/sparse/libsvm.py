@@ -30,7 +30,7 @@ from shardsmith.sources.sparse import libsvm_lines
 from shardsmith.sources.sparse.block import FEATURES, FIELDS, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.libsvm_lines import BLANK, ENTRIES, FAULT, LABELS, QID, SOUND, WEIGHT_SIZE, WEIGHT_START
 from shardsmith.sources.sparse.options import Sparse
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 from shardsmith.tables import cutting
 from shardsmith.tables.cutting import TextPiece
 

@@ -24,7 +24,7 @@ from shardsmith.sources.sparse import block, entries
 from shardsmith.sources.sparse.block import FEATURES, SparseBlock, SparsePiece
 from shardsmith.sources.sparse.entries import STEP, SparseEntries
 from shardsmith.sources.sparse.options import Sparse
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 from shardsmith.store.scratch import Scratch
 from shardsmith.tables import npy
 from shardsmith.tables.npy import NpyArray

@@ -15,7 +15,7 @@ from shardsmith.options.notes import Doubt
 from shardsmith.parsing import cells
 from shardsmith.parsing.spread import Spread
 from shardsmith.schema.summary import InputSummary
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 
 _SAMPLED_ROWS = 4
 _MOST_COLUMNS = 32  # of one block, the largest values first

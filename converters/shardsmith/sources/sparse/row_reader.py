@@ -22,7 +22,7 @@ from shardsmith.schema.inference import InputReader, SchemaRules
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sparse import rounding, weights
 from shardsmith.sources.sparse.block import FIELDS, QID, WEIGHT, SparseBlock, SparsePiece
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shardsmith.kernels import arrays, pool
 from shardsmith.kernels.jit import Bytes, OutBytes, OutInt32s, OutInt32Table, OutInts, StridedInts, inline, kernel
 from shardsmith.kernels.machine import load8, load32, prefetch, store8, store32, store64
-from shardsmith.sources.sparse.rows import CsrRows
+from shardsmith.sources.sparse.sparse_rows import CsrRows
 
 _MOST_LINES = 255  # a row's count is one byte
 _MOST_CELLS = 1 << 24

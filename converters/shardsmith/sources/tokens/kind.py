@@ -12,7 +12,7 @@ from shardsmith.messages import wording
 from shardsmith.options.encodings import codec_for
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import opcodes, text
-from shardsmith.parsing.ids import holds_ids
+from shardsmith.parsing.token_ids import holds_ids
 from shardsmith.schema.inference import InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy

@@ -11,11 +11,11 @@ from shardsmith.discovery import chunks, files
 from shardsmith.discovery.chunks import ChunkReader
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
-from shardsmith.parsing import ids, words
-from shardsmith.parsing.ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
+from shardsmith.parsing import token_ids, words
 from shardsmith.parsing.numbers import MARKERS
 from shardsmith.parsing.rejects import Rejected
 from shardsmith.parsing.text import EncodingError, TextFile
+from shardsmith.parsing.token_ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.schema.inference import InputReader
 from shardsmith.sources.sample_kind import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS
@@ -90,7 +90,7 @@ class TokenFileReader:
         data, limit = self._chunker.data, self._summary.limit
         dropped = np.array([int(each) for each in drop], np.int64)
         if self._form == "opseq":
-            count, fault = ids.parse_hex(data[start:], end - start, self._out)
+            count, fault = token_ids.parse_hex(data[start:], end - start, self._out)
             if fault < 0:
                 return self._out[:count][~np.isin(self._out[:count], dropped)].astype(np.uint16)
             fault += start
@@ -104,7 +104,9 @@ class TokenFileReader:
             )
         self._span[:, 0] = start, end - start
         bounds, faults = self._found[:2], self._found[2:]
-        ids.parse(data, self._span[0], self._span[1], limit or ids.MAX_ID + 1, dropped, self._out, bounds, faults)
+        token_ids.parse(
+            data, self._span[0], self._span[1], limit or token_ids.MAX_ID + 1, dropped, self._out, bounds, faults
+        )
         _, count, fault = self._found.tolist()
         if fault < 0:
             self._check_thousands(path, codec, offset, start, end)
