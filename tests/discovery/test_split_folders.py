@@ -325,4 +325,4 @@ def test_a_split_column_in_a_label_list_is_told_from_one_of_origins(tmp_path):
 def test_a_file_of_a_series_is_not_skipped_for_its_extension(tmp_path):
     raw = tables(tmp_path, ["day1.csv", "day1.json", "notes.txt", "day2.csv.tmp"])
     assert convert(tmp_path, Table(raw)).records == {"train": 1}
-    assert failed_checks(tmp_path, Table(tables(tmp_path, ["day2.xlsx"]))) == ["skipped-input"]
+    assert failed_checks(tmp_path, Table(tables(tmp_path, ["day2.txt"]))) == ["skipped-input"]
