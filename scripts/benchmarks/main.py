@@ -40,7 +40,7 @@ GROUPS = {
     "startup": startup.rows,
     "tokens": sequences.tokens,
     "smali": sequences.smali,
-    "sparse": sparse.sparse_rows,
+    "sparse": sparse.rows,
     "pairs": pairs.rows,
     "frames": frames.rows,
     "images": images.rows,
