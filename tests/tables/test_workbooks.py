@@ -110,6 +110,8 @@ def test_error_cells_do_not_make_a_short_column_text(convert, error):
     rows = [["x", "tag"], [1.5, "#wow!"], [error, "7"], [2.5, "8"]]
     found = convert(xlsx(rows), "in.xlsx", max_bad=1)
     assert (found.columns, found.rejects) == ({"x": [1.5, 2.5], "tag": ["#wow!", "8"]}, [(3, "x", error)])
+    with pytest.raises(DataError, match="or use --null '#"):
+        convert(xlsx(rows), "in.xlsx")
     assert convert(xlsx(rows), "in.xlsx", null=error).columns["x"] == [1.5, None, 2.5]
 
 

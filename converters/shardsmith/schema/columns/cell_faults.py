@@ -48,6 +48,8 @@ class TypeMisfit(CellFault):
             reason, remedy = "expects a single value", f"--exclude {name}"
         elif element.is_text:
             remedy = ENCODING_REMEDY
+        elif re.fullmatch(r"#[A-Z/0]+[!?]", value):  # an error of a spreadsheet
+            remedy = f"--null '{value}'"
         elif element.is_number and element.dtype != np.float64 and _PLAIN_NUMBER.fullmatch(value.strip()):
             reason = "expects a number that fits float32" if element.dtype == np.float32 else reason
             remedy = f"--type {name}=float64"
