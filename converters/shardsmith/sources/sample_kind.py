@@ -5,137 +5,35 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-import pyarrow as pa
 import xxhash
 
 from shardsmith.discovery import files, split_folders, table_formats
 from shardsmith.discovery.files import Input, InputFinder, PathMatch
 from shardsmith.discovery.ordering import natural_sorted
-from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
 from shardsmith.features.text import Text
-from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, OptionError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.options.sample_source import SampleSource
 from shardsmith.parsing import known_formats
-from shardsmith.parsing.rejects import Rejected
 from shardsmith.schema import class_checks, sample_labels
-from shardsmith.schema.batch import Batch
 from shardsmith.schema.class_order import ClassOrder
-from shardsmith.schema.columns.joins import SideTable
 from shardsmith.schema.columns.reading_rules import has_donor
-from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInference, SchemaRules
+from shardsmith.schema.inference import FixedSchema, SchemaInference
 from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.sample_labels import LabelResolver, SampleOrigin
-from shardsmith.schema.sample_problems import SampleProblem
 from shardsmith.sources import sample_lists
 from shardsmith.sources.kinds import Kind
-from shardsmith.store.manifest import CONTENTS
+from shardsmith.sources.sample_reading import SamplePiece, path_features
 from shardsmith.store.schema import Schema
 
 _NOT_UTF8 = re.compile("[\\udc80-\\udcff]")  # how Python holds such bytes of a file name
-_BATCH_ROWS = 2048
-_BATCH_ITEMS = 1 << 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class SamplePiece(Piece):
-    """One sample, with the name, the label and the meta features that its path or a list gives it."""
-
-    options: tuple[Any, ...] = ()  # the options of its source that affect how it is read
-    source: str = ""
-    label: str | int | float | None = None
-    extracted: tuple[str, ...] = ()
-    side: SideTable | None = None  # with the meta features that lists give the samples
-    side_digest: int = 0  # of its own row in that
-    problem: SampleProblem | None = None  # why it is rejected, if its path or a list already shows that
-
-    def identity(self) -> list[Any]:
-        described = self.source, self.label, self.extracted, self.side_digest, self.problem
-        return [self.input.path, self.input.split, self.options, *described]
-
-    def variant(self) -> object:
-        root = self.input.path.removesuffix(self.source) if self.source else ""
-        return root, os.sep in self.source, self.label is None, self.problem is None
-
-    @property
-    def estimated_cost(self) -> int:
-        return self.estimated_bytes + (16 << 10)
-
-
-class SampleReader(InputReader):
-    """Gathers samples into batches. The kind's `read` yields a sample's contents and digest, or raises `Rejected`."""
-
-    def batches(self, pieces: Sequence[SamplePiece]) -> Generator[Batch, None, None]:
-        waiting: dict[int, Any] = {}
-        items = 0
-        for place, piece in enumerate(pieces):
-            try:
-                if piece.problem:
-                    raise piece.problem.rejected(piece.input.path)
-                [(waiting[place], self.digests[piece.input.path])] = self.rules.read(piece, self)
-                items += len(waiting[place]) if hasattr(waiting[place], "__len__") else _BATCH_ITEMS
-            except Rejected as rejected:
-                self.digests[piece.input.path] = piece.read_digest()
-                yield Batch({}, 0, [rejected.reject], input_bytes=piece.input_bytes, piece=place)
-            self.check_digest(piece)
-            is_last = place + 1 == len(pieces) or pieces[place + 1].input.split != piece.input.split
-            if waiting and (is_last or items >= _BATCH_ITEMS or len(waiting) >= _BATCH_ROWS):
-                yield self._batch([pieces[place] for place in waiting], waiting)
-                waiting, items = {}, 0
-
-    def _batch(self, pieces: Sequence[SamplePiece], values: dict[int, Any]) -> Batch:
-        input_bytes, places = sum(piece.input_bytes for piece in pieces), list(values)
-        if not self.holds():
-            return Batch({}, 0, input_bytes=input_bytes)
-        columns, others = self.rules.columns(list(values.values()), self.schema), _from_path(self.schema)
-        extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
-        if side := pieces[0].side:
-            columns |= sample_lists.joined_columns(side, [piece.input.path for piece in pieces])
-        for feature in others:
-            if feature.role == "label":
-                columns[feature.name] = sample_labels.column([piece.label for piece in pieces], feature)
-            elif feature.name not in columns:
-                texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
-                columns[feature.name] = arrays.from_strings(texts)
-        digests = (self.digests[piece.input.path] for piece in pieces)
-        hashes = np.fromiter(map(self.rules.content_hash, values.values(), digests), np.uint64, len(pieces))
-        columns[CONTENTS] = arrays.from_values(pa.uint64(), hashes)
-        return Batch(columns, len(pieces), input_bytes=input_bytes, piece=places[0], pieces=np.array(places))
-
-
-@dataclass(frozen=True, kw_only=True)
-class SampleRules(SchemaRules):
-    """The schema of samples. A subclass defines the features for their contents, and their paths give the others."""
-
-    reader = SampleReader
-
-    common: Schema  # the label and the meta features
-    split_key: str | None = CONTENTS
-
-    def content_hash(self, value: Any, digest: str) -> int:
-        """Returns 64 bits that are equal for copies of a sample. `digest` is that of its files."""
-        return int(digest[:16], 16)
-
-    def with_contents(self, *features: Feature, **more: Any) -> Schema:
-        return self.common.model_copy(update={"features": (*features, *self.common.features), **more})
-
-    def columns(self, values: list[Any], schema: Schema) -> dict[str, pa.Array]:
-        """Returns the contents of some samples as columns. A kind with several input features overrides this."""
-        return {schema.features[0].name: self.column(values, schema.features[0])}
-
-    @abc.abstractmethod
-    def column(self, values: list[Any], feature: Any) -> pa.Array:
-        """Returns the contents of some samples as one column of this feature."""
 
 
 class SampleKind(Kind, abc.ABC):
@@ -327,9 +225,10 @@ class SampleKind(Kind, abc.ABC):
         texts = [Text(name=name, role="meta") for name in ("source", *patterns) if name != resolver.name]
         features = (*filter(None, [resolver.feature]), *texts, *listed.features)
         kept = [f for f in features if f not in listed.features or not policy.frozen or policy.frozen.feature(f.name)]
-        if policy.frozen and not policy.rebuild and _forms(kept) != _forms(_from_path(policy.frozen)):
+        if policy.frozen and not policy.rebuild and _forms(kept) != _forms(path_features(policy.frozen)):
             was, now = (
-                wording.listing(f"{f.name}: {f.type}" for f in each) for each in (_from_path(policy.frozen), features)
+                wording.listing(f"{f.name}: {f.type}" for f in each)
+                for each in (path_features(policy.frozen), features)
             )
             raise UsageError(f"the samples had the features {was}, but now have {now}. Use --rebuild to accept that.")
         named = [piece.replace(**resolver.describe(piece.input.path, piece.problem)) for piece in pieces]
@@ -351,7 +250,7 @@ class SampleKind(Kind, abc.ABC):
         patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
         origins, own = {path: self.origins[path] for path in paths}, {"source", *patterns}
         listed = sample_lists.for_prediction(self.options, origins, schema, {*own, *self.content_names})
-        features = [f for f in _from_path(schema) if f.role == "label" or f.name in own or f.name in listed.values]
+        features = [f for f in path_features(schema) if f.role == "label" or f.name in own or f.name in listed.values]
         extracting = [patterns[f.name] for f in features if f.role == "meta" and f.name in patterns]
         described = (sample_labels.without_label(path, origins[path], extracting) for path in paths)
         named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]
@@ -362,8 +261,3 @@ class SampleKind(Kind, abc.ABC):
 
 def _forms(features: Sequence[Feature]) -> list[object]:
     return [feature.form() for feature in features]
-
-
-def _from_path(schema: Schema) -> tuple[Feature, ...]:
-    """Returns the label and the meta features. The inputs are what a sample's contents fill."""
-    return tuple(feature for feature in schema.features if feature.role != "input")

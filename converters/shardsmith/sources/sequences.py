@@ -13,7 +13,7 @@ from shardsmith.options.columns import Spelling
 from shardsmith.options.notes import Note
 from shardsmith.parsing import opcodes
 from shardsmith.schema.summary import InputSummary
-from shardsmith.sources.sample_kind import SampleRules
+from shardsmith.sources.sample_reading import SampleRules
 from shardsmith.store.schema import Schema
 
 NAME = "tokens"

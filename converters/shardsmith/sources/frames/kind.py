@@ -26,7 +26,8 @@ from shardsmith.sources.frames import flow, folders, video_lists, video_record
 from shardsmith.sources.frames.options import Frames
 from shardsmith.sources.frames.video_lists import NTU_NAME, VideoListReader
 from shardsmith.sources.frames.video_record import FrameRules, VideoPiece
-from shardsmith.sources.sample_kind import SampleKind, SamplePiece
+from shardsmith.sources.sample_kind import SampleKind
+from shardsmith.sources.sample_reading import SamplePiece
 from shardsmith.store.manifest import CONTENTS
 from shardsmith.store.schema import Schema
 

@@ -25,7 +25,7 @@ from shardsmith.parsing.rejects import Rejected
 from shardsmith.records.streaming import MAX_RECORD, Items
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.frames import flow, folders
-from shardsmith.sources.sample_kind import SamplePiece, SampleRules
+from shardsmith.sources.sample_reading import SamplePiece, SampleRules
 from shardsmith.store.schema import Schema
 from shardsmith.store.scratch import Scratch
 

@@ -23,7 +23,8 @@ from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.images.options import Images
-from shardsmith.sources.sample_kind import SampleKind, SamplePiece, SampleRules
+from shardsmith.sources.sample_kind import SampleKind
+from shardsmith.sources.sample_reading import SamplePiece, SampleRules
 from shardsmith.store.schema import Schema
 
 # Photos in these formats are rejected and not skipped, so that a user cannot overlook that they are left out.

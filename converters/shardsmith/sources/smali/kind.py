@@ -24,7 +24,8 @@ from shardsmith.parsing.text import TextFile
 from shardsmith.schema.inference import InputReader, SchemaInference
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.sample_labels import SampleOrigin
-from shardsmith.sources.sample_kind import SampleKind, SamplePiece
+from shardsmith.sources.sample_kind import SampleKind
+from shardsmith.sources.sample_reading import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS, SequenceRules
 from shardsmith.sources.smali import apps, scanner
 from shardsmith.sources.smali.options import Smali

@@ -16,7 +16,8 @@ from shardsmith.parsing.token_ids import holds_ids
 from shardsmith.schema.inference import InputReader, SchemaInference, spread
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
-from shardsmith.sources.sample_kind import SampleKind, SamplePiece
+from shardsmith.sources.sample_kind import SampleKind
+from shardsmith.sources.sample_reading import SamplePiece
 from shardsmith.sources.sequences import SequenceRules
 from shardsmith.sources.tokens.options import Tokens
 from shardsmith.sources.tokens.token_file import TokenFileReader, lone_first_word

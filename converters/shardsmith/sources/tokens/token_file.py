@@ -17,7 +17,7 @@ from shardsmith.parsing.rejects import Rejected
 from shardsmith.parsing.text import EncodingError, TextFile
 from shardsmith.parsing.token_ids import FIRST_LINE, NUMBER, PREAMBLE, TOKEN, explain
 from shardsmith.schema.inference import InputReader
-from shardsmith.sources.sample_kind import SamplePiece
+from shardsmith.sources.sample_reading import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS
 
 _MAX_WORD_BYTES = 128 << 20
