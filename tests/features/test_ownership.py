@@ -20,6 +20,8 @@ TOKENS, SPARSE = TokensFeature.of("x", 3, "head"), SparseFeature(name="x", width
 @pytest.mark.parametrize("kind", TYPES)
 def test_the_views_that_a_type_names_exist_and_include_its_default(kind):
     shaped = [kind(name="x", item="int8", shape=(first, 2)) for first in (3, None)] if kind.is_tensor else [kind]
+    if kind is List:
+        shaped = [List(name="x", item="int64"), List(name="x", item="int64", role="label", size=3)]
     assert {each.default_view[0] for each in shaped} <= set(kind.views)
     assert set(kind.views) <= {*reader.__all__, "AsSparseTensor"}
 

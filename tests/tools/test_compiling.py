@@ -137,7 +137,7 @@ def test_a_process_that_fails_is_an_error_with_its_reason(monkeypatch):
         compiling.compile_kernels(workers=1)
 
 
-@pytest.mark.parametrize(("options", "message"), [({"cpu": "pentium"}, '--cpu: "pentium"'), ({"workers": 0}, "got 0")])
+@pytest.mark.parametrize(("options", "message"), [({"cpu": "pentium"}, 'cpu: "pentium"'), ({"workers": 0}, "got 0")])
 def test_wrong_arguments_are_refused(options, message):
     with pytest.raises(UsageError, match=message):
         compiling.compile_kernels(**options)

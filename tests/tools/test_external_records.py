@@ -87,7 +87,7 @@ def test_text_is_what_python_decodes_as_utf_8(path):
 @pytest.mark.parametrize("chunk_bytes", [16, 50, 1000])
 def test_records_across_chunks_come_once(path, monkeypatch, pack, chunk_bytes):
     monkeypatch.setattr(external_records, "_CHUNK_BYTES", chunk_bytes)
-    monkeypatch.setattr(infer_features, "_STRANGERS", 2)
+    monkeypatch.setattr(infer_features, "_MAX_NEW_KEYS", 2)
     rows = [[("n", int, [i]), (f"k{i % 7}", bytes, [b"x" * (i * 37 % 90)]), ("m", int, [-i])] for i in range(40)]
     path.write_bytes(pack(b"".join(frame(example(row)) for row in rows)))
     found = infer_features.head(str(path), 99)[1].to_pylist()

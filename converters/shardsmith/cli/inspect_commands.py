@@ -50,7 +50,7 @@ def head(as_json: bool, **options: Any) -> None:
 @arguments.as_json("Print the manifest as JSON. It lists the shards, features and statistics.")
 @arguments.version
 def inspect(dataset: str, as_json: bool, version: int | None) -> None:
-    """Print a dataset's splits, split key, features, statistics and versions."""
+    """Print a dataset's splits, features, statistics and versions."""
     from shardsmith.tools import inspection
 
     folder, manifest = inspection.open_version(dataset, version)
