@@ -96,6 +96,11 @@ def test_a_float_column_is_refused_for_ids(prepare, tmp_path):
                 run(given)
 
 
+def test_nan_is_a_missing_id_in_a_stream_too(prepare):
+    [(features, _)] = prepare.batches(pa.Table.from_pylist([ROW | {"user": float("nan")}]))
+    assert lists(features) == lists(prepare(ROW | {"user": None}))
+
+
 @pytest.mark.parametrize("name", ["in.parquet", "in.jsonl"])
 def test_a_dataset_whose_ids_were_floats_takes_its_own_file(tmp_path, name):
     frame = pd.DataFrame({"user": [7.0, None, 8.5], "day": [datetime.date(2024, 1, day) for day in (1, 2, 3)]})

@@ -21,6 +21,7 @@ from shardsmith.options.notes import worded
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import Source
+from shardsmith.parsing import typed
 from shardsmith.prediction import id_texts, records, streaming
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
@@ -112,7 +113,8 @@ class SourceReading:
         for block in read(piece, reader):
             for name, column in block.columns.items():
                 if name in self.needed.ids and isinstance(column, pa.Array):
-                    id_texts.check(name, column, self.needed.schema, functools.partial(_place, path, block))
+                    place = functools.partial(_place, path, block)
+                    id_texts.check(name, typed.without_nan(column), self.needed.schema, place)
             yield block
 
     def _read(self, opened: _OpenSource, pieces: Sequence[Piece]) -> Iterator[NewRecords]:
