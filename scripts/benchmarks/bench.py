@@ -64,7 +64,7 @@ def require_same(what: str, ours: object, theirs: object) -> None:
 def rates(title: str, unit: str, ours: dict[str, Any], peer: dict[str, Any]) -> Row:
     """Each has the `wall` time in which it did so many `items`."""
     fast, slow = (run["items"] / run["wall"] for run in (ours, peer))
-    return title, *(f"{float(f'{rate:.3g}'):,.0f} {unit}/s" for rate in (fast, slow)), f"{fast / slow:.1f}x faster"
+    return title, *(f"{float(f'{rate:.3g}'):,.0f} {unit}/s" for rate in (fast, slow)), f"{fast / slow:.2f}x faster"
 
 
 def tenfold(title: str, runs: dict[str, Runs]) -> Iterator[Row]:

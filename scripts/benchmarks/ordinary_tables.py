@@ -56,6 +56,7 @@ CASES = {
         options={"multi": {"tags": "|"}, "vocab": ["tags"]},
     ),
 }
+_BESIDE_THE_MEAN = ("feather", "json")  # which repeat the cases of Parquet and JSON Lines
 _PEERS_IN_MEMORY = {"pandas": ["pandas"], "polars": ["polars"], "dicts": ["pyarrow"]}
 
 
@@ -72,9 +73,11 @@ def rows(bench: Bench) -> Iterator[Row]:
         for peer in peers.values():
             require_same("The rows and their labels", (ours["items"], ours["total"]), (peer["items"], peer["total"]))
         fastest = min(peers, key=lambda peer: peers[peer]["wall"])
-        ratios.append(peers[fastest]["wall"] / ours["wall"])
+        if name not in _BESIDE_THE_MEAN:
+            ratios.append(peers[fastest]["wall"] / ours["wall"])
         yield rates(f"{case.title}, against {fastest}", "rows", ours, peers[fastest])
-    yield f"The geometric mean of these {len(ratios)}", "", "", f"{statistics.geometric_mean(ratios):.2f}x faster"
+    mean = statistics.geometric_mean(ratios)
+    yield "The geometric mean, without Feather and the JSON array", "", "", f"{mean:.2f}x faster"
 
 
 def write_input(name: str, place: str, count: int) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def with_splits(
     unsplit = [path for listed, own in parts if not any(own) for path in listed.samples.values() if path not in splits]
     asked = [*held, *filter(trained.__contains__, unsplit)]
     published = earlier.splits_of(asked, common_folder(map(os.path.dirname, trained))) if asked and earlier else {}
-    was_held = [path for path, own in published.items() if set(own) - {None, TRAIN}]
+    was_held = [path for path, own in published.items() if any(split not in (None, TRAIN) for split in own)]
     if lost := [path for path in was_held if path not in held]:
         cause = f"The dataset has held out {shown(lost[0])}, but its label list now gives no splits."
         finder.notes.append(Doubt(MIXED_SPLITS, cause, "Restore them, or such samples would go into training."))
