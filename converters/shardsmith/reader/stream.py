@@ -102,7 +102,8 @@ class BatchStream:
                 for first in range(0, len(wanted), size):
                     steps = wanted[first : first + size]
                     ahead.append(pool.submit(self._decode, current, steps, epoch, helpers, finish))
-                    upcoming.start(pool, min((first + size) / len(wanted), 1))
+                    # The next window is complete a little early, so that no thread waits for its last part.
+                    upcoming.start(pool, min(1.25 * (first + size) / len(wanted), 1))
                     if len(ahead) > min(pool.threads, self._most_ahead):
                         yield ahead.popleft().result()
                 while ahead:
