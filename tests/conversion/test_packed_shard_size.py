@@ -10,6 +10,7 @@ from shardsmith import reader
 from shardsmith.conversion.planning import grouping
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Piece
+from shardsmith.tables.block import ColumnPiece
 
 SIZE = 600_000
 
@@ -42,6 +43,14 @@ def test_a_change_of_layout_merges_shards_by_their_new_size(log, tmp_path):
         assert shardsmith.convert(log, path, shard_size=SIZE, workers=1).tasks_run == 0
         os.unlink(reader.open(path).files()[1])
         assert len(shardsmith.verify(path, repair=True, workers=1).repaired) == 1
+
+
+@pytest.mark.parametrize(("columns", "tasks"), [(40, 8), (300, 4), (785, 2)])
+def test_a_wide_table_has_fewer_packed_tasks(columns, tasks):
+    fields = {"input": Input("/wide", None, 0), "names": tuple(map(str, range(columns))), "exclude": ()}
+    pieces = [ColumnPiece(start=i, estimated_bytes=115_210_000, **fields) for i in range(8)]
+    found = [len(grouping.group(pieces, {}, 115_200_000, is_ordered=False, growth=each)) for each in (1, 8)]
+    assert found == [8, tasks]
 
 
 @pytest.mark.parametrize(("count", "tasks"), [(22, 22), (127, 127), (128, 64), (300, 75), (8000, 1000)])

@@ -68,6 +68,15 @@ def test_a_prefetching_stream_gives_all_bytes_in_order(size):
         assert b"".join(bytes(next(text.chunks(stream, 33), b"")) for _ in range(40)) == data
 
 
+def test_a_command_starts_no_workers_for_a_short_run(tmp_path, threads, monkeypatch):
+    monkeypatch.setattr(pool, "_MIN_PARALLEL_COST", 0)
+    monkeypatch.setattr(pool, "_is_only_run", threading.Event())
+    FRAME.to_csv(tmp_path / "a.csv", index=False)
+    pool.expect_one_run()
+    shardsmith.convert(Table(tmp_path / "a.csv"), tmp_path / "out", **OPTIONS)
+    assert threads  # a worker process would not have added its name
+
+
 def test_a_function_of_the_user_never_runs_in_threads(tmp_path, threads):
     shardsmith.convert(Table(FRAME, function=lambda batch: batch, function_version="1"), tmp_path, **OPTIONS)
     assert threads == {"MainThread"}

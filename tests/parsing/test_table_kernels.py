@@ -38,7 +38,8 @@ def guarded_table(*shape):
 def tokenized(data, end, syntax, width):
     rows, starts, sizes = guarded_table(tokenizer.FILLED + 1, 3), guarded_table(3, width), guarded_table(3, width)
     found = tokenizer.tokenize(data, 0, end, end, np.array(syntax), rows, starts, sizes)
-    return found, tokenizer.skim(data, 0, end, syntax[tokenizer.QUOTE]), rows.tolist(), starts.tolist(), sizes.tolist()
+    skimmed = [tokenizer.skim(data, 0, end, syntax[tokenizer.QUOTE], mark) for mark in (tokenizer.NO_BYTE, ord(","))]
+    return found, skimmed, rows.tolist(), starts.tolist(), sizes.tolist()
 
 
 @settings(max_examples=400)

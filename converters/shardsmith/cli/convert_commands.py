@@ -107,6 +107,8 @@ def _kind_command(kind: str) -> click.Command:
         with importing():
             from shardsmith.conversion import recipe_file
             from shardsmith.conversion.run import run
+            from shardsmith.conversion.workers import pool
+        pool.expect_one_run()
         if save_recipe:
             recipe_file.save(recipe, save_recipe)
         _print(run(recipe, rebuild=values["rebuild"], dry_run=values["dry_run"]), values["as_json"])
@@ -156,8 +158,10 @@ def run(recipe: str, output: str | None, rebuild: bool, dry_run: bool, as_json: 
     with importing():
         from shardsmith.cli import model_flags
         from shardsmith.conversion import api
+        from shardsmith.conversion.workers import pool
         from shardsmith.options.recipe import Recipe
 
+    pool.expect_one_run()
     _print(api.run(recipe, output, rebuild=rebuild, dry_run=dry_run, **model_flags.given(Recipe, values)), as_json)
 
 

@@ -13,7 +13,7 @@ from shardsmith.options.errors import UnreadableInput
 from shardsmith.options.paths import shown
 from shardsmith.parsing import compression
 
-_HEAD_BYTES = 4096
+HEAD_BYTES = 4096
 
 _UNPACK = "Unpack it first, and give the folder or the files in it."
 _AS_TABLE = "Convert it as a table: shardsmith convert table, or shardsmith.Table."
@@ -144,13 +144,13 @@ def of_head(head: bytes) -> FileFormat | None:
 
 def examine(path: str) -> FileContents:
     with filesystems.open(path) as file:
-        head = file.read(_HEAD_BYTES)
+        head = file.read(HEAD_BYTES)
         packing = compression.of_head(head)
         if packing == "zip" and (format := _of_zip(file, head)):
             return FileContents(path, None, head, format)
     if packing:
         with compression.decompressed(path, packing) as stream:
-            head = stream.read(_HEAD_BYTES)
+            head = stream.read(HEAD_BYTES)
     format = of_head(head)
     if format is WORKBOOK and path.lower().endswith((".doc", ".ppt")):
         format = _OFFICE_DOCUMENT

@@ -1,5 +1,6 @@
 """Makes column names valid for Keras and unique, and matches them against the names that users type."""
 
+import functools
 import glob
 import re
 import unicodedata
@@ -33,6 +34,8 @@ def check_count(count: int, path: str, *, may_be_more: bool = False) -> None:
 
 def unique(given: Sequence[str], path: str, notes: list[Note]) -> tuple[str, ...]:
     check_count(len(given), path)
+    if _are_final(given := tuple(given)):
+        return given
     cleaned = [clean(name) or f"unnamed_{i}" for i, name in enumerate(given)]
     if len(longest := max(cleaned, key=len, default="")) > MAX_NAME:
         raise DataError(
@@ -49,6 +52,11 @@ def unique(given: Sequence[str], path: str, notes: list[Note]) -> tuple[str, ...
             cleaned[i] = f"{name}_{repeats[name]}"
     report(zip(given, cleaned, strict=True), notes)
     return tuple(cleaned)
+
+
+@functools.lru_cache(16)  # many files have the same names
+def _are_final(given: tuple[str, ...]) -> bool:
+    return len(set(given)) == len(given) and all(0 < len(name) <= MAX_NAME and clean(name) == name for name in given)
 
 
 def report(renamed: Iterable[tuple[str, str]], notes: list[Note]) -> None:

@@ -1,5 +1,6 @@
 """Counts of what the cells of each column turned out to be. The counts of any parts add up to the whole's."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -38,6 +39,7 @@ _NAMES = (
     *("negative", "wide", "huge", "error"),
     *(*dict.fromkeys(_KINDS.values()), *_FLAGS.values(), "shows mark ", "needs mark "),
 )
+_NUMBER_NAMES, _DATE_NAMES = ("int", "uint", "whole", "decimal"), ("date", "day_first", "month_first", "either_first")
 _FINITE = [_NAMES.index(name) for name in ("int", "whole", "decimal")]
 
 
@@ -90,19 +92,19 @@ class CellTally(pydantic.BaseModel):
         self.spread = self.spread.merge(other.spread)
 
     def total(self, *names: str) -> int:
-        return sum(self.counts[name] for name in names)
+        return sum(map(self.counts.get, names, itertools.repeat(0)))  # which avoids the slow __missing__
 
     @property
     def numbers(self) -> int:
-        return self.total("int", "uint", "whole", "decimal")
+        return self.total(*_NUMBER_NAMES)
 
     @property
     def dates(self) -> int:
-        return self.total("date", "day_first", "month_first", "either_first")
+        return self.total(*_DATE_NAMES)
 
     @property
     def values(self) -> int:
-        return self.numbers + self.dates + self.total("bool", "other_mark", "word", "text", "bytes")
+        return self.total(*_NUMBER_NAMES, *_DATE_NAMES, "bool", "other_mark", "word", "text", "bytes")
 
     @property
     def needs_float64(self) -> bool:

@@ -131,6 +131,8 @@ class TextFile:
         file = cls(path, compression, codec, len(mark) if head.startswith(mark) else 0, limit)
         if _ZERO_IN_FIRST_LINE.match(head if file.keeps_ascii else head.decode(codec or "", "ignore").encode()):
             raise EncodingError(path, 1, codec, b"\0")
+        if len(head) < known_formats.HEAD_BYTES and head.isascii() and not (compression or codec) and limit is None:
+            file.__dict__["top"] = head  # which saves reading a small file again
         return file
 
     @property

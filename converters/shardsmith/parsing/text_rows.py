@@ -140,20 +140,26 @@ class RowScanner:
         passed, self._reported = self.offset - self._reported, self.offset
         return passed
 
-    def skip(self, size: int, see: Callable[[NDArray[np.uint8]], None], see_rows: Callable[[TextRows], None]) -> bool:
+    def skip(
+        self, size: int, see: Callable[[NDArray[np.uint8]], None], see_rows: Callable[[TextRows], None] | None = None
+    ) -> bool:
         """Goes on to the first row that starts `size` bytes on or later, and returns whether there is one.
 
         `see` gets all bytes on the way, and `see_rows` at least the last row and those that hold a quote.
         """
         goal = self.offset + size
+        delimiter, delimiter_size, quote, trim, escapes, _ = self._settings.tolist()
+        if see_rows or delimiter_size > 1 or trim or escapes:
+            delimiter = NO_BYTE
         notes, no_cells = np.empty((FILLED + 1, 4096), np.int32), np.empty((4096, 0), np.int32)
         while self._has_more() and self.offset < goal:
             begin = self._at
             until = min(self._end, begin + goal - self.offset)
-            self._advance(*tokenizer.skim(self._data, begin, until, self._settings[tokenizer.QUOTE]))
+            self._advance(*tokenizer.skim(self._data, begin, until, quote, delimiter))
             line = self.line
             count = self._tokenize(until, notes, no_cells, no_cells)
-            see_rows(TextRows(self._data, notes[:, :count], no_cells, no_cells, line))
+            if see_rows:
+                see_rows(TextRows(self._data, notes[:, :count], no_cells, no_cells, line))
             see(self._data[begin : self._at])
             if count < notes.shape[1] and self.offset < goal:
                 self._read(stuck=self._at == begin)
@@ -162,7 +168,7 @@ class RowScanner:
     def skip_lines(self, count: int, see: Callable[[NDArray[np.uint8]], None] = lambda _: None) -> None:
         """Passes over lines as they are, whatever quotes they hold."""
         quote, self._settings[tokenizer.QUOTE] = self._settings[tokenizer.QUOTE], NO_BYTE
-        while count and self.skip(1, see, lambda _: None):
+        while count and self.skip(1, see):
             count -= 1
         self._settings[tokenizer.QUOTE] = quote
 

@@ -216,14 +216,32 @@ def _is_escaped(data: Bytes, at: int) -> bool:
 
 
 @kernel
-def skim(data: Bytes, at: int, until: int, quote: int) -> tuple[int, int]:
-    """Passes whole lines before `until` while each is plainly a row. Returns their end and their count."""
-    lines = 0
+def skim(data: Bytes, at: int, until: int, quote: int, delimiter: int) -> tuple[int, int]:
+    """Passes whole rows before `until` while their ends are beyond doubt. Returns their end and their lines.
+
+    It passes quotes only if they enclose whole cells between the `delimiter`s, and none if that is NO_BYTE.
+    """
+    lines = passed = is_open = 0
     for base in range(at, until - 64, 64):
-        feeds = bytes_equal(data, base, _LF)
+        ends = feeds = bytes_equal(data, base, _LF)
         doubt = bytes_equal(data, base, _CR) & ~bytes_equal(data, base + 1, _LF)
-        if doubt or (quote != NO_BYTE and bytes_equal(data, base, quote)):
+        if quote != NO_BYTE and delimiter == NO_BYTE:
+            doubt |= bytes_equal(data, base, quote)
+        elif quote != NO_BYTE:
+            left = quotes = bytes_equal(data, base, quote)
+            inside = -is_open  # from each opening quote up to its closing one
+            while left:
+                inside ^= ~wrapping_add(left & ~wrapping_add(left, -1), -1)
+                left &= wrapping_add(left, -1)
+            is_open ^= count_ones(quotes) & 1
+            before_quotes = bytes_equal(data, base + 1, quote)
+            doubt |= ~inside & before_quotes & ~(quotes | feeds | bytes_equal(data, base, delimiter))
+            doubt |= ~inside & quotes & ~(before_quotes | _marks(data, base + 1, delimiter))
+            ends &= ~inside
+        if doubt or base - at > MAX_ROW // 2:
             break
-        lines += count_ones(feeds)
-        at = base + 64 - leading_zeros(feeds) if feeds else at
+        passed += count_ones(feeds)
+        if ends:
+            last = 63 - leading_zeros(ends)
+            at, lines = base + last + 1, passed + 1 - count_ones(shift_right(feeds, last))
     return at, lines

@@ -102,7 +102,6 @@ def cut(
     if not see_rows and checked.encoding == "utf-8" and len(file.top) < min(size, text.TOP_BYTES):
         hasher.update(file.top)
         return [ending_at(len(file.top))]
-    see_rows = see_rows or (lambda _: None)
 
     def see(data: NDArray[np.uint8]) -> None:
         scan.report(len(data))

@@ -163,7 +163,8 @@ class InputScanner:
 
 
 def _to_json(value: Any) -> dict[str, Any]:
-    return {"class": type(value).__name__, **{name: getattr(value, name) for name in _saved_fields(type(value))}}
+    kind: type = type(value)
+    return {"class": kind.__name__, **{name: getattr(value, name) for name in _saved_fields(kind)}}
 
 
 @functools.cache

@@ -29,6 +29,14 @@ _START_SECONDS = 3  # of work, from which starting workers pays
 _MAX_THREADS = 8  # more would mostly wait for the GIL
 _MIN_THREAD_COST = 16 << 20  # of an average job. A smaller one is mostly Python, which threads only slow down.
 _MIN_PARALLEL_COST = 256 << 20  # as `estimated_cost`. Starting workers takes longer than that much work.
+_MIN_ONLY_RUN_COST = 2 << 30  # the same where no later run would use the workers, which are a tenth faster than threads
+
+_is_only_run = threading.Event()
+
+
+def expect_one_run() -> None:
+    """Says that the process ends after its conversion, as a command does."""
+    _is_only_run.set()
 
 
 @dataclass(frozen=True)
@@ -47,11 +55,12 @@ class WorkerPool:
     has_data_in_memory: bool = False  # which threads share, while a process would need a copy
 
     def with_spare_core(self, jobs: Sequence[Job[R]]) -> list[int]:
-        """Returns the places of the jobs that gain from a second thread: the last ones, beside which cores go idle."""
+        """Returns the places of the jobs that gain from a second thread: the last, if too few for all workers."""
         count = self.count or resources.worker_count()
         if count == 1 or self.cluster or not self.is_thread_safe:
             return []
-        return [i for i in range(len(jobs))[-count:] if jobs[i].group.estimated_cost >= _MIN_THREAD_COST]
+        large = [i for i, job in enumerate(jobs) if job.group.estimated_cost >= _MIN_THREAD_COST]
+        return large[len(large) - len(large) % count :]
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
         """Yields results with their jobs' places, as they are ready. Closing the iterator ends the busy workers."""
@@ -75,7 +84,9 @@ class WorkerPool:
             return 1
         cost = sum(job.group.estimated_cost for job in jobs)
         is_small = self.count is None and cost < _MIN_PARALLEL_COST
-        if self.is_thread_safe and (is_small or self.has_data_in_memory) and cost >= _MIN_THREAD_COST * len(jobs):
+        is_short = _is_only_run.is_set() and self.count is None and cost < _MIN_ONLY_RUN_COST
+        suits_threads = is_small or is_short or self.has_data_in_memory
+        if self.is_thread_safe and suits_threads and cost >= _MIN_THREAD_COST * len(jobs):
             return min(self.count or resources.worker_count(), len(jobs), _MAX_THREADS)
         return 1 if is_small else None
 
