@@ -86,8 +86,8 @@ def check_keras(dataset, folder):
 if __name__ == "__main__":
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     root = Path(sys.argv[1]).resolve()
-    for number, kinds in samples.NAMES.items():
-        for kind in kinds:
+    for number in (1, max(samples.NAMES)):  # which have the rows layout and the packed one
+        for kind in samples.NAMES[number]:
             check_kind(kind, number, root / f"{kind}-{number}")
     check_keras(root / "table-1" / "dataset", root / "keras")
     check_video(root / "video")
