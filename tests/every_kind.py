@@ -31,7 +31,7 @@ def check_kind(kind, format_version, folder):
     assert found == expected, f"{kind}: {found} differs from {expected}"
     labels = np.concatenate([label for _, label in reader.Loader(folder / "dataset", batch_size=3, fill=0)])
     [name] = (name for name, feature in reader.open(folder / "dataset").features.items() if feature.role == "label")
-    assert sorted(labels.tolist()) == sorted(record[name] for record in expected["records"])
+    assert sorted(labels.tolist()) == sorted(record[name] for record in expected["records"] if "in split" not in record)
 
 
 def check_video(folder):
