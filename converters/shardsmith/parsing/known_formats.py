@@ -99,7 +99,7 @@ _ZIP_MEMBERS = {  # the formats that are zip archives, by the name of a file in 
     r"xl/workbook\.(xml|bin)": WORKBOOK,
     r"word/document\.xml|ppt/presentation\.xml|META-INF/manifest\.xml": _OFFICE_DOCUMENT,
     r"[^/]+/data\.pkl": FileFormat("a PyTorch file, which is never loaded because it can run code", _PICKLE.advice),
-    r"classes\.dex": FileFormat("an Android app", "Decompile it with apktool, and convert its folder as smali."),
+    r"classes\.dex": FileFormat("an Android app", "Convert it with shardsmith convert smali, or shardsmith.Smali."),
 }
 _SUSPECT_NAME = re.compile(
     r"\.(zip|tar|tgz|7z|rar|apk|db|sqlite3?|duckdb|pkl|pickle|joblib|pth?|orc|avro|dta|sav|sas7bdat|rds|rdata|mat|nc"

@@ -1,4 +1,4 @@
-"""The Dalvik opcodes, by the names that smali gives them."""
+"""The Dalvik opcodes, by the names that smali gives them, and the shapes of their instructions."""
 
 _ACCESS = ("", "-wide", "-object", "-boolean", "-byte", "-char", "-short")
 _INVOKE = [f"invoke-{how}" for how in ("virtual", "super", "direct", "static", "interface")]
@@ -43,3 +43,20 @@ MNEMONICS = {name: first + i for first, names in _RUNS.items() for i, name in en
 _BY_OPCODE = {opcode: name for name, opcode in MNEMONICS.items()}
 # By id, which is the opcode plus one.
 NAMES = ("", *(_BY_OPCODE.get(opcode, f"unused-{opcode:02x}") for opcode in range(256)))
+
+_WIDTHS = (
+    "1123123123111111111232235223211221223331123332222222222222222200"  # from 0x00
+    "0000222222222222222222222222222222222222222222333330333330011111"  # from 0x40
+    "1111111111111111222222222222222222222222222222221111111111111111"  # from 0x80
+    "1111111111111111222222222222222222200000000000000000000000443322"  # from 0xC0
+)
+# By opcode, the 16-bit units of an instruction, or 0 if the opcode is not in use.
+WIDTHS = tuple(map(int, _WIDTHS))
+# For each table of a dex file, the opcodes whose instructions have an index into it after their first unit.
+TABLE_USERS = {
+    "string": [0x1A, 0x1B],
+    "type": [0x1C, 0x1F, 0x20, *range(0x22, 0x26)],
+    "field": [*range(0x52, 0x6E)],
+    "method": [*range(0x6E, 0x73), *range(0x74, 0x79), 0xFA, 0xFB],
+    "prototype": [0xFF],
+}

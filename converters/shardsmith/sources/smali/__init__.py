@@ -1,1 +1,1 @@
-"""Android apps as smali, reduced to their opcodes."""
+"""Android apps as APK, dex or smali files, reduced to their opcodes."""

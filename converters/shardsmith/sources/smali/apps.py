@@ -13,12 +13,15 @@ from shardsmith.discovery.files import Input
 from shardsmith.discovery.ordering import natural_sorted
 from shardsmith.discovery.walking import FolderWalker
 from shardsmith.filesystems.local import broken_link
+from shardsmith.options import paths
 from shardsmith.options.errors import DataError
 from shardsmith.parsing import text
+from shardsmith.sources.smali import apk, dex
 
 _CODE_FOLDER = re.compile(r"smali(_.+)?")
 _CLASS = re.compile(rb"\.class [a-z ]*L([^\s;]+);")
-
+_HASH_NAME = re.compile(r"([a-z]+_)?[0-9a-f]{32,}", re.IGNORECASE)  # as collections of malware name their files
+_OTHER_ENDINGS = (".xml", ".png", ".jpg", ".webp", ".yml", ".json", ".csv", ".md", ".txt", ".so")  # not worth opening
 
 _CLOCK_MARGIN_NS = 3 * 10**9  # some file systems round their times to two seconds
 
@@ -52,8 +55,43 @@ def is_smali(path: str) -> bool:
     return path.endswith(".smali") or (".smali" in path.lower() and text.ending(path) == ".smali")
 
 
+def is_compiled(path: str) -> bool:
+    """Whether a file is to be read as an APK or a dex file, which includes one whose start is damaged."""
+    if is_smali(path) or text.ending(path) in (".apk", ".dex"):
+        return not is_smali(path)
+    with filesystems.open(path) as file:
+        head = file.read(4096)
+    name = os.path.basename(path)
+    if head.startswith(apk.MAGIC):
+        return "." not in name or not apk.has_no_code(path)
+    return bool(dex.MAGIC.match(head) or (_HASH_NAME.fullmatch(name) and b".class " not in head))
+
+
+def has_app_name(path: str) -> bool:
+    """Whether a file's name alone shows that it is meant to be an APK or a dex file."""
+    return text.ending(path) in (".apk", ".dex") or bool(_HASH_NAME.fullmatch(os.path.basename(path)))
+
+
+def is_app_file(path: str) -> bool:
+    """Whether a file that is not smali is a whole app. It is opened only if its name does not tell."""
+    if has_app_name(path) or path.endswith(_OTHER_ENDINGS):
+        return has_app_name(path)
+    found = filesystems.entry(path)
+    return found is not None and found.kind == "file" and is_compiled(path)
+
+
+def decompiled_paths(path: str) -> list[str]:
+    """Returns where tools put the smali of an APK or a dex file."""
+    stem, ending = os.path.splitext(path)
+    ends = ("", ".out", ".smali") if ending.lower() in (".apk", ".dex") else ()
+    return [f"{path}.out", *(stem + end for end in ends)]
+
+
 def members(app: str) -> list[str]:
-    """Returns an app's files: `smali` before `smali_classes2` before `smali_classes10`, each sorted by path."""
+    """Returns an app's files: `smali` before `smali_classes2` before `smali_classes10`, each sorted by path.
+
+    A folder without smali gives its dex files.
+    """
     return _files_and_folders(app)[0] if filesystems.is_folder(app) else [app]
 
 
@@ -69,7 +107,8 @@ def describe(split: str | None, max_bytes: int, app: str) -> tuple[Input, AppLis
 
 def _files_and_folders(app: str) -> tuple[list[str], list[str]]:
     walker = FolderWalker()
-    tops = natural_sorted(_code_folders(walker.listing(app)[1])) or [app]
+    top_files, top_folders = walker.listing(app)
+    tops = natural_sorted(_code_folders(top_folders)) or [app]
     files, folders = [], [app]
     for top in tops:
         levels = list(walker.levels(top))
@@ -82,15 +121,22 @@ def _files_and_folders(app: str) -> tuple[list[str], list[str]]:
 
     if broken := walker.broken_links(may_hold_code):  # the app would be stored without a part of its code
         raise broken_link(broken[0])
-    return files, folders
+    return files or _dex_files(top_files), folders
+
+
+def _dex_files(files: list[str]) -> list[str]:
+    return apk.in_order(path for path in files if path.endswith(".dex") and apk.DEX_NAME.fullmatch(os.path.basename(path)))
 
 
 def _code_folders(folders: list[str]) -> list[str]:
     return [folder for folder in folders if _CODE_FOLDER.fullmatch(os.path.basename(folder))]
 
 
-def find(top: str, root_of: Callable[[str], str], walker: FolderWalker, passed_over: list[str]) -> list[str]:
-    """Returns the folders and the combined files below `top`. Class folders lie directly in `root_of(file)`."""
+def find(top: str, root_of: Callable[[str], str], walker: FolderWalker) -> tuple[list[str], list[str]]:
+    """Returns the folders and the combined files of smali below `top`, and the files that belong to none of them.
+
+    Class folders lie directly in `root_of(file)`.
+    """
     apps: dict[str, None] = {}
     combined: list[str] = []
     others: list[str] = []
@@ -110,8 +156,30 @@ def find(top: str, root_of: Callable[[str], str], walker: FolderWalker, passed_o
             folders.clear()
         combined += own
         others += set(inside) - set(own)
-    passed_over += [path for path in others if not is_taken(path)]
-    return [path for path in (*apps, *combined) if path == top or not is_taken(os.path.dirname(path))]
+    found = [path for path in (*apps, *combined) if path == top or not is_taken(os.path.dirname(path))]
+    return found, [path for path in others if not is_taken(path)]
+
+
+def gather_compiled(files: list[str], is_class: Callable[[str], bool]) -> tuple[list[str], list[str]]:
+    """Returns the APK files, dex files and unzipped APKs among some files, and the files that belong to none of them.
+
+    A folder with a `classes.dex` is an unzipped APK, unless it `is_class` or has other apps beside its dex files.
+    """
+    are_apps = filesystems.of(files[0]).map(is_app_file, files) if files else ()
+    by_folder: dict[str, list[str]] = {}
+    for path in itertools.compress(files, are_apps):
+        by_folder.setdefault(os.path.dirname(path), []).append(path)
+    known = set(files)
+    unzipped = {
+        folder
+        for folder, own in by_folder.items()
+        if f"{folder}/classes.dex" in known
+        and len(_dex_files(own)) == len(own)
+        and (f"{folder}/AndroidManifest.xml" in known or not is_class(folder))
+    }
+    found = {*unzipped, *itertools.chain.from_iterable(by_folder.values())}
+    outside = [path for path in sorted({*files, *unzipped}) if unzipped.isdisjoint(paths.ancestors(os.path.dirname(path)))]
+    return [path for path in outside if path in found], [path for path in outside if path not in found]
 
 
 def _classes(path: str) -> list[str]:

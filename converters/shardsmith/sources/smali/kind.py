@@ -1,4 +1,4 @@
-"""Finds apps, and reads their smali files in sorted order."""
+"""Finds apps, and reads their smali, APK or dex files."""
 
 import fnmatch
 import functools
@@ -17,8 +17,10 @@ from shardsmith.discovery import chunks, files, split_folders, split_names
 from shardsmith.discovery.chunks import ChunkReader
 from shardsmith.discovery.files import Input, InputFinder, PathMatch
 from shardsmith.discovery.pieces import Scan
+from shardsmith.messages import wording
 from shardsmith.options import paths
 from shardsmith.options.encodings import codec_for
+from shardsmith.options.errors import UnreadableInput
 from shardsmith.parsing.rejects import Rejected
 from shardsmith.parsing.text import TextFile
 from shardsmith.schema.inference import InputReader, SchemaInference
@@ -27,7 +29,7 @@ from shardsmith.schema.sample_labels import SampleOrigin
 from shardsmith.sources.sample_kind import SampleKind
 from shardsmith.sources.sample_reading import SamplePiece
 from shardsmith.sources.sequences import MAX_TOKENS, SequenceRules
-from shardsmith.sources.smali import apps, scanner
+from shardsmith.sources.smali import apk, apps, dex, scanner
 from shardsmith.sources.smali.options import Smali
 from shardsmith.sources.smali.scanner import AT, COUNT, EXCLUDED, INSIDE
 from shardsmith.store.schema import Schema
@@ -41,16 +43,21 @@ _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 @dataclass(frozen=True, kw_only=True)
 class AppPiece(SamplePiece):
-    """One app: a folder of smali files, or one file."""
+    """One app: a folder of smali or dex files, or one file."""
 
     listing: apps.AppListing | None = field(default=None, repr=False, compare=False)
 
     def member_files(self) -> list[str]:
         return self.listing.members(self.input.path) if self.listing else apps.members(self.input.path)
 
+    @property
+    def estimated_cost(self) -> int:
+        """A byte of an APK takes several times as long as a byte of smali."""
+        return super().estimated_cost + (self.input_bytes if apps.has_app_name(self.input.path) else 0)
+
 
 class SmaliKind(SampleKind):
-    """Android apps as smali."""
+    """Android apps as smali, APK or dex files."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -58,7 +65,10 @@ class SmaliKind(SampleKind):
         self._spare_bytes = _MAX_LISTING_BYTES
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
-        """Overlapping sources, and a glob that ends in `**`, can name an app and also a part of it."""
+        """Overlapping sources, and a glob that ends in `**`, can name an app and also a part of it.
+
+        An APK that lies beside its own smali is also read once.
+        """
         found = super().list_inputs(finder)
         by_path = {finder.real(input.path): input for input, _ in found}
         for path, part in by_path.items():
@@ -66,11 +76,20 @@ class SmaliKind(SampleKind):
                 if app.split != part.split:
                     raise files.named_twice(app, part)
                 del self.origins[part.path]
+        if twice := [path for path in self.origins if not self.origins.keys().isdisjoint(apps.decompiled_paths(path))]:
+            self.skipped += len(twice)
+            self.notes.append(f"Skipped apps whose smali lies beside them: {wording.listing(map(paths.shown, twice), 3)}.")
+            for path in twice:
+                del self.origins[path]
         return [pair for pair in found if pair[0].path in self.origins]
 
     def discover(self, match: PathMatch, spec: Smali, finder: InputFinder, passed_over: list[str]) -> Iterator[Input]:
         if match.is_folder:
-            found = apps.find(match.path, functools.partial(self._folder_of_classes, match, spec), finder, passed_over)
+            found, others = apps.find(match.path, functools.partial(self._folder_of_classes, match, spec), finder)
+            if not finder.has_old_rules:
+                compiled, others = apps.gather_compiled(others, functools.partial(self._is_class, match, spec))
+                found += compiled
+            passed_over += others
             # A store's listing is already here, and a worker would have to ask for it again.
             is_local = filesystems.of(match.path).is_local
             spread = finder.spread if is_local else map
@@ -80,8 +99,12 @@ class SmaliKind(SampleKind):
                     self._listings[input.path] = listing
                     self._spare_bytes -= listing.size
                 yield input
-        elif match.base is None or apps.is_smali(match.path):
+        elif match.base is None or apps.is_smali(match.path) or (not finder.has_old_rules and apps.is_app_file(match.path)):
             yield Input.of(match.path, match.split)
+
+    def _is_class(self, match: PathMatch, spec: Smali, folder: str) -> bool:
+        has_classes = self._has_class_folders(SampleOrigin(match.root, None, spec))
+        return has_classes and os.path.dirname(folder) == self._folder_of_classes(match, spec, f"{folder}/classes.dex")
 
     def _folder_of_classes(self, match: PathMatch, spec: Smali, path: str) -> str:
         """Apps are found before the splits are, so this goes by the name of the top folder alone."""
@@ -99,22 +122,52 @@ class SmaliKind(SampleKind):
 
     @staticmethod
     def read(piece: AppPiece, reader: InputReader) -> Iterator[tuple[NDArray[Any], str]]:
-        yield reader.kept(_AppReader).read(piece)
+        app, members, excluded = piece.input.path, piece.member_files(), _pattern(piece.options[0])
+        if members and apps.is_compiled(members[0]):
+            ids, digest = reader.kept(_DexReader).read(piece, members, excluded)
+        else:
+            ids, digest = reader.kept(_SmaliReader).read(piece, members, excluded)
+        if not len(ids):
+            why = "no instructions outside --exclude" if excluded else "no instructions"
+            raise Rejected(app, f"it is empty: it has {why if members else 'no .smali files'}")
+        yield ids, digest
 
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
         return SchemaInference.sample([], SequenceRules(read=self.read, labels=labels, common=common, form="smali"))
 
 
-class _AppReader:
-    """Reads the opcodes of apps one after another, through the same buffers."""
+class _DexReader:
+    """Reads the opcodes of APK and dex files."""
+
+    def __init__(self, _: InputReader) -> None:
+        self._scanner = dex.DexScanner()
+
+    def read(self, piece: AppPiece, members: list[str], excluded: re.Pattern[bytes] | None) -> tuple[NDArray[Any], str]:
+        app, digest = piece.input.path, files.digest(members)
+        self._scanner.start_app(excluded)
+        try:
+            for path in members:
+                for name, data in apk.dex_files(path):
+                    if not self._scanner.add(data, name):
+                        raise _too_long(app)
+        except dex.DexError as error:
+            raise Rejected(path, str(error)) from None
+        except UnreadableInput as error:
+            raise Rejected(path, error.problem) from None
+        finally:  # a file that is still being written is not damaged
+            piece.input.check_unchanged(None if members == [app] else members)
+        return self._scanner.ids(), digest
+
+
+class _SmaliReader:
+    """Reads the opcodes of smali files, one app after another through the same buffers."""
 
     def __init__(self, _: InputReader) -> None:
         self._chunker, self._table = ChunkReader(_CHUNK, b"\n\r"), scanner.mnemonics()
         self._out, self._state = np.empty(_CHUNK, np.int32), np.zeros(EXCLUDED + 1, np.int64)
 
-    def read(self, piece: AppPiece) -> tuple[NDArray[Any], str]:
-        app = piece.input.path
-        members, self._excluded, self._codec = piece.member_files(), _pattern(piece.options[0]), piece.options[1]
+    def read(self, piece: AppPiece, members: list[str], excluded: re.Pattern[bytes] | None) -> tuple[NDArray[Any], str]:
+        app, self._excluded, self._codec = piece.input.path, excluded, piece.options[1]
         try:
             digests, size = self._read(app, members, together=members != [app] and self._codec == "utf-8")
         except Rejected:
@@ -123,10 +176,7 @@ class _AppReader:
             piece.input.check_unchanged()
         elif size != piece.input.size:  # the next run sees any other change by its times
             raise piece.input.changed()
-        if not len(whole := np.concatenate([*self._parts, self._take()])):
-            why = "no instructions outside --exclude" if self._excluded else "no instructions"
-            raise Rejected(app, f"it is empty: it has {why if members else 'no .smali files'}")
-        return whole, files.combine_digests(digests)
+        return np.concatenate([*self._parts, self._take()]), files.combine_digests(digests)
 
     def _read(self, app: str, members: list[str], *, together: bool) -> tuple[list[bytes], int]:
         """Scans the files, and returns their digests and their total size.
@@ -198,7 +248,11 @@ class _AppReader:
             self._parts.append(self._take())
             self._total += len(self._parts[-1])
             if self._total > MAX_TOKENS:
-                raise Rejected(self._app, f"it has more than {MAX_TOKENS:,} instructions", remedy="--exclude")
+                raise _too_long(self._app)
+
+
+def _too_long(app: str) -> Rejected:
+    return Rejected(app, f"it has more than {MAX_TOKENS:,} instructions", remedy="--exclude")
 
 
 def _pattern(globs: tuple[str, ...]) -> re.Pattern[bytes] | None:

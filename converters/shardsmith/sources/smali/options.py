@@ -7,7 +7,7 @@ from shardsmith.options.sample_source import SampleSource
 
 
 class Smali(SampleSource):
-    """Opcodes of Android apps. Each app is a folder of `.smali` files, or one file that has them end to end."""
+    """Opcodes of Android apps. Each app is an APK, a dex file, a folder of `.smali` files, or those as one file."""
 
     implementation = "shardsmith.sources.smali.kind:SmaliKind"
     example = "apps/ -o out --exclude androidx,kotlin"
