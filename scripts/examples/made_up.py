@@ -1,8 +1,12 @@
 """Raw files with a signal to learn, for the examples to run without any of yours."""
 
 import contextlib
+import hashlib
+import struct
 import sys
 import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +67,47 @@ def opcodes(folder, apps=600):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(",".join(map(str, ids)))
     return folder
+
+
+def apps(folder, count=600):
+    """APK files. Malicious apps have three instructions in a row again and again."""
+    random = np.random.default_rng(0)
+    short = np.r_[0x00:0x02, 0x0A:0x13, 0x7B:0x90, 0xB0:0xD0]  # opcodes whose instructions are one unit long
+    for app in range(count):
+        code = random.choice(short, int(random.lognormal(5.5, 0.7)) + 20)
+        if app % 2:
+            places = np.flatnonzero(np.arange(len(code)) % 12 < 3)
+            code[places] = np.resize([0x1D, 0x21, 0x27], len(places))
+        path = folder / ("malicious" if app % 2 else "benign") / f"app{app}.apk"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("classes.dex", dex({"com/example/Main": code}))
+    return folder
+
+
+def dex(classes):
+    """Returns a small dex file, in which each class has one method with the given 16-bit units."""
+    count = len(classes)
+    strings, types, methods, definitions, start = (112 + size * count for size in (0, 4, 8, 16, 48))
+    data = bytearray(start)
+    for number, (name, units) in enumerate(classes.items()):
+        data += bytes(-len(data) % 4)
+        code = len(data)
+        data += struct.pack(f"<12xI{len(units)}H", len(units), *units)
+        struct.pack_into("<I", data, strings + 4 * number, len(data))
+        data += _leb128(len(name) + 2) + f"L{name};\0".encode()
+        struct.pack_into("<I", data, types + 4 * number, number)
+        struct.pack_into("<I20xI", data, definitions + 32 * number, number, len(data))
+        data += b"".join(map(_leb128, (0, 0, 1, 0, number, 9, code)))
+    tables = count, strings, count, types, 0, 0, 0, 0, count, methods, count, definitions
+    struct.pack_into("<8s24x3I12x12I", data, 0, b"dex\n035", len(data), 112, 0x12345678, *tables)
+    data[12:32] = hashlib.sha1(data[32:]).digest()
+    struct.pack_into("<I", data, 8, zlib.adler32(data[12:]))
+    return bytes(data)
+
+
+def _leb128(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _leb128(number >> 7)
 
 
 def chess(folder, chunks=4, rows=4000):

@@ -125,7 +125,9 @@ def _files_and_folders(app: str) -> tuple[list[str], list[str]]:
 
 
 def _dex_files(files: list[str]) -> list[str]:
-    return apk.in_order(path for path in files if path.endswith(".dex") and apk.DEX_NAME.fullmatch(os.path.basename(path)))
+    return apk.in_order(
+        path for path in files if path.endswith(".dex") and apk.DEX_NAME.fullmatch(os.path.basename(path))
+    )
 
 
 def _code_folders(folders: list[str]) -> list[str]:
@@ -178,7 +180,9 @@ def gather_compiled(files: list[str], is_class: Callable[[str], bool]) -> tuple[
         and (f"{folder}/AndroidManifest.xml" in known or not is_class(folder))
     }
     found = {*unzipped, *itertools.chain.from_iterable(by_folder.values())}
-    outside = [path for path in sorted({*files, *unzipped}) if unzipped.isdisjoint(paths.ancestors(os.path.dirname(path)))]
+    outside = [
+        path for path in sorted({*files, *unzipped}) if unzipped.isdisjoint(paths.ancestors(os.path.dirname(path)))
+    ]
     return [path for path in outside if path in found], [path for path in outside if path not in found]
 
 

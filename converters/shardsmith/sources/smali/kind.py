@@ -78,7 +78,9 @@ class SmaliKind(SampleKind):
                 del self.origins[part.path]
         if twice := [path for path in self.origins if not self.origins.keys().isdisjoint(apps.decompiled_paths(path))]:
             self.skipped += len(twice)
-            self.notes.append(f"Skipped apps whose smali lies beside them: {wording.listing(map(paths.shown, twice), 3)}.")
+            self.notes.append(
+                f"Skipped apps whose smali lies beside them: {wording.listing(map(paths.shown, twice), 3)}."
+            )
             for path in twice:
                 del self.origins[path]
         return [pair for pair in found if pair[0].path in self.origins]
@@ -99,7 +101,11 @@ class SmaliKind(SampleKind):
                     self._listings[input.path] = listing
                     self._spare_bytes -= listing.size
                 yield input
-        elif match.base is None or apps.is_smali(match.path) or (not finder.has_old_rules and apps.is_app_file(match.path)):
+        elif (
+            match.base is None
+            or apps.is_smali(match.path)
+            or (not finder.has_old_rules and apps.is_app_file(match.path))
+        ):
             yield Input.of(match.path, match.split)
 
     def _is_class(self, match: PathMatch, spec: Smali, folder: str) -> bool:
