@@ -40,6 +40,7 @@ GROUPS = {
     "startup": startup.rows,
     "tokens": sequences.tokens,
     "smali": sequences.smali,
+    "apk": sequences.apk,
     "sparse": sparse.rows,
     "pairs": pairs.rows,
     "frames": frames.rows,

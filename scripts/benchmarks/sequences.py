@@ -1,7 +1,9 @@
-"""The rows of token files and smali."""
+"""The rows of token files, smali and APK files."""
 
+import importlib.util
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -163,3 +165,38 @@ def _opcodes(app: str) -> list[int]:
 
 def line_loop(apps: list[str], output: str, workers: int, repeats: int) -> dict[str, Any]:
     return contenders.write_examples(lambda app: _example(app, _opcodes(app)), apps, output, workers, repeats)
+
+
+def apk(bench: Bench) -> Iterator[Row]:
+    """The apps are copies of the two real ones in the package uiautomator2, with one dex file and with seven."""
+    assets = Path(importlib.util.find_spec("uiautomator2").origin).parent / "assets"
+    apps = [(assets / name).read_bytes() for name in ("app-uiautomator.apk", "u2.jar")]
+    paths = write_samples(bench.folder / "raw", bench.scaled(200), "{}.apk", lambda i: apps[i // 2 % 2])
+    write_samples(bench.folder / "small", 4, "{}.apk", lambda _: apps[0])
+    ours = bench.convert("Smali", bench.folder / "raw", bench.folder / "small", {})
+    some = paths[: 4 * -(-bench.cores // 2)]  # as many of each
+    peer = measure("sequences.androguard_loop", some, bench.folder / "peer", bench.cores, 1)
+    _same_records(bench, peer, some)
+    yield rates("Convert APK files, against androguard's get_instructions in processes", "apps", ours, peer)
+
+
+def _androguard_opcodes(path: str) -> list[int]:
+    from androguard.core.dex import DEX
+    from loguru import logger
+
+    logger.remove()
+    ids = []
+    with zipfile.ZipFile(path) as archive:  # which is quicker than androguard's APK, as that also parses the manifest
+        names = [name for name in archive.namelist() if name.startswith("classes") and name.endswith(".dex")]
+        for name in sorted(names, key=lambda name: (len(name), name)):
+            for each in sorted(DEX(archive.read(name)).get_classes(), key=lambda each: f"{each.name[1:-1]}.smali"):
+                for method in each.get_methods():
+                    opcodes = (instruction.get_op_value() for instruction in method.get_instructions())
+                    ids += [opcode + 1 for opcode in opcodes if opcode < 256]  # the others are payloads
+    return ids
+
+
+def androguard_loop(apps: list[str], output: str, workers: int, repeats: int) -> dict[str, Any]:
+    return contenders.write_examples(
+        lambda app: _example(app, _androguard_opcodes(app)), apps, output, workers, repeats
+    )

@@ -1,8 +1,11 @@
-"""Tells malicious apps from benign ones by their opcodes: python opcodes.py [DATASET [NEW_INPUT]]
+"""Tells malicious apps from benign ones by their opcodes: python opcodes.py [DATASET_OR_APPS [NEW_INPUT]]
 
-schemas/tokens.toml and schemas/smali.toml make such a dataset. It is cross-validated, and an app's score is the mean
-of the scores of all its windows.
+Give a dataset, as schemas/tokens.toml and schemas/smali.toml make it, or a folder with the APK files of each class in
+a subfolder, which is converted into opcodes-data. The model is cross-validated, and an app's score is the mean of the
+scores of all its windows.
 """
+
+from pathlib import Path
 
 import keras
 import made_up
@@ -14,8 +17,13 @@ from shardsmith import reader
 
 
 def make(folder):
-    source = shardsmith.Tokens(made_up.opcodes(folder / "raw"), vocab_size=257, drop=0)
-    return shardsmith.convert(source, folder / "out").path
+    return convert(made_up.apps(folder / "raw"), folder / "out")
+
+
+def convert(apps, output):
+    """Leaves out the libraries that most apps share, and up to 5% of the apps if they are damaged."""
+    source = shardsmith.Smali(apps, exclude=["android/support", "androidx", "kotlin"])
+    return shardsmith.convert(source, output, max_bad="5%").path
 
 
 def train(dataset, epochs=4, folds=3, save_to=None):
@@ -72,11 +80,13 @@ def predict(folder, new):
 
 
 def make_new(folder):
-    return sorted(made_up.opcodes(folder / "new", 4).glob("*/*.csv"))
+    return sorted(made_up.apps(folder / "new", 4).glob("*/*.apk"))
 
 
 if __name__ == "__main__":
     with made_up.dataset(make) as path:
+        if Path(path).is_dir() and not Path(path, "manifest.json").exists():
+            path = convert(path, "opcodes-data")
         saved = made_up.model_folder(path)
         print(f"Cross-validated accuracy: {train(path, save_to=saved):.1%}")
         made_up.show_predictions(predict, saved, make_new)

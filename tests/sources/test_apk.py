@@ -68,8 +68,8 @@ def test_real_apps_give_the_tokens_of_their_smali(build, tmp_path, name, dex_fil
 
 @pytest.mark.needs("smali", "baksmali")
 def test_odd_names_and_payloads_give_the_tokens_of_their_smali(build, tmp_path):
-    names = ["a", "A", "A$1", "A1", "A-b", "A/B", "a/b", "A$1/x", "é", "\uff21", "\U0001f600"]
-    names += [f"p/{'x' * size}{end}" for size in (120, 241, 242, 243, 260) for end in ("a", "$b", "cde")]
+    names = ["a", "A", "A$1", "A1", "A-b", "A/B", "a/b", "A$1/x", "é", "\uff21"]
+    names += [f"p/{'x' * size}{size}{end}" for size in (120, 238, 239, 240, 260) for end in ("a", "$b", "cde")]
     names += [f"q/{'x' * size}${'y' * 200}" for size in range(116, 130, 3)]
     payloads = [
         "packed-switch v0, :p\nsparse-switch v0, :s\nfill-array-data v0, :a\n:e\nreturn-void",
@@ -77,7 +77,7 @@ def test_odd_names_and_payloads_give_the_tokens_of_their_smali(build, tmp_path):
         ":p\n.packed-switch 0x0\n:e\n.end packed-switch",
         ":s\n.sparse-switch\n0x1 -> :e\n.end sparse-switch",
     ]
-    for number, name in enumerate(dict.fromkeys(names)):
+    for number, name in enumerate(names):
         body = "\n".join(["const/4 v0, 0x0"] * number + payloads)
         methods = f".method public z()V\n.registers 1\n{body}\n.end method\n.method public native n()V\n.end method\n"
         methods += ".method private y()V\n.registers 1\nthrow v0\n.end method\n"
@@ -112,7 +112,7 @@ def test_each_form_of_an_app(build, tmp_path):
     unzipped = {f"a/unzipped/{name}": data for name, data in {**parts, "assets/more.dex": single}.items()}
     others = {"a/README": "text", "a/photos.zip": zipped({"a.txt": "1", "b.txt": "2"})}
     raw = write_files(tmp_path / "raw", apps | unzipped | others)
-    wanted = dict.fromkeys([*apps, "a/unzipped"], [MOVE, NOP, RETURN, THROW])
+    wanted = {name: [MOVE, NOP, RETURN, THROW] for name in [*apps, "a/unzipped"]}
     assert by_source(result := build(Smali(raw))) == wanted
     assert "README" in result.notes
     assert "photos.zip" in result.notes
@@ -124,6 +124,11 @@ def test_classes_are_in_the_order_of_their_files_and_can_be_excluded(build, tmp_
     path = write_files(tmp_path, {"x.dex": made_up.dex(classes)}) / "x.dex"
     assert by_source(build(Smali(path))) == {"x.dex": [NOP, MOVE, RETURN, THROW]}
     assert by_source(build(Smali(path, exclude="a.B,b"))) == {"x.dex": [RETURN]}
+    # A dex file has surrogate pairs, whose bytes sort before U+FF21.
+    halves = made_up.dex({"123456": [NOP], "\uff21": [MOVE]}).replace(b"123456", b"\xed\xa0\xbd\xed\xb8\x80")
+    other = write_files(tmp_path, {"y.dex": with_checksum(halves)}) / "y.dex"
+    assert by_source(build(Smali(other))) == {"y.dex": [MOVE, NOP]}
+    assert by_source(build(Smali(other, exclude="\U0001f600"))) == {"y.dex": [MOVE]}
     with pytest.raises(DataError, match="no instructions outside --exclude"):
         build(Smali(path, exclude="*"))
 

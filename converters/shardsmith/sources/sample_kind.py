@@ -91,8 +91,8 @@ class SampleKind(Kind, abc.ABC):
         origin: SampleOrigin | None = None
         for match in finder.matches(spec):
             is_empty = match.base is None
-            if is_empty and not match.is_folder and (other := known_formats.first_by_name([match.path])):
-                raise other.error()
+            if is_empty and not match.is_folder:
+                self.check_format(match.path)
             for input in self.discover(match, spec, finder, passed_over):
                 if not own or own.isdisjoint((input.path, finder.real(input.path))):
                     root, is_empty = self.root(match, input.path), False
@@ -105,6 +105,11 @@ class SampleKind(Kind, abc.ABC):
         if not origin and known_formats.first_by_name(set(passed_over) - own):
             finder.nothing_in(", ".join(spec.paths), f"it matches no samples of kind {spec.kind}.", passed_over)
         self._note_skipped(sorted(set(passed_over) - own))
+
+    def check_format(self, path: str) -> None:
+        """Refuses a file that a source names directly if it has a well-known format that the kind does not read."""
+        if other := known_formats.first_by_name([path]):
+            raise other.error()
 
     def root(self, match: PathMatch, path: str) -> str:
         """Returns the folder that a sample's name is relative to."""

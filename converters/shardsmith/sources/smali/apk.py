@@ -115,16 +115,17 @@ def _dex_entries(file: IO[bytes]) -> list[_Entry]:
         header = file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
         magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
         name = file.read(len(entry.name)).decode("latin-1")
-        if not (DEX_NAME.fullmatch(name) or DEX_NAME.fullmatch(entry.name)):
+        is_dex = DEX_NAME.fullmatch(name) or DEX_NAME.fullmatch(entry.name)
+        if magic != MAGIC or (is_dex and (name != entry.name or name_length != len(name))):
+            raise DexError("its zip directory does not match the headers of its files")
+        if not is_dex:
             continue
-        if magic != MAGIC or name != entry.name or name_length != len(name):
-            raise DexError("its zip directory does not match the header of a dex file")
         if name in found:
             raise DexError(f"it has two files named {name}")
         if max(entry.size, entry.packed_size) > MAX_DEX_BYTES:
             raise DexError(f"its {name} is larger than the limit of {MAX_DEX_BYTES >> 20} MiB")
         found[name] = entry._replace(offset=entry.offset + _LOCAL_HEADER.size + name_length + extra_length)
-    if not found:
+    if "classes.dex" not in found:
         raise DexError("it is a zip archive without a classes.dex")
     if sum(max(each.size, each.packed_size) for each in found.values()) > MAX_APP_BYTES:
         raise DexError(f"its dex files together are larger than the limit of {MAX_APP_BYTES >> 20} MiB")

@@ -108,6 +108,10 @@ class SmaliKind(SampleKind):
         ):
             yield Input.of(match.path, match.split)
 
+    def check_format(self, path: str) -> None:
+        if not apps.is_app_file(path):
+            super().check_format(path)
+
     def _is_class(self, match: PathMatch, spec: Smali, folder: str) -> bool:
         has_classes = self._has_class_folders(SampleOrigin(match.root, None, spec))
         return has_classes and os.path.dirname(folder) == self._folder_of_classes(match, spec, f"{folder}/classes.dex")
