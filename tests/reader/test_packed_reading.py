@@ -153,7 +153,7 @@ def test_the_adapters_of_other_frameworks_get_the_same_batches(packed):
     """Keras on JAX and PyTorch's workers ask for batches by step, and a worker may get the stream as a pickle."""
     loader = reader.Loader(packed, batch_size=700, features=["id"], shuffle_bytes="20kB")
     expected = ids(loader.epoch(0))
-    steps = StepReader(pickle.loads(pickle.dumps(loader._stream)), np.asarray)
+    steps = StepReader(pickle.loads(pickle.dumps(loader._stream)), lambda _, array: array)
     assert ids(steps.batch(step, 3) for step in range(1, len(loader), 3)) == expected[1::3]
 
 

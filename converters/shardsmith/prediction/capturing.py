@@ -55,6 +55,7 @@ def capture(folder: DatasetFolder, spec: BatchSpec, allow: Collection[str]) -> t
         features=tuple(features.values()),
         views={name: SavedView.of(view) for name, view in spec.views.items() if name in features},
         stacks={stack.name: tuple(stack.first_columns) for stack in spec.stacks},
+        as_dict=spec.parts.as_dict,
         unfilled=tuple(gaps.feature.name for gaps, _ in spec.unfilled if gaps.feature.name in features),
         statistics={feature.name: manifest.overall(feature.name) for feature in manifest.features},
         scaling={name: list(pair) for name in features if (pair := manifest.moments(name))},
@@ -149,7 +150,7 @@ def _source_options(manifest: Manifest, split: str, allowed: Collection[str]) ->
                 records.enforce([Doubt("sources-differ", cause, fix)], allowed)
     if keys := {key for join in manifest.joins or () for key in join.keys}:  # new input must have them
         options["exclude"] = [name for name in options.get("exclude", ()) if clean(name) not in keys]
-    if options.get("lags") and manifest.recipe.get("split_from"):
+    if options.get("lags") and (manifest.recipe.get("split_from") or manifest.recipe.get("split_last")):
         options.setdefault("time", manifest.recipe["split_by"])
     return options
 

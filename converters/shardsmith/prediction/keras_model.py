@@ -47,9 +47,8 @@ def build(snapshot: Snapshot, transformer: FeatureTransformer, viewer: RecordVie
             "call the preprocessor itself."
         )
     matrices = {stack.name: _matrix(stack, outputs) for stack in viewer.stacks}
-    return keras.Model(
-        builder.inputs, stacks.in_place_of_members(viewer.stacks, matrices, outputs), name="preprocessor"
-    )
+    outputs = stacks.in_place_of_members(viewer.stacks, matrices, outputs)
+    return keras.Model(builder.inputs, outputs if snapshot.as_dict else outputs.popitem()[1], name="preprocessor")
 
 
 def _matrix(stack: ColumnStack, outputs: dict[str, Any]) -> Any:

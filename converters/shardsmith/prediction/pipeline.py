@@ -59,9 +59,9 @@ class PredictionPipeline:
             return source
         return source.model_copy(update=dict.fromkeys(_LAG_OPTIONS))  # the model takes no lags, so no row is history
 
-    def features(self, inputs: Any) -> Features:
+    def features(self, inputs: Any) -> Any:
         """Returns one batch with all samples of the input, in whichever form that comes."""
-        return self._stacked(self._separate_features(inputs))
+        return self._delivered(self._separate_features(inputs))
 
     def _separate_features(self, inputs: Any) -> Features:
         if isinstance(inputs, str | os.PathLike | Source):
@@ -85,20 +85,21 @@ class PredictionPipeline:
             )
         return self._of_cells(*columns or cells.columns(inputs, known, names))
 
-    def batches(self, source: Source, size: int) -> Generator[tuple[Features, dict[str, Any]], None, None]:
+    def batches(self, source: Source, size: int) -> Generator[tuple[Any, dict[str, Any]], None, None]:
         with contextlib.closing(self._read([source], is_stream=True)) as parts:
             for features, origin in streaming.batches(parts, self.viewer, size):
-                yield self._stacked(features, origin), origin
+                yield self._delivered(features, origin), origin
 
-    def _stacked(self, features: Features, origin: Mapping[str, Any] | None = None) -> Features:
+    def _delivered(self, features: Features, origin: Mapping[str, Any] | None = None) -> Any:
         try:
-            return stacks.joined(self.viewer.stacks, features)
+            features = stacks.joined(self.viewer.stacks, features)
         except stacks.InexactInteger as error:
             where = f"sample {error.sample + 1:,}"
             if origin:
                 where = records.place(origin["source"][error.sample], int(origin["line"][error.sample]))
             remedy = "Fix the input, or train with this column scaled or in a matrix of integers."
             raise records.bad_value(where, error.name, f"has {error.finding}", None, remedy) from None
+        return features if self._snapshot.as_dict else features.popitem()[1]
 
     def _of_paths(self, entries: Iterable[Any]) -> Features:
         sources = [self.source(entry) for entry in entries]

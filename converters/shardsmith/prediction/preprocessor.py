@@ -47,6 +47,12 @@ class Preprocessor:
                 f"Preprocessor takes a reader.Loader, got {type(loader).__name__}. Make one with the options that the "
                 "model was trained with, or use Preprocessor.load for a saved preprocessor."
             )
+        if loader._stream.function:
+            raise UsageError(
+                "this loader has a map function, which a preprocessor cannot repeat, so their arrays could differ. "
+                "Make it from a loader with the same options but without map. If the model needs what the function "
+                "does to its inputs, do that to the preprocessor's result."
+            )
         saved, contents = capturing.capture(loader._stream.blocks.folder, loader._stream.spec, _as_names(allow))
         self._set_up(saved, contents, function, function_version)
 
@@ -102,8 +108,8 @@ class Preprocessor:
         other = self._snapshot.other_classes
         return list(self._snapshot.source_schema.classes if other is None else other) or None
 
-    def __call__(self, inputs: Any) -> dict[str, Any]:
-        """Returns a dict of arrays with a sample for each input, in order.
+    def __call__(self, inputs: Any) -> Any:
+        """Returns a dict of arrays with a sample for each input, in order, or one array after `as_dict=False`.
 
         Tables and pairs take a list of rows, one row, a dict of columns, a DataFrame or an Arrow table. Sparse rows
         take a SciPy matrix, or a dict of matrices by feature. Arrays take a dict of arrays or a list of rows. Every
@@ -111,7 +117,7 @@ class Preprocessor:
         """
         return self._require_pipeline().features(inputs)
 
-    def batches(self, sources: Any, batch_size: int = 32) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    def batches(self, sources: Any, batch_size: int = 32) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Yields `(features, origin)` for any number of files, in order. The files are parsed on all cores.
 
         `origin["source"]` has the path of each sample, and `origin["line"]` has its line number, counted from 1. In a

@@ -50,6 +50,7 @@ class BatchParts:
     weights: SampleWeights | None = None
     record_number: bool = False
     width: int | None = None  # the rows of a sample, if samples are groups
+    as_dict: bool = True  # whether the inputs are a dict, or the only one is a bare array
 
     @property
     def labels(self) -> list[Feature]:
@@ -116,6 +117,8 @@ class BatchSpec(BoundViews):
         self.layout = self.layout_of(manifest)
         self._add_stacks()
         self._add_parts()
+        if not parts.as_dict:
+            self._require_one_input()
 
     def layout_of(self, manifest: Manifest) -> Layout:
         """Returns the layout that decodes what `apply` takes, for this dataset or one that is mixed with it."""
@@ -165,6 +168,13 @@ class BatchSpec(BoundViews):
         self.fields.append(ArraySpec(feature.name, feature.dtype, ()))
         self.owners.append(feature)
 
+    def _require_one_input(self) -> None:
+        if len(names := [field.name for field in self.inputs]) != 1:
+            raise UsageError(
+                f"as_dict=False needs exactly one input array, but a batch has {wording.listing(names) or 'none'}. "
+                'Choose one with features=, or join columns with stack={"inputs": "*"}.'
+            )
+
     @property
     def inputs(self) -> list[ArraySpec]:
         """The arrays apart from the labels and the weights."""
@@ -205,8 +215,9 @@ class BatchSpec(BoundViews):
         """Returns the features alone, or a tuple of them, the label and the weights if there are any."""
         named, label = {field.name: value for field, value in zip(self.fields, values, strict=True)}, self.parts.label
         if label is None:
-            return named
+            return named if self.parts.as_dict else values[0]
         labels = (
             {each.name: named.pop(each.name) for each in label} if isinstance(label, list) else named.pop(label.name)
         )
-        return (named, labels, named.pop(self.fields[-1].name)) if self.parts.weights else (named, labels)
+        targets = (labels, named.pop(self.fields[-1].name)) if self.parts.weights else (labels,)
+        return named if self.parts.as_dict else named.popitem()[1], *targets

@@ -71,7 +71,7 @@ class BoundViews:
             each for view, own in zip(self.bound.values(), columns, strict=False) for each in view.apply(own, samples)
         ]
 
-    def to_numpy(self, values: Sequence[Any], _: object = None) -> list[Any]:
+    def to_numpy(self, values: Sequence[Any]) -> list[Any]:
         return [
             items.flat().to_arrow(owner.element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
             if isinstance(items, Spans)

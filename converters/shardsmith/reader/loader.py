@@ -16,6 +16,7 @@ from shardsmith.reader import filling, process_group, quantiles, stacks, targets
 from shardsmith.reader import state as states
 from shardsmith.reader.adapters.cursor import EpochCursor
 from shardsmith.reader.arguments import integer
+from shardsmith.reader.batch_function import BatchFunction, Function
 from shardsmith.reader.batch_spec import BatchParts, BatchSpec
 from shardsmith.reader.dataset import Dataset
 from shardsmith.reader.order import EpochOrder
@@ -33,7 +34,6 @@ from shardsmith.store.blocks import Blocks
 
 if TYPE_CHECKING:
     import tensorflow
-    from keras import KerasTensor
     from torch.utils.data import DataLoader
 
 _SHUFFLE_BYTES = 128 << 20
@@ -79,6 +79,10 @@ class Loader:
         weight: The name of the feature that holds each sample's weight, a dict of weights by class, or "balanced",
             which gives every class the same total weight.
         record_number: Whether to add "record_number" to the features. It is each sample's row in the selected splits.
+        as_dict: With False, the only input is a bare array instead of a dict, as `keras.Sequential` takes it.
+        map: A function `map(batch, rng)` that returns a new batch. It runs on each NumPy batch in the reader's
+            threads, on several at once. `rng` is a NumPy generator that depends only on the seed, the epoch, the step
+            and the rank. `tf` and `keras_inputs` first try it on a few batches, to learn which arrays it returns.
     """
 
     def __init__(
@@ -104,13 +108,16 @@ class Loader:
         label: targets.Label = True,
         weight: targets.Weight = None,
         record_number: bool = False,
+        as_dict: bool = True,
+        map: Function | None = None,
     ) -> None:
         selection = _selected(path, split, version)
         manifest, split = joint_manifest(selection._sources)
         views, fill = views or {}, filling.checked(fill)
         if not isinstance(views, Mapping):
             raise UsageError(f"views must be a dict by feature name, such as {{NAME: {views!r}}}.")
-        parts = BatchParts(targets.labels(manifest, split, label), None, bool(record_number), selection._width)
+        labels = targets.labels(manifest, split, label)
+        parts = BatchParts(labels, None, bool(record_number), selection._width, bool(as_dict))
         training = targets.is_for_training(selection, parts.labels) if training is None else bool(training)
         shuffle = training if shuffle is None else bool(shuffle)
         self._needs_rank = training and rank is process_group.UNSET_RANK
@@ -137,7 +144,8 @@ class Loader:
         spec.check(min(sampler.order.batch_size, len(sampler.order.run)))
         filling.require_filled(spec, selection)
         _require_exact(spec, selection)
-        self._stream = BatchStream(joined, sampler, spec)
+        function = None if map is None else BatchFunction(map, options["seed"], options["rank"])
+        self._stream = BatchStream(joined, sampler, spec, function)
         self._identity = states.identity(self._stream, selection, split, views, training)
         self._history: states.History = []  # of the epoch that `resume` has divided among a new number of ranks
         self._cursor = EpochCursor(sampler.order.steps)
@@ -149,6 +157,7 @@ class Loader:
         how = "shuffled" if order.shuffle else "in order"
         if order.world_size > 1:
             how += f", rank {order.rank} of {order.world_size}"
+        more += ", before map" if self._stream.function else ""
         return f"<Loader of {wording.count(len(self), 'batch')}, {how}, with {', '.join(shown)}{more}>"
 
     def __len__(self) -> int:
@@ -220,8 +229,8 @@ class Loader:
 
         return keras_data.epochs(self._stream, self._cursor_at(initial_epoch))
 
-    def keras_inputs(self) -> dict[str, "KerasTensor"]:
-        """Returns a dict with a new `keras.Input` of the right name, shape and type for each input array."""
+    def keras_inputs(self) -> Any:
+        """Returns a new `keras.Input` of the right name, shape and type for each input array, nested as in a batch."""
         from shardsmith.reader.adapters import keras_data
 
         return keras_data.inputs(self._stream)
@@ -340,6 +349,8 @@ class _Options(TypedDict, total=False):
     label: targets.Label
     weight: targets.Weight
     record_number: bool
+    as_dict: bool
+    map: Function | None
 
 
 def load(

@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.layouts.base import FetchedBlocks
+from shardsmith.reader.batch_function import BatchFunction
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.order import ShuffleWindow
@@ -25,9 +26,9 @@ from shardsmith.reader.selection.sampling import DrawnWindow, SelectionSampler
 from shardsmith.system import resources
 
 T = TypeVar("T")
-Finish = Callable[[list[Any], NDArray[np.int64]], T]  # takes a chunk's values, and the bounds of its batches
 
 _CHUNK_BYTES = 8 << 20
+_MAPPED_STEPS = 8  # in a chunk, because a function can be slow, and can make its batches much larger
 _FETCH_BYTES = 8 << 20
 # The limit on chunks that are being decoded or wait to be taken. There is always room for one.
 _AHEAD_BYTES = min(256 << 20, resources.memory_bytes() // 8)
@@ -42,11 +43,16 @@ class BatchChunk(Generic[T]):
     values: T
 
 
+Finish = Callable[[BatchChunk[list[Any]]], T]
+
+
 class BatchStream:
     """Fetches, checks and decodes the rows that a sampler chooses, and applies the views to them."""
 
-    def __init__(self, joined: JoinedBlocks, sampler: Sampler | SelectionSampler, spec: BatchSpec) -> None:
-        self.joined, self.blocks = joined, joined.sources[0]
+    def __init__(
+        self, joined: JoinedBlocks, sampler: Sampler | SelectionSampler, spec: BatchSpec, function: BatchFunction | None
+    ) -> None:
+        self.joined, self.blocks, self.function = joined, joined.sources[0], function
         self.sampler, self.order, self.spec = sampler, sampler.order, spec
         # After a resume with another number of ranks: an epoch, and the sampler that finishes it.
         self.resumed: tuple[int, SelectionSampler] | None = None
@@ -54,6 +60,8 @@ class BatchStream:
         # Python's overhead is per chunk, so small batches share one. TensorFlow can only split equal batches again.
         is_even = self.order.is_regular and not spec.buckets
         self.steps_per_chunk = max(1, _CHUNK_BYTES // batch_bytes) if is_even else 1
+        if function:
+            self.steps_per_chunk = min(self.steps_per_chunk, _MAPPED_STEPS)
         self._most_ahead = max(1, _AHEAD_BYTES // (batch_bytes * self.steps_per_chunk))
 
     def first_steps(self, epoch: int, start_step: int) -> list[int]:
@@ -70,9 +78,22 @@ class BatchStream:
 
     def batches(self, epoch: int, start_step: int, stride: int = 1) -> Iterator[Any]:
         """Yields NumPy batches. Those that `stride` skips are not decoded."""
-        for chunk in self.chunks(epoch, start_step, self.spec.to_numpy, stride):
-            for start, stop in itertools.pairwise(chunk.bounds):
-                yield self.spec.nest([array[start:stop] for array in chunk.values])
+        if not self.function:
+            return self.unmapped_batches(epoch, start_step, stride)
+        chunks = self.chunks(epoch, start_step, functools.partial(self._mapped, self.function, epoch), stride)
+        return (batch for chunk in chunks for batch in chunk.values)
+
+    def unmapped_batches(self, epoch: int, start_step: int, stride: int = 1) -> Generator[Any, None, None]:
+        for chunk in self.chunks(epoch, start_step, lambda chunk: self.spec.to_numpy(chunk.values), stride):
+            yield from self._cut(chunk.values, chunk.bounds)
+
+    def _cut(self, arrays: list[Any], bounds: list[int]) -> Iterator[Any]:
+        for start, stop in itertools.pairwise(bounds):
+            yield self.spec.nest([array[start:stop] for array in arrays])
+
+    def _mapped(self, function: BatchFunction, epoch: int, chunk: BatchChunk[list[Any]]) -> list[Any]:
+        batches = self._cut(self.spec.to_numpy(chunk.values), chunk.bounds)
+        return [function(batch, epoch, step) for step, batch in zip(chunk.steps, batches, strict=True)]
 
     def chunks(self, epoch: int, start_step: int, finish: Finish[T], stride: int = 1) -> Iterator[BatchChunk[T]]:
         """Yields chunks of batches. `finish` runs in the threads, and converts the values for the framework."""
@@ -125,7 +146,8 @@ class BatchStream:
         places, bounds, members = window.select(steps)
         samples = ChunkSamples(window.fetched, places, bounds, self.sampler, epoch, helpers.map, members)
         values = self.spec.apply(samples.fetched.decode(samples.records), samples)
-        return BatchChunk(steps, samples.bounds.tolist(), finish(values, samples.bounds))
+        chunk = BatchChunk(steps, samples.bounds.tolist(), values)
+        return BatchChunk(steps, chunk.bounds, finish(chunk))
 
 
 class _ThreadPool:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from shardsmith.reader import nesting
 from shardsmith.reader.stream import BatchStream
 
 _lock = threading.Lock()  # not one for each cursor, which could then not be pickled
@@ -50,7 +51,7 @@ class EpochCursor:
 class StepReader:
     """Returns the batch of any step. That is fast if the step comes `stride` steps after the previous one."""
 
-    def __init__(self, stream: BatchStream, convert: Callable[[Any], Any]) -> None:
+    def __init__(self, stream: BatchStream, convert: Callable[[nesting.Place, Any], Any]) -> None:
         """`convert` gives each NumPy array the framework's form."""
         self._stream, self._convert = stream, convert
         self._running: tuple[int, Iterator[Any]] | None = None  # with the step that it gives next
@@ -62,9 +63,4 @@ class StepReader:
         batch = next(batches)
         if within + stride < self._stream.order.steps:
             self._running = step + stride, batches
-        return tuple(map(self._converted, batch)) if isinstance(batch, tuple) else self._converted(batch)
-
-    def _converted(self, part: Any) -> Any:
-        if isinstance(part, dict):
-            return {name: self._convert(values) for name, values in part.items()}
-        return self._convert(part)
+        return nesting.converted(batch, self._convert)

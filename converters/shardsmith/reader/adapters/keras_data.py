@@ -1,7 +1,9 @@
 """Delivers batches to Keras on any backend. It imports TensorFlow only if that is the backend."""
 
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,10 +11,12 @@ import numpy as np
 
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
-from shardsmith.options.errors import UsageError
+from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.parsing.spread import Spread
+from shardsmith.reader import nesting
 from shardsmith.reader.adapters import input_names
 from shardsmith.reader.adapters.cursor import EpochCursor, StepReader
+from shardsmith.reader.adapters.mapped_arrays import MappedArray, MappedArrays
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import ArraySpec
@@ -20,9 +24,11 @@ from shardsmith.reader.views.numbers import Quantiles
 from shardsmith.reader.views.sparse import SparseBatch
 
 
-def inputs(stream: BatchStream) -> dict[str, keras.KerasTensor]:
+def inputs(stream: BatchStream) -> Any:
+    if stream.function:
+        return _mapped_inputs(stream)
     names = input_names.for_dict(field.name for field in stream.spec.inputs)
-    return {
+    found = {
         field.name: keras.Input(
             field.input_shape,
             dtype=_dtype(field, stream.spec),
@@ -31,6 +37,24 @@ def inputs(stream: BatchStream) -> dict[str, keras.KerasTensor]:
         )
         for field in stream.spec.inputs
     }
+    return found if stream.spec.parts.as_dict else found.popitem()[1]
+
+
+def _mapped_inputs(stream: BatchStream) -> Any:
+    """As in Keras, a batch that is a tuple begins with the inputs."""
+    batch = MappedArrays(stream).batch
+    arrays = batch[0] if isinstance(batch, tuple) else batch
+    own_names = {place: "_".join(map(str, place)) or "input" for place in nesting.by_place(arrays)}
+    names = input_names.for_dict(own_names.values())
+
+    def input_at(place: nesting.Place, array: MappedArray) -> keras.KerasTensor:
+        name = own_names[place]
+        _require_supported(name, array.dtype, array.is_sparse)
+        is_whole = array.dtype.hasobject or array.dtype.itemsize < 8 or _keeps_64_bits()
+        dtype = array.type_name if is_whole else np.dtype(f"{array.dtype.kind}4").name
+        return keras.Input(array.input_shape[1:], dtype=dtype, sparse=array.is_sparse, name=names[name])
+
+    return nesting.converted(arrays, input_at)
 
 
 def epochs(stream: BatchStream, cursor: EpochCursor, *, may_be_short: bool = False) -> Any:
@@ -38,27 +62,32 @@ def epochs(stream: BatchStream, cursor: EpochCursor, *, may_be_short: bool = Fal
         from shardsmith.reader.adapters import tf_data
 
         return tf_data.epochs(stream, cursor, may_be_short=may_be_short)
+    if stream.function:
+        return _KerasEpochs(stream, cursor, functools.partial(_checked_for_backend, _keeps_64_bits()))
     for field in stream.spec.fields:
         _dtype(field, stream.spec)
-    return _KerasEpochs(stream, cursor)
+    return _KerasEpochs(stream, cursor, _for_backend)
+
+
+def _require_supported(name: str, dtype: np.dtype[Any], is_sparse: bool) -> None:
+    backend = keras.config.backend()
+    if dtype.hasobject and backend != "tensorflow":
+        raise UsageError(
+            f"{wording.quote(name)} is text, which Keras on {backend} cannot take. "
+            "Leave it out with features=, or convert it with --vocab or --hash."
+        )
+    if is_sparse and backend not in ("tensorflow", "jax"):
+        raise UsageError(
+            f"{wording.quote(name)} is sparse, which Keras on {backend} cannot take. "
+            f"Use views={{{name!r}: reader.Padded()}}."
+        )
 
 
 def _dtype(field: ArraySpec, spec: BatchSpec) -> str:
     """Returns the type in which the backend holds a field, or raises an error if it cannot hold the values."""
-    backend, name = keras.config.backend(), wording.quote(field.name)
-    if backend == "tensorflow":
-        return field.type_name
-    if field.dtype.hasobject:
-        raise UsageError(
-            f"{name} is text, which Keras on {backend} cannot take. "
-            "Leave it out with features=, or convert it with --vocab or --hash."
-        )
-    if field.entries is not None and backend != "jax":
-        raise UsageError(
-            f"{name} is sparse, which Keras on {backend} cannot take. Use views={{{field.name!r}: reader.Padded()}}."
-        )
+    _require_supported(field.name, field.dtype, field.entries is not None)
     if field.dtype.itemsize < 8 or _keeps_64_bits():
-        return field.dtype.name
+        return field.type_name
     narrow = np.dtype(f"{field.dtype.kind}4")
     members = next((stack.members for stack in spec.stacks if stack.name == field.name), [field])
     for member in members:
@@ -104,6 +133,8 @@ def _holds(narrow: np.dtype[Any], wide: np.dtype[Any], value: float) -> bool:
 
 
 def _keeps_64_bits() -> bool:
+    if keras.config.backend() == "tensorflow":
+        return True
     if hasattr(keras.config, "x64_mode") and keras.config.x64_mode() != "off":
         return True
     # Without that setting, it depends on the backend, on its own flags and on the release of Keras.
@@ -113,9 +144,9 @@ def _keeps_64_bits() -> bool:
 class _KerasEpochs(keras.utils.PyDataset):  # type: ignore[misc]
     """Each pass from batch 0 is the next epoch."""
 
-    def __init__(self, stream: BatchStream, cursor: EpochCursor) -> None:
+    def __init__(self, stream: BatchStream, cursor: EpochCursor, convert: Callable[[nesting.Place, Any], Any]) -> None:
         super().__init__()
-        self._steps, self._cursor = StepReader(stream, _for_backend), cursor
+        self._steps, self._cursor = StepReader(stream, convert), cursor
         self._pass, self._delivered = range(0), 0
 
     def __len__(self) -> int:
@@ -139,7 +170,23 @@ class _KerasEpochs(keras.utils.PyDataset):  # type: ignore[misc]
         return batch if isinstance(batch, tuple) else (batch,)
 
 
-def _for_backend(values: Any) -> Any:
+def _checked_for_backend(keeps_64_bits: bool, place: nesting.Place, values: Any) -> Any:
+    """The dataset's statistics say nothing about the arrays of a `map` function, so each one is checked."""
+    array = MappedArray.of(values)
+    name = next((key for key in reversed(place) if isinstance(key, str)), nesting.shown(place))
+    _require_supported(name, array.dtype, array.is_sparse)
+    if not (keeps_64_bits or array.is_sparse) and array.dtype.kind in "iu" and array.dtype.itemsize == 8:
+        changed = values[values != values.astype(f"{array.dtype.kind}4")]
+        if changed.size:
+            raise OptionError(
+                "map",
+                f"{wording.quote(name)} holds {changed[0]:,}, but Keras on {keras.config.backend()} would cut it to "
+                "32 bits. Scale it in the function, or set KERAS_X64_MODE=explicit_x64.",
+            )
+    return _for_backend(place, values)
+
+
+def _for_backend(_: nesting.Place, values: Any) -> Any:
     if not isinstance(values, SparseBatch):
         return values
     from jax.experimental import sparse

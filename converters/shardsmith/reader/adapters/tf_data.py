@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from shardsmith.reader.adapters.cursor import EpochCursor
 from shardsmith.reader.adapters.tf_fork import ForkGuardedDataset
+from shardsmith.reader.adapters.tf_mapped import MappedPacker
 from shardsmith.reader.adapters.tf_packing import ChunkPacker
-from shardsmith.reader.stream import BatchChunk, BatchStream, Finish
+from shardsmith.reader.stream import BatchChunk, BatchStream
 
 _Chunks = Iterator[BatchChunk[list[NDArray[Any]]]]
 
@@ -45,11 +46,8 @@ def endless(stream: BatchStream, start_step: int) -> tf.data.Dataset:
 
 def _batches(stream: BatchStream, starts: tf.data.Dataset) -> tf.data.Dataset:
     """`starts` has an epoch and its first step for each epoch to deliver."""
-    order, size = stream.order, stream.order.batch_size
-    packer = ChunkPacker(
-        stream.spec, size if order.drop_remainder else None, size if stream.steps_per_chunk > 1 else None
-    )
-    running = _RunningEpochs(stream, packer.pack)
+    packer = MappedPacker(stream) if stream.function else ChunkPacker(stream)
+    running = _RunningEpochs(packer, stream.order.steps)
 
     def one_epoch(epoch: tf.Tensor, start_step: tf.Tensor) -> tf.data.Dataset:
         [first_steps] = _python(running.begin, [epoch, start_step], [tf.int64])
@@ -62,7 +60,7 @@ def _batches(stream: BatchStream, starts: tf.data.Dataset) -> tf.data.Dataset:
     options.experimental_optimization.inject_prefetch = False
     # There is nothing to tune, and the tuner measures every string and can hold an epoch's end for seconds.
     options.autotune.enabled = False
-    if order.world_size > 1:  # the data is sharded already, and `tf.distribute` would shard it again
+    if stream.order.world_size > 1:  # the data is sharded already, and `tf.distribute` would shard it again
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     batches = starts.flat_map(one_epoch).with_options(options)
     # TensorFlow's graphs refer to `running` from reference cycles, which only the garbage collector frees.
@@ -77,8 +75,8 @@ class _RunningEpochs:
     ones begin. If such a stream is still in use, it is started again, which only costs time.
     """
 
-    def __init__(self, stream: BatchStream, pack: Finish[list[NDArray[Any]]]) -> None:
-        self._stream, self._pack, self._steps = stream, pack, stream.order.steps
+    def __init__(self, packer: ChunkPacker | MappedPacker, steps: int) -> None:
+        self._packer, self._steps = packer, steps
         self._lock = threading.Lock()
         self._waiting: list[tuple[int, int, _Chunks]] = []  # least recently used first
 
@@ -89,13 +87,13 @@ class _RunningEpochs:
     def begin(self, epoch: np.int64, start_step: np.int64) -> list[NDArray[np.int64]]:
         with self._lock:
             del self._waiting[:-1]
-        return [np.array(self._stream.first_steps(int(epoch), int(start_step)), np.int64)]
+        return [np.array(self._packer.first_steps(int(epoch), int(start_step)), np.int64)]
 
     def chunk(self, epoch: np.int64, step: np.int64) -> list[NDArray[Any]]:
         waiting = self._waiting
         with self._lock:
             places = [i for i, each in enumerate(waiting) if each[:2] == (int(epoch), int(step))]
-            chunks = waiting.pop(places[-1])[2] if places else self._stream.chunks(int(epoch), int(step), self._pack)
+            chunks = waiting.pop(places[-1])[2] if places else self._packer.chunks(int(epoch), int(step))
         # TensorFlow takes StopIteration for the end of the data, so none may escape from here.
         [chunk] = itertools.islice(chunks, 1)
         if chunk.steps.stop < self._steps:

@@ -25,19 +25,19 @@ def endless(stream: BatchStream, strategy: tf.distribute.Strategy, start_step: i
         if (size := order.batch_size) % devices:
             raise UsageError(f"batch_size must be a multiple of this worker's {devices} devices, got {size}.")
         batches = tf_data.endless(stream, start_step)
-        return batches if devices == 1 else _cut(batches, devices, size if order.drop_remainder else None)
+        return batches if devices == 1 else _cut(batches, devices)
 
     # Unlike `experimental_distribute_dataset`, this neither shards the data again nor changes the batch size.
     return strategy.distribute_datasets_from_function(for_worker)
 
 
-def _cut(batches: tf.data.Dataset, parts: int, batch_size: int | None) -> tf.data.Dataset:
+def _cut(batches: tf.data.Dataset, parts: int) -> tf.data.Dataset:
     """Each device takes one element in a step, so even a short batch becomes `parts` of them."""
 
     def part_of(values: Any, number: tf.Tensor) -> Any:
         shape = tf.shape(values, tf.int64)
         start, stop = shape[0] * number // parts, shape[0] * (number + 1) // parts
-        rows = batch_size and batch_size // parts
+        rows = None if values.shape[0] is None or values.shape[0] % parts else values.shape[0] // parts
         if isinstance(values, tf.SparseTensor):
             own = tf.sparse.slice(values, [start, 0], [stop - start, shape[1]])
             return tf.SparseTensor(own.indices, own.values, tf.stack([rows or stop - start, values.shape[1]]))

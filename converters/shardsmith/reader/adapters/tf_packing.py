@@ -4,7 +4,7 @@ Each call into Python costs far more than a small batch does, so one call return
 splits. Each array that it returns has a cost too, so all text is passed as one buffer, which TensorFlow also splits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardsmith.kernels.spans import Spans
-from shardsmith.reader.batch_spec import BatchSpec
+from shardsmith.reader.stream import BatchChunk, BatchStream
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.reader.views.sparse import SparseRows
 
@@ -23,9 +23,11 @@ class ChunkPacker:
     The arrays are the text if there is any, the bounds of the batches, and then those of each field.
     """
 
-    def __init__(self, spec: BatchSpec, rows: int | None, batch_size: int | None) -> None:
-        """`rows` is the size of every batch, where all have the same. `batch_size` is None if a chunk is one batch."""
-        self._spec, self._rows, self._batch_size = spec, rows, batch_size
+    def __init__(self, stream: BatchStream) -> None:
+        spec, order = stream.spec, stream.order
+        self._stream, self._spec = stream, spec
+        self._rows = order.batch_size if order.drop_remainder else None  # of every batch, where all have the same
+        self._batch_size = order.batch_size if stream.steps_per_chunk > 1 else None  # None if a chunk is one batch
         self._has_text = any(field.dtype.hasobject for field in spec.fields)
         types = [tf.int64, *(kind for field in spec.fields for kind in self._types(field))]
         self.types = [tf.string, *types] if self._has_text else types
@@ -35,10 +37,17 @@ class ChunkPacker:
             return [tf.int64, tf.float32, tf.int32] if self._batch_size else [tf.int64, tf.float32]
         return [tf.int32, tf.int32] if field.dtype.hasobject else [tf.as_dtype(field.dtype)]
 
-    def pack(self, values: list[Any], bounds: NDArray[np.int64]) -> list[NDArray[Any]]:
+    def first_steps(self, epoch: int, start_step: int) -> list[int]:
+        return self._stream.first_steps(epoch, start_step)
+
+    def chunks(self, epoch: int, start_step: int) -> Iterator[BatchChunk[list[NDArray[Any]]]]:
+        return self._stream.chunks(epoch, start_step, self._pack)
+
+    def _pack(self, chunk: BatchChunk[list[Any]]) -> list[NDArray[Any]]:
+        bounds = np.array(chunk.bounds, np.int64)
         heaps: dict[int, tuple[int, NDArray[np.uint8]]] = {}
         packed: list[NDArray[Any]] = [bounds]
-        for items in values:
+        for items in chunk.values:
             if isinstance(items, Spans):
                 if id(items.data) not in heaps:
                     heaps[id(items.data)] = sum(len(data) for _, data in heaps.values()), items.data

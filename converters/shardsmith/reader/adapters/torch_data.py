@@ -40,7 +40,7 @@ class _StepDataset(data.Dataset):  # type: ignore[misc]
         return self._steps.batch(step, worker.num_workers if worker else 1)
 
 
-def _tensor(values: Any) -> Any:
+def _tensor(_: object, values: Any) -> Any:
     if isinstance(values, SparseBatch):
         indices, weights = torch.from_numpy(values.indices.T.copy()), torch.from_numpy(values.values)
         shape = values.dense_shape.tolist()

@@ -46,7 +46,7 @@ class BalancedSelection(DerivedSelection):
     def balance(self, weights: Mapping[Any, float] | None = None, *, by: str | None = None) -> Selection:
         return self._base.balance(weights, by=by)
 
-    def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
+    def groups(self, by: str | Sequence[str], size: int | None = None, positives: int | None = None) -> Selection:
         raise UsageError(
             "groups cannot follow balance, because the groups would change from epoch to epoch. "
             'Use weight="balanced" in the loader instead of balance.'

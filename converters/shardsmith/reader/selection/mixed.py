@@ -44,8 +44,9 @@ class MixedSelection(Selection):
     def __len__(self) -> int:
         return sum(self._counts)
 
-    def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
-        return super().groups(by, size or max(part.groups(by)._width or 1 for part in self._parts))
+    def groups(self, by: str | Sequence[str], size: int | None = None, positives: int | None = None) -> Selection:
+        size = size or max(part.groups(by, None, positives)._width or 1 for part in self._parts)
+        return super().groups(by, size, positives)
 
     def _held_out(self, fold: Fold) -> Selection | None:
         parts = [rows for part in self._parts if (rows := part._held_out(fold)) is not None]

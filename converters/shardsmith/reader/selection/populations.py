@@ -79,7 +79,7 @@ class Population(abc.ABC):
         """Returns the function that gives the samples at any positions."""
 
 
-def _shuffled_numbers(bounds: Ints, key: EpochKey) -> Callable[[Ints], Ints]:
+def shuffled_numbers(bounds: Ints, key: EpochKey) -> Callable[[Ints], Ints]:
     """Takes the bounds of each block's samples, and returns a function from positions to those samples' numbers."""
     filled = np.flatnonzero(counts := np.diff(bounds))
     blocks = filled[key.blocks(len(filled))]
@@ -105,7 +105,7 @@ class RowPopulation(Population):
         self.size, self.bytes = len(rows), table.bytes(np.diff(self._bounds))
 
     def epoch(self, key: EpochKey) -> Picker:
-        ranks = _shuffled_numbers(self._bounds, key)
+        ranks = shuffled_numbers(self._bounds, key)
         return lambda positions: PickedRows(self._rows.members(ranks(positions)) + self._table.offset)
 
 
@@ -133,7 +133,7 @@ class ExpandedPopulation(Population):
         return rows, self._times(rows), np.cumsum(counts) - counts
 
     def epoch(self, key: EpochKey) -> Picker:
-        shuffled = _shuffled_numbers(self._bounds, key)
+        shuffled = shuffled_numbers(self._bounds, key)
 
         def pick(positions: Ints) -> PickedRows:
             numbers = shuffled(positions)
@@ -171,44 +171,6 @@ class BalancedPopulation(Population):
             return whole[classes.of(some)] + has_rows(extra.words, some)
 
         return ExpandedPopulation(self._table, rows, times, "copies").epoch(key)
-
-
-class GroupPopulation(Population):
-    """Has one sample for each group.
-
-    A group with more than `width` rows gives random rows in training, and otherwise its first rows.
-    `rows` are in the order of the groups, and `bounds` are those of each group among them.
-    """
-
-    def __init__(self, table: BlockTable, rows: Ints, bounds: Ints, width: int) -> None:
-        self._table, self._rows, self._bounds, self._width = table, rows, bounds, width
-        self._block_bounds = rows[bounds[:-1]].searchsorted(table.first)  # a group counts with its first row's block
-        self.size, self.bytes = len(bounds) - 1, table.bytes(np.diff(self._block_bounds) * width)
-
-    def epoch(self, key: EpochKey) -> Picker:
-        shuffled = _shuffled_numbers(self._block_bounds, key)
-
-        def pick(positions: Ints) -> PickedRows:
-            groups = shuffled(positions)
-            starts, counts = self._bounds[groups], self._bounds[groups + 1] - self._bounds[groups]
-            places = np.tile(np.arange(self._width), (len(groups), 1))
-            if key.training and (is_large := counts > self._width).any():
-                places[is_large] = self._drawn(starts[is_large], counts[is_large], key)
-            is_real = places < counts[:, None]
-            return PickedRows(
-                np.where(is_real, self._rows[starts[:, None] + places * is_real] + self._table.offset, -1)
-            )
-
-        return pick
-
-    def _drawn(self, starts: Ints, counts: Ints, key: EpochKey) -> Ints:
-        """Returns `width` different places in each group, in order, by Floyd's algorithm."""
-        places = np.empty((len(starts), self._width), np.int64)
-        for i in range(self._width):
-            last = counts - self._width + i
-            drawn = keys.draws(starts + i, f"groups {key.epoch}", key.seed) % (last + 1)
-            places[:, i] = np.where((places[:, :i] == drawn[:, None]).any(axis=1), last, drawn)
-        return np.sort(places)
 
 
 class RepeatedPopulation(Population):

@@ -54,8 +54,8 @@ class RowSelection(Selection):
     def balance(self, weights: Mapping[Any, float] | None = None, *, by: str | None = None) -> Selection:
         return BalancedSelection(self, weights, by)
 
-    def groups(self, by: str | Sequence[str], size: int | None = None) -> Selection:
-        return GroupSelection(self, by, size)
+    def groups(self, by: str | Sequence[str], size: int | None = None, positives: int | None = None) -> Selection:
+        return GroupSelection(self, by, size, positives)
 
     def _trained_on(self, fold: Fold) -> Selection:
         rows = self._rows.without(fold.held_out[self._source.key])

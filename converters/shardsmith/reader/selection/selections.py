@@ -99,13 +99,15 @@ class Selection(abc.ABC):
         """
         return self._map(lambda rows: rows.balance(weights, by=by))
 
-    def groups(self, by: str | Sequence[str], size: int | None = None) -> "Selection":
+    def groups(self, by: str | Sequence[str], size: int | None = None, positives: int | None = None) -> "Selection":
         """Combines the rows that have the same value of `by` into one sample, with arrays of shape `[B, size, ...]`.
 
         `size` defaults to the size of the largest group. A smaller group is padded, and the feature "mask" is true
         for its real rows. A larger group gives new random rows in each epoch of training, and otherwise its first rows.
+        With `positives`, a sample has that many rows whose label is above 0, or all that its group has, and other
+        rows fill the rest. Groups without such a row are left out.
         """
-        return self._map(lambda rows: rows.groups(by, size))
+        return self._map(lambda rows: rows.groups(by, size, positives))
 
     def folds(self, k: int, *, by: By = None, stratify: bool | str = False, seed: int = 0) -> Folds:
         """Returns `k` pairs `(train, val)` of selections for cross-validation. Each row is in exactly one `val`.

@@ -1,0 +1,36 @@
+"""Walks the dicts, tuples and lists of a batch. A sparse batch is a tuple too, but counts as one array."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardsmith.reader.views.sparse import SparseBatch
+
+Place = tuple[Any, ...]  # the keys and the indexes that lead to an array
+
+
+def has_parts(value: object) -> bool:
+    """Whether a value holds arrays. A list of plain numbers or strings stands for one array instead."""
+    if isinstance(value, list):
+        return any(has_parts(item) or getattr(item, "ndim", 0) for item in value)
+    return isinstance(value, Mapping | tuple) and not isinstance(value, SparseBatch)
+
+
+def converted(batch: Any, convert: Callable[[Place, Any], Any], place: Place = ()) -> Any:
+    """Returns a batch of the same structure, with `convert(place, array)` in the place of each array."""
+    if not has_parts(batch):
+        return convert(place, batch)
+    if isinstance(batch, Mapping):
+        return {key: converted(part, convert, (*place, key)) for key, part in batch.items()}
+    parts = [converted(part, convert, (*place, index)) for index, part in enumerate(batch)]
+    return parts if isinstance(batch, list) else tuple(parts)
+
+
+def by_place(batch: Any) -> dict[Place, Any]:
+    found: dict[Place, Any] = {}
+    converted(batch, found.__setitem__)
+    return found
+
+
+def shown(place: Place) -> str:
+    """Returns the expression for a place, such as `batch[0]['image']`."""
+    return "batch" + "".join(f"[{key!r}]" for key in place)
