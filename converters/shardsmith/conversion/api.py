@@ -21,6 +21,7 @@ def convert(
     split_by: str | None = None,
     split_values: Mapping[str, Sequence[object]] | None = None,
     split_from: Mapping[str, object] | None = None,
+    split_last: Mapping[str, object] | None = None,
     seed: int | None = None,
     shard_size: int | str | None = None,
     compression: str | None = None,
@@ -53,6 +54,7 @@ def convert(
         split_by: A feature whose equal values stay in one split.
         split_values: For each split, the values of `split_by` whose records go there.
         split_from: For each split, the first time or number of `split_by` whose records go there.
+        split_last: For each split, the latest period of `split_by` whose records go there, such as `{"val": "7d"}`.
         seed: The seed of the hash that assigns records to splits. The default is 0.
         shard_size: The maximum size of a shard, in bytes or as text. The default is "128MB".
         compression: "gzip" compresses the shards. `shard_size` counts their bytes before compression.

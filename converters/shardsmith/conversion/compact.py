@@ -1,6 +1,7 @@
 """Merges small shards, or rewrites all in another layout. It reads only the dataset, and publishes a new version."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest
 from shardsmith.store.staging import Staging
+from shardsmith.transforms.time_ranges import TimeRanges
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,13 @@ class _MergeJob:
             for _, places in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
                 reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
             unlabelled = {name: state for part in self.parts for name, state in part.conditions.unlabelled.items()}
+            times = [part.conditions.times for part in self.parts if part.conditions.times]
             conditions = ResultConditions(
-                basis=first.basis, reports=reports, unlabelled=unlabelled, vocabularies=first.vocabularies
+                basis=first.basis,
+                reports=reports,
+                unlabelled=unlabelled,
+                vocabularies=first.vocabularies,
+                times=functools.reduce(TimeRanges.merge, times) if times else None,
             )
             merged = writer.finish(self.group.key(first.basis), conditions, {})
         # The rejects files have no remedies, so the first rejects are taken from the earlier results.
@@ -81,7 +88,9 @@ def compact(
             if is_new_layout
             else shard_options.shard_size
         )
-        runs = fill(provenance.results.values(), _size, room)
+        runs: list[list[TaskResult]] = []
+        for will_move, own in itertools.groupby(provenance.results.values(), lambda result: result.will_move):
+            runs += fill(own, _size, 0 if will_move else room)  # so that a night converts few rows again
         rows = {
             i: [row for part in run for row in to_rows(provenance.of_task(part.key))]
             for i, run in enumerate(runs)
@@ -107,6 +116,7 @@ def compact(
         splits = assemble.splits(list(old.splits), [task.result for task in tasks if task.result], old.label, classes)
         fields = dict(old) | {"origin": f"compaction of version {old.version}", "splits": splits}
         fields["frozen_scaling"] = scaling.frozen(published, old.features, splits, staging)
+        fields["arrivals"] = old.row_arrivals
         fields["recipe"] = with_layout(old.recipe, shard_options.layout)
         return old, publish_version(staging, published, tasks, **fields).manifest
 

@@ -97,7 +97,7 @@ class InputRecords:
         return found
 
 
-def doubts(context: RunContext, plan: TaskPlan, results: Sequence[TaskResult]) -> list[Doubt]:
+def doubts(context: RunContext, plan: TaskPlan, results: Sequence[TaskResult], starts: dict[str, str]) -> list[Doubt]:
     """Returns the doubts about inputs that have lost most of their records, or whose records have changed splits."""
     recipe, published = context.recipe, context.published
     if not published:
@@ -110,7 +110,8 @@ def doubts(context: RunContext, plan: TaskPlan, results: Sequence[TaskResult]) -
     same = dict(plan.statuses.moved)
     if published.is_outdated and len(published.manifest.splits) > 1:
         same |= {name: name for name in map(missing_inputs.input_name, plan.statuses.intact)}
-    if same and not published.changes(recipe.data_options()):
+    is_moved_by_time = starts != published.starts
+    if same and not is_moved_by_time and not published.changes(recipe.data_options()):
         found += filter(None, (_changed_split(each, same[each.name]) for each in records.updates(same.items())))
     return found
 

@@ -5,15 +5,13 @@ still has. When records come back to the input later, its earlier states lose th
 """
 
 import itertools
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardsmith.conversion.commit import version
 from shardsmith.conversion.context import RunContext
-from shardsmith.conversion.execution import reuse
 from shardsmith.conversion.execution.rounds import Results
 from shardsmith.conversion.groups import KeptPiece
 from shardsmith.conversion.input_records import InputRecords, InputUpdate, PieceResult
@@ -21,72 +19,12 @@ from shardsmith.conversion.planning import missing_inputs, planner
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import TaskRecord
 from shardsmith.conversion.published import PublishedVersion
+from shardsmith.conversion.record_hashes import RecordHasher
 from shardsmith.conversion.record_matching import Hashes, common
-from shardsmith.features.base import Feature
 from shardsmith.kernels import hashing
 from shardsmith.kernels.arrays import Mask
-from shardsmith.store.blocks import Ints
-from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import File
-from shardsmith.store.staging import Staging
-from shardsmith.transforms.split import row_hashes
 
 _NOTHING = np.zeros(0, np.int64)
-
-
-class _StagedFolder(DatasetFolder):
-    """Reads the files of tasks, whether they are published or wait in staging."""
-
-    def __init__(self, staging: Staging) -> None:
-        super().__init__(staging.root)
-        self._staging = staging
-
-    def locate(self, file: File) -> str:
-        return self._staging.find(file) or super().locate(file)
-
-    def _found(self, file: File) -> File:
-        return file.model_copy(update={"path": os.path.relpath(self.locate(file), self.root)})
-
-    def read(self, file: File) -> bytes:
-        return super().read(self._found(file))
-
-    def read_ranges(
-        self, file: File, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, gap: int | None = None
-    ) -> None:
-        super().read_ranges(self._found(file), offsets, sizes, out, at, gap)
-
-
-class _RecordHasher:
-    """Hashes the stored records of pieces, so that a published record and the same one converted now are equal."""
-
-    def __init__(self, context: RunContext, published: PublishedVersion, features: Sequence[Feature]) -> None:
-        self._folder = _StagedFolder(context.workers.staging)
-        self._old, self._new = published.manifest.features, features
-        names = {feature.name for feature in self._old if not feature.is_always_long}
-        if context.recipe.grow_vocab:  # a word that was unknown may have an id now
-            names -= {name for name in published.manifest.counted if published.manifest.overall(name).unknown}
-        self._compared = [feature for feature in features if feature.name in names]
-
-    def published(self, pieces: Sequence[PieceResult | KeptPiece]) -> dict[str, Hashes]:
-        return self._hashes(pieces, self._old)
-
-    def converted(self, pieces: Sequence[PieceResult]) -> dict[str, Hashes]:
-        return self._hashes(pieces, self._new)
-
-    def _hashes(self, pieces: Sequence[PieceResult | KeptPiece], stored_as: Sequence[Feature]) -> dict[str, Hashes]:
-        parts: dict[str, list[Hashes]] = {}
-        for piece in pieces:
-            for split, output in piece.result.outputs.items():
-                mask = np.repeat(np.arange(len(output.records)) == piece.place, output.records)
-                for columns, numbers in reuse.records(self._folder, output, stored_as, self._compared, mask):
-                    named = {feature.name: column for feature, column in zip(self._compared, columns, strict=True)}
-                    parts.setdefault(split, []).append(row_hashes(named, len(numbers)))
-        return {split: np.concatenate(each) for split, each in parts.items()}
-
-    def rejected(self, pieces: Sequence[PieceResult]) -> frozenset[str]:
-        """Returns the texts of the rejected records."""
-        rejects = (each for piece in pieces for each in reuse.rejects(self._folder, piece.result)[piece.place])
-        return frozenset(reject.record for reject in rejects if reject.record)
 
 
 def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | None:
@@ -95,7 +33,7 @@ def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | Non
     if not published or context.recipe.on_missing != "keep":
         return None
     records = InputRecords(published, plan, done.results)
-    hasher = _RecordHasher(context, published, done.settings.plan.features)
+    hasher = RecordHasher(context, published, done.settings.plan)
     # An input with an earlier state is a log, which may be refilled to any length. Any other may have been corrected.
     logs = {
         missing_inputs.present_name(piece.input.path)
@@ -110,27 +48,26 @@ def replan(context: RunContext, plan: TaskPlan, done: Results) -> TaskPlan | Non
     if [piece.known_as for piece in kept] == [piece.known_as for piece in plan.kept]:
         return None
     names = list(dict.fromkeys(missing_inputs.present_name(piece.input.path) for piece in cut))
-    return planner.with_kept(context, plan, kept, names)
+    return planner.with_kept(context, replace(plan, starts=done.settings.splitter.starts), kept, names)
 
 
 def _lost_records(
-    context: RunContext, plan: TaskPlan, done: Results, update: InputUpdate, hasher: _RecordHasher
+    context: RunContext, plan: TaskPlan, done: Results, update: InputUpdate, hasher: RecordHasher
 ) -> list[KeptPiece]:
     """Returns the published pieces of a rewritten input without the records that it still has, if it lost most."""
     paths, splits = {piece.path for piece in update.before}, {piece.split for piece in update.before}
     pieces = [piece for piece in planner.keep(context, plan.rows, paths, paths) if piece.input.split in splits]
     if misfit := next((piece for piece in pieces if not done.settings.fits(piece)), None):
         raise missing_inputs.cannot_keep(misfit)
-    old, new = hasher.published(pieces), hasher.converted(update.now)
-    anywhere = np.concatenate([_NOTHING, *new.values()])  # for an input that has gone to another split as a whole
-    stayed = {split: common(hashes, new.get(split, anywhere))[0] for split, hashes in old.items()}
+    old, new = _by_split(hasher.published, pieces), _by_split(hasher.converted, update.now)
+    stayed = {split: common(hashes, _counterpart(new, split, plan))[0] for split, hashes in old.items()}
     if not update.has_shrunk and 2 * _count(stayed.values()) >= sum(map(len, old.values())):
         return []
     return _without([piece.replace(omitted_rejects=hasher.rejected(update.now)) for piece in pieces], stayed)
 
 
 def _without_returned(
-    kept: Sequence[KeptPiece], plan: TaskPlan, records: InputRecords, hasher: _RecordHasher, last_version: int
+    kept: Sequence[KeptPiece], plan: TaskPlan, records: InputRecords, hasher: RecordHasher, last_version: int
 ) -> list[KeptPiece]:
     """Takes the records that an input has gained out of its earlier states.
 
@@ -146,27 +83,41 @@ def _without_returned(
         (old, new) for new, old in plan.statuses.changed.items() if (old or new) in names or (latest and not old)
     ]
     for update in records.updates(changed):
-        before, now = hasher.published(update.before), hasher.converted(update.now)
-        gained = {split: own[~common(before.get(split, _NOTHING), own)[1]] for split, own in now.items()}
+        before, now = _by_split(hasher.published, update.before), _by_split(hasher.converted, update.now)
+        gained = {split: own[~common(_counterpart(before, split, plan), own)[1]] for split, own in now.items()}
         own_states = [
             path for path in earlier if missing_inputs.present_name(path) == update.name and path not in latest
         ]
         for path in own_states if update.before else [*own_states, *latest]:
-            states[path] = _without_repeats(states[path], gained, hasher)
+            states[path] = _without_repeats(states[path], gained, hasher, plan)
     return list(itertools.chain.from_iterable(states.values()))
 
 
-def _without_repeats(pieces: list[KeptPiece], gained: dict[str, Hashes], hasher: _RecordHasher) -> list[KeptPiece]:
+def _without_repeats(
+    pieces: list[KeptPiece], gained: dict[str, Hashes], hasher: RecordHasher, plan: TaskPlan
+) -> list[KeptPiece]:
     """A few equal records among many that differ are new ones with the same values, and both stay."""
-    old = hasher.published(pieces)
+    old = _by_split(hasher.published, pieces)
     omitted = {split: _omitted(pieces, split) for split in old}
     left = {split: hashes[~omitted[split]] for split, hashes in old.items()}
-    repeats = {split: common(hashes, gained.get(split, _NOTHING))[0] for split, hashes in left.items()}
+    repeats = {split: common(hashes, _counterpart(gained, split, plan))[0] for split, hashes in left.items()}
     if 2 * _count(repeats.values()) <= min(sum(map(len, each.values())) for each in (left, gained)):
         return pieces
     for split, mask in omitted.items():
         mask[~mask] = repeats[split]
     return _without(pieces, omitted)
+
+
+def _by_split(
+    hashes: Callable[[Sequence[PieceResult | KeptPiece], str], Hashes], pieces: Sequence[PieceResult | KeptPiece]
+) -> dict[str, Hashes]:
+    splits = dict.fromkeys(split for piece in pieces for split in piece.result.outputs)
+    return {split: found for split in splits if len(found := hashes(pieces, split))}
+
+
+def _counterpart(hashes: dict[str, Hashes], split: str, plan: TaskPlan) -> Hashes:
+    """Records are looked for in all splits if a start can move them, or their input has gone to another as a whole."""
+    return hashes[split] if split in hashes and not plan.starts else np.concatenate([_NOTHING, *hashes.values()])
 
 
 def _count(masks: Iterable[Mask]) -> int:
@@ -200,5 +151,5 @@ def publish_renamed(context: RunContext, published: PublishedVersion, plan: Task
     for key, pieces in itertools.groupby(zip(plan.rows, plan.kept, strict=True), lambda pair: pair[0].task):
         rows = [row._replace(path=piece.input.path, identity=piece.known_as) for row, piece in pieces]
         tasks.append(TaskRecord(key, results[key], rows))
-    fields = dict(old) | {"origin": None, "stamp": None}
+    fields = dict(old) | {"origin": None, "stamp": None, "arrivals": old.row_arrivals}
     return version.publish_version(context.workers.staging, published, tasks, **fields)

@@ -16,6 +16,7 @@ from shardsmith.options.columns import matches
 from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.recipe import DataOptions, Recipe, merged_entries
+from shardsmith.store import split_key
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, LargeFile, Manifest
 from shardsmith.store.schema import Schema
@@ -60,6 +61,11 @@ class PublishedVersion:
     @property
     def kind(self) -> str:
         return str(self.manifest.recipe["sources"][0]["kind"])
+
+    @property
+    def starts(self) -> dict[str, str]:
+        """The first time or number of each split that has one."""
+        return self.manifest.split_starts or self.manifest.recipe.get("split_from") or {}
 
     def schema(self, *, may_recount: bool = False) -> Schema:
         """With `may_recount`, classes whose file is damaged are left to be found again, which `check_ids` checks."""
@@ -134,6 +140,10 @@ class PublishedVersion:
         is_kept = [item for item in now if item in before] == before
         return is_kept and not any(matches(feature.name, pattern) for feature in stored for pattern in gained)
 
+    def _can_move_starts(self, options: DataOptions) -> bool:
+        """The run checks that they move forward, once it knows the type of the key."""
+        return self.starts.keys() == set(options.time_splits) and not split_key.of(self.manifest).is_alphabetical
+
     def check_options(self, options: DataOptions, *, rebuild: bool, adds_columns: bool = False) -> None:
         if self.kind != options.sources[0].kind:
             raise UsageError(f"{self.folder.root} is a dataset of kind {self.kind}. Choose another folder.")
@@ -148,6 +158,7 @@ class PublishedVersion:
             f"{name} was {'not set' if old is None else old} and is now {'not set' if new is None else new}"
             for name, (old, new) in self.changes(options).items()
             if not (adds_columns and self._is_about_new_columns(name, options))
+            if not (name in ("split_from", "split_last") and self._can_move_starts(options))
         ]
         if changes:
             raise UsageError(

@@ -18,7 +18,7 @@ def common(old: Hashes, new: Hashes) -> tuple[Mask, Mask]:
     Where many records are equal anyway, a new one can equal an old one by chance. Then only a run counts that the new
     records begin with, and that the old ones begin or end with.
     """
-    old_mask, new_mask = _among(old, new), _among(new, old)
+    old_mask, new_mask = in_both(old, new)
     if not new_mask.any():
         return old_mask, new_mask
     counts = np.unique(old, return_counts=True)[1]
@@ -32,6 +32,13 @@ def common(old: Hashes, new: Hashes) -> tuple[Mask, Mask]:
         length = 0
     places = np.arange(len(old))
     return (places < length if length == head else places >= len(old) - length), np.arange(len(new)) < length
+
+
+def in_both(old: Hashes, new: Hashes) -> tuple[Mask, Mask]:
+    """Returns which of the old and which of the new records are in both. Among equal ones, those are the first."""
+    if np.array_equal(old, new[: len(old)]):  # as in a log, and sorting takes a hundred times as long
+        return np.ones(len(old), np.bool_), np.arange(len(new)) < len(old)
+    return _among(old, new), _among(new, old)
 
 
 def _among(values: Hashes, others: Hashes) -> Mask:

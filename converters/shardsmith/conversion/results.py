@@ -10,6 +10,7 @@ from shardsmith.conversion.compressed_mapping import MANY_COLUMNS, CompressedMap
 from shardsmith.features.statistics import Statistics
 from shardsmith.parsing.rejects import Reject
 from shardsmith.store.manifest import File, Shard, Stored
+from shardsmith.transforms.time_ranges import TimeRanges
 
 _STATISTICS = pydantic.TypeAdapter(dict[str, Statistics])
 
@@ -48,6 +49,7 @@ class ResultConditions(Stored):
     reports: list[Annotated[Mapping[str, Any], pydantic.AfterValidator(_held_report), _expanded]]  # of its readers
     unlabelled: dict[str, bool]  # by the splits that its pieces can reach
     vocabularies: dict[str, str]  # by feature, the hash of the vocabulary or classes
+    times: TimeRanges | None = None  # where splits begin at some time
 
 
 class TaskResult(Stored):
@@ -69,6 +71,12 @@ class TaskResult(Stored):
 
     def small_files(self) -> list[File]:
         return [*(file for shard in self.shards() for file in shard.index_files), *self.rejects]
+
+    @property
+    def will_move(self) -> bool:
+        """Whether `--split-last` holds out some of its rows, which later nights will take to another split."""
+        times = self.conditions.times
+        return bool(times and times.clusters and times.is_held_out)
 
     def could_gain(self, feature: str) -> bool:
         """Whether more entries in the feature's vocabulary or classes could change this result."""

@@ -163,15 +163,17 @@ def _convert(
         if plan.statuses.emptied and not dry_run:
             return replace(outcome, version=kept_records.publish_renamed(context, context.published, plan))
         return outcome
+    inference = plan.inference
+    plan = rounds.with_starts(context, plan, inference)
     if dry_run:
-        lines, notes = previews.reasons(context, plan, plan.inference, store)
+        lines, notes = previews.reasons(context, plan, inference, store)
         return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.run_notes, *notes], would_run=lines)
-    with room_for_columns(len(plan.inference.schema.features)):  # which also undoes what tasks in threads have set
-        done = rounds.execute(context, plan, plan.inference, store)
+    with room_for_columns(len(inference.schema.features)):  # which also undoes what tasks in threads have set
+        done = rounds.execute(context, plan, inference, store)
         if with_kept := kept_records.replan(context, plan, done):
-            done, plan = rounds.execute(context, with_kept, plan.inference, store), with_kept
+            done, plan = rounds.execute(context, with_kept, inference, store), with_kept
     store.wait()
-    doubts = input_records.doubts(context, plan, done.results)
+    doubts = input_records.doubts(context, plan, done.results, done.settings.splitter.starts)
     if _allows_rejects(context.recipe, done.results):  # otherwise the commit names them, as the likelier cause
         enforce(doubts, context.recipe.allow)
     context.kind.skipped += plan.waiting_rows

@@ -46,6 +46,7 @@ CHECKS = (
     "split-leak",
     "stray-quotes",
     "table-format",
+    "time-jump",
     "total-row",
     "uncalculated-formulas",
     "unmatched-split",

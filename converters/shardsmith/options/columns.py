@@ -9,6 +9,13 @@ from typing import Literal
 import pydantic
 
 ScalarType = Literal["int64", "uint64", "float32", "float64", "bool", "timestamp", "text", "bytes"]
+UnixTimeType = Literal["timestamp[s]", "timestamp[ms]", "timestamp[us]", "timestamp[ns]"]
+
+
+def split_unit(kind: str) -> tuple[str, str | None]:
+    """Returns the type that is stored, and the unit in which a column has its Unix times."""
+    stored, _, unit = kind.removesuffix("]").partition("[")
+    return stored, unit or None
 
 
 class Spelling(pydantic.BaseModel):

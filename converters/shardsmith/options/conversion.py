@@ -9,6 +9,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from shardsmith.messages import wording
+from shardsmith.options import periods
 from shardsmith.options.check_names import CheckNames
 from shardsmith.options.checks import Checks
 from shardsmith.options.errors import OptionError
@@ -76,6 +77,14 @@ class OutputOptions(Options):
     ] = Field(default_factory=dict)
     """Put records in the split NAME if their --split-by feature is at or after this time or number."""
 
+    split_last: Annotated[
+        dict[SplitName, Annotated[str, BeforeValidator(periods.as_text)]],
+        BeforeValidator(as_pairs),
+        WithJsonSchema({"type": "object"}),
+        Flag("NAME=PERIOD", repeats=True),
+    ] = Field(default_factory=dict)
+    """Put the latest period of --split-by in the split NAME, such as val=7d. Records leave it as later ones arrive."""
+
     seed: Annotated[int, Field(ge=0, lt=2**63), Flag("N")] = 0
     """The seed of the hash that assigns records to splits. The default is 0."""
 
@@ -88,10 +97,25 @@ class OutputOptions(Options):
     layout: Annotated[LayoutName | None, Flag("rows|packed")] = None
     """rows, the default, writes a tf.train.Example for each row. packed is smaller and faster to read."""
 
+    @property
+    def time_splits(self) -> tuple[str, ...]:
+        """The splits that begin at some time or number of `split_by`."""
+        return (*self.split_from, *self.split_last)
+
     @pydantic.model_validator(mode="after")
     def _splits_make_sense(self) -> Self:
-        if self.split_by is None and (self.split_values or self.split_from):
-            raise ValueError("--split-values and --split-from need --split-by, which names the feature to look at.")
+        if self.split_by is None and (self.split_values or self.time_splits):
+            raise ValueError(
+                "--split-values, --split-from and --split-last need --split-by, which names the feature to look at."
+            )
+        if both := sorted(self.split_last.keys() & self.split_from.keys()):
+            raise OptionError("split_last", f"{wording.quote(both[0])} is also in --split-from. Remove it from one.")
+        if len(set(map(periods.parse, self.split_last.values()))) < len(self.split_last):
+            raise OptionError(
+                "split_last",
+                "two splits have the same period. Each counts back from the latest time, so write val=14d,test=7d "
+                "for a week of each.",
+            )
         listed = [value for values in self.split_values.values() for value in set(values)]
         if twice := [value for value, count in Counter(listed).items() if count > 1]:
             raise OptionError("split_values", f"{wording.quote(twice[0])} is listed for two splits.")

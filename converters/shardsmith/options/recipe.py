@@ -53,7 +53,7 @@ class DataOptions(OutputOptions):
     @property
     def destinations(self) -> SplitDestinations:
         """`destinations("val")` is only val, and `destinations(None)` is every split that these options name."""
-        return SplitDestinations(tuple(dict.fromkeys([*self.split, *self.split_values, *self.split_from])))
+        return SplitDestinations(tuple(dict.fromkeys([*self.split, *self.split_values, *self.time_splits])))
 
     @property
     def adds_columns(self) -> bool:

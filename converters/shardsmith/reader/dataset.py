@@ -19,11 +19,22 @@ from shardsmith.reader.views.numbers import MAX_QUANTILES
 from shardsmith.store import overview, parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
+from shardsmith.store.manifest import SOURCE
+from shardsmith.store.source_names import UNSTORED_SOURCE
 
 if TYPE_CHECKING:
     import pandas
 
 _READ_BYTES = 8 << 20
+
+
+class _Features(dict[str, Any]):
+    """The stored features by name."""
+
+    def __missing__(self, name: str) -> Any:
+        if name != SOURCE:
+            raise KeyError(name)
+        return UNSTORED_SOURCE
 
 
 class Dataset:
@@ -65,8 +76,11 @@ class Dataset:
 
     @property
     def features(self) -> dict[str, Any]:
-        """The features by name, in the order of the source. Each has a `name`, a `role` and a `type`."""
-        return {feature.name: feature for feature in self._manifest.features}
+        """The features by name, in the order of the source. Each has a `name`, a `role` and a `type`.
+
+        A `source` that is not stored is not listed, but can be looked up.
+        """
+        return _Features((feature.name, feature) for feature in self._manifest.features)
 
     def statistics(self, name: str, split: str = "train") -> dict[str, Any]:
         """Returns the statistics that apply to a feature's type, such as its counts, range, mean and lengths."""
@@ -89,14 +103,21 @@ class Dataset:
         """Returns the absolute paths of the shards of a split, or of all splits."""
         return self._folder.shard_paths(self._manifest, split)
 
-    def select(self, *splits: str) -> Selection:
-        """Returns a `Selection` of all rows in the given splits, or in "train" if none is given."""
+    def select(self, *splits: str, since: int | None = None) -> Selection:
+        """Returns a `Selection` of all rows in the given splits, or in "train" if none is given.
+
+        With `since`, it has only the rows that this earlier version did not have in their split, even if `gc` has
+        deleted that version. With 0, it has all rows.
+        """
         source = SelectedSplits(self._folder, self._manifest, splits or ["train"])
-        return RowSelection(source, None, "train" in source.names)
+        rows = None if since is None else source.since(integer("since", since, 0))
+        return RowSelection(source, rows, "train" in source.names)
 
     def read(self, split: str = "train", *, features: Sequence[str] | None = None) -> pa.Table:
         """Reads a whole split into an Arrow table, in source order and without views. Missing values are null."""
         names = list(self.features) if features is None else [features] if isinstance(features, str) else features
+        if SOURCE in names and not self._manifest.stores_source:
+            return self.select(split).read(features=list(names))
         chosen = choose(self._manifest, names, "features")
         blocks = Blocks(self._folder, self._manifest.split(split).shards)
         layout, whole = self._manifest.decoder(chosen), any(feature.can_be_long for feature in chosen)
@@ -118,7 +139,7 @@ class Dataset:
             if name in self._manifest.vocabularies and pa.types.is_integer(column.type):
                 columns[name] = pd.Categorical.from_codes(column.fill_null(-1).to_numpy(), self.vocabulary(name))
             else:
-                has_gaps = column.null_count or self._manifest.overall(name).missing
+                has_gaps = column.null_count or (column.type in nullable and self._manifest.overall(name).missing)
                 columns[name] = column.to_pandas(types_mapper=nullable.get if has_gaps else None)
         return pd.DataFrame(columns, copy=False)
 

@@ -162,6 +162,10 @@ class SchemaRules(ReadingRules, abc.ABC):
         """Returns each side table that the dataset must store, with its Parquet file."""
         return []
 
+    def column_reader(self, schema: Schema, name: str) -> InputReader | None:
+        """Returns a reader that yields only this feature, if that is quicker than reading whole records."""
+        return None
+
     def check_names(self, inference: "SchemaInference", options: DataOptions, pieces: Sequence[Any]) -> None:
         """Refuses options that name features which the input lacks."""
 
@@ -218,6 +222,10 @@ class SchemaInference:
 
     def reading(self) -> InputReader:
         return self.rules.reader(self.schema, self.rules, None if self.is_final else self.prior)
+
+    def reading_column(self, name: str) -> InputReader:
+        """Returns a reader whose batches have this feature. They may have rows that a task would leave out."""
+        return self.rules.column_reader(self.schema, name) or self.reading()
 
     def revise(self, reports: Sequence[Report], *, is_all: bool = True) -> "SchemaInference":
         """Returns the inference that follows from the reports on all of the input, or on more of it."""

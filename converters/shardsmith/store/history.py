@@ -1,5 +1,6 @@
 """A dataset's versions: listing them, going back to one, and deleting the files that no kept version needs."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -11,9 +12,9 @@ from shardsmith import filesystems
 from shardsmith.messages import wording
 from shardsmith.messages.command_result import CommandResult
 from shardsmith.options.errors import DatasetError
-from shardsmith.store import publish, readers
+from shardsmith.store import arrivals, publish, readers
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import FILE_PATH, Manifest
+from shardsmith.store.manifest import FILE_PATH, Arrivals, Manifest
 
 
 def published_at(folder: DatasetFolder, current: Manifest) -> dict[int, float]:
@@ -30,8 +31,23 @@ def roll_back(folder: DatasetFolder, version: int | None) -> Manifest:
         if old.version == current.version:
             return current
         folder.check_sizes(folder.files(old))
-        changes = {"origin": f"return to version {old.version}", "restored_version": old.version}
+        changes = {
+            "origin": f"return to version {old.version}",
+            "restored_version": old.version,
+            "arrivals": arrivals.after_rollback(old, _undone(folder, old, current)),
+        }
         return publish.commit(folder, staging, old.model_copy(update=changes))
+
+
+def _undone(folder: DatasetFolder, restored: Manifest, current: Manifest) -> dict[int, Arrivals | None]:
+    """Returns the arrivals of each version after the restored one, or None where they are lost."""
+    found: dict[int, Arrivals | None] = dict.fromkeys(range(restored.version + 1, current.version + 1))
+    for number in found:
+        with contextlib.suppress(DatasetError):  # a rollback must work whatever the state of those versions
+            arrived = folder.manifest(number).row_arrivals
+            folder.check_sizes(filter(None, [arrived.file]))
+            found[number] = arrived
+    return found
 
 
 def _previous_version(folder: DatasetFolder, current: Manifest) -> int:

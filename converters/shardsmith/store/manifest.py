@@ -171,6 +171,19 @@ class FrozenScaling(Stored):
     """After --schema-from, the dataset that has the values."""
 
 
+class Arrivals(Stored):
+    """In which version each row entered its split."""
+
+    first_version: PositiveInt
+    """The version from which on that is known. Its own rows count as having entered with it."""
+
+    file: File | None = None
+    """A Parquet file with the serial numbers of the rows. Without one, the rows are still those of `first_version`."""
+
+    undone: dict[int, File | None] = Field(default_factory=dict)
+    """The same file of each version that a rollback has undone, or null if its numbers are not comparable."""
+
+
 class Manifest(Stored):
     """One version of a dataset."""
 
@@ -217,6 +230,12 @@ class Manifest(Stored):
 
     split_key: SplitKey | None = None
     """Adopted datasets and formats 1 and 2 do not record it."""
+
+    split_starts: dict[SplitName, str] | None = None
+    """With --split-last, the first time or number of each split, as --split-from would give it."""
+
+    arrivals: Arrivals | None = None
+    """Without it, nothing is known of the rows of earlier versions."""
 
     is_derived: bool = False
     """Whether its schema came from another dataset, with --schema-from."""
@@ -286,6 +305,15 @@ class Manifest(Stored):
         return next((feature for feature in self.features if feature.role == "label"), None)
 
     @property
+    def stores_source(self) -> bool:
+        """Whether `source` is one of its features. Otherwise that follows from its list of inputs."""
+        return any(feature.name == SOURCE for feature in self.features)
+
+    @property
+    def row_arrivals(self) -> Arrivals:
+        return self.arrivals or Arrivals(first_version=self.version)
+
+    @property
     def records(self) -> int:
         return sum(split.records for split in self.splits.values())
 
@@ -340,7 +368,8 @@ class Manifest(Stored):
         shards = self.shards
         indexes = [file for shard in shards for file in shard.index_files]
         summaries = [scaling.distributions for scaling in self.frozen_scaling]
-        names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer, *summaries]))
+        arrivals = [self.row_arrivals.file, *self.row_arrivals.undone.values()]
+        names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer, *summaries, *arrivals]))
         return [*shards, *indexes, *names, *self.join_files, *self.rejects, self.inputs, self.tasks]
 
     def to_json(self) -> bytes:

@@ -18,7 +18,7 @@ from typing import TypeVar
 import numpy as np
 
 from shardsmith import filesystems
-from shardsmith.conversion.commit import assemble, scaling
+from shardsmith.conversion.commit import assemble, row_origins, scaling
 from shardsmith.conversion.commit.version import publish_version
 from shardsmith.conversion.context import explaining
 from shardsmith.conversion.execution.shards import ShardOptions, ShardWriter
@@ -43,14 +43,13 @@ from shardsmith.options.notes import Doubt, Note, enforce
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.validation import StrPath
-from shardsmith.store import publish
+from shardsmith.store import publish, source_names
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Split
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 from shardsmith.tools import external_records
 from shardsmith.tools.infer_features import FeatureInference
-from shardsmith.tools.report.origins import RecordOrigins
 
 T = TypeVar("T")
 Chunks = Iterator[external_records.RecordChunk]
@@ -136,6 +135,7 @@ def adopt(
                     spelling=Spelling(),
                     splits=splits,
                     frozen_scaling=scaling.frozen(None if options.refit else published, features, splits, staging),
+                    arrivals=row_origins.of_adoption(published, splits, staging),
                     skipped=0,
                     notes=notes + _storage_notes(done),
                     doubts=assemble.limited_doubts(notes),
@@ -267,10 +267,11 @@ def _check_none_is_gone(version: int, earlier: Sequence[InputRow], rows: Sequenc
 
 
 def _shrunk(published: PublishedVersion, done: Sequence[_AdoptedFile]) -> list[Doubt]:
-    origins, before = RecordOrigins(published.folder, published.manifest), Counter[str | None]()
+    before = Counter[str | None]()
     for name, split in published.manifest.splits.items():
         sizes = [shard.records for shard in split.shards]
-        for file, records in zip(origins.files(name, np.cumsum(sizes) - 1), sizes, strict=True):
+        files = source_names.shown_paths(published.folder, published.manifest, name, np.cumsum(sizes) - 1)
+        for file, records in zip(files, sizes, strict=True):
             before[file] += records
     doubts = []
     for each in done:

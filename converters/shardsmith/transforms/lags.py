@@ -38,7 +38,7 @@ class LagOptions:
         if not (counts := options.transform("lags")):
             return None
         series = options.shared("series")
-        time = options.shared("time") or (options.split_by if options.split_from else None)
+        time = options.shared("time") or (options.split_by if options.time_splits else None)
         is_by_series = options.split_by is not None and options.split_by == series
         if (len(options.split) > 1 or options.split_values) and not is_by_series:
             raise UsageError(

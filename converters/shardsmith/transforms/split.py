@@ -7,6 +7,7 @@ or on whether a whole number is stored as an integer or as a decimal.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +20,12 @@ from shardsmith.kernels.jit import Bytes, Doubles, Int32s, Ints, OutInts, kernel
 from shardsmith.kernels.machine import bits_of, shift_right, wrapping_add
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.parsing import typed
 from shardsmith.store.manifest import SplitKey
 from shardsmith.transforms import split_rules
+from shardsmith.transforms.latest_period import LatestPeriods
+from shardsmith.transforms.split_rules import Position
+from shardsmith.transforms.time_ranges import TimeRanges
 
 # The names under which a task counts doubtful records.
 UNMATCHED = "split unmatched"  # they match no rule, and so go to a split that a rule seems to keep them out of
@@ -36,11 +41,53 @@ class Splitter:
     seed: int
     listed: dict[str, tuple[str, ...]]
     starts: dict[str, str]
+    last: dict[str, str]  # the periods from which some of the starts follow
+    key_type: pa.DataType | None  # if the key is one feature, and the schema has it
 
     def form(self) -> list[object]:
-        """Returns, as JSON, what decides the split of a record."""
+        """Returns, as JSON, what decides the split of a record. Starts can move, so `fits` judges those."""
         by = self.key.feature or sorted(self.key.row)
-        return [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, self.starts]
+        starts = self.starts if self.key.is_alphabetical else dict.fromkeys([*self.starts, *self.last])
+        return [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, starts]
+
+    @property
+    def can_move(self) -> bool:
+        return bool((self.starts or self.last) and self.key_type and not self.key.is_alphabetical)
+
+    @cached_property
+    def positions(self) -> dict[str, Position]:
+        """The starts that can move, the earliest first."""
+        if not self.can_move:
+            return {}
+        found = {name: split_rules.position(self._by, self.key_type, start) for name, start in self.starts.items()}
+        return dict(sorted(found.items(), key=lambda pair: pair[1]))
+
+    @cached_property
+    def periods(self) -> LatestPeriods | None:
+        return LatestPeriods.of(self._by, self.key_type, self.last) if self.last and self.can_move else None
+
+    @property
+    def _by(self) -> str:
+        return self.key.feature or ""
+
+    def times(self, columns: Mapping[str, pa.Array], bound_to: str | None) -> TimeRanges:
+        """Describes the keys of those rows whose split depends on the starts."""
+        if bound_to or not self.can_move:
+            return TimeRanges()
+        keys = typed.without_nan(columns[self._by])
+        is_ruled = arrays.present(keys)
+        for values in self.listed.values():
+            is_ruled = is_ruled & ~split_rules.among(self._by, keys, values)
+        keys = keys if is_ruled.all() else keys.filter(arrays.from_values(pa.bool_(), is_ruled))
+        return TimeRanges.of(keys, self.positions, with_clusters=bool(self.last))
+
+    def fits(self, times: TimeRanges | None) -> bool:
+        """Whether rows with these keys are still in their splits, and are known well enough to find the latest."""
+        if not self.can_move:
+            return True
+        if times is None or (self.last and times.rows and not times.clusters):
+            return False
+        return not times.is_crossed_by(self.positions)
 
     def key_columns(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
         names = self.key.row if self.key.feature is None else [self.key.feature]

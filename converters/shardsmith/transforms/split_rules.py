@@ -1,10 +1,12 @@
-"""Finds the rows that `--split-values` and `--split-from` name."""
+"""Finds the rows that `--split-values` and `--split-from` name. `--split-last` comes down to the latter."""
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
@@ -12,6 +14,17 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import typed
 
 Reached = list[tuple[str, arrays.Mask]]  # each split with the rows from its start on, the earliest start first
+Number = int | float
+Position = tuple[Number, ...]  # of a key in the order of time: its value, or the numbers in a text
+
+NUMPY_TYPES: dict[pa.DataType, Any] = {
+    pa.timestamp("us"): np.int64,
+    pa.int64(): np.int64,
+    pa.uint64(): np.uint64,
+    pa.float32(): np.float32,
+    pa.float64(): np.float64,
+    pa.bool_(): np.bool_,
+}
 
 _NUMBER = re.compile(r"([0-9]+)")
 _ONE_NUMBER = re.compile(r"(?![-.,][0-9])[^0-9]*[0-9]+[^0-9]*")
@@ -44,11 +57,32 @@ def among(name: str, column: pa.Array, values: Sequence[str]) -> arrays.Mask:
     return found
 
 
+def numbers_of(column: pa.Array) -> NDArray[Any]:
+    """Takes a column of numbers or times."""
+    return arrays.values(column, NUMPY_TYPES[column.type])
+
+
+def text_position(text: str) -> Position:
+    return tuple(int(digits) for digits in _NUMBER.findall(text))
+
+
+def position(name: str, kind: pa.DataType, start: str) -> Position:
+    """Returns the position of a start among keys of this type."""
+    _require_order(name, kind)
+    if pa.types.is_string(kind):
+        return text_position(start)
+    return tuple(numbers_of(_like(name, pa.nulls(0, kind), [start], "--split-from")).tolist())
+
+
+def _require_order(name: str, kind: pa.DataType) -> None:
+    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        what = "lists" if pa.types.is_nested(kind) else "bytes"
+        raise UsageError(f"--split-from: {wording.quote(name)} holds {what}, which have no order. {_HOW_TO_ORDER}")
+
+
 def from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> Reached:
     """Compares times and numbers as they are, and text by the numbers in it."""
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
-        what = "lists" if pa.types.is_nested(column.type) else "bytes"
-        raise UsageError(f"--split-from: {wording.quote(name)} holds {what}, which have no order. {_HOW_TO_ORDER}")
+    _require_order(name, column.type)
     if typed.without_nan(column).null_count:
         raise DataError(
             f"--split-from: a record has no value in {wording.quote(name)}, so it may be before or after the start. "
@@ -58,7 +92,7 @@ def from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> Reach
         return _compared(column, _like(name, column, list(starts.values()), "--split-from"), list(starts))
     coded = column.dictionary_encode()
     codes = arrays.values(coded.indices, np.int32)
-    in_order = sorted(starts.items(), key=lambda pair: _numbers(pair[1]))
+    in_order = sorted(starts.items(), key=lambda pair: text_position(pair[1]))
     return [(split, _reaches(name, coded.dictionary, start)[codes]) for split, start in in_order]
 
 
@@ -84,10 +118,6 @@ def _compared(column: pa.Array, starts: pa.Array, splits: Sequence[str]) -> Reac
     ]
 
 
-def _numbers(text: str) -> list[int]:
-    return [int(digits) for digits in _NUMBER.findall(text)]
-
-
 def _reaches(name: str, texts: pa.Array, start: str) -> arrays.Mask:
     """Returns which texts are at or after the start. They must differ from it only in their numbers."""
     import pyarrow.compute as pc
@@ -100,7 +130,7 @@ def _reaches(name: str, texts: pa.Array, start: str) -> arrays.Mask:
             f"start {wording.quote(start)}, so their order is unknown. {_HOW_TO_ORDER}"
         )
     reached = np.ones(len(texts), np.bool_)
-    for place, number in reversed(list(enumerate(_numbers(start)))):
+    for place, number in reversed(list(enumerate(text_position(start)))):
         own = arrays.values(found.field(place).cast(pa.uint64()), np.uint64)
         reached = (own > number) | ((own == number) & reached)
     return reached

@@ -53,6 +53,10 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
         why = f"There are too few {by} for its share. Raise the share, or try another --seed."
         if None not in bound or empty[0] not in (free := recipe.destinations(None)) or len(free) == 1:
             why = "Its files hold no records."
+        elif start := done.settings.splitter.starts.get(empty[0]) if empty[0] in recipe.split_last else None:
+            why = f"It begins at {start}, which cannot move back without --rebuild, and has no record from then on."
+        elif recipe.split_last:
+            why = f"All {by} lie within --split-last. Add earlier data, or shorten the period."
         elif recipe.split_values or recipe.split_from:
             why = f"Check the {by} against --split-values and --split-from."
         raise DataError(f"split {wording.quote(empty[0])} would be empty, so nothing was published. {why}")

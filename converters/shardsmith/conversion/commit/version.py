@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shardsmith.conversion.commit import assemble, drift, scaling, split_checks
+from shardsmith.conversion.commit import assemble, drift, row_origins, scaling, split_checks
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import key_choice
 from shardsmith.conversion.execution.rounds import Results, renumbers
@@ -68,6 +68,7 @@ def commit(
         compared = drift.compare(published, transforms.features, schema.classes, splits, results)
         drift.check(compared, recipe.checks)
     contents: dict[str, Any] = {"features": transforms.features, "vocabularies": vocabularies, "splits": splits}
+    contents["split_starts"] = done.settings.splitter.starts if recipe.split_last else None
     contents["joins"] = assemble.joins(done.settings.inference, staging)
     if published and not plan.must_publish and _is_same(context, published, tasks, contents):
         publish.refresh(published.folder, staging, published.manifest)
@@ -90,6 +91,7 @@ def commit(
         tokenizer=transforms.tokenizer and transforms.tokenizer.file,
         optional_columns=schema.optional or None,
         split_key=key,
+        arrivals=row_origins.of_conversion(context, listing, plan, done, tasks),
         is_derived=_is_derived(context),
         function_digests=context.function_digests,
         has_old_rules=plan.policy.has_old_rules,

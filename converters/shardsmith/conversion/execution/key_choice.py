@@ -19,14 +19,14 @@ def choose(context: RunContext, transforms: TransformPlan, default: str | None) 
     if not context.rebuild:
         return old
     names = {*transforms.steps.crosses, *(feature.name for feature in transforms.steps.features)}
-    if old.feature not in (None, CONTENTS, *names) or _asks_for_new_key(context.recipe, published):
+    if old.feature not in (None, CONTENTS, SOURCE, *names) or _asks_for_new_key(context.recipe, published):
         return new
     return old if names.issuperset(old.row) else old.model_copy(update={"row": new.row, "id_limits": {}})
 
 
 def _new_key(context: RunContext, transforms: TransformPlan, default: str | None) -> SplitKey:
     recipe, features = context.recipe, transforms.steps.features
-    possible = {CONTENTS, *(each.name for each in features)}
+    possible = {CONTENTS, SOURCE, *(each.name for each in features)}
     feature = next((name for name in (_inherited(context.donor), default) if name in possible), None)
     if recipe.split_by is not None:
         feature = clean(recipe.split_by)
@@ -44,14 +44,14 @@ def _new_key(context: RunContext, transforms: TransformPlan, default: str | None
 def _inherited(donor: PublishedVersion | None) -> str | None:
     """Returns the --split-by feature of the dataset in --schema-from, unless that is only a time to cut at."""
     options = donor.manifest.recipe if donor else {}
-    return clean(options["split_by"]) if options.get("split_by") and not options.get("split_from") else None
+    return clean(options["split_by"]) if donor and options.get("split_by") and not donor.starts else None
 
 
 def _asks_for_new_key(recipe: Recipe, published: PublishedVersion) -> bool:
     """Whether a rebuild names another key, or is the first to divide the records by one."""
     changed = published.changes(recipe.data_options()).keys()
     is_first_division = "split" in changed and not split_key.is_divided(published.manifest)
-    return is_first_division or bool({"split_by", "split_from"} & changed)
+    return is_first_division or bool({"split_by", "split_from", "split_last"} & changed)
 
 
 def with_id_limits(key: SplitKey, transforms: TransformPlan, *, has_new_ids: bool) -> SplitKey:

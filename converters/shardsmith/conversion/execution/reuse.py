@@ -27,9 +27,16 @@ def origin(piece: Piece) -> str | None:
 
 
 def copy(
-    pieces: Mapping[int, Piece], staging: Staging, writer: TaskWriter, report: Callable[[int], None]
+    pieces: Mapping[int, Piece],
+    staging: Staging,
+    writer: TaskWriter,
+    report: Callable[[int], None],
+    divide: Callable[[Sequence[pa.Array]], Mapping[str, Mask]] | None = None,
 ) -> list[Report]:
-    """Takes kept pieces of one result, by their places in the new task. Returns that result's reports."""
+    """Takes kept pieces of one result, by their places in the new task. Returns that result's reports.
+
+    Records stay in their splits, unless `divide` is there to return the rows of each split.
+    """
     kept = {place: piece for place, piece in pieces.items() if isinstance(piece, KeptPiece)}
     first = next(iter(kept.values()))
     folder, result = DatasetFolder(staging.root), first.result
@@ -46,7 +53,7 @@ def copy(
         has_keys = all(shard.key_hashes for shard in output.shards)
         keys = np.concatenate([split_key.hashes(folder, shard) for shard in output.shards]) if has_keys else None
         for columns, numbers in records(folder, output, first.features, writer.features, owners >= 0):
-            rows = {split: np.ones(len(numbers), np.bool_)}
+            rows = divide(columns) if divide else {split: np.ones(len(numbers), np.bool_)}
             writer.add(columns, rows, owners[numbers], None if keys is None else keys[numbers])
             report(0)
     report(sum(piece.input_bytes for piece in pieces.values()))

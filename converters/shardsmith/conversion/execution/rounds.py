@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith.conversion.context import RunContext
-from shardsmith.conversion.execution import key_choice, vocabularies
+from shardsmith.conversion.execution import key_choice, moving_split, vocabularies
 from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.task import Task, TaskSettings
@@ -13,13 +13,15 @@ from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs
 from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
+from shardsmith.conversion.published import stored_options
 from shardsmith.conversion.results import TaskResult
 from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
-from shardsmith.options.notes import Note
+from shardsmith.options.notes import Note, enforce
 from shardsmith.schema.inference import SchemaInference
-from shardsmith.store.manifest import CONTENTS
+from shardsmith.store.manifest import CONTENTS, SOURCE
+from shardsmith.store.source_names import UNSTORED_SOURCE, SourceNames
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
@@ -34,7 +36,16 @@ class Results:
 
     settings: TaskSettings
     results: Sequence[TaskResult]  # in the order of the plan's groups
-    notes: Sequence[Note]  # what the schema inference has to say
+    notes: Sequence[Note]  # about the schema and the starts of splits
+
+
+def with_starts(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> TaskPlan:
+    """Returns the plan with a first guess at the starts of `--split-last`. It refuses starts that move back."""
+    if not context.recipe.time_splits:
+        return plan
+    settings = _settings(context, plan, inference)
+    moving_split.require_forward(context, settings.splitter)
+    return moving_split.guess(context, plan, settings) if settings.splitter.periods else plan
 
 
 def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, store: ResultStore) -> Results:
@@ -45,7 +56,16 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
         every = [replace(task, saved=saved.get(place)) for place, task in enumerate(tasks(plan, used))]
         results = _run(context, every, store, title)
         inference = used.inference.revise([report for result in results for report in result.conditions.reports])
-        settings = _settings(context, plan, inference)
+        settings, start_notes = _settings(context, plan, inference), list[Note]()
+        if settings.splitter.periods:
+            is_complete = not any(result.refuted for result in results)
+            if is_complete:
+                starts, start_notes = moving_split.settle(context, settings, moving_split.clusters_of(results))
+                enforce(start_notes, context.recipe.allow)
+                plan = replace(plan, starts=starts)
+            elif settings.splitter.key_type != used.splitter.key_type:
+                plan = replace(plan, starts=context.recipe.split_from)
+            settings = _settings(context, plan, inference)
         transforms = replace(settings.plan, vocabularies=used.plan.vocabularies, tokenizer=used.plan.tokenizer)
         settings = replace(settings, plan=transforms)
         if settings.plan.counted == used.plan.counted and all(
@@ -57,8 +77,8 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
             notes = inference.conclude(context.recipe, plan.pieces, has_records)
             if has_records:
                 _check_options(settings)
-            return Results(settings, results, notes)
-        title = "Converting with corrected types"
+            return Results(settings, results, [*notes, *start_notes])
+        title = "Converting with corrected types" if settings.basis != used.basis else "Converting again"
     raise _types_not_inferred()
 
 
@@ -96,12 +116,15 @@ def _settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -
     recipe = context.recipe
     transforms = TransformPlan.of(recipe, inference.schema, plan.policy.frozen)
     key = key_choice.choose(context, transforms, inference.rules.split_key)
+    by = next((each for each in (*transforms.steps.features, UNSTORED_SOURCE) if each.name == key.feature), None)
+    key_type = by.as_read.stored_type if by else None
     return TaskSettings(
         inference,
         transforms,
-        Splitter(recipe.split, key, recipe.seed, recipe.split_values, recipe.split_from),
+        Splitter(recipe.split, key, recipe.seed, recipe.split_values, plan.starts, recipe.split_last, key_type),
         recipe.destinations,
         ShardOptions(recipe.shard_size, recipe.compression, recipe.layout or DEFAULT_LAYOUT),
+        SourceNames(stored_options(recipe.data_options())) if by is UNSTORED_SOURCE else None,
     )
 
 
@@ -109,7 +132,7 @@ def _check_options(settings: TaskSettings) -> None:
     """Refuses options that do not fit the schema."""
     LAYOUTS[settings.shard_options.layout].check_features(settings.plan.steps.features)
     known = [feature.name for feature in settings.plan.steps.features if not feature.can_be_long]
-    if (by := settings.splitter.key.feature) is not None and by not in (CONTENTS, *known):
+    if (by := settings.splitter.key.feature) is not None and by not in (CONTENTS, SOURCE, *known):
         raise UsageError(f"--split-by: there is no feature {wording.quote(by)}. {wording.choices(by, known)}")
     if settings.plan.steps.problem:
         raise UsageError(settings.plan.steps.problem)
@@ -161,6 +184,11 @@ def count(
             )
         context.kind.prepare()
         jobs = vocabularies.counts(plan.groups, settings, names)
+        if context.published and not context.rebuild and names <= settings.plan.vocabularies.keys():
+            results = context.published.provenance.results
+            jobs = {
+                i: job for i, job in jobs.items() if job.may_add_words(results.get(plan.groups[i].key(settings.basis)))
+            }
         counted = context.workers.map(list(jobs.values()), "Counting")
         if not any(result.refuted for result in counted):
             transforms = vocabularies.cut(settings.plan, names, counted, context.workers.staging)

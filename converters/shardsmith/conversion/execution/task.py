@@ -1,8 +1,10 @@
 """A task: some pieces of input that one worker turns into shards."""
 
 import contextlib
+import functools
 import itertools
 import json
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,22 +19,26 @@ from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.widening import SchemaWidening
 from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import REVISION, KeptPiece, PieceGroup
+from shardsmith.conversion.planning.missing_inputs import cannot_keep
+from shardsmith.conversion.provenance import stored_path
 from shardsmith.conversion.results import ResultConditions, TaskResult
 from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
-from shardsmith.kernels import hashing
+from shardsmith.kernels import arrays, hashing
 from shardsmith.layouts.base import RecordTooLong
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import SplitDestinations
 from shardsmith.schema.inference import InputReader, SchemaInference
-from shardsmith.store.manifest import CONTENTS
+from shardsmith.store.manifest import CONTENTS, SOURCE
+from shardsmith.store.source_names import SourceNames
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 from shardsmith.system.gc_pause import room_for_columns
 from shardsmith.transforms.plan import TransformPlan, keep_only
 from shardsmith.transforms.split import Splitter, row_hashes
+from shardsmith.transforms.time_ranges import TimeRanges
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class TaskSettings:
     splitter: Splitter
     destinations: SplitDestinations
     shard_options: ShardOptions
+    source_names: SourceNames | None  # if the split key is a `source` that is not stored
 
     @cached_property
     def basis(self) -> str:
@@ -61,10 +68,29 @@ class TaskSettings:
             if batch.length:
                 input = pieces[batch.piece].input
                 batch.columns = self.plan.prepare(batch.columns, shown(input.path))
+                owners = batch.piece if batch.pieces is None else batch.pieces
+                batch.columns |= self.source_column(batch.columns, pieces, owners)
                 splits = self.splitter.rows(batch.columns, input.split, reading.summary.counts)
                 length = len(next(iter(splits.values()), ()))
                 batch.length, batch.skipped = length, batch.skipped + batch.length - length
             yield batch, splits
+
+    def source_column(
+        self, columns: Mapping[str, pa.Array], pieces: Sequence[Piece], owners: int | NDArray[np.int64]
+    ) -> dict[str, pa.Array]:
+        """Returns `source` if only the splitter needs it. `owners` is the piece of all rows, or of each."""
+        if not self.source_names:
+            return {}
+        places, codes = np.unique(owners, return_inverse=True)
+        names = arrays.from_strings([self.source_names.of(stored_path(pieces[i].input.path)) for i in places])
+        length = next(len(column) for column in columns.values() if isinstance(column, pa.Array))
+        return {SOURCE: names.take(arrays.from_ints(np.broadcast_to(codes.ravel(), length)))}
+
+    @property
+    def stores_key(self) -> bool:
+        """Whether the records have the values of the split key as they were read."""
+        by = self.splitter.key.feature
+        return all(each.stored_type == self.splitter.key_type for each in self.plan.features if each.name == by)
 
     def key_hashes(self, columns: Mapping[str, pa.Array], length: int) -> NDArray[np.int64] | None:
         """Returns the hash of each row's split key, if the stored features will not give that key."""
@@ -133,6 +159,8 @@ class Task:
             return "the layout has changed"
         if any(conditions.unlabelled.get(name, state) != state for name, state in self._unlabelled().items()):
             return "its split has gained or lost labels"
+        if not self.settings.splitter.fits(conditions.times):
+            return "the start of a split has moved across it"
         for name, (now, ancestor) in self.settings.plan.lineages.items():
             used = conditions.vocabularies.get(name)
             if used != now and (used != ancestor or result.could_gain(name)):
@@ -144,6 +172,7 @@ class Task:
         settings, pieces = self.settings, self.group.pieces
         keep_only(settings.plan.vocabularies)
         reading, reports = settings.inference.reading(), []
+        times = TimeRanges()
         saved = self.saved if self.saved and self.saved.path.exists() else None  # it may be on another host
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
         writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
@@ -153,9 +182,11 @@ class Task:
                 if origin is None:
                     batches = saved.take() if saved else settings.batches(reading, [pieces[i] for i in places])
                     with contextlib.closing(resources.read_ahead(batches) if self.reads_ahead else batches) as each:
-                        self._write(each, places, writer, report)
+                        times = times.merge(self._write(each, places, writer, report))
                 else:
-                    reports += reuse.copy({i: pieces[i] for i in places}, staging, writer, report)
+                    kept = {i: piece for i in places if isinstance(piece := pieces[i], KeptPiece)}
+                    times = times.merge(self._copy(kept, staging, writer, report))
+                    reports += kept[places[0]].result.conditions.reports
             if not all(isinstance(piece, KeptPiece) for piece in pieces):
                 reports.append(saved.report if saved else reading.report())
             conditions = ResultConditions(
@@ -163,19 +194,45 @@ class Task:
                 reports=[each for i, each in enumerate(reports) if each not in reports[:i]],
                 unlabelled=self._unlabelled(),
                 vocabularies={name: now for name, (now, _) in settings.plan.lineages.items()},
+                times=times if settings.splitter.can_move else None,
             )
             if reading.refuted:
                 return TaskResult(key=self.key, conditions=conditions, refuted=True)
             return writer.finish(self.key, conditions, saved.digests if saved else reading.digests)
 
+    def _copy(
+        self, kept: Mapping[int, KeptPiece], staging: Staging, writer: TaskWriter, report: Callable[[int], None]
+    ) -> TimeRanges:
+        """Copies the records of pieces of one published task. If a start has crossed that, it divides them anew."""
+        settings, splitter, first = self.settings, self.settings.splitter, next(iter(kept.values()))
+        times = first.result.conditions.times
+        if splitter.fits(times) or not settings.stores_key:
+            if times and not splitter.fits(times):
+                raise cannot_keep(first)
+            reuse.copy(kept, staging, writer, report)
+            return times or TimeRanges.unknown(splitter.positions)
+        found = TimeRanges()
+
+        def divide(place: int, stored: Sequence[pa.Array]) -> dict[str, arrays.Mask]:
+            nonlocal found
+            columns = {feature.name: column for feature, column in zip(writer.features, stored, strict=True)}
+            columns |= settings.source_column(columns, self.group.pieces, place)
+            found = found.merge(splitter.times(columns, kept[place].input.split))
+            return splitter.rows(columns, kept[place].input.split, Counter())
+
+        for place, piece in kept.items():  # one by one, because a split must have the rows of each piece together
+            reuse.copy({place: piece}, staging, writer, report, functools.partial(divide, place))
+        return found
+
     def _write(
         self, batches: Iterable[SplitBatch], places: Sequence[int], writer: TaskWriter, report: Callable[[int], None]
-    ) -> None:
+    ) -> TimeRanges:
         """`places` are those of the batches' pieces in the group."""
-        plan = self.settings.plan
+        plan, times = self.settings.plan, TimeRanges()
         for batch, splits in batches:
             writer.leave_out(place := places[batch.piece], batch.rejects, batch.skipped)
             if batch.length:
+                times = times.merge(self.settings.splitter.times(batch.columns, self.group.pieces[place].input.split))
                 owners = np.full(batch.length, batch.piece) if batch.pieces is None else batch.pieces
                 stored = zip(plan.features, plan.apply(batch.columns), strict=True)
                 kept = [column for f, column in stored if f.name not in self.absent]
@@ -185,3 +242,4 @@ class Task:
                     where = shown(self.group.pieces[place].input.path) if batch.pieces is None else self.group.name
                     raise DataError(f"{where}: {error}") from None
             report(batch.input_bytes)
+        return times

@@ -8,6 +8,7 @@ from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.task import TaskSettings
 from shardsmith.conversion.groups import KeptPiece, PieceGroup
 from shardsmith.conversion.published import PublishedVersion
+from shardsmith.conversion.results import TaskResult
 from shardsmith.kernels import arrays
 from shardsmith.schema.summary import Report
 from shardsmith.store import parquet
@@ -41,6 +42,14 @@ class CountJob:
     settings: TaskSettings
     names: set[str]
     saves_batches: bool
+
+    def may_add_words(self, published: TaskResult | None) -> bool:
+        """A group need not be read if its published task has the same training rows, and knew all their words."""
+        if not published or not self.settings.splitter.fits(published.conditions.times):
+            return True
+        train, counted = published.outputs.get(TRAIN), self.settings.plan.counted
+        # A row that was rejected for a new class may now be kept.
+        return any(published.rejected) or bool(train and any(train.statistics[name].unknown for name in counted))
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> CountResult:
         reading, plan = self.settings.inference.reading(), self.settings.plan

@@ -25,7 +25,7 @@ def everything(listing: pa.Table, published: Provenance) -> Changes:
 
 
 def compare(listing: pa.Table, published: Provenance, *, is_ordered: bool) -> Changes:
-    """Picks the new inputs, those that share a task with a changed one, and one settled input of each variant.
+    """Picks the new inputs, those of the tasks that have changed or may be crossed by a start, and one of each variant.
 
     The last kind lets schema inference judge the new inputs as it would with all the old ones beside them, and
     shows whether the new inputs change how the settled ones are read.
@@ -43,7 +43,7 @@ def compare(listing: pa.Table, published: Provenance, *, is_ordered: bool) -> Ch
     is_new = np.ones(len(listing), np.bool_)
     is_new[place[place >= 0]] = False
     is_settled = np.logical_and.reduceat(is_same, starts) & np.array(
-        [key in published.results for key in published.keys]
+        [key in published.results and not published.results[key].will_move for key in published.keys]
     )
     if is_ordered:  # a new input that sorts into a task must be converted with it
         new_before = np.cumsum(is_new)[place]

@@ -19,9 +19,9 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.text import COMPRESSED_ENDINGS, raw_head
+from shardsmith.store.source_names import EARLIER_STATE
 
 _MAX_COMPARISONS = 1000  # among files with similar names, each of which reads a file
-_EARLIER_STATE = re.compile(r" \(version ([0-9]+)\)$")  # ends the path under which replaced records are kept
 IN_MEMORY = "the data in memory"
 
 
@@ -102,12 +102,12 @@ def input_name(path: str) -> str:
 
 def state_number(path: str) -> int | None:
     """If a path stands for an earlier state of an input, returns the last version in which the input was like that."""
-    return int(match[1]) if (match := _EARLIER_STATE.search(path)) else None
+    return int(match[1]) if (match := EARLIER_STATE.search(path)) else None
 
 
 def present_path(path: str) -> str:
     """Returns the path of the input that a path is, or is an earlier state of."""
-    return _EARLIER_STATE.sub("", path)
+    return EARLIER_STATE.sub("", path)
 
 
 def present_name(path: str) -> str:

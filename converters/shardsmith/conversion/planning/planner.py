@@ -43,6 +43,7 @@ class TaskPlan:
     run_notes: Sequence[Note]  # about this run alone, so they do not go into the manifest
     waiting_rows: int  # the last rows of growing files, which are left for the next run
     must_publish: bool  # whether later runs need a new version, even one with the same records
+    starts: dict[str, str]  # the first time of each split, as far as that is known
 
     @property
     def is_provisional(self) -> bool:
@@ -112,6 +113,7 @@ def _plan(context: RunContext, listing: Listing, changes: Changes) -> TaskPlan:
         run_notes,
         len(waiting),
         must_publish,
+        (published.starts if published and not context.rebuild else {}) | recipe.split_from,
     )
 
 

@@ -15,6 +15,7 @@ from shardsmith.reader.selection.binding import BoundFilter
 from shardsmith.reader.selection.expression_tree import Constant
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits
+from shardsmith.store.source_names import UNSTORED_SOURCE
 
 
 def matching(source: SelectedSplits, rows: RowSet, expression: object) -> RowSet:
@@ -28,7 +29,8 @@ def matching(source: SelectedSplits, rows: RowSet, expression: object) -> RowSet
     words = rowset.no_rows(source.size)
     if isinstance(bound.root, Constant):
         return rows if bound.root.value.as_py() else RowSet(words)
-    blocks = block_skipping.possible_blocks(source, bound)
+    is_indexed = all(feature is not UNSTORED_SOURCE for feature in bound.features.values())
+    blocks = block_skipping.possible_blocks(source, bound) if is_indexed else None
     for numbers, values in source.scan(rows, [*bound.features.values()], "where", blocks):
         with _explained(expression):
             found = bound.evaluate(values)

@@ -135,7 +135,8 @@ def _stored_key(source: SelectedSplits) -> str | None:
 
 def _with_unknown(source: SelectedSplits, features: Sequence[Feature]) -> list[Feature]:
     splits = [source.manifest.splits[name] for name in source.names]
-    return [feature for feature in features if any(split.statistics[feature.name].unknown for split in splits)]
+    counted = (feature for feature in features if feature.name in source.manifest.counted)
+    return [feature for feature in counted if any(split.statistics[feature.name].unknown for split in splits)]
 
 
 def _cannot_tell(source: SelectedSplits, feature: Feature, option: str, which: str, hint: str = "") -> UsageError:

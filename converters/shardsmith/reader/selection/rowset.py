@@ -66,6 +66,13 @@ def some_rows(size: int, rows: NDArray[np.int64]) -> RowSet:
     return RowSet(words)
 
 
+def in_runs(size: int, firsts: NDArray[np.int64], counts: NDArray[np.int64]) -> RowSet:
+    if len(firsts) and not 0 <= firsts.min() <= (firsts + counts).max() <= size:
+        raise IndexError("a row is out of range")
+    _add_runs(words := no_rows(size), firsts, counts)
+    return RowSet(words)
+
+
 def add_range(words: NDArray[np.int64], start: int, stop: int) -> None:
     first, last = min(-(-start // 64) * 64, stop), max(stop // 64 * 64, start)
     words[-(-start // 64) : stop // 64] = -1
@@ -82,6 +89,16 @@ def has_rows(words: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.in
 def add_rows(words: OutInts, rows: Ints) -> None:
     for i in range(len(rows)):
         words[rows[i] >> 6] |= 1 << (rows[i] & 63)
+
+
+@kernel
+def _add_runs(words: OutInts, firsts: Ints, counts: Ints) -> None:
+    for i in range(len(firsts)):
+        row, end = firsts[i], firsts[i] + counts[i]
+        while row < end:
+            is_whole_word = row & 63 == 0 and end - row >= 64
+            words[row >> 6] |= -1 if is_whole_word else 1 << (row & 63)
+            row += 64 if is_whole_word else 1
 
 
 @inline

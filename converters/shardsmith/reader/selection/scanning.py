@@ -13,10 +13,13 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import choose
+from shardsmith.reader.selection import rowset
 from shardsmith.reader.selection.rowset import RowSet
+from shardsmith.store import arrivals
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import SOURCE, Manifest
+from shardsmith.store.source_names import UNSTORED_SOURCE, RowSources
 
 SourceKey = tuple[str, int, tuple[str, ...], tuple[str, ...]]  # the folder, the version, the splits and their shards
 
@@ -35,6 +38,7 @@ class SelectedSplits:
         self.names, self.size = tuple(names), sum(shard.records for shard in self.shards)
         self.key = (folder.root, manifest.version, self.names, tuple(shard.hash for shard in self.shards))
         self._blocks: Blocks | None = None
+        self._sources: RowSources | None = None
 
     @property
     def blocks(self) -> Blocks:
@@ -42,17 +46,38 @@ class SelectedSplits:
             self._blocks = Blocks(self.folder, self.shards)
         return self._blocks
 
+    @property
+    def sources(self) -> RowSources:
+        if self._sources is None:
+            self._sources = RowSources(self.folder, self.manifest, self.names)
+        return self._sources
+
+    def since(self, version: int) -> RowSet:
+        """Returns the rows that an earlier version did not have in their splits."""
+        firsts, counts, offset = [], [], 0
+        for name in self.names:
+            runs = arrivals.rows_since(self.folder, self.manifest, name, version)
+            firsts.append(runs.firsts + offset)
+            counts.append(runs.counts)
+            offset += self.manifest.splits[name].records
+        return rowset.in_runs(self.size, np.concatenate(firsts), np.concatenate(counts))
+
     def features(self, names: str | Sequence[str] | None, option: str) -> list[Feature]:
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, Sequence) or not names or not all(isinstance(name, str) for name in names):
             raise UsageError(f"{option} must be the name of a feature or a list of names, got {names!r}.")
-        return choose(self.manifest, names, option)
+        known = {SOURCE: UNSTORED_SOURCE} if SOURCE in names and not self.manifest.stores_source else {}
+        stored = choose(self.manifest, [name for name in names if name not in known], option)
+        by_name = known | {feature.name: feature for feature in stored}
+        return [by_name[name] for name in dict.fromkeys(names)]
 
     def scan(
         self, rows: RowSet, features: Sequence[Feature], title: str, blocks: NDArray[np.int64] | None = None
     ) -> Iterator[tuple[NDArray[np.int64], pa.RecordBatch]]:
         """Yields the numbers of these rows in order, with their stored values. `blocks` limits it to those blocks."""
-        stored, layout = self.blocks, self.manifest.decoder(features)
+        decoded = [feature for feature in features if feature is not UNSTORED_SOURCE]
+        stored, layout = self.blocks, self.manifest.decoder(decoded) if decoded else None
+        sources = self.sources if len(decoded) < len(features) else None
         ranks, whole = rows.ranks(stored.first), any(feature.can_be_long for feature in features)
         counts = np.diff(ranks)
         blocks = np.flatnonzero(counts) if blocks is None else blocks[counts[blocks] > 0]
@@ -60,7 +85,10 @@ class SelectedSplits:
         def read(run: NDArray[np.int64]) -> tuple[NDArray[np.int64], pa.RecordBatch]:
             numbers = rows.members(arrays.joined_ranges(ranks[run], counts[run]))
             shifts = np.cumsum(stored.records[run]) - stored.first[run + 1]
-            values = stored.fetch(run, layout, whole=whole).stored(numbers + np.repeat(shifts, counts[run]))
+            places = numbers + np.repeat(shifts, counts[run])
+            values = stored.fetch(run, layout, whole=whole).stored(places) if layout else []
+            if sources:
+                values.insert(features.index(UNSTORED_SOURCE), sources.names(numbers))
             return numbers, pa.RecordBatch.from_arrays(values, names=[feature.name for feature in features])
 
         is_shown = bool(sys.stderr and sys.stderr.isatty())

@@ -14,7 +14,7 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.recipe import DataOptions
-from shardsmith.parsing import columns, names, rewriting
+from shardsmith.parsing import columns, names, rewriting, unix_times
 from shardsmith.parsing.columns import ColumnTarget
 from shardsmith.parsing.fitting import FittedColumn
 from shardsmith.parsing.rejects import RowFault
@@ -53,6 +53,7 @@ class ColumnReader(InputReader):
         self.summary.plain_text = set(rules.plain_text)
         self._features = {feature.name: feature.as_read for feature in schema.features}
         self._separators: dict[str, str | None] = {}
+        self._time_units = {f.name: rules.time_unit(f.name) for f in schema.features if f.element.is_time}
         self._targets: dict[object, dict[str, ColumnTarget | None]] = {}  # by how a piece is written
         self.histories: dict[str | None, LagHistory] = {}  # by split
 
@@ -103,6 +104,10 @@ class ColumnReader(InputReader):
         targets |= {name: self.target(piece, name) for name in block.columns if name not in targets}
         found: dict[str, FittedColumn] = {}  # of tensors, and then of the other columns
         plain: dict[str, tuple[RawColumn, ColumnTarget, CellTally]] = {}
+
+        def place(row: int) -> str:
+            return f"{block.path_of(row, piece.input.path)}:{block.line(row)}"
+
         for name, raw in block.columns.items():
             if (target := targets[name]) is None:
                 self.summary.excluded.add(name)
@@ -114,10 +119,11 @@ class ColumnReader(InputReader):
                 raw = rewriting.mapped(raw, dict(self.rules.label_map), tally)
             if tensor_columns.is_involved(raw, target.feature):
                 found[name] = tensor_columns.convert(raw, target, tally, self.rules.declared(name))
+            elif unit := self._time_units.get(name):
+                found[name] = unix_times.convert(raw, target, unit, tally, place)
             else:
                 plain[name] = raw, target, tally
-        rows, path = TypedRows(), piece.input.path
-        typed = columns.convert_all(list(plain.values()), lambda row: f"{block.path_of(row, path)}:{block.line(row)}")
+        rows, typed = TypedRows(), columns.convert_all(list(plain.values()), place)
         found.update(zip(plain, typed, strict=True))
         for name in block.columns:
             if (target := targets[name]) is None:
@@ -131,8 +137,11 @@ class ColumnReader(InputReader):
                 reason = f"must agree with its partition folder ({wording.quote(dict(piece.partition)[name] or '')})"
                 rows.faults.append(CellFault(differing, reason, "--no-partitions", name))
             if fitted.misfits is not None:
-                misfit = TypeMisfit if name in plain else tensor_columns.TensorFault
-                rows.faults.append(misfit(fitted.misfits, target.feature, self.rules.policy.frozen is not None))
+                misfit = fitted.misfits, target.feature, self.rules.policy.frozen is not None
+                if name in plain or self._time_units.get(name):
+                    rows.faults.append(TypeMisfit(*misfit, self._time_units.get(name)))
+                else:
+                    rows.faults.append(tensor_columns.TensorFault(*misfit))
         return rows
 
     def _with_folder(self, own: pa.Array, folder: RawColumn, target: ColumnTarget) -> tuple[pa.Array, arrays.Mask]:

@@ -14,6 +14,7 @@ from shardsmith.parsing.tally import CellTally
 from shardsmith.schema.columns.cell_checks import DRESSED_NUMBER, as_argument, example
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.summary import InputSummary
+from shardsmith.store.manifest import SOURCE
 from shardsmith.store.schema import Schema
 
 
@@ -27,9 +28,10 @@ def check_names(options: DataOptions, columns: Collection[str], excluded: Collec
 
     if not columns:
         raise UsageError("no column is left to convert. Check the input and --exclude.")
+    may_be_no_column = options.transform("function_version") or options.split_by == SOURCE
     for flag, name in (
         ("--label", options.shared("label")),
-        ("--split-by", None if options.transform("function_version") else options.split_by),
+        ("--split-by", None if may_be_no_column else options.split_by),
     ):
         if name is not None and clean(name) not in columns:
             raise refuse(flag, name, columns)

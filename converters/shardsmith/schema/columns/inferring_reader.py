@@ -134,7 +134,7 @@ class InferringColumnReader(ColumnReader):
         if self.rules.lags and (time := self.rules.lags.time_of(self.schema)):
             flags[time] = "--lags"
         if self.rules.split_time and not piece.input.split:
-            flags[self.rules.split_time] = "--split-from"
+            flags[self.rules.split_time] = self.rules.split_flag
         return [
             CellFault(~has_value(values[name]), f"is the time for {flag} and needs a value", None, name)
             for name, flag in flags.items()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from shardsmith.options.columns import Spelling, clean, matches
+from shardsmith.options.columns import Spelling, clean, matches, split_unit
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.parsing import names
@@ -31,7 +31,8 @@ class ColumnReadingRules(ReadingRules):
     list_literals: bool
     label_map: tuple[tuple[str, str], ...]
     lags: LagOptions | None
-    split_time: str | None  # the column by which --split-from divides the rows
+    split_time: str | None  # the column by which --split-from or --split-last divides the rows
+    split_flag: str
     has_donor: bool  # whether --schema-from has given the types
     has_function: bool  # whether the user's function gets the rows, and may drop some
     joins: tuple[SideTable, ...] = ()
@@ -45,7 +46,7 @@ class ColumnReadingRules(ReadingRules):
         known, option = policy.frozen.spelling if policy.frozen else Spelling(), options.transform
         given = Spelling(decimal=option("decimal"), date_order=option("date_order"))
         types = sorted(option("types"), key=lambda pair: clean(pair[0]) in columns)
-        is_split_by_time = options.split_from and not option("function_version")  # a function may fill in the time
+        is_split_by_time = options.time_splits and not option("function_version")  # a function may fill in the time
         return cls(
             read=read,
             labels=LabelRules(clean(option("label") or ""), options.destinations, policy),
@@ -62,12 +63,17 @@ class ColumnReadingRules(ReadingRules):
             label_map=tuple(option("label_map") or ()),
             lags=LagOptions.of(options),
             split_time=clean(options.split_by) if is_split_by_time and options.split_by else None,
+            split_flag="--split-last" if options.split_last else "--split-from",
             has_donor=has_donor(options),
         )
 
     def declared(self, name: str) -> str | None:
         """Returns the type that the user gave a column."""
-        return _chosen(name, self.types) or self.as_id(name)
+        return split_unit(_chosen(name, self.types) or "")[0] or self.as_id(name)
+
+    def time_unit(self, name: str) -> str | None:
+        """Returns the unit of a column of Unix times."""
+        return split_unit(_chosen(name, self.types) or "")[1]
 
     def as_id(self, name: str) -> str | None:
         """Returns "text" for a column whose cells become ids."""

@@ -14,9 +14,10 @@ from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import id_spellings, names
 from shardsmith.parsing.tally import CellTally, number_type
 from shardsmith.schema.columns import doubts, findings, joins, tensor_columns, totals
+from shardsmith.schema.columns.column_reader import ColumnReader
 from shardsmith.schema.columns.inferring_reader import InferringColumnReader
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
-from shardsmith.schema.inference import SchemaInference, SchemaRules, spread
+from shardsmith.schema.inference import InputReader, SchemaInference, SchemaRules, spread
 from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary, Report
 from shardsmith.store.manifest import StoredJoin
@@ -111,6 +112,12 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             findings.check_names(options, dict.fromkeys([*inference.prior.columns, *kept, *stored]), excluded)
             if self.lags and inference.is_final:
                 self.lags.check(inference.schema)
+
+    def column_reader(self, schema: Schema, name: str) -> InputReader | None:
+        feature = schema.feature(name)
+        if not feature or self.has_function or any(name in side.stored.columns for side in self.joins):
+            return None
+        return ColumnReader(schema.model_copy(update={"features": (feature,)}), replace(self, lags=None, joins=()))
 
     def side_tables(self) -> list[tuple[StoredJoin, bytes]]:
         return [(side.stored, side.to_bytes()) for side in self.joins]

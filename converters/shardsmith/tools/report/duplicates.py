@@ -7,10 +7,10 @@ import numpy as np
 
 from shardsmith.messages import wording
 from shardsmith.reader import Dataset
+from shardsmith.store import source_names
 from shardsmith.store.blocks import Ints
 from shardsmith.tools import formatting
 from shardsmith.tools.report.markup import Child, note, table, tag
-from shardsmith.tools.report.origins import RecordOrigins
 from shardsmith.tools.report.split_scan import NO_LABEL, SplitSample
 
 _GROUPS = 200
@@ -126,12 +126,11 @@ class DuplicateGroups:
 
     def _describe(self, members: Ints) -> dict[int, list[Child]]:
         """Returns the split, record number, file and label of each member."""
-        manifest, found = self._data._manifest, {}
-        origins = RecordOrigins(self._data._folder, manifest)
+        folder, manifest, found = self._data._folder, self._data._manifest, {}
         for place, sample in enumerate(self._seen):
             own = members[self._splits[members] == place]
             numbers = sample.numbers(self._members[own] - self._first[place])
-            files = origins.files(sample.name, numbers) if len(own) else []
+            files = source_names.shown_paths(folder, manifest, sample.name, numbers) if len(own) else []
             for member, number, file, label in zip(
                 own, numbers, files, self._label_texts(sample, numbers), strict=True
             ):
