@@ -42,10 +42,16 @@ def encoded(features, columns, cuts=()):
     layout, blocks, count = PackedLayout(features), [], len(columns[0])
     for start, stop in zip([0, *cuts], [*cuts, count], strict=True):
         layout.bind([column[start:stop] for column in columns], stop - start)
-        blocks += [
-            (each.data.tobytes(), each.rows, each.variable_bytes) for each in layout.encode(np.arange(stop - start))
-        ]
-    return blocks + [(each.data.tobytes(), each.rows, each.variable_bytes) for each in layout.flush()]
+        blocks += separate(layout.encode(np.arange(stop - start)))
+    return blocks + separate(layout.flush())
+
+
+def separate(runs):
+    return [
+        (record.tobytes(), int(rows), int(variable))
+        for run in runs
+        for record, rows, variable in zip(np.split(run.data, run.ends[:-1]), run.rows, run.variable_bytes, strict=True)
+    ]
 
 
 def decoded(features, block, order=slice(None)):

@@ -21,10 +21,10 @@ from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import pool, utf8
 from shardsmith.kernels.jit import Bytes, kernel
-from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlock
+from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlocks
 from shardsmith.layouts.packed import column_index, encode, unpack
 from shardsmith.layouts.packed.layout import PackedLayout
-from shardsmith.records import checksum
+from shardsmith.records import checksum, framing
 from shardsmith.records.decode import MalformedRecord
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.tools import verify
@@ -98,14 +98,16 @@ WRONG = {
 def hand_made(monkeypatch, columns):
     """Makes every block of the next conversion hold these columns, with a fitting index and valid checksums."""
 
-    def made(self, batch, rows):
+    def made(self, batch, rows, bounds, variable_bytes):
         parts = [b"" if columns[key.name] is None else entry(key.name, columns[key.name]) for key in self.keys]
         entries = np.zeros(len(parts), COLUMN_ENTRY)
         entries["size"] = [len(part) for part in parts]
         entries["start"] = 15 + np.cumsum(entries["size"]) - entries["size"]
         entries["crc"] = [checksum.extend(np.frombuffer(part, np.uint8), 0) for part in parts]
         record = np.frombuffer(frame(field(0x0A, b"".join(parts))), np.uint8)
-        return PackedBlock(record, len(rows), int(batch.variable_bytes.sum()), entries.view(np.int64).reshape(-1, 4))
+        ends, index = np.array([len(record)]), entries.view(np.int64).reshape(1, -1, 4)
+        digests = np.array([framing.chain(record, ends, 0)])
+        yield PackedBlocks(record, ends, np.diff(bounds), variable_bytes, digests, index)
 
     monkeypatch.setattr(encode.BlockEncoder, "encode", made)
 

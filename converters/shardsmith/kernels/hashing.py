@@ -40,6 +40,13 @@ def last_word(data: Bytes, at: int, end: int) -> int:
     return word
 
 
+@inline
+def first_bytes(word: int, count: int) -> int:
+    """Clears all but the first bytes of a word. Unlike `last_word`, it lets a loop use vectors."""
+    half = 4 * min(max(count, 0), 8)
+    return word & ~(-1 << half << half)
+
+
 def digest(value: object) -> str:
     """Returns the XXH3-128 of plain Python values, as they print."""
     return xxhash.xxh3_128_hexdigest(ascii(value).encode())

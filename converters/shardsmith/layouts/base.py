@@ -32,17 +32,19 @@ COLUMN_ENTRY = np.dtype(
 
 
 @dataclass(frozen=True)
-class PackedBlock:
-    """One framed record that holds many rows, with what the index says of it."""
+class PackedBlocks:
+    """Framed records, end to end, that each hold many rows, with what the index says of them."""
 
     data: NDArray[np.uint8]
-    rows: int
-    variable_bytes: int  # the bytes of all strings, and 8 for each item of a list
-    columns: NDArray[np.int64]  # for each key, the four words of a COLUMN_ENTRY
+    ends: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    variable_bytes: NDArray[np.int64]  # the bytes of all strings, and 8 for each item of a list
+    digests: NDArray[np.int64]
+    columns: NDArray[np.int64]  # for each block and key, the four words of a COLUMN_ENTRY
 
 
 FramedRecords = tuple[NDArray[np.uint8], NDArray[np.int64]]  # one buffer, and the end of each record in it
-Encoded = FramedRecords | LongRecord | PackedBlock
+Encoded = FramedRecords | LongRecord | PackedBlocks
 
 
 class RecordTooLong(DataError):
@@ -101,7 +103,7 @@ class Layout(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, rows: NDArray[np.int64], split: str = "") -> Iterator[Encoded]:
-        """Yields the records of these rows in order. Each part is valid only until the next one is taken.
+        """Yields the records of these rows, which ascend. Each part is valid only until the next one is taken.
 
         A layout may hold the last rows back, to put them in one block with the next rows of the same split.
         """
@@ -113,7 +115,7 @@ class Layout(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def encode_index(index: Index, columns: Sequence[Ints]) -> bytes:
-        """Returns the file of a shard's index. `columns` are those of each `PackedBlock` in the shard."""
+        """Returns the file of a shard's index. `columns` are those of each packed block in the shard."""
 
     @staticmethod
     @abc.abstractmethod
@@ -233,7 +235,7 @@ def encoded_bytes(part: Encoded) -> int:
     """Returns the bytes that it takes in a shard."""
     if isinstance(part, tuple):
         return int(part[1][-1])
-    return len(part.data) if isinstance(part, PackedBlock) else part.size
+    return len(part.data) if isinstance(part, PackedBlocks) else part.size
 
 
 def keys_of(features: Iterable[Feature]) -> list[wire.Key]:

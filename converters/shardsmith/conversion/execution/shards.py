@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
-from shardsmith.layouts.base import Encoded, PackedBlock
+from shardsmith.layouts.base import Encoded, PackedBlocks
 from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
 from shardsmith.layouts.index import BLOCK_BYTES, LONG_MEMBER_BYTES, Index, Segments
 from shardsmith.layouts.members import MemberCompressor, Members
@@ -100,7 +100,7 @@ class ShardWriter:
 
     def put(self, part: Encoded) -> None:
         """Writes whatever a layout has encoded."""
-        if isinstance(part, PackedBlock):
+        if isinstance(part, PackedBlocks):
             self._write_packed(part)
         elif isinstance(part, LongRecord):
             self.write_long(part)
@@ -143,12 +143,20 @@ class ShardWriter:
         self._file = self._file or self._start()
         return self._file
 
-    def _write_packed(self, block: PackedBlock) -> None:
-        file = self._with_room(size := len(block.data))
-        self._blocks.append([file.size, size, block.rows, framing.chain(block.data, np.array([size]), 0)])
-        self._packed.append((block.variable_bytes, block.columns))
-        file.begin_block(BLOCK_BYTES)
-        file.write(block.data.data)
+    def _write_packed(self, blocks: PackedBlocks) -> None:
+        bounds, done = [0, *blocks.ends.tolist()], 0
+        while done < len(blocks.ends):
+            at = bounds[done]
+            file = self._with_room(bounds[done + 1] - at)
+            # Each compressed block begins a member. Others are written together, which spares threads the GIL.
+            stop = done + (1 if file.compressor else _fitting(blocks.ends[done:], at, file.size, self._shard_size))
+            for i in range(done, stop):
+                offset, size = file.size + bounds[i] - at, bounds[i + 1] - bounds[i]
+                self._blocks.append([offset, size, int(blocks.rows[i]), int(blocks.digests[i])])
+                self._packed.append((int(blocks.variable_bytes[i]), blocks.columns[i]))
+            file.begin_block(BLOCK_BYTES)
+            file.write(blocks.data[at : bounds[stop]].data)
+            done = stop
 
     def _fill_blocks(self, file: _OpenShard, data: NDArray[np.uint8], at: int, ends: NDArray[np.int64]) -> None:
         while len(ends):

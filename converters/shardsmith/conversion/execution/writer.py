@@ -57,10 +57,14 @@ class TaskWriter:
         if self._packed_row_bytes is None and self._layout.has_row_records:
             self._packed_row_bytes = estimate.row_bytes(self.features, columns, len(pieces))
 
+        is_one_piece = len(pieces) > 0 and pieces.min() == pieces.max()
         for name, chosen in splits.items():
             shards, gatherers, records = self._split(name)
-            rows = np.flatnonzero(chosen)
-            records += np.bincount(pieces[rows], minlength=len(records))
+            rows = np.arange(len(chosen)) if chosen.all() else np.flatnonzero(chosen)
+            if is_one_piece:
+                records[pieces[0]] += len(rows)
+            else:
+                records += np.bincount(pieces[rows], minlength=len(records))
             gatherers.add(columns, chosen)
             shards.expect({feature: each[rows] for feature, each in lengths.items()})
             shards.expect_keys(None if key_hashes is None else key_hashes[rows])

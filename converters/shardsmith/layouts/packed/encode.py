@@ -8,17 +8,17 @@ entries   a bit array of integers, of the bits of floats, or of the sizes of byt
 heap      for byte strings only: their bytes end to end, padded with zeros to whole words
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardsmith.kernels import addresses
-from shardsmith.kernels.hashing import GAMMA
+from shardsmith.kernels.hashing import GAMMA, first_bytes
 from shardsmith.kernels.jit import Bytes, Ints, IntTable, OutBytes, OutInts, OutIntTable, inline, kernel, outline
 from shardsmith.kernels.machine import (
     copy16,
+    crc_word,
     load8,
     load16,
     load32,
@@ -33,10 +33,10 @@ from shardsmith.kernels.machine import (
     widen,
     wrapping_mul,
 )
-from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlock
+from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlocks
 from shardsmith.layouts.packed import bits
 from shardsmith.records import checksum, varint
-from shardsmith.records.framing import HEADER, put_footers, put_header
+from shardsmith.records.framing import FOOTER, HEADER, put_footers, put_header
 from shardsmith.records.wire import BYTES, FIELD_1, FIELD_2, FLOAT, INT, Key
 
 # How the values of a key compare, for the minimum and maximum in the index.
@@ -45,7 +45,7 @@ UNORDERED, SIGNED, UNSIGNED, FLOAT32, FLOAT64, PREFIX = range(6)
 # The fields of a column's row in the kernel's table. _PRESENT, _VALUES, _BOUNDS and _LISTS are addresses.
 _KIND, _ORDER, _KEY_AT, _KEY_SIZE, _PRESENT, _FIRST_BIT, _VALUES, _BOUNDS, _HEAP_SIZE, _LISTS = range(10)
 # The rows of the scratch table, each with room for all items of a column.
-_ITEMS, _WORDS, _SIZES, _CODES, _FIRSTS, _FLAGS = range(6)
+_ITEMS, _WORDS, _SIZES, _CODES, _FIRSTS, _ENTRIES, _FLAGS = range(7)
 
 _ITEM_TYPES = {INT: pa.int64(), FLOAT: pa.float32(), BYTES: pa.binary()}
 _ANY_LIST = pa.list_(pa.null())
@@ -53,6 +53,9 @@ _SLOT_BITS = 14
 _MAX_CODED = 1 << 16  # items, because a slot has the place of one in 2 bytes
 _PLAIN_BITS = 8  # numbers this narrow get no dictionary, which would save little and double the time to read them
 _TRIAL = 512  # the first items, which show whether a dictionary can pay
+_STEP = 128
+_RUN_BYTES = 1 << 20  # of blocks, after which a call returns, so that they are written while they are in the cache
+_SCATTERED = -1  # in place of the first item, where the items are not consecutive
 _RECORD_HEAD = HEADER + 6  # the most that comes before the first column
 _COLUMN_HEAD = 30  # five tags with their sizes
 _SIGN = -(1 << 63)
@@ -87,7 +90,7 @@ def _address(buffer: pa.Buffer | None, offset: int = 0) -> int:
 
 
 class BlockEncoder:
-    """Encodes rows of a `ColumnBatch` as one block. The bytes depend on the values of those rows alone."""
+    """Encodes rows of a `ColumnBatch` as blocks. The bytes of a block depend on the values of its rows alone."""
 
     def __init__(self, keys: Sequence[Key], orders: Sequence[int]) -> None:
         self.keys = keys
@@ -104,18 +107,23 @@ class BlockEncoder:
         self._slots = np.zeros(2 << _SLOT_BITS, np.uint8)
         self._scratch, self._out = np.empty((0, 0), np.int64), np.empty(0, np.uint8)
 
-    def encode(self, batch: ColumnBatch, rows: NDArray[np.int64]) -> PackedBlock:
-        """The block's data is valid only until the next call."""
-        if rows.min() < 0 or rows.max() >= batch.length:
-            raise IndexError("rows must lie within the batch")
-        variable = int(batch.variable_bytes[rows].sum())
-        if self._scratch.shape[1] < (items := max(len(rows), variable // 8) + 8):
+    def encode(self, batch: ColumnBatch, rows: Ints, bounds: Ints, variable_bytes: Ints) -> Iterator[PackedBlocks]:
+        """Makes a block of the rows from each of `bounds` to the next. Data is valid only until the next is taken."""
+        counts, variable_bytes, key_count = np.diff(bounds), variable_bytes.copy(), len(self.keys)
+        most, variable = int(counts.max()), int(variable_bytes.max())
+        if self._scratch.shape[1] < (items := max(most, variable // 8) + 8):
             self._scratch = np.empty((_FLAGS + 1, items + items // 4), np.int64)
-        if len(self._out) < (size := len(self._names) + len(self.keys) * (176 + 9 * len(rows)) + variable + 64):
-            self._out = np.empty(size + size // 4, np.uint8)
-        entries = np.empty((len(self.keys), COLUMN_ENTRY.itemsize // 8), np.int64)
-        start, end = _encode(batch.table, self._names, rows, self._scratch, self._slots, self._out, entries)
-        return PackedBlock(self._out[start:end], len(rows), variable, entries)
+        if len(self._out) < _RUN_BYTES + (size := len(self._names) + key_count * (176 + 9 * most) + variable + 64):
+            self._out = np.empty(_RUN_BYTES + size + size // 4, np.uint8)
+        entries = np.empty((len(counts), key_count, COLUMN_ENTRY.itemsize // 8), np.int64)
+        done, buffers = 0, (self._scratch, self._slots, self._out)
+        while done < len(counts):
+            edges, digests = np.zeros((2, len(counts) + 1), np.int64)
+            left = entries[done:].reshape(-1, entries.shape[2])
+            count = _encode(batch.table, self._names, rows, bounds[done:], *buffers, edges, digests, left)
+            own, done = slice(done, done + count), done + count
+            data, ends = self._out[: edges[count]], edges[1 : count + 1]
+            yield PackedBlocks(data, ends, counts[own], variable_bytes[own], digests[:count], entries[own])
 
 
 @inline
@@ -151,13 +159,40 @@ def _encode(
     table: IntTable,
     names: Bytes,
     rows: Ints,
+    bounds: Ints,
+    scratch: OutIntTable,
+    slots: OutBytes,
+    out: OutBytes,
+    edges: OutInts,
+    digests: OutInts,
+    entries: OutIntTable,
+) -> int:
+    """Encodes blocks up to _RUN_BYTES, and returns their number. Each record lies from one of `edges` to the next."""
+    count = 0
+    while count + 1 < len(bounds) and edges[count] < _RUN_BYTES:
+        own, own_entries = rows[bounds[count] : bounds[count + 1]], entries[count * len(table) :]
+        edges[count + 1] = edges[count] + _put_block(
+            table, names, own, scratch, slots, out[edges[count] :], own_entries
+        )
+        count += 1
+    put_footers(out, edges[:count])
+    for block in range(count):
+        digests[block] = crc_word(0, load32(out, edges[block + 1] - FOOTER))  # the `framing.chain` of one record
+    return count
+
+
+@outline
+def _put_block(
+    table: IntTable,
+    names: Bytes,
+    rows: Ints,
     scratch: OutIntTable,
     slots: OutBytes,
     out: OutBytes,
     entries: OutIntTable,
-) -> tuple[int, int]:
-    """Returns where the framed record starts and ends. A row of `entries` gets the words of a COLUMN_ENTRY."""
-    at = _RECORD_HEAD
+) -> int:
+    """Writes a record but for its footer, and returns its size. A row of `entries` gets the words of a COLUMN_ENTRY."""
+    at, first_row = _RECORD_HEAD, rows[0] if rows[len(rows) - 1] - rows[0] == len(rows) - 1 else _SCATTERED
     for number in range(len(table)):
         column, first = table[number], at
         name_size, following = column[_KEY_SIZE], table[min(number + 1, len(table) - 1)]
@@ -167,11 +202,11 @@ def _encode(
                 prefetch(ahead, line)
         # The value is written past the most that can come before it, which tells its size, and then moved up.
         ahead = at + _COLUMN_HEAD + name_size
-        end, count, missing = _put_rows(column, rows, scratch, out, ahead)
+        end, first_item, count, missing = _put_rows(column, rows, first_row, scratch, out, ahead)
         if column[_KIND] == BYTES:
-            end, count = _put_strings(column, count, scratch, slots, out, end)
+            end, count = _put_strings(column, first_item, count, scratch, slots, out, end)
         else:
-            end, count = _put_numbers(column, count, scratch, slots, out, end)
+            end, count = _put_numbers(column, first_item, count, scratch, slots, out, end)
         size = end - ahead
         at = varint.put_field(
             out,
@@ -190,19 +225,22 @@ def _encode(
         entries[number, 0] = first | (at - first) << 32
         entries[number, 1] = checksum.of_range(out, first, at, 0) | missing << 32
         entries[number, 2], entries[number, 3] = low, high
-    size = varint.field_size(at - _RECORD_HEAD)
-    start = scratch[_ITEMS, 0] = at - size - HEADER
-    varint.put_field(out, start + HEADER, FIELD_1, at - _RECORD_HEAD)
-    end = put_header(out, start, size)
-    put_footers(out, scratch[_ITEMS, :1])
+    size = at - _RECORD_HEAD
+    start = varint.put_field(out, HEADER, FIELD_1, size)
+    move(out, start, out, _RECORD_HEAD, size)
     for number in range(len(table)):
-        entries[number, 0] -= start
-    return start, end
+        entries[number, 0] -= _RECORD_HEAD - start
+    return put_header(out, 0, start + size - HEADER)
 
 
 @outline
-def _put_rows(column: Ints, rows: Ints, scratch: OutIntTable, out: OutBytes, at: int) -> tuple[int, int, int]:
-    """Writes `missing` and `lengths`, and lists the items. Returns the end, and the numbers of items and of nulls."""
+def _put_rows(
+    column: Ints, rows: Ints, first_row: int, scratch: OutIntTable, out: OutBytes, at: int
+) -> tuple[int, int, int, int]:
+    """Writes `missing` and `lengths`. Returns their end, the first item, and the numbers of items and of nulls.
+
+    Items that are _SCATTERED are listed in _ITEMS, but for the integers of lists, which go straight to _WORDS.
+    """
     present, lists, flags = column[_PRESENT], column[_LISTS], scratch[_WORDS]
     kept, count = scratch[_CODES] if lists else scratch[_ITEMS], 0
     if present:
@@ -214,88 +252,89 @@ def _put_rows(column: Ints, rows: Ints, scratch: OutIntTable, out: OutBytes, at:
             count += is_there
     else:
         count = len(rows)
-        move(kept, 0, rows, 0, 8 * count)
+        move(kept, 0, rows, 0, 8 * count if lists or first_row == _SCATTERED else 0)
     missing = len(rows) - count
     at = bits.put(out, at, flags, len(rows), int(count == 0), int(missing > 0))
+    first_row = _SCATTERED if missing else first_row
     if not lists:
-        return at, count, missing
+        return at, first_row, count, missing
     lengths, items, words, listed = scratch[_SIZES], scratch[_ITEMS], scratch[_WORDS], 0
     for i in range(count):
         first = load32(lists, 4 * kept[i])
         lengths[i] = length = load32(lists, 4 * kept[i] + 4) - first
-        if column[_KIND] == INT:  # these go straight to their place
+        if first_row == _SCATTERED and column[_KIND] == INT:
             move(words, 8 * listed, column[_VALUES], 8 * first, 8 * length)
-        else:
+        elif first_row == _SCATTERED:
             for k in range(length):
                 store64(items, 8 * (listed + k), first + k)
         listed += length
     low, high = bits.extremes(lengths, count)
-    return bits.put(out, at, lengths, count, low, high), listed, missing
+    first_item = _SCATTERED if first_row == _SCATTERED else load32(lists, 4 * first_row)
+    return bits.put(out, at, lengths, count, low, high), first_item, listed, missing
 
 
 @outline
 def _put_numbers(
-    column: Ints, count: int, scratch: OutIntTable, slots: OutBytes, out: OutBytes, at: int
+    column: Ints, first: int, count: int, scratch: OutIntTable, slots: OutBytes, out: OutBytes, at: int
 ) -> tuple[int, int]:
     """Writes the rest of a column. Returns its end, and the number of entries, which it leaves in _WORDS."""
     items, words, values = scratch[_ITEMS], scratch[_WORDS], column[_VALUES]
-    if column[_KIND] == FLOAT:
+    if column[_KIND] == FLOAT and first != _SCATTERED:
+        for i in range(count):
+            words[i] = load32(values, 4 * (first + i))
+    elif column[_KIND] == FLOAT:
         for i in range(count):
             words[i] = load32(values, 4 * items[i])
+    elif first != _SCATTERED:
+        move(words, 0, values, 8 * first, 8 * count)
     elif not column[_LISTS]:
         for i in range(count):
             words[i] = load64(values, 8 * items[i])
     low, high = bits.extremes(words, count)
     width = bits.bits_for(bits.minus(high, low))
-    entries = _find_repeats(count, scratch, slots) if width > _PLAIN_BITS else 0
+    entries = _find_entries(count, scratch, slots) if width > _PLAIN_BITS else 0
     is_coded = entries > 0 and _is_worth(entries * width, count, entries, count * width)
-    if is_coded:
-        _number_entries(count, scratch)
     at = _put_codes(count, entries if is_coded else 0, scratch, out, at)
     if is_coded:
-        count, firsts = entries, scratch[_FIRSTS]
-        for i in range(count):
-            words[i] = load64(words, 8 * firsts[i])
+        count = entries
+        move(words, 0, scratch[_ENTRIES], 0, 8 * count)
     return bits.put(out, at, words, count, low, high), count
 
 
 @outline
 def _put_strings(
-    column: Ints, count: int, scratch: OutIntTable, slots: OutBytes, out: OutBytes, at: int
+    column: Ints, first_item: int, count: int, scratch: OutIntTable, slots: OutBytes, out: OutBytes, at: int
 ) -> tuple[int, int]:
     """Writes the rest of a column. Returns its end, and the number of entries, whose heads are in _WORDS."""
     starts, words, sizes, firsts = scratch[_ITEMS], scratch[_WORDS], scratch[_SIZES], scratch[_FIRSTS]
     heap, bounds, heap_size = column[_VALUES], column[_BOUNDS], column[_HEAP_SIZE]
-    heads = scratch[_FLAGS]
-    for i in range(count):
-        start = load32(bounds, 4 * starts[i])
-        starts[i], sizes[i] = start, load32(bounds, 4 * starts[i] + 4) - start
-        words[i] = heads[i] = _head(heap, heap_size, start, sizes[i])
+    if first_item != _SCATTERED:
+        for i in range(count):
+            start = load32(bounds, 4 * (first_item + i))
+            starts[i], sizes[i] = start, load32(bounds, 4 * (first_item + i) + 4) - start
+    else:
+        for i in range(count):
+            start = load32(bounds, 4 * starts[i])
+            starts[i], sizes[i] = start, load32(bounds, 4 * starts[i] + 4) - start
     low, high = bits.extremes(sizes, count)
-    for i in range(count if high > 8 else 0):  # a longer string gets a hash, up to 16 bytes without a branch
-        start, size, done = starts[i], sizes[i], 16
-        word = heads[i] ^ (
-            (heads[i] ^ _folded(heads[i], _head(heap, heap_size, start + 8, size - 8))) & opaque((8 - size) >> 63)
-        )
-        while done < size:
-            word, done = _folded(word, _head(heap, heap_size, start + done, size - done)), done + 8
-        words[i] = word
-    width, entries, kept = bits.bits_for(high - low), _find_repeats(count, scratch, slots), 0
-    if entries:
-        _number_entries(count, scratch)
+    _hash_strings(column, count, high, scratch)
+    width, entries, kept = bits.bits_for(high - low), _find_entries(count, scratch, slots), 0
     for i in range(entries if width else 0):
         kept += load64(sizes, 8 * firsts[i])
     kept, total = (kept, bits.total(sizes, count)) if width else (entries * low, count * low)
     is_coded = entries > 0 and _is_worth(entries * width + 8 * kept, count, entries, count * width + 8 * total)
-    is_coded = is_coded and (low == high <= 8 or _are_equal(column, count, scratch))
-    at = _put_codes(count, entries if is_coded else 0, scratch, out, at)
+    is_coded = is_coded and (low == high <= 8 or _are_equal(column, count, high, scratch))
+    heads = scratch[_FLAGS]
     if is_coded:
-        count = entries
-        for i in range(count):
+        for i in range(entries):
             starts[i], sizes[i] = load64(starts, 8 * firsts[i]), load64(sizes, 8 * firsts[i])
+            words[i] = load64(heads, 8 * firsts[i])
+    else:
+        move(words, 0, heads, 0, 8 * count)
+    at = _put_codes(count, entries if is_coded else 0, scratch, out, at)
+    count = entries if is_coded else count
     first = at = bits.put(out, at, sizes, count, low, high)
     for i in range(count):
-        words[i] = _head(heap, heap_size, starts[i], sizes[i])
         if sizes[i] <= 16 and starts[i] + 16 <= heap_size:
             copy16(out, at, heap, starts[i])
         else:
@@ -303,6 +342,31 @@ def _put_strings(
         at += sizes[i]
     store64(out, at, 0)
     return at + ((first - at) & 7), count
+
+
+@outline
+def _hash_strings(column: Ints, count: int, longest: int, scratch: OutIntTable) -> None:
+    """Puts the first 8 bytes of each string into _FLAGS, and into _WORDS either those or, if it has more, a hash.
+
+    The first 16 bytes are gathered by themselves, so that vectors can do the rest.
+    """
+    starts, words, sizes, heads = scratch[_ITEMS], scratch[_WORDS], scratch[_SIZES], scratch[_FLAGS]
+    heap, heap_size = column[_VALUES], column[_HEAP_SIZE]
+    for i in range(count):
+        start = starts[i]
+        if start + 16 <= heap_size:
+            heads[i], words[i] = load64(heap, start), load64(heap, start + 8)
+        else:
+            heads[i], words[i] = _head(heap, heap_size, start, 8), _head(heap, heap_size, start + 8, 8)
+    for i in range(count):
+        size = sizes[i]
+        head, tail = first_bytes(heads[i], size), first_bytes(words[i], size - 8)
+        heads[i], words[i] = head, head ^ ((head ^ _folded(head, tail)) & (8 - size) >> 63)
+    for i in range(count if longest > 16 else 0):
+        word = words[i]
+        for done in range(16, sizes[i], 8):
+            word = _folded(word, _head(heap, heap_size, starts[i] + done, sizes[i] - done))
+        words[i] = word
 
 
 @inline
@@ -315,8 +379,7 @@ def _folded(state: int, word: int) -> int:
 def _head(heap: int, heap_size: int, start: int, size: int) -> int:
     """Returns the first 8 bytes of a string, padded with zeros."""
     if start + 8 <= heap_size:
-        half = opaque(4 * min(max(size, 0), 8))
-        return load64(heap, start) & ~(-1 << half << half)
+        return first_bytes(load64(heap, start), size)
     word = 0
     for i in range(min(size, heap_size - start)):
         word |= load8(heap, start + i) << (8 * i)
@@ -324,41 +387,36 @@ def _head(heap: int, heap_size: int, start: int, size: int) -> int:
 
 
 @outline
-def _find_repeats(count: int, scratch: OutIntTable, slots: OutBytes) -> int:
-    """Notes in _CODES where each of _WORDS was last, or its own place. Returns how many are new, or 0 if nearly all.
+def _find_entries(count: int, scratch: OutIntTable, slots: OutBytes) -> int:
+    """Makes a dictionary of _WORDS. Returns the number of its entries, or 0 if nearly all words differ.
 
-    The hash table does not probe, so the loop has no branch to mispredict. A word that has lost its slot to another
-    counts as new again. A slot from an earlier call cannot match, so the table is never cleared.
+    _CODES gets the entry of each word, _ENTRIES the word of each entry, and _FIRSTS the place of its first use.
+    The hash table does not probe: a word that has lost its slot to another counts as new again. A slot from an earlier
+    call cannot match, so the table is never cleared.
     """
-    words, codes, repeats = scratch[_WORDS], scratch[_CODES], 0
+    words, codes, entries, firsts, found = scratch[_WORDS], scratch[_CODES], scratch[_ENTRIES], scratch[_FIRSTS], 0
     if count > _MAX_CODED:
         return 0
-    for start in range(0, count, _TRIAL):
-        own, places = words[start : min(start + _TRIAL, count)], codes[start:]
+    is_erratic = 1  # whether new words come too often for a branch, so that every word takes the steps of one
+    for start in range(0, count, _STEP):
+        own, places, before = words[start : min(start + _STEP, count)], codes[start:], found
         for k in range(len(own)):
             places[k] = 2 * shift_right(wrapping_mul(own[k] ^ shift_right(own[k], 31), GAMMA), 64 - _SLOT_BITS)
         for k in range(len(own)):
-            slot = places[k]
-            places[k] = load16(slots, slot)
-            store16(slots, slot, start + k)
-        for k in range(len(own)):
-            last = min(places[k], start + k)
-            places[k] = last = last ^ ((last ^ (start + k)) & opaque(-int(load64(words, 8 * last) != own[k])))
-            repeats += int(last != start + k)
-        if repeats < _TRIAL // 32 and count > 2 * _TRIAL:
+            slot, word = places[k], own[k]
+            code = load16(slots, slot)
+            is_new = opaque(int(code >= found) | int(load64(entries, 8 * min(code, count)) != word))
+            if opaque(is_new | is_erratic):
+                code ^= (code ^ found) & -is_new
+                store16(slots, slot, code)
+                store64(entries, 8 * found, word)
+                store64(firsts, 8 * found, start + k)
+                found += is_new
+            places[k] = code
+        is_erratic = int(found - before > _STEP // 12)
+        if start + _STEP == _TRIAL and _TRIAL - found < _TRIAL // 32 and count > 2 * _TRIAL:
             return 0
-    return count - repeats
-
-
-@outline
-def _number_entries(count: int, scratch: OutIntTable) -> None:
-    """Turns those places into the numbers of entries, and notes in _FIRSTS where each entry is first."""
-    codes, firsts, entries = scratch[_CODES], scratch[_FIRSTS], 0
-    for i in range(count):
-        last, codes[i] = codes[i], entries
-        codes[i] = load64(codes, 8 * last)
-        store64(firsts, 8 * entries, i)
-        entries += int(last == i)
+    return found
 
 
 @inline
@@ -388,20 +446,18 @@ def _put_codes(count: int, entries: int, scratch: OutIntTable, out: OutBytes, at
 
 
 @outline
-def _are_equal(column: Ints, count: int, scratch: OutIntTable) -> bool:
+def _are_equal(column: Ints, count: int, longest: int, scratch: OutIntTable) -> bool:
     """Whether each string equals the first one with its code, and not only in its hash."""
     starts, sizes, codes, firsts = scratch[_ITEMS], scratch[_SIZES], scratch[_CODES], scratch[_FIRSTS]
     heap, heads, wrong = column[_VALUES], scratch[_FLAGS], 0
-    for i in range(count):
-        first, size = load64(firsts, 8 * codes[i]), sizes[i]
-        if size != load64(sizes, 8 * first):
-            return False
-        wrong |= heads[i] ^ load64(heads, 8 * first)  # with the hash, that settles a string of two words
-        done = 8
-        while size > 16 and done < size:
+    for i in range(count):  # with the hash, that settles a string of two words
+        first = load64(firsts, 8 * codes[i])
+        wrong = opaque(wrong | (sizes[i] ^ load64(sizes, 8 * first)) | (heads[i] ^ load64(heads, 8 * first)))
+    for i in range(count if longest > 16 and not wrong else 0):
+        size, other = sizes[i], load64(starts, 8 * load64(firsts, 8 * codes[i]))
+        for done in range(8, size if size > 16 else 0, 8):
             at = min(done, size - 8)
-            wrong |= load64(heap, starts[i] + at) ^ load64(heap, load64(starts, 8 * first) + at)
-            done += 8
+            wrong |= load64(heap, starts[i] + at) ^ load64(heap, other + at)
     return wrong == 0
 
 
