@@ -7,12 +7,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
-from shardsmith.kernels.hashing import hash_bytes, last_word, mix
-from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutInt32s, OutInts, inline, kernel
-from shardsmith.kernels.machine import load64, move, opaque, prefetch, trailing_zeros, widen
+from shardsmith.kernels.hashing import GAMMA, first_bytes, hash_bytes, last_word, mix
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutInt32s, OutInts, OutIntTable, inline, kernel
+from shardsmith.kernels.machine import load64, move, opaque, prefetch, shift_right, trailing_zeros, widen, wrapping_mul
 from shardsmith.kernels.spans import Spans
 
 _AHEAD, _STEP = 16, 256
+_RECENT_BITS = 14
+_TRIAL = 2048  # the first words, which show whether enough of them repeat
 
 
 class Lexicon:
@@ -37,14 +39,16 @@ class Lexicon:
     def words(self) -> pa.Array:
         return arrays.from_heap(pa.string(), self.bounds[: self._size + 1], self.heap)
 
-    def find(self, words: Spans) -> NDArray[np.int64]:
-        """Returns the number of each word, or -1."""
+    def find(self, words: Spans, absent: int = -1) -> NDArray[np.int64]:
+        """Returns the number of each word, or `absent`."""
+        words, places = _without_repeats(words)
         numbers = hashes(words)
-        _find(self.slots, self.bounds, self.heap, words.data, words.starts, words.sizes, numbers)
-        return numbers
+        _find(self.slots, self.bounds, self.heap, words.data, words.starts, words.sizes, absent, numbers)
+        return numbers if places is None else numbers.take(places, mode="wrap")
 
     def add(self, words: Spans) -> NDArray[np.int64]:
         """Returns the number of each word. Those that are new get the next numbers."""
+        words, places = _without_repeats(words)
         most, used = self._size + len(words), int(self.bounds[self._size])
         if (room := used + int(words.sizes.sum())) >= 1 << 31:
             raise OverflowError("the distinct values take more than 2 GiB")
@@ -54,7 +58,17 @@ class Lexicon:
         numbers = hashes(words)
         tables = self.slots, self.bounds, self.heap
         self._size = _add(*tables, self._size, words.data, words.starts, words.sizes, numbers)
-        return numbers
+        return numbers if places is None else numbers.take(places, mode="wrap")
+
+
+def _without_repeats(words: Spans) -> tuple[Spans, NDArray[np.int64] | None]:
+    """Drops most repeats of short words, in a third of the time of looking them up. Also returns each word's place."""
+    if len(words) < 2 * _TRIAL:
+        return words, None
+    recent, scratch = np.zeros((1 << _RECENT_BITS, 3), np.int64), np.empty((3, _STEP), np.int64)
+    (starts, sizes), places = arrays.pooled((2, len(words)), np.int32), arrays.pooled((len(words),), np.int64)
+    count = _drop_repeats(words.data, words.starts, words.sizes, recent, scratch, starts, sizes, places)
+    return (Spans(words.data, starts[:count], sizes[:count]), places) if count else (words, None)
 
 
 def hashes(words: Spans) -> NDArray[np.int64]:
@@ -115,16 +129,11 @@ def _hash(data: Bytes, starts: Int32s, sizes: Int32s, seconds: OutInts, out: Out
                 others += 1
         for k in range(len(own) if others < len(own) else 0):
             size = widen(lengths[k])
-            short = mix(size ^ _first_bytes(own[k], size))
-            own[k] = mix(short ^ _first_bytes(seconds[k], size - 8)) if size > 8 else short
+            short = mix(size ^ first_bytes(own[k], size))
+            own[k] = mix(short ^ first_bytes(seconds[k], size - 8)) if size > 8 else short
         for k in range(len(own) if others else 0):
             if lengths[k] > 16 or places[k] + 16 > len(data):
                 own[k] = hash_bytes(data, widen(places[k]), widen(places[k]) + lengths[k])
-
-
-@inline
-def _first_bytes(word: int, count: int) -> int:
-    return word if count >= 8 else word & ~(-1 << (8 * count & 63))
 
 
 @inline
@@ -133,11 +142,54 @@ def _fetch_ahead(slots: Int32s, codes: Ints, i: int) -> None:
 
 
 @kernel
-def _find(slots: Int32s, bounds: Int32s, heap: Bytes, data: Bytes, starts: Int32s, sizes: Int32s, out: OutInts) -> None:
+def _drop_repeats(
+    data: Bytes,
+    starts: Int32s,
+    sizes: Int32s,
+    recent: OutIntTable,
+    scratch: OutIntTable,
+    kept_starts: OutInt32s,
+    kept_sizes: OutInt32s,
+    places: OutInts,
+) -> int:
+    """Returns how many words it kept, or 0 if it gave up. A row of `recent` has a word and its place among the kept.
+
+    A word of up to 15 bytes is held in two integers, with its size in the last byte. No row matches any other word.
+    """
+    heads, tails, slots, count = scratch[0], scratch[1], scratch[2], 0
+    for first in range(0, len(places), _STEP):
+        own, at, lengths = places[first : first + _STEP], starts[first:], sizes[first:]
+        for k in range(len(own)):
+            if at[k] + 16 <= len(data):
+                heads[k], tails[k], slots[k] = load64(data, at[k]), load64(data, at[k] + 8), lengths[k]
+            else:
+                slots[k] = 16
+        for k in range(len(own)):
+            size = slots[k]
+            head, tail = first_bytes(heads[k], size), first_bytes(tails[k], size - 8) | (size + 1) << 56
+            heads[k], tails[k] = head, tail | (15 - size) >> 63
+            slots[k] = shift_right(wrapping_mul(head ^ shift_right(head, 31) ^ tail, GAMMA), 64 - _RECENT_BITS)
+        for k in range(len(own)):
+            slot = recent[np.uint64(slots[k])]
+            if opaque((slot[0] ^ heads[k]) | (slot[1] ^ tails[k])):
+                slot[0], slot[1], slot[2] = heads[k], max(tails[k], 0), count
+                kept_starts[count], kept_sizes[count] = at[k], lengths[k]
+                count += 1
+            own[k] = slot[2]
+        if first + _STEP == _TRIAL and 4 * count > 3 * _TRIAL:
+            return 0
+    return count
+
+
+@kernel
+def _find(
+    slots: Int32s, bounds: Int32s, heap: Bytes, data: Bytes, starts: Int32s, sizes: Int32s, absent: int, out: OutInts
+) -> None:
     """`out` comes with the words' hashes."""
     for i in range(len(out)):
         _fetch_ahead(slots, out, i)
-        out[i] = slots[slot_of(slots, bounds, heap, data, widen(starts[i]), widen(sizes[i]), out[i])]
+        number = slots[slot_of(slots, bounds, heap, data, widen(starts[i]), widen(sizes[i]), out[i])]
+        out[i] = absent if number < 0 else number
 
 
 @kernel

@@ -26,7 +26,8 @@ class Spans:
     def of(cls, array: pa.Array) -> Self:
         """Views a string or binary array. A null is an empty span."""
         bounds = arrays.offsets(array)
-        return cls(arrays.heap(array), bounds[:-1], np.diff(bounds) * arrays.present(array))
+        sizes = bounds[1:] - bounds[:-1]
+        return cls(arrays.heap(array), bounds[:-1], sizes * arrays.present(array) if array.null_count else sizes)
 
     @classmethod
     def of_bytes(cls, items: Sequence[bytes]) -> Self:

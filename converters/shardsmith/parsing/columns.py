@@ -171,6 +171,11 @@ def _prepare(column: _ScalarColumn) -> None:
                 texts = id_spellings.as_text(column.source, target.id_spelling)
                 column.fitted = FittedColumn(texts.view(target.element.arrow_type))
             return
+        if target.is_text and not target.nulls and (raw is array or target.is_plain_text) and _is_ascii(array):
+            if raw is array:
+                column.tally.counts[name] += _count_present(array)
+            column.fitted = FittedColumn(array.view(target.element.arrow_type))
+            return
     spans, present = raw if isinstance(raw, Spans) else _spans_of(_array_of(raw)), _present(raw)
     if target.nulls:
         present = present & ~is_among(spans.to_arrow(pa.binary()), target.nulls)
@@ -182,6 +187,14 @@ def _prepare(column: _ScalarColumn) -> None:
         column.fitted = as_text(spans, present, target.element)
     if not target.element.is_string or (column.is_tallied and not target.is_plain_text):
         column.source = spans
+
+
+def _is_ascii(strings: pa.Array) -> bool:
+    """Whether the strings can be stored as they are: they need no check for UTF-8, and no null has bytes of its own."""
+    bounds = arrays.offsets(strings)
+    if strings.null_count and np.diff(bounds)[~arrays.present(strings)].any():
+        return False
+    return bool(arrays.heap(strings)[bounds[0] : bounds[-1]].max(initial=0) < 128)
 
 
 def _spans_of(strings: pa.Array) -> Spans:

@@ -149,7 +149,10 @@ def _fit(
                 store64(own, first >> 3, truths)
             elif form != _AS_IT_IS:
                 narrow = form == _SINGLE
-                is_plain = _put_decimals(cell_codes, values, first, count, fits, narrow, own)
+                if narrow:  # one loop for both would make slow stores under an empty mask
+                    is_plain = _put_decimals(cell_codes, values, first, count, fits, True, own)
+                else:
+                    is_plain = _put_decimals(cell_codes, values, first, count, fits, False, own)
                 if unsigned or padded or not is_plain or (narrow and declared and not rounded):
                     wrong, lost = _check_decimals(cell_codes, values, first, count, fits, narrow, declared, own)
                     rounded |= lost

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.kernels import arrays
+from shardsmith.kernels import arrays, string_views
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
@@ -127,6 +127,8 @@ def narrow(array: pa.Array, *, has_old_rules: bool = False) -> tuple[pa.Array | 
         if kind == UNTYPED:
             return UntypedText(array.storage), False
         return narrow(_without_extension(array, has_old_rules), has_old_rules=has_old_rules)
+    if (strings := string_views.expanded(array)) is not None:
+        return strings, False
     if _t.is_dictionary(kind):
         values = array.dictionary
         if _t.is_string_view(values.type) or _t.is_binary_view(values.type):  # which Arrow cannot take from

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardsmith import filesystems
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
-from shardsmith.kernels import arrays
+from shardsmith.kernels import arrays, string_views
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
@@ -129,7 +129,9 @@ def _joined(parts: list[list[pa.Array]]) -> list[pa.Array]:
 def _decoded(array: pa.Array) -> pa.Array:
     """Decodes a dictionary, so that batches with different ones can be joined."""
     if pa.types.is_dictionary(array.type) and not typed.is_ordered(array):
-        return array.dictionary.cast(_without_views(array.type.value_type)).take(array.indices)
+        strings = string_views.expanded(array)
+        plain = _without_views(array.type.value_type)
+        return array.dictionary.cast(plain).take(array.indices) if strings is None else strings.cast(plain)
     if pa.types.is_dictionary(item := getattr(array.type, "value_type", pa.null())):
         return array.cast(pa.list_(pa.dictionary(item.index_type, plain := _without_views(item.value_type)))).cast(
             pa.list_(plain)

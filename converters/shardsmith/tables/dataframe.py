@@ -8,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
 from shardsmith.discovery.files import Input
 from shardsmith.discovery.pieces import Scan
 from shardsmith.kernels import arrays
+from shardsmith.kernels.string_views import INLINE_BYTES
 from shardsmith.messages import wording
 from shardsmith.options.columns import clean
 from shardsmith.options.errors import DataError
@@ -27,7 +29,6 @@ from shardsmith.values.python_values import UnstorableValue, ValueRules
 
 STREAM, _PANDAS = "stream", "DataFrame"  # in place of a path
 _SAMPLE_ROWS = 1000
-_INLINE_BYTES = 12  # a string of up to this size lies in its view, as Polars holds it
 
 
 @dataclass(frozen=True)
@@ -189,13 +190,28 @@ def _check_type(series: Any, name: str, given: Any) -> None:
 def _digest(rows: FrameRows) -> str:
     hasher = xxhash.xxh3_128()
     for part in rows.cut(block.rows_per_block(len(rows.columns))):
-        for array in part.to_arrow().values():
-            hasher.update(kind := str(array.type).encode())
-            if kind == b"string_view" and arrays.values(array, "V16").view(np.int32)[::4].max() <= _INLINE_BYTES:
-                hasher.update(arrays.values(array, "V16").view(np.uint8).data)
-                array = array.is_valid()
-            elif b"view" in kind or b"dictionary" in kind:  # Arrow would write the values of all rows, or of none
+        for name, column in part.columns.items():
+            if not isinstance(column, pa.Array | pa.ChunkedArray) or not (values := _values_in_place(column)):
+                column, values = _to_arrow(name, column, part.first, part.place, part.rules), []
+            hasher.update(kind := str(column.type).encode())
+            for each in values:
+                hasher.update(each.data)
+            if values and not column.null_count:
+                continue
+            array = convert.to_arrow(column.is_valid(), rows.rules) if values else column
+            if b"view" in kind or b"dictionary" in kind:  # Arrow would write the values of all rows, or of none
                 array = _narrowed(array, rows.rules)
             for each in (array, array.dictionary) if typed.is_ordered(array) else (array,):
                 hasher.update(pa.RecordBatch.from_arrays([each], [""]).serialize())
     return hasher.hexdigest()
+
+
+def _values_in_place(column: pa.Array | pa.ChunkedArray) -> list[NDArray[np.uint8]]:
+    """Returns the bytes of each chunk's values if those have one width, and so need no copy to be hashed."""
+    kind, chunks = column.type, getattr(column, "chunks", [column])
+    if pa.types.is_string_view(kind):
+        views = [arrays.values(chunk, "V16").view(np.uint8) for chunk in chunks]
+        return views if all(each.view(np.int32)[::4].max(initial=0) <= INLINE_BYTES for each in views) else []
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        return [arrays.values(chunk, f"V{kind.byte_width}").view(np.uint8) for chunk in chunks]
+    return []

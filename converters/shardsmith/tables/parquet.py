@@ -25,6 +25,7 @@ from shardsmith.tables.block import BLOCK_BYTES
 from shardsmith.tables.columnar import ColumnarPiece, RowGroup
 
 _PROBE_ROWS = 256
+_CODED_BYTES = 3  # for each value of a column. A string outside a dictionary takes 4 for its size alone.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,11 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
     with _opened(path) as file:
         metadata = file.metadata
         texts = [i for i in range(metadata.num_columns) if file.schema.column(i).physical_type == "BYTE_ARRAY"]
-        with _opened(path, metadata=metadata, read_dictionary=texts) as probe:
+        coded = [i for i in texts if _is_coded_text(file, i, groups)]
+        with (
+            _opened(path, metadata=metadata, read_dictionary=texts) as probe,
+            _opened(path, metadata=metadata, read_dictionary=coded) as reader,
+        ):
             for number in groups:
                 group, expanded = metadata.row_group(number), 0
                 for i in range(group.num_columns):
@@ -80,7 +85,20 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
                     expanded += chunk.total_uncompressed_size + chunk.num_values * width
                 step = max(1, min(rows, size * group.num_rows // max(expanded, 1)))
                 # Samples are taken while the other cores are idle, and must decode whole dictionaries for a few rows.
-                yield from file.iter_batches(step, [number], use_threads=size < BLOCK_BYTES)
+                yield from reader.iter_batches(step, [number], use_threads=size < BLOCK_BYTES)
+
+
+def _is_coded_text(file: Any, column: int, groups: range) -> bool:
+    """Whether a column's strings come from small dictionaries, which we expand faster than Arrow does."""
+    described = file.schema.column(column)
+    if described.logical_type.type != "STRING" or "." in described.path or described.max_repetition_level:
+        return False
+    return all(
+        chunk.has_dictionary_page
+        and "DELTA" not in str(chunk.encodings)
+        and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
+        for chunk in (file.metadata.row_group(number).column(column) for number in groups)
+    )
 
 
 def _longest_entry(probe: Any, group: int, column: str) -> int:

@@ -72,7 +72,7 @@ class WordCounter:
         numbers = self._table.add(words)
         if len(self._table) > len(self._counts):
             self._counts = np.concatenate([self._counts, np.zeros(len(self._table), np.int64)])
-        _add(numbers, np.ones(len(numbers), np.int64) if times is None else times, self._counts)
+        _add(numbers, numbers[:0] if times is None else times, self._counts)
 
     def result(self) -> tuple[Spans, NDArray[np.int64]]:
         return Spans.of(self._table.words()), self._counts[: len(self._table)]
@@ -95,8 +95,9 @@ def _batch(words: Spans, counts: NDArray[np.int64]) -> pa.RecordBatch:
 
 @kernel
 def _add(numbers: Ints, times: Ints, counts: OutInts) -> None:
+    """Without any `times`, each number counts once."""
     for i in range(len(numbers)):
-        counts[numbers[i]] += times[i]
+        counts[numbers[i]] += times[i] if len(times) else 1
 
 
 def _totals(spills: Sequence[SpilledCounts]) -> Iterator[tuple[Spans, NDArray[np.int64]]]:

@@ -148,8 +148,7 @@ class TransformPlan:
                 return arrays.from_values(pa.int64(), ids, arrays.present(texts) & (np.diff(arrays.offsets(texts)) > 0))
             return feature.store_ids(column, ids)
         if vocabulary := self.counted.get(feature.name):
-            ids = _lexicon(self.vocabularies[vocabulary]).find(Spans.of(texts))
-            return feature.store_ids(column, np.where(ids < 0, UNKNOWN, ids))
+            return feature.store_ids(column, _lexicon(self.vocabularies[vocabulary]).find(Spans.of(texts), UNKNOWN))
         return column
 
     @cached_property

@@ -54,6 +54,8 @@ class TotalsFinder:
         self._has_rows = True
         for name in rows.numbers:
             self._spreads[name] = self._spreads.get(name, NO_NUMBERS).merge(rows.spreads[name])
+        if not piece.is_last:
+            return
         ends = rows.edge_rows(range(block.length)[::-1][:_FOOTER_ROWS])
         footer = [row for row in itertools.takewhile(bool, ends) if row][::-1]
         self._footer = [*self._footer, *footer][-_FOOTER_ROWS:] if len(footer) == block.length else footer
@@ -69,7 +71,7 @@ class TotalsFinder:
             end=piece.end,
             spreads=self._spreads,
             first=self._first,
-            footer=self._footer if piece.is_last else [],
+            footer=self._footer,
         )
         if is_whole:
             summary.add_notes(doubts([sums]))
