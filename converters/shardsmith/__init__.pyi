@@ -118,6 +118,7 @@ class Frames(_Frames):
         lists: _Paths = ...,
         list_format: Literal["tsn", "labels"] | None = ...,
         short_side: int | None = ...,
+        pixels: Literal["encoded", "raw"] = ...,
         fps: float | None = ...,
         images: str | None = ...,
         flow: bool = ...,
@@ -137,6 +138,7 @@ class Images(_Images):
         encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         extract: Mapping[str, str] | Sequence[str] = ...,
         short_side: int | None = ...,
+        pixels: Literal["encoded", "raw"] = ...,
     ) -> None: ...
 
 class Pairs(_Pairs):

@@ -104,7 +104,7 @@ def test_partial_transparency_is_blended_and_none_needs_no_note():
     np.testing.assert_allclose(
         stored(saved(Image.new("RGBA", (8, 8), (200, 0, 0, 128))))[0][0, 0], [227, 127, 127], atol=3
     )
-    assert stored(saved(PICTURE.convert("RGBA")))[1] == {"recoded"}
+    assert stored(saved(PICTURE.convert("RGBA")))[1] == {"lossless"}
 
 
 DEEP = {

@@ -1,4 +1,4 @@
-"""The optical flow of a video, as grey JPEGs in `bytes_list`: x and then y, for each frame."""
+"""The optical flow of a video, as grey JPEGs or PNGs in `bytes_list`: x and then y, for each frame."""
 
 from typing import Any, Literal
 

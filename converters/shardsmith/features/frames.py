@@ -1,4 +1,4 @@
-"""The frames of a video, as one RGB JPEG each in `bytes_list`."""
+"""The frames of a video, as one RGB JPEG or PNG each in `bytes_list`."""
 
 from typing import Any, Literal
 
@@ -7,12 +7,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features import tfds
-from shardsmith.features.base import Feature, SegmentReader
+from shardsmith.features.base import SegmentReader
+from shardsmith.features.image import PixelFeature
 from shardsmith.features.preview import VideoPreview
 from shardsmith.records import wire
 
 
-class FramesFeature(Feature):
+class FramesFeature(PixelFeature):
     """The frames of a video, each of which can be read without the others."""
 
     type: Literal["frames"] = "frames"
@@ -38,4 +39,4 @@ class FramesFeature(Feature):
         return parsed[0].to_tensor()
 
     def tfds_form(self) -> tfds.Json:
-        return tfds.sequence(tfds.image(self.channels, encodingFormat="jpeg"))
+        return tfds.sequence(tfds.image(self.channels, encodingFormat="png" if self.has_raw_pixels else "jpeg"))

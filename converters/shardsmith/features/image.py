@@ -8,11 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.features import tfds
-from shardsmith.features.base import Feature
+from shardsmith.features.base import Feature, SegmentReader
+from shardsmith.features.gathering import Gatherer, ValueGatherer
 from shardsmith.features.preview import ImagePreview
+from shardsmith.features.raw_pixels import PNG_SIGNATURE, SIZE_AT
 from shardsmith.records import wire
-
-PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 def is_png(data: bytes | NDArray[np.uint8]) -> bool:
@@ -21,8 +21,8 @@ def is_png(data: bytes | NDArray[np.uint8]) -> bool:
 
 def size_of(data: bytes | NDArray[np.uint8]) -> tuple[int, int]:
     """Returns the height and the width of a stored image, or raises `ValueError`."""
-    if is_png(data) and len(data) >= 24:
-        width, height = struct.unpack(">II", bytes(data[16:24]))
+    if is_png(data) and len(data) >= SIZE_AT + 8:
+        width, height = struct.unpack(">II", bytes(data[SIZE_AT : SIZE_AT + 8]))
     else:
         import simplejpeg
 
@@ -30,8 +30,21 @@ def size_of(data: bytes | NDArray[np.uint8]) -> tuple[int, int]:
     return height, width
 
 
-class ImageFeature(Feature):
-    """An encoded image. It is upright and has three channels of 8 bits."""
+class PixelFeature(Feature):
+    """A feature whose values are JPEGs or PNGs. With raw `pixels`, all of them are PNGs without compression."""
+
+    pixels: Literal["raw"] | None = None
+
+    @property
+    def has_raw_pixels(self) -> bool:  # type: ignore[override]
+        return self.pixels == "raw"
+
+    def describe(self) -> str:
+        return f"{self.type} of raw pixels" if self.has_raw_pixels else self.type
+
+
+class ImageFeature(PixelFeature):
+    """An image. It is upright and has three channels of 8 bits."""
 
     type: Literal["image"] = "image"
 
@@ -42,8 +55,18 @@ class ImageFeature(Feature):
     views, default_view = ("Image", "Fill"), ("Image", {})
     length_unit = "byte"
 
+    @property
+    def can_be_long(self) -> bool:  # type: ignore[override]
+        return self.has_raw_pixels  # of which a view reads only some rows
+
+    def gatherer(self, unknown_id: int | None = None) -> Gatherer:
+        return ValueGatherer(self.dtype, is_list=False, has_classes=False, unknown_id=None)
+
+    def preview_long(self, sizes: NDArray[Any], read: SegmentReader, names: pa.Array | None, limit: int | None) -> Any:
+        return _described(read(1), int(sizes.sum()))
+
     def preview(self, column: pa.Array, names: pa.Array | None = None, limit: int | None = None) -> list[Any]:
-        return [data and _described(data) for data in column.to_pylist()]
+        return [data and _described(data, len(data)) for data in column.to_pylist()]
 
     def wire_value(self, value: float) -> bytes:
         return b""
@@ -52,6 +75,6 @@ class ImageFeature(Feature):
         return tfds.image(channels=3)
 
 
-def _described(data: bytes) -> ImagePreview:
+def _described(data: bytes | NDArray[np.uint8], size: int) -> ImagePreview:
     height, width = size_of(data)
-    return ImagePreview(format="PNG" if is_png(data) else "JPEG", width=width, height=height, bytes=len(data))
+    return ImagePreview(format="PNG" if is_png(data) else "JPEG", width=width, height=height, bytes=size)

@@ -1,7 +1,7 @@
 """Decodes a box of a stored image or frame to a given size, and as little else as the format allows."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardsmith.features import image, jpeg, jpeg_regions
 from shardsmith.features.jpeg import Pixels
+from shardsmith.kernels import scaling
 
 Box = tuple[int, int, int, int]  # top, left, height and width
 
@@ -28,20 +29,17 @@ class BoxDecoder:
         self._is_fast = is_fast
         self._coded = self._pixels = np.empty(0, np.uint8)
 
-    def scaled(self, data: Pixels, size: tuple[int, int], box: Box, out: Pixels) -> None:
-        """Scales a box of an RGB JPEG or PNG with this height and width into `out`."""
+    def scaled(self, data: Pixels, size: tuple[int, int], box: Box, out: Pixels, flip: bool = False) -> None:
+        """Scales a box of an RGB JPEG or PNG with this height and width into `out`, and perhaps mirrors it."""
         top, left, height, width = box
         if image.is_png(data):
-            if (pixels := cv2.imdecode(data, cv2.IMREAD_COLOR)) is None:
-                raise ValueError("it is not a valid PNG")
-            jpeg.resize(pixels[top : top + height, left : left + width], out)
-            cv2.cvtColor(out, cv2.COLOR_BGR2RGB, out)
+            scale(png_box(data, size, box)[None], out[None], flip)
             return
         step = jpeg.reduction(max(out.shape[0] / height, out.shape[1] / width))
         if step > 1:
             top, left, bottom, right = ((edge + step // 2) // step for edge in (top, left, top + height, left + width))
             box = top, left, bottom - top, right - left
-        jpeg.resize(self.jpeg_box(data, size, step, box), out)
+        scale(self.jpeg_box(data, size, step, box)[None], out[None], flip)
 
     def jpeg_box(self, data: Pixels, size: tuple[int, int], step: int, box: Box, colours: str = "RGB") -> Pixels:
         """Returns a box of the JPEG as it is at 1 / `step` of its size. The pixels are valid until the next call."""
@@ -104,6 +102,28 @@ class BoxDecoder:
         return pixels
 
 
-def mirror(pixels: Pixels) -> None:
-    """Mirrors an image from left to right, in place."""
-    cv2.flip(pixels, 1, pixels)
+def part(pixels: Pixels, box: Sequence[int]) -> Pixels:
+    """Returns a box of an image, or the same box of several."""
+    top, left, height, width = box
+    return pixels[..., top : top + height, left : left + width, :]
+
+
+def png_box(data: Pixels, size: tuple[int, int], box: Box, channels: int = 3) -> Pixels:
+    pixels = cv2.imdecode(data, cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE)
+    if pixels is None or pixels.shape[:2] != size:
+        raise ValueError("it is not a valid PNG")
+    own = part(np.atleast_3d(pixels), box)
+    return np.asarray(cv2.cvtColor(own, cv2.COLOR_BGR2RGB)) if channels == 3 else own
+
+
+def scale(images: Pixels, out: Pixels, flip: bool) -> None:
+    """Scales [image, row, column, channel] into `out`, and perhaps mirrors each image from left to right."""
+    if not images.size:
+        raise ValueError("it is smaller than its size says")
+    if images.shape[3] == 3 and not jpeg.is_far(images.shape[1], out.shape[1]):
+        scaling.scale_images(images, out[: len(images)], flip, scaling.scratch_for(images.shape[2], out.shape[2]))
+        return
+    for pixels, own in zip(images, out, strict=False):
+        jpeg.resize(pixels, own)
+        if flip:
+            cv2.flip(own, 1, own)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import simplejpeg
 import xxhash
 
 from shardsmith.discovery import files
-from shardsmith.features import jpeg
+from shardsmith.features import jpeg, raw_pixels
 from shardsmith.features.jpeg import Pixels
 from shardsmith.media import decoding, jpeg_editing, png
 from shardsmith.media.channels import RgbImage
@@ -39,16 +39,19 @@ class ImageFormats:
     """The file formats that a kind accepts, and the forms in which it stores them."""
 
     names: tuple[str, ...]  # Pillow's, in any case
-    keeps_lossless: bool = False  # whether a lossless image becomes a PNG
     is_tiled: bool = False  # whether new JPEGs have restart markers, by which a reader decodes only its crop
     max_pixels: int = MAX_PIXELS
     max_jpeg_pixels: int = MAX_PIXELS  # a JPEG can be checked and scaled without ever holding all of its pixels
+    is_raw: bool = False  # whether every image is stored decoded
+
+    def storing(self, pixels: str) -> "ImageFormats":
+        """Returns the formats for a value of the option `pixels`."""
+        return replace(self, is_raw=True) if pixels == "raw" else self
 
 
 FOR_FRAMES = ImageFormats(("JPEG", "PNG", "BMP", "WebP", "TIFF"))
 FOR_IMAGES = ImageFormats(
     (*FOR_FRAMES.names, "GIF", "PPM", "AVIF"),
-    keeps_lossless=True,
     is_tiled=True,
     max_pixels=1 << 26,
     max_jpeg_pixels=250_000_000,
@@ -85,7 +88,7 @@ def stored(
 ) -> tuple[bytes, tuple[int, int]]:
     """Returns an upright RGB image, which is `data` itself if that needs no change, and the image's upright size.
 
-    The result is a JPEG. A lossless image that is not scaled becomes a PNG instead if `formats.keeps_lossless` is set.
+    The result is a JPEG, or a PNG if it has raw pixels or is lossless and not scaled.
     """
     image = _stored(path, data, short_side, counts, formats)
     if image.blanking:
@@ -94,12 +97,12 @@ def stored(
 
 
 def stored_frames(
-    contents: Iterable[tuple[str, bytes]], short_side: int | None, counts: Counter[str]
+    contents: Iterable[tuple[str, bytes]], short_side: int | None, counts: Counter[str], formats: ImageFormats
 ) -> Iterator[tuple[str, bytes, tuple[int, int]]]:
     """Yields each path with what `stored` gives for it. A video may fade, so only most frames must not be blank."""
     blanking, majority = None, 0
     for path, data in contents:
-        frame = _stored(path, data, short_side, counts, FOR_FRAMES)
+        frame = _stored(path, data, short_side, counts, formats)
         blanking, majority = blanking or frame.blanking, majority + (1 if frame.blanking else -1)
         yield path, frame.data, frame.size
     if blanking and majority >= 0:
@@ -113,9 +116,9 @@ def _stored(path: str, data: bytes, short_side: int | None, counts: Counter[str]
         return _stored_jpeg(file, short_side, counts, formats)
     pixels, blanking = upright_pixels(path, data, counts, formats)
     size = pixels.shape[0], pixels.shape[1]
-    if not (formats.keeps_lossless and _is_lossless(data)) or (short_side and short_side < min(size)):
-        counts["recoded"] += 1
-        return StoredImage(encode(pixels, short_side, size, formats.is_tiled), size, blanking)
+    if formats.is_raw or not is_lossless(data) or scaled_size(size, short_side) != size:
+        counts["recoded"] += not formats.is_raw
+        return StoredImage(encode(path, pixels, short_side, size, formats), size, blanking)
     if plain := png.without_metadata(data):
         return StoredImage(plain, size)
     counts["lossless"] += 1
@@ -126,12 +129,14 @@ def _stored_jpeg(file: JpegFile, short_side: int | None, counts: Counter[str], f
     orientation = decoding.jpeg_orientation(file.data)
     size = orientation.size(file.height, file.width)
     scale = min(short_side / min(size), 1) if short_side else 1
-    counts["recoded"] += file.is_grey
-    if scale == 1 and orientation == UPRIGHT and (data := file.in_three_channels()):
+    counts["recoded"] += file.is_grey and not formats.is_raw
+    if formats.is_raw:
+        check_raw_size(file.path, scaled_size(size, short_side))  # before so many pixels are decoded
+    elif scale == 1 and orientation == UPRIGHT and (data := file.in_three_channels()):
         return StoredImage(data, size)
     counts["turned"] += orientation != UPRIGHT
     pixels = np.ascontiguousarray(orientation.apply(file.decode(scale)))  # which frees the pixels as they were
-    return StoredImage(encode(pixels, short_side, size, formats.is_tiled), size)
+    return StoredImage(encode(file.path, pixels, short_side, size, formats), size)
 
 
 def grey_jpeg_size(path: str, data: bytes) -> tuple[int, int] | None:
@@ -151,13 +156,25 @@ def scaled_size(size: tuple[int, ...], short_side: int | None) -> tuple[int, ...
     return tuple(max(round(side * short_side / min(size)), 1) for side in size)
 
 
-def encode(pixels: Pixels, short_side: int | None, size: tuple[int, ...], is_tiled: bool = False) -> bytes:
-    """Returns a JPEG. `size` is that of the image, which `pixels` may have at a reduced scale."""
+def check_raw_size(path: str, size: tuple[int, ...]) -> None:
+    height, width = size
+    if height * width > MAX_PIXELS or width > raw_pixels.MAX_WIDTH:
+        reason = (
+            f"it is past the limit for raw pixels, which is {MAX_PIXELS:,} in all and {raw_pixels.MAX_WIDTH:,} a row"
+        )
+        raise Rejected(path, reason, f"{width}x{height}", "--short-side")
+
+
+def encode(path: str, pixels: Pixels, short_side: int | None, size: tuple[int, ...], formats: ImageFormats) -> bytes:
+    """Returns a JPEG or raw pixels. `size` is that of the image, which `pixels` may have at a reduced scale."""
     pixels = np.ascontiguousarray(pixels)
     if (scaled := scaled_size(size, short_side)) != size:
         jpeg.resize(pixels, out := np.empty((*scaled, 3), np.uint8))
         pixels = out
-    if not is_tiled:
+    if formats.is_raw:
+        check_raw_size(path, scaled)
+        return raw_pixels.encode(pixels)
+    if not formats.is_tiled:
         return bytes(simplejpeg.encode_jpeg(pixels, _QUALITY, "RGB", "420", fastdct=False))
     import cv2  # simplejpeg cannot write restart markers
 
@@ -173,6 +190,6 @@ def upright_pixels(path: str, data: bytes, counts: Counter[str], formats: ImageF
     return decoding.upright_rgb(path, data, counts, formats.names, formats.max_pixels)
 
 
-def _is_lossless(data: bytes) -> bool:
+def is_lossless(data: bytes) -> bool:
     is_avif, is_lossy_webp = data[4:8] == b"ftyp", data[8:12] == b"WEBP" and b"VP8L" not in data
     return not (data.startswith(jpeg_editing.SIGNATURE) or is_avif or is_lossy_webp)

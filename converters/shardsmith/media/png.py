@@ -9,8 +9,8 @@ import zlib
 
 import numpy as np
 
-from shardsmith.features.image import PNG_SIGNATURE
 from shardsmith.features.jpeg import Pixels
+from shardsmith.features.raw_pixels import PNG_SIGNATURE
 
 _NEEDED = (b"IHDR", b"IDAT", b"IEND")
 # These can change what the pixels mean: a transparent colour, an animation, and an orientation in EXIF or in text.
@@ -40,5 +40,8 @@ def without_metadata(data: bytes) -> bytes | None:
 def encode(pixels: Pixels) -> bytes:
     import cv2
 
-    data: bytes = cv2.imencode(".png", cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2BGR))[1].tobytes()
+    pixels = np.ascontiguousarray(pixels)
+    data: bytes = cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.shape[2] == 3 else pixels)[
+        1
+    ].tobytes()
     return data

@@ -1,12 +1,14 @@
 """The view of frames. It chooses the frames first, and then reads and decodes only those."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.features import image, raw_pixels
 from shardsmith.kernels import pool
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.arguments import height_and_width, image_size, integer
@@ -90,7 +92,11 @@ class _BoundClip(BoundView):
         self._pixels = pixels
         feature = context.feature
         self._images = feature.images_per_frame  # an RGB one, or a grey one for each axis of the flow
-        self._drawn_as = feature.drawn_as
+        self._drawn_as, self._channels, self._is_raw = (
+            feature.drawn_as,
+            feature.channels,
+            getattr(feature, "has_raw_pixels", False),
+        )
         self.fields = [
             ArraySpec(context.name, feature.dtype, (view.length, *self._size, self._images * feature.channels))
         ]
@@ -107,14 +113,16 @@ class _BoundClip(BoundView):
         out = pool.empty((len(samples), *self.fields[0].shape), np.uint8)
 
         def fill(row: int) -> None:
-            distinct, firsts, places = np.unique(frames[row], return_index=True, return_inverse=True)
+            distinct, places = np.unique(frames[row], return_inverse=True)
             data, ends = blocks.read_segments(self._name, (distinct[:, None] + np.arange(self._images)).ravel())
+            is_in_order = np.array_equal(distinct, frames[row])
+            clip = out[row] if is_in_order else pool.empty((len(distinct), *out.shape[2:]), np.uint8)
             try:
-                self._decode(data, ends.astype(np.int64), firsts, draws[:, row], int(halves[row]), out[row])
+                self._decode(data, ends.astype(np.int64), draws[:, row], int(halves[row]), clip)
             except ValueError as error:
                 raise blocks.damaged(owners[row], 0, f"has a frame that does not decode ({error})") from None
-            for place in np.flatnonzero(firsts[places] != np.arange(view.length)):
-                out[row, place] = out[row, firsts[places[place]]]
+            if not is_in_order:
+                clip.take(places, axis=0, out=out[row], mode="clip")
 
         list(samples.map(fill, range(len(samples))))
         return [out]
@@ -138,18 +146,14 @@ class _BoundClip(BoundView):
         frames: Ints = edges[:, :-1] + within
         return frames
 
-    def _decode(
-        self, data: Bytes, bounds: Ints, places: NDArray[np.intp], draws: Ints, halves: int, clip: Bytes
-    ) -> None:
-        """Decodes the images between `bounds` to these places of a clip.
+    def _decode(self, data: Bytes, bounds: Ints, draws: Ints, halves: int, clip: Bytes) -> None:
+        """Decodes the images between `bounds` into a clip.
 
         Outside training, `halves` places the crop: 0 at the start of the frame, 1 in its centre and 2 at its end.
         """
-        import simplejpeg
-
         from shardsmith.features import jpeg
 
-        crop, size = self._size, simplejpeg.decode_jpeg_header(data[: bounds[1]])[:2]
+        crop, size = self._size, image.size_of(data[: bounds[1]])
         height, width = size
         side = min(size) * max(crop[0] * width, crop[1] * height) / (height * width)  # at which the crop fits
         if self._training:
@@ -159,22 +163,29 @@ class _BoundClip(BoundView):
         sides = [min(max(round(min(shape) * crop[i] / side), 1), shape[i]) for i in range(2)]
         rooms = {_TOP: shape[0] - sides[0], _LEFT: shape[1] - sides[1]}
         top, left = [int(draws[i] % (room + 1)) if self._training else room * halves // 2 for i, room in rooms.items()]
-        box, decoder = (top, left, sides[0], sides[1]), self._pixels.BoxDecoder(is_fast=self._training)
         is_flipped = bool(self._training and self._view.flip and draws[_FLIP] & 1)
-        is_in_order = bool((places == np.arange(len(places))).all())
-        plane, done = np.empty((*crop, 1), np.uint8), 0
-        for images in decoder.jpeg_boxes(data, bounds, size, step, box, "RGB" if self._images == 1 else "GRAY"):
-            if is_in_order and images.shape[1:] == clip.shape[1:]:
-                clip[done : done + len(images)] = images
-            elif self._images == 1:
-                for number, pixels in enumerate(images, done):
-                    jpeg.resize(pixels, clip[places[number]])
-            else:
-                for number, pixels in enumerate(images, done):
-                    frame, axis = divmod(number, self._images)
-                    jpeg.resize(pixels, plane)
-                    clip[places[frame], ..., axis : axis + 1] = 255 - plane if is_flipped and axis == 0 else plane
+        planes = clip if self._images == 1 else np.empty((len(bounds) - 1, *crop, 1), np.uint8)
+        done = 0
+        for images in self._boxes(data, bounds, size, step, (top, left, sides[0], sides[1])):
+            self._pixels.scale(images, planes[done:], is_flipped)
             done += len(images)
-        if is_flipped:
-            for place in places:
-                self._pixels.mirror(clip[place])
+        if self._images > 1:
+            clip[..., :1], clip[..., 1:] = 255 - planes[::2] if is_flipped else planes[::2], planes[1::2]
+
+    def _boxes(
+        self, data: Bytes, bounds: Ints, size: tuple[int, int], step: int, box: tuple[int, int, int, int]
+    ) -> Iterator[Bytes]:
+        """Yields a box of each image, some at a time. `box` is for a JPEG that is decoded at 1 / `step` of its size."""
+        top, left, height, width = (step * each for each in box)
+        if self._is_raw:
+            images = raw_pixels.view(data, len(bounds) - 1, size, self._channels)
+            yield self._pixels.part(images, (top, left, height, width))
+            return
+        decoder, done = self._pixels.BoxDecoder(is_fast=self._training), 0
+        for is_png, run in itertools.groupby((data[bounds[:-1]] == raw_pixels.PNG_SIGNATURE[0]).tolist()):
+            own = bounds[done : (done := done + len(list(run))) + 1]
+            if is_png:
+                for start, stop in itertools.pairwise(own):
+                    yield self._pixels.png_box(data[start:stop], size, (top, left, height, width), self._channels)[None]
+            else:
+                yield from decoder.jpeg_boxes(data, own, size, step, box, "RGB" if self._channels == 3 else "GRAY")

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.image import size_of
 from shardsmith.kernels import pool
-from shardsmith.kernels.spans import Spans
 from shardsmith.options.errors import UsageError
 from shardsmith.reader.arguments import height_and_width, image_size
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
@@ -20,7 +18,6 @@ from shardsmith.records.decode import Column
 
 _TRIES = 10
 _TOP, _LEFT, _FLIP, _SHAPES = range(4)  # the draws of a sample. An area and a ratio follow for each try.
-_JOB_BYTES = 1 << 20  # of pixels and encoded images, for one job of a thread
 
 
 @dataclass(frozen=True)
@@ -78,43 +75,19 @@ class _BoundImage(BoundView):
 
     def __init__(self, view: Image, context: ViewContext) -> None:
         self._view, self._name, self._training = view, context.name, context.training
+        self._feature = context.feature
         self._size = height_and_width(view.size)
         # OpenCV is slow to import. It is imported here and not in a thread, where a fork could interrupt the import.
-        from shardsmith.features import pixels
+        from shardsmith.reader.views import stored_images
 
-        self._pixels = pixels
+        self._stored_images = stored_images.of
         self.fields = [ArraySpec(context.name, np.dtype(np.uint8), (*self._size, 3))]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
-        spans = columns[0].items
-        assert isinstance(spans, Spans)
-        data = spans.data
-        encoded = [data[at : at + size] for at, size in zip(spans.starts.tolist(), spans.sizes.tolist(), strict=True)]
-
-        def damaged(row: int, error: Exception) -> Exception:
-            problem = f"is in a block with an image that does not decode ({error})"
-            return samples.store.damaged(samples.blocks[row], 0, problem)
-
-        sizes: list[tuple[int, int]] = []
-        try:
-            sizes.extend(map(size_of, encoded))
-        except ValueError as error:
-            raise damaged(len(sizes), error) from None
-        boxes, flips = (each.tolist() for each in self._choose(np.array(sizes).reshape(-1, 2).T, samples))
+        images = self._stored_images(self._feature, columns[0], samples)
+        boxes, flips = self._choose(images.sizes.T, samples)
         out = pool.empty((len(samples), *self.fields[0].shape), np.uint8)
-
-        def fill(rows: range) -> None:
-            decoder = self._pixels.BoxDecoder(is_fast=self._training)
-            for row in rows:
-                try:
-                    decoder.scaled(encoded[row], sizes[row], boxes[row], out[row])
-                except ValueError as error:
-                    raise damaged(row, error) from None
-                if flips[row]:
-                    self._pixels.mirror(out[row])
-
-        step = max(_JOB_BYTES * len(out) // (out.nbytes + int(spans.sizes.sum()) + 1), 1)
-        list(samples.map(fill, [range(len(out))[first : first + step] for first in range(0, len(out), step)]))
+        images.draw(boxes, np.tile([0, 0, *self._size], (len(out), 1)), flips, out, is_fast=self._training)
         return [out]
 
     def _choose(self, sizes: NDArray[np.int64], samples: ViewSamples) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

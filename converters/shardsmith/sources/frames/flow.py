@@ -1,4 +1,4 @@
-"""Finds the optical flow images of a video, and brings each to its stored form, which is a grey JPEG."""
+"""Finds the optical flow images of a video, and brings each to its stored form, which is a grey JPEG or PNG."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 import simplejpeg
 
-from shardsmith.features import jpeg
-from shardsmith.media import checking
+from shardsmith.features import jpeg, raw_pixels
+from shardsmith.media import checking, png
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
 from shardsmith.parsing.rejects import Rejected
@@ -70,17 +70,25 @@ def _are_twins(pair: Sequence[str], videos: Sequence[str]) -> bool:
     return len(os.path.basename(pair[0])) > 1 or bool(first and first == second)
 
 
-def stored(path: str, data: bytes, short_side: int | None, counts: Counter[str]) -> tuple[bytes, tuple[int, int]]:
-    """Returns a grey JPEG, which is `data` itself if that needs no change, and the size of the image."""
-    if (size := checking.grey_jpeg_size(path, data)) and checking.scaled_size(size, short_side) == size:
+def stored(
+    path: str, data: bytes, short_side: int | None, counts: Counter[str], is_raw: bool
+) -> tuple[bytes, tuple[int, int]]:
+    """Returns a grey JPEG or PNG, which is `data` itself if that needs no change, and the size of the image."""
+    if (size := checking.grey_jpeg_size(path, data)) and checking.scaled_size(size, short_side) == size and not is_raw:
         return data, size
+    is_grey_jpeg = size is not None
     if size:
         grey = simplejpeg.decode_jpeg(data, "GRAY")
     else:
         pixels, _ = checking.upright_pixels(path, data, counts)
         if np.ptp(pixels, axis=2).max() > 8:  # a colour JPEG of a grey picture is not exactly grey
             raise Rejected(path, "it is in colour, and a flow image must be grey")
-        counts["flow recoded"] += 1
         grey, size = np.ascontiguousarray(pixels[..., 1:2]), (pixels.shape[0], pixels.shape[1])
     jpeg.resize(grey, out := np.empty((*checking.scaled_size(size, short_side), 1), np.uint8))
+    if is_raw:
+        checking.check_raw_size(path, out.shape[:2])
+        return raw_pixels.encode(out), size
+    if checking.is_lossless(data) and out.shape[:2] == size:
+        return png.encode(out), size
+    counts["flow recoded"] += not is_grey_jpeg
     return simplejpeg.encode_jpeg(out, _QUALITY, "GRAY", "Gray", fastdct=False), size

@@ -17,7 +17,7 @@ class Frames(SampleSource):
     implementation = "shardsmith.sources.frames.kind:FramesKind"
     example = "jpegs/ -o out --list train=trainlist01.txt --list test=testlist01.txt --classes classInd.txt"
     path_options = (*SampleSource.path_options, "lists")
-    shared_options = (*SampleSource.shared_options, "flow")
+    shared_options = (*SampleSource.shared_options, "flow", "pixels")
 
     kind: Literal["frames"] = "frames"
 
@@ -29,6 +29,9 @@ class Frames(SampleSource):
 
     short_side: Annotated[Annotated[int, Field(ge=8, le=1 << 14)] | None, Flag("N")] = None
     """Scale larger frames down so that their shorter side has this many pixels. By default they keep their size."""
+
+    pixels: Annotated[Literal["encoded", "raw"], Flag("encoded|raw")] = "encoded"
+    """With raw, store frames decoded, after --short-side. They are read several times faster, and take more disk."""
 
     fps: Annotated[Annotated[float, Field(gt=0, le=1000)] | None, Flag("RATE")] = None
     """How many frames to take from each second of a video file. By default all frames are taken."""

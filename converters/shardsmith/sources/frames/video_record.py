@@ -44,7 +44,7 @@ _NOTES = {  # by the name of a count, what it counts and the note about it
 
 @dataclass(frozen=True, kw_only=True)
 class VideoPiece(SamplePiece):
-    """One video. Its options are `short_side`, `fps`, `images`, and the number of frames that a list gives it."""
+    """One video. Its options are `short_side`, `fps`, `images`, `pixels`, and its number of frames in a list."""
 
     has_flow: bool = False
 
@@ -75,11 +75,13 @@ class FrameRules(SampleRules):
     """The schema of videos, which their contents cannot change."""
 
     scratch: Scratch
-    has_flow: bool = False
+    has_flow: bool
+    has_raw_pixels: bool
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        frames = FramesFeature(name="frames")
-        return self.with_contents(frames, FlowFeature(name="flow")) if self.has_flow else self.with_contents(frames)
+        frames = FramesFeature(name="frames", pixels="raw" if self.has_raw_pixels else None)
+        flows = [FlowFeature(name="flow", pixels=frames.pixels)] if self.has_flow else []
+        return self.with_contents(frames, *flows)
 
     def columns(self, values: list[Any], schema: Schema) -> dict[str, pa.Array]:
         return {name: self.column(values, schema.feature(name)) for name in values[0].items}
@@ -129,13 +131,16 @@ def _replay(spool: IO[bytes], sizes: list[int]) -> Iterator[Any]:
 
 
 def _from_video(piece: VideoPiece, counts: Counter[str]) -> dict[str, StoredImages]:
-    path, (short_side, fps, _, _) = piece.input.path, piece.options
+    path, (short_side, fps, _, form, _) = piece.input.path, piece.options
+    formats = checking.FOR_FRAMES.storing(form)
     if piece.has_flow:
         raise Rejected(path, "--flow is given, and only a folder of images can hold optical flow")
 
     def frames() -> StoredImages:
         for pixels, times in video.frames(path, fps, counts):
-            yield from [(path, checking.encode(pixels, short_side, pixels.shape[:2]), pixels.shape[:2])] * times
+            yield from [
+                (path, checking.encode(path, pixels, short_side, pixels.shape[:2], formats), pixels.shape[:2])
+            ] * times
 
     return {"frames": frames()}
 
@@ -143,13 +148,13 @@ def _from_video(piece: VideoPiece, counts: Counter[str]) -> dict[str, StoredImag
 def _from_folder(
     piece: VideoPiece, members: list[str], digests: dict[str, bytes], counts: Counter[str]
 ) -> dict[str, StoredImages]:
-    folder, (short_side, _, _, listed) = piece.input.path, piece.options
-
+    folder, (short_side, _, _, form, listed) = piece.input.path, piece.options
+    formats = checking.FOR_FRAMES.storing(form)
     of_flow = set(filter(folders.is_flow, members)) if piece.has_flow else set()
     frames = folders.frames(folder, [path for path in members if path not in of_flow], listed, counts)
     contents = checking.read_files(frames, digests)
-    found: dict[str, StoredImages] = {"frames": checking.stored_frames(contents, short_side, counts)}
+    found: dict[str, StoredImages] = {"frames": checking.stored_frames(contents, short_side, counts, formats)}
     if piece.has_flow:
         images = checking.read_files(flow.ordered(folder, sorted(of_flow), len(frames), counts), digests)
-        found["flow"] = ((path, *flow.stored(path, data, short_side, counts)) for path, data in images)
+        found["flow"] = ((path, *flow.stored(path, data, short_side, counts, formats.is_raw)) for path, data in images)
     return found

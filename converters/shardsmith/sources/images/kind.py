@@ -39,7 +39,7 @@ _LEAST_BYTES = 4 << 10  # that an image counts as, so that many tiny ones are st
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePiece(SamplePiece):
-    """One image file. Its only option is the short side."""
+    """One image file. Its options are `short_side` and `pixels`."""
 
     @property
     def estimated_cost(self) -> int:
@@ -50,8 +50,10 @@ class ImagePiece(SamplePiece):
 class ImageRules(SampleRules):
     """The schema of images, which their contents cannot change."""
 
+    has_raw_pixels: bool
+
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        return self.with_contents(ImageFeature(name="image"))
+        return self.with_contents(ImageFeature(name="image", pixels="raw" if self.has_raw_pixels else None))
 
     def column(self, values: list[Any], feature: Any) -> pa.Array:
         return arrays.from_bytes(values, pa.binary())
@@ -78,7 +80,7 @@ class ImagesKind(SampleKind):
         yield from Input.of_each(natural_sorted(filter(_is_image, inside)), match.split)
 
     def cut(self, input: Input, spec: Images, scan: Scan) -> list[ImagePiece]:
-        size, options = max(input.size, 0), (spec.short_side,)
+        size, options = max(input.size, 0), (spec.short_side, spec.pixels)
         return [ImagePiece(input=input, estimated_bytes=max(size, _LEAST_BYTES), input_bytes=size, options=options)]
 
     @staticmethod
@@ -86,8 +88,11 @@ class ImagesKind(SampleKind):
         digests: dict[str, bytes] = {}
         [(path, data)] = checking.read_files([piece.input.path], digests)
         piece.input.check_unchanged()
+        short_side, pixels = piece.options
         try:
-            image, _ = checking.stored(path, data, piece.options[0], reader.summary.counts, checking.FOR_IMAGES)
+            image, _ = checking.stored(
+                path, data, short_side, reader.summary.counts, checking.FOR_IMAGES.storing(pixels)
+            )
         except Rejected:
             if path.lower().endswith(_UNREADABLE):
                 raise Rejected(path, "its format cannot be read, so it must be saved as a JPEG or PNG") from None
@@ -97,7 +102,10 @@ class ImagesKind(SampleKind):
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
         if not common.label and not labels.policy.frozen:
             self.notes += _label_hint([piece.source for piece in pieces])
-        return SchemaInference.sample([], ImageRules(read=self.read, labels=labels, common=common))
+        is_raw = self.options.shared("pixels") == "raw"
+        return SchemaInference.sample(
+            [], ImageRules(read=self.read, labels=labels, common=common, has_raw_pixels=is_raw)
+        )
 
 
 def _is_image(path: str) -> bool:

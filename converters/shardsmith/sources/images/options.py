@@ -19,11 +19,15 @@ class Images(SampleSource):
 
     implementation = "shardsmith.sources.images.kind:ImagesKind"
     example = "photos/ -o out --split train=0.9,val=0.1 --short-side 256"
+    shared_options = (*SampleSource.shared_options, "pixels")
 
     kind: Literal["images"] = "images"
 
     short_side: Annotated[Annotated[int, Field(ge=8, le=1 << 14)] | None, Flag("N")] = None
     """Scale larger images down so that their shorter side has this many pixels. By default they keep their size."""
+
+    pixels: Annotated[Literal["encoded", "raw"], Flag("encoded|raw")] = "encoded"
+    """With raw, store images decoded, after --short-side. They are read several times faster, and take more disk."""
 
     @pydantic.model_validator(mode="after")
     def _image_is_not_extracted(self) -> Self:

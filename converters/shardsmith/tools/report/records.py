@@ -82,7 +82,8 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
 
 def _still(data: Dataset, blocks: Blocks, feature: Feature, record: int) -> Element:
     block = blocks.block_of(record)
-    [column] = blocks.fetch(np.array([block]), data._manifest.decoder([feature])).stored([record - blocks.first[block]])
+    fetched = blocks.fetch(np.array([block]), data._manifest.decoder([feature]), whole=True)
+    [column] = fetched.stored([record - blocks.first[block]])
     return _thumbnail(blocks, block, np.frombuffer(column[0].as_py(), np.uint8), f"record {record}")
 
 
