@@ -243,6 +243,8 @@ class Tokens(_Tokens):
         classes: _Paths = ...,
         encoding: str | Sequence[str] | Mapping[Any, str] | None = ...,
         extract: Mapping[str, str] | Sequence[str] = ...,
+        tokenizer: str | None = ...,
+        class_folders: bool | None = ...,
         vocab_size: int | None = ...,
         min_count: int | None = ...,
         drop: int | Sequence[int | str] = ...,

@@ -27,6 +27,9 @@ class TokenizerInfo(BaseModel):
     pad_id: NonNegativeInt | None = None
     """The id of its padding token, if it has one."""
 
+    end_id: NonNegativeInt | None = None
+    """The id of its end-of-text token, if it has one."""
+
     opening: tuple[NonNegativeInt, ...] = ()
     """The special tokens that it puts before each text, such as [CLS]."""
 
@@ -54,7 +57,7 @@ class TokensFeature(Feature):
     dtype = np.dtype(np.int32)
     kind = wire.BYTES
     can_be_long = is_sequence = True
-    views, default_view = ("Window", "Windows", "Buckets"), ("Buckets", {})
+    views, default_view = ("Window", "Windows", "Buckets", "Pack"), ("Buckets", {})
     length_unit, range_prefix = "token", "ids "
 
     @classmethod

@@ -45,6 +45,7 @@ CHECKS = (
     "split-changed",
     "split-leak",
     "stray-quotes",
+    "table-as-text",
     "table-format",
     "time-jump",
     "total-row",

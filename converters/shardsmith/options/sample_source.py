@@ -67,6 +67,11 @@ class ListedSource(Source):
         return bool(self.labels)
 
     @property
+    def uses_class_folders(self) -> bool | None:
+        """Whether the first folder below it is a sample's class. None is yes if the folders look like classes."""
+        return True
+
+    @property
     def excluded_columns(self) -> tuple[str, ...]:
         """The patterns of the columns to leave out of its lists."""
         return self.exclude_columns

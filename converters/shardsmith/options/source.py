@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
@@ -94,6 +94,11 @@ class Source(Options):
                 f"convert(..., {name}=...). In a recipe, put it above the first [[sources]]."
             )
         return super()._unknown_option(name)
+
+    @classmethod
+    def implementation_for(cls, sources: Sequence[Any]) -> type | str:
+        """Returns the `implementation` that reads these sources of its kind."""
+        return cls.implementation
 
     @property
     def in_memory(self) -> bool:

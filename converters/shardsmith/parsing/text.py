@@ -11,7 +11,7 @@ import io
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Protocol
 
@@ -181,6 +181,17 @@ class TextFile:
         """Returns all of the text, or its first `limit + 1` bytes if it is longer."""
         with self.open() as stream:
             return b"".join(map(bytes, chunks(stream, limit + 1)))
+
+    def holds(self, ranges: Sequence[tuple[int, int, str]]) -> bool:
+        """Whether consecutive ranges of its undecoded bytes, each given by its start and end, have these digests."""
+        with self.undecoded(ranges[0][0]) as stream:
+            for start, end, digest in ranges:
+                hasher = xxhash.xxh3_128()
+                for chunk in chunks(stream, end - start):
+                    hasher.update(chunk)
+                if hasher.hexdigest() != digest:
+                    return False
+        return True
 
     def line_at(self, offset: int) -> int:
         """Returns the line of a place in the text."""

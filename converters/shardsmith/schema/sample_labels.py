@@ -143,6 +143,8 @@ class LabelResolver:
             for path, at in self._origins.items():
                 self._sources[path] = os.path.join(os.path.basename(at.root), self._sources[path])
         labels = {path: name.partition(os.sep)[0] if os.sep in name else None for path, name in self._sources.items()}
+        if not self._are_classes(labels):
+            return dict.fromkeys(labels)
         names = {label for label in set(labels.values()) if label}
         if names and names.isdisjoint(known) and SPLIT_WORDS.issuperset(map(str.lower, names)):
             if self._lists:  # such as those of a test set, which have no labels
@@ -153,6 +155,23 @@ class LabelResolver:
                 f"own, as in {os.path.basename(folder).lower()}={shown(folder)}."
             )
         return labels
+
+    def _are_classes(self, folders: Mapping[str, str | None]) -> bool:
+        """Where labels are optional, the folders are classes if there are several and no sample lies beside them."""
+        choices = {spec.uses_class_folders for spec in self._options.of_kind(ListedSource)} - {None}
+        if choices:
+            return True in choices
+        if self._policy.frozen and not self._policy.rebuild:
+            return self._policy.frozen.label is not None
+        splits = {self._origins[path].split for path, folder in folders.items() if folder}
+        if loose := next(
+            (path for path, at in self._origins.items() if at.split in splits and not folders[path]), None
+        ):
+            self._notes.append(
+                f"The folders are not taken as classes, because {shown(loose)} lies beside them. To take them, use "
+                "--class-folders."
+            )
+        return not loose and len(set(folders.values()) - {None}) > 1
 
     def _find_unlabelled_splits(self) -> None:
         origins, patterns, options = self._origins, self._patterns, self._options

@@ -32,6 +32,7 @@ class Kind:
     is_ordered: ClassVar[bool] = True  # whether records must keep the order of their sources
     are_inputs_samples: ClassVar[bool] = False  # whether an input is one sample, and not a collection of records
     can_read_ahead: ClassVar[bool] = False  # whether a batch stays valid while the next one is read
+    max_unscanned_bytes: ClassVar[int] = -1  # `cut` reads no input of up to this size
 
     def __init__(self, options: DataOptions, scratch: Scratch, notes: list[Note]) -> None:
         """`scratch` gives new names for files that workers can read, and that go when the run ends."""
@@ -119,6 +120,6 @@ class Kind:
 
 
 def of(options: DataOptions, scratch: Scratch, notes: list[Note]) -> Kind:
-    found = KINDS[options.sources[0].kind].implementation
+    found = KINDS[options.sources[0].kind].implementation_for(options.sources)
     kind: type[Kind] = pkgutil.resolve_name(found) if isinstance(found, str) else found
     return kind(options, scratch, notes)

@@ -118,13 +118,15 @@ def with_side_table(pieces: list[P], listed: ListedColumns, scratch: Scratch) ->
     """
     if not listed.values:
         return pieces
-    columns = {_PATH: arrays.from_strings([piece.input.path for piece in pieces]), **listed.values}
+    paths = list(dict.fromkeys(piece.input.path for piece in pieces))  # a large text has several pieces
+    columns = {_PATH: arrays.from_strings(paths), **listed.values}
     table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
     stored = StoredJoin(keys=(_PATH,), columns=tuple(listed.values), digest="")
     side = SideTable(stored, table, shared=joins.share(table, scratch))
+    digests = dict(zip(paths, row_hashes(listed.values, len(paths)).tolist(), strict=True))
     return [
-        piece.replace(side=side, side_digest=digest, problem=listed.problems.get(piece.input.path, piece.problem))  # type: ignore[attr-defined]
-        for piece, digest in zip(pieces, row_hashes(listed.values, len(pieces)).tolist(), strict=True)
+        piece.replace(side=side, side_digest=digests[path], problem=listed.problems.get(path, piece.problem))  # type: ignore[attr-defined]
+        for piece, path in ((piece, piece.input.path) for piece in pieces)
     ]
 
 

@@ -52,31 +52,47 @@ class SamplePiece(Piece):
 
 
 class SampleReader(InputReader):
-    """Gathers samples into batches. The kind's `read` yields a sample's contents and digest, or raises `Rejected`."""
+    """Gathers samples into batches.
+
+    The kind's `read` yields a sample's contents with the digest of its piece, or raises `Rejected`. For a text it may
+    yield several samples, and add others to `rejects`. A piece that gives neither is counted as skipped.
+    """
 
     def batches(self, pieces: Sequence[SamplePiece]) -> Generator[Batch, None, None]:
-        waiting: dict[int, Any] = {}
-        items = 0
+        places, values = list[int](), list[Any]()
+        items = done_bytes = 0
         for place, piece in enumerate(pieces):
+            is_empty = True
             try:
                 if piece.problem:
                     raise piece.problem.rejected(piece.input.path)
-                [(waiting[place], self.digests[piece.input.path])] = self.rules.read(piece, self)
-                items += len(waiting[place]) if hasattr(waiting[place], "__len__") else _BATCH_ITEMS
+                for value, digest in self.rules.read(piece, self):
+                    self.digests[piece.input.path], is_empty = digest, False
+                    places.append(place)
+                    values.append(value)
+                    items += len(value) if hasattr(value, "__len__") else _BATCH_ITEMS
+                    if items >= _BATCH_ITEMS or len(values) >= _BATCH_ROWS:
+                        yield self._batch(pieces, places, values, done_bytes)
+                        places, values, items, done_bytes = [], [], 0, 0
             except Rejected as rejected:
-                self.digests[piece.input.path] = piece.read_digest()
-                yield Batch({}, 0, [rejected.reject], input_bytes=piece.input_bytes, piece=place)
+                self.rejects.append(rejected.reject)
+            if is_empty:
+                self.digests[piece.input.path] = piece.digest if piece.end else piece.read_digest()
+            if is_empty or self.rejects:
+                yield Batch({}, 0, self.rejects, skipped=int(not self.rejects), piece=place)
+                self.rejects = []
             self.check_digest(piece)
-            is_last = place + 1 == len(pieces) or pieces[place + 1].input.split != piece.input.split
-            if waiting and (is_last or items >= _BATCH_ITEMS or len(waiting) >= _BATCH_ROWS):
-                yield self._batch([pieces[place] for place in waiting], waiting)
-                waiting, items = {}, 0
+            done_bytes += piece.input_bytes
+            if place + 1 == len(pieces) or pieces[place + 1].input.split != piece.input.split:
+                yield self._batch(pieces, places, values, done_bytes)
+                places, values, items, done_bytes = [], [], 0, 0
 
-    def _batch(self, pieces: Sequence[SamplePiece], values: dict[int, Any]) -> Batch:
-        input_bytes, places = sum(piece.input_bytes for piece in pieces), list(values)
-        if not self.holds():
+    def _batch(self, every: Sequence[SamplePiece], places: list[int], values: list[Any], input_bytes: int) -> Batch:
+        """`places` has the place of each value's piece among `every` piece."""
+        pieces = [every[place] for place in places]
+        if not values or not self.holds():
             return Batch({}, 0, input_bytes=input_bytes)
-        columns, others = self.rules.columns(list(values.values()), self.schema), path_features(self.schema)
+        columns, others = self.rules.columns(values, self.schema), path_features(self.schema)
         extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
         if side := pieces[0].side:
             columns |= sample_lists.joined_columns(side, [piece.input.path for piece in pieces])
@@ -87,7 +103,7 @@ class SampleReader(InputReader):
                 texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
                 columns[feature.name] = arrays.from_strings(texts)
         digests = (self.digests[piece.input.path] for piece in pieces)
-        hashes = np.fromiter(map(self.rules.content_hash, values.values(), digests), np.uint64, len(pieces))
+        hashes = np.fromiter(map(self.rules.content_hash, values, digests), np.uint64, len(pieces))
         columns[CONTENTS] = arrays.from_values(pa.uint64(), hashes)
         return Batch(columns, len(pieces), input_bytes=input_bytes, piece=places[0], pieces=np.array(places))
 

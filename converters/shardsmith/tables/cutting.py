@@ -42,14 +42,7 @@ class TextPiece(Piece):
         ]
 
     def input_holds(self, ranges: Sequence[tuple[int, int, str]]) -> bool:
-        with self.file.undecoded(ranges[0][0]) as stream:
-            for start, end, digest in ranges:
-                hasher = xxhash.xxh3_128()
-                for chunk in text.chunks(stream, end - start):
-                    hasher.update(chunk)
-                if hasher.hexdigest() != digest:
-                    return False
-        return True
+        return self.file.holds(ranges)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[text.ByteStream]:

@@ -1,27 +1,32 @@
 """Turns text into the ids of a Hugging Face tokenizer. This is the only module that uses the `tokenizers` package."""
 
 import functools
-import itertools
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
 from shardsmith.features.tokens import TokenizerInfo, TokensFeature
-from shardsmith.kernels import arrays
+from shardsmith.kernels import arrays, lexicon
+from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options import extras
 from shardsmith.options.errors import DataError, DatasetError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.store.manifest import File
 
+_MIN_PARALLEL_BYTES = 1 << 16
 # A tokenizer.json names its padding token only if it was saved with padding switched on.
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|padding|>", "<PAD>", "[pad]")
+# It never names its end-of-text token.
+_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "<EOS>", "[EOS]")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class TokenizerConfig:
 
     pad_token: str | None = None
     truncation_side: str | None = None
+    eos_token: str | None = None
 
 
 def library() -> Any:
@@ -52,7 +58,8 @@ class TextEncoder:
             if settings["model"].get("dropout"):  # which would give other ids each time
                 settings["model"]["dropout"] = None
             loaded = tokenizers.Tokenizer.from_str(json.dumps(settings))
-            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded  # from version 1.0 on
+            self._has_arrays = hasattr(loaded, "compile")  # both are new in version 1.0
+            self._tokenizer = loaded.compile() if self._has_arrays else loaded
             self._around = self._tokenizer.encode("").ids
         except Exception as error:  # versions before 1.0 raise a plain Exception
             problem = wording.shorten(f"{type(error).__name__}: {error}", 200)
@@ -62,9 +69,17 @@ class TextEncoder:
             ) from None
 
     def ids(self, text: str) -> list[int]:
-        """Texts are encoded one by one, since `encode_batch` would start a thread for each core in every worker."""
         ids: list[int] = self._tokenizer.encode(text).ids
         return ids
+
+    def encode(self, texts: list[str], *, on_all_cores: bool) -> list[NDArray[np.int64]]:
+        """Returns the ids of each text."""
+        tokenizer = self._tokenizer
+        if self._has_arrays:
+            encodings = tokenizer.encode_batch(texts) if on_all_cores else map(tokenizer.encode, texts)
+            return [np.from_dlpack(each.ids_dlpack) for each in encodings]
+        encodings = tokenizer.encode_batch_fast(texts) if on_all_cores else map(tokenizer.encode, texts)
+        return [np.array(each.ids, np.int64) for each in encodings]
 
     @functools.cached_property
     def tokens(self) -> list[str]:
@@ -74,13 +89,20 @@ class TextEncoder:
 
     def feature(self, digest: str, config: TokenizerConfig) -> TokensFeature:
         """Returns the feature that holds its ids, without a name. `digest` is that of its file."""
-        pad_tokens = filter(None, (config.pad_token, self._pad_token, *_PAD_TOKENS))
-        pad_id = next((each for each in map(self._tokenizer.token_to_id, pad_tokens) if each is not None), None)
         opening = self._opening()
-        info = TokenizerInfo(hash=digest, pad_id=pad_id, opening=self._around[:opening], closing=self._around[opening:])
+        info = TokenizerInfo(
+            hash=digest,
+            pad_id=self._first_id(config.pad_token, self._pad_token, *_PAD_TOKENS),
+            end_id=self._first_id(config.eos_token, *_END_TOKENS),
+            opening=self._around[:opening],
+            closing=self._around[opening:],
+        )
         cuts_left = (config.truncation_side or self._truncation_side) == "left"
         feature = TokensFeature.of("", len(self.tokens), "tail" if cuts_left else "head")
         return feature.model_copy(update={"tokenizer": info})
+
+    def _first_id(self, *tokens: str | None) -> int | None:
+        return next((each for each in map(self._tokenizer.token_to_id, filter(None, tokens)) if each is not None), None)
 
     def _opening(self) -> int:
         """Returns how many of the special tokens around a text come before it. A sample text shows that."""
@@ -105,6 +127,7 @@ class PretrainedTokenizer:
     path: str  # where workers find it
     encoder: TextEncoder | None = field(default=None, compare=False)  # if its owner keeps it, and `path` is not read
     notes: tuple[str, ...] = ()
+    uses_all_cores: bool = False  # which pays where there are too few tasks to keep the workers busy
 
     @classmethod
     def in_memory(cls, file: File, data: bytes) -> "PretrainedTokenizer":
@@ -128,24 +151,56 @@ class PretrainedTokenizer:
 
     def store(self, feature: Feature, texts: pa.Array) -> pa.Array:
         """Returns the stored values of a column of texts. A missing text counts as an empty one."""
-        encoder, found = self._encoder(), dict[str | None, list[int]]()
-        cells = texts.to_pylist()
-        for text in dict.fromkeys(cells):  # a document occurs in many pairs
-            try:
-                found[text] = encoder.ids(text or "")
-            except Exception as error:
-                raise DataError(
-                    f"the tokenizer cannot encode {wording.quote(text)} in {wording.quote(feature.name)}: "
-                    f"{wording.printable(str(error))}. Fix the text, or give the tokenizer an unknown token."
-                ) from None
-        rows = [found[text] for text in cells]
+        cells, encoder = [text or "" for text in texts.to_pylist()], self._encoder()
+        distinct = list(dict.fromkeys(cells)) if _has_repeats(texts) else cells  # a document occurs in many pairs
+        try:
+            rows = encoder.encode(distinct, on_all_cores=self.uses_all_cores and texts.nbytes > _MIN_PARALLEL_BYTES)
+        except Exception:
+            _name_bad_text(encoder, distinct, feature)
+            raise
+        if len(distinct) < len(cells):
+            rows = list(map(dict(zip(distinct, rows, strict=True)).__getitem__, cells))
         bounds = arrays.bounds_of(np.fromiter(map(len, rows), np.int32, len(rows)))
-        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32, int(bounds[-1]))
+        ids = np.concatenate(rows or [[]], dtype=f"u{self.template.width}", casting="unsafe")
         return self.template.pack(bounds, ids)
 
 
-@functools.lru_cache(1)
+def _has_repeats(texts: pa.Array) -> bool:
+    """Compares only the ends of the texts, since hashing long ones would take a tenth of the time of encoding them."""
+    spans = Spans.of(texts)
+    sizes = np.minimum(spans.sizes, 64)
+    ends = lexicon.hashes(
+        Spans(spans.data, (spans.starts + spans.sizes - sizes).astype(np.int32), sizes.astype(np.int32))
+    )
+    return len(np.unique(ends + spans.sizes)) < len(texts)
+
+
+def _name_bad_text(encoder: TextEncoder, texts: list[str], feature: Feature) -> None:
+    for text in texts:
+        try:
+            encoder.ids(text)
+        except Exception as error:
+            raise DataError(
+                f"the tokenizer cannot encode {wording.quote(text)} in {wording.quote(feature.name)}: "
+                f"{wording.printable(str(error))}. Fix the text, or give the tokenizer an unknown token."
+            ) from None
+
+
+_last_loaded: dict[str, TextEncoder] = {}  # by the digest of its file
+
+
+def encoder_of(digest: str, load: Callable[[], TextEncoder]) -> TextEncoder:
+    """Returns the encoder of the file with this digest. A process keeps the last one, since loading is slow."""
+    if not (encoder := _last_loaded.get(digest)):
+        _last_loaded.clear()
+        encoder = _last_loaded[digest] = load()
+    return encoder
+
+
 def loaded_encoder(path: str, digest: str) -> TextEncoder:
-    if xxhash.xxh3_128_hexdigest(data := filesystems.read(path)) != digest:
-        raise DatasetError(f"{shown(path)}, the tokenizer, is damaged. Run `shardsmith verify --repair`.")
-    return TextEncoder(data, shown(path))
+    def load() -> TextEncoder:
+        if xxhash.xxh3_128_hexdigest(data := filesystems.read(path)) != digest:
+            raise DatasetError(f"{shown(path)}, the tokenizer, is damaged. Run `shardsmith verify --repair`.")
+        return TextEncoder(data, shown(path))
+
+    return encoder_of(digest, load)

@@ -14,7 +14,14 @@ from shardsmith.options.errors import DatasetError, UsageError
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import File, Manifest
 from shardsmith.store.staging import Staging
-from shardsmith.transforms.pretrained import PretrainedTokenizer, TextEncoder, TokenizerConfig, library, loaded_encoder
+from shardsmith.transforms.pretrained import (
+    PretrainedTokenizer,
+    TextEncoder,
+    TokenizerConfig,
+    encoder_of,
+    library,
+    loaded_encoder,
+)
 
 _MAX_BYTES = 256 << 20
 _CONFIG_NAME = "tokenizer_config.json"
@@ -91,7 +98,8 @@ def _as_stored(manifest: Manifest, file: File, path: str, notes: tuple[str, ...]
 
 
 def _new(name: str, staging: Staging) -> PretrainedTokenizer:
-    encoder, notes = TextEncoder(data := _fetch(name), wording.quote(name, 200)), []
+    data, notes = _fetch(name), []
+    encoder = encoder_of(xxhash.xxh3_128_hexdigest(data), lambda: TextEncoder(data, wording.quote(name, 200)))
     if limit := encoder.truncation:
         notes.append(
             f"The tokenizer is set to cut texts to {limit:,} tokens, but whole texts are stored. To cut them when "
@@ -121,14 +129,14 @@ def _fetch_config(name: str) -> TokenizerConfig:
         return TokenizerConfig()
     try:
         settings = json.loads(_read(path))
-        token, side = settings.get("pad_token"), settings.get("truncation_side")
-        token = token["content"] if isinstance(token, dict) else token
-        if not isinstance(token, str | None) or side not in (None, "left", "right"):
-            raise ValueError('pad_token must be a token, and truncation_side "left" or "right"')
+        tokens, side = (settings.get("pad_token"), settings.get("eos_token")), settings.get("truncation_side")
+        pad, end = (token["content"] if isinstance(token, dict) else token for token in tokens)
+        if not (isinstance(pad, str | None) and isinstance(end, str | None)) or side not in (None, "left", "right"):
+            raise ValueError('pad_token and eos_token must be tokens, and truncation_side "left" or "right"')
     except (ValueError, KeyError, AttributeError, RecursionError) as error:
         problem = wording.printable(wording.shorten(str(error), 200))
         raise UsageError(f"--tokenizer: {paths.shown(path)} is not valid ({problem}). Fix it or remove it.") from None
-    return TokenizerConfig(token, side)
+    return TokenizerConfig(pad, side, end)
 
 
 def _read(path: str) -> bytes:

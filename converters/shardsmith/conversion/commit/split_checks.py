@@ -13,6 +13,7 @@ from shardsmith.kernels import arrays
 from shardsmith.messages import wording
 from shardsmith.options.notes import Doubt
 from shardsmith.options.paths import shown
+from shardsmith.options.sample_source import SampleSource
 from shardsmith.store.manifest import CONTENTS, SOURCE, Split, SplitKey
 from shardsmith.transforms.split import MISORDERED, UNMATCHED
 
@@ -39,6 +40,8 @@ def doubts(
             "Convert into a new folder, and train again.",
         )
     if len(recipe.split) == 1 or key.feature not in (None, CONTENTS) or default is None:
+        return
+    if key.feature == CONTENTS and recipe.of_kind(SampleSource):  # each sample or document is split by its own contents
         return
     if default == CONTENTS and key.row == (SOURCE,):
         yield from _copies_in_two_splits(

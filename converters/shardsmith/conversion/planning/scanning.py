@@ -104,7 +104,8 @@ class InputScanner:
         return pieces, scans
 
     def _scan_on_cluster(self, found: Sequence[tuple[Input, Source]], workers: WorkerPool) -> None:
-        unknown = [(input, spec) for input, spec in found if not self._recall(input, spec)]
+        large = [pair for pair in found if pair[0].size > self._kind.max_unscanned_bytes or pair[0].size == ABSENT]
+        unknown = [(input, spec) for input, spec in large if not self._recall(input, spec)]
         if jobs := [_ScanJob(self._kind, input, spec, self._max_bytes, self._rows(input)) for input, spec in unknown]:
             self._kind.prepare()
             self._from_cluster = dict(zip((job.input.path for job in jobs), workers.map(jobs, "Scanning"), strict=True))

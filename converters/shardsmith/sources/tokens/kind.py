@@ -24,8 +24,8 @@ from shardsmith.sources.tokens.token_file import TokenFileReader, lone_first_wor
 from shardsmith.store.schema import Schema
 
 _SIDE_FOLDER = "file_lengths"
-_OTHER_NAMES = {name + ending for name in ("readme", "licence", "license") for ending in ("", ".txt")}
-_OTHER_ENDINGS = (
+_OTHER_NAMES = {name + ending for name in ("readme", "licence", "license") for ending in ("", ".txt", ".md")}
+OTHER_ENDINGS = (
     *(".md", ".json", ".toml", ".yml", ".yaml", ".py", ".ipynb", ".sh", ".log"),
     *(".png", ".jpg", ".jpeg", ".pdf", ".xls", ".xlsx", ".bak", ".apk", "~"),
 )
@@ -40,18 +40,23 @@ class TokenFilePiece(SamplePiece):
 class TokensKind(SampleKind):
     """Files that each hold one sequence of ids, words or opcodes."""
 
+    def other_endings(self, spec: Tokens) -> tuple[str, ...]:
+        """Returns the endings of the files that are skipped, unless they are named one by one."""
+        return OTHER_ENDINGS
+
     def discover(self, match: PathMatch, spec: Tokens, finder: InputFinder, passed_over: list[str]) -> Iterator[Input]:
         if match.base is None and not match.is_folder:
             yield Input.of(match.path, match.split)
             return
         levels = finder.levels(match.path) if match.is_folder else [(match.path.rpartition("/")[0], [match.path], [])]
+        others = self.other_endings(spec)
         for folder, inside, folders in levels:
             folders[:] = [each for each in folders if os.path.basename(each) != _SIDE_FOLDER]
             if folder.endswith(f"/{_SIDE_FOLDER}"):
                 continue
             samples = []
             for path in sorted(inside):
-                if (name := path.rpartition("/")[2].lower()).endswith(_OTHER_ENDINGS) or name in _OTHER_NAMES:
+                if (name := path.rpartition("/")[2].lower()).endswith(others) or name in _OTHER_NAMES:
                     passed_over.append(path)
                 elif not path.endswith(".length"):
                     samples.append(path)

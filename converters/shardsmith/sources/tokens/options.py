@@ -1,5 +1,6 @@
 """The options of a source of token files."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator
 from shardsmith.options.model import STRING_OR_LIST, Flag
 from shardsmith.options.sample_source import SampleSource
 from shardsmith.options.source import Count, VocabSize
+from shardsmith.options.tokenizer_names import TokenizerName
 
 
 def _as_texts(value: object) -> object:
@@ -15,14 +17,20 @@ def _as_texts(value: object) -> object:
 
 
 class Tokens(SampleSource):
-    """Files that each hold one sequence: ids or words separated by commas or white space, or `.opseq` opcodes."""
+    """Files that each hold one sequence: ids, words, `.opseq` opcodes, or a text for a Hugging Face tokenizer."""
 
     implementation = "shardsmith.sources.tokens.kind:TokensKind"
     example = "opcodes/ -o out --vocab-size 257 --drop 0 --split train=0.67,val=0.33"
     may_be_compressed = True
-    shared_options = (*SampleSource.shared_options, "vocab_size", "min_count", "format")
+    shared_options = (*SampleSource.shared_options, "vocab_size", "min_count", "format", "tokenizer")
 
     kind: Literal["tokens"] = "tokens"
+
+    tokenizer: Annotated[TokenizerName | None, Flag("hf:NAME|FILE")] = None
+    """Read the files as text, and store the ids of this Hugging Face tokenizer, given by its name or its file."""
+
+    class_folders: Annotated[bool | None, Flag(name="--class-folders/--no-class-folders")] = None
+    """Whether a file's first folder is its class. With --tokenizer, the default is yes only if all files have one."""
 
     vocab_size: VocabSize = None
     """All ids must be below N. For words, only the most frequent are kept. By default the size fits the data."""
@@ -38,3 +46,12 @@ class Tokens(SampleSource):
 
     header: Annotated[bool | None, Flag(name="--header/--no-header")] = None
     """Whether to skip each file's first line. By default it is skipped if it has words and the file holds ids."""
+
+    @classmethod
+    def implementation_for(cls, sources: Sequence["Tokens"]) -> type | str:
+        is_text = any(source.tokenizer for source in sources)
+        return "shardsmith.sources.tokens.text_kind:TextKind" if is_text else cls.implementation
+
+    @property
+    def uses_class_folders(self) -> bool | None:
+        return self.class_folders if self.tokenizer else self.class_folders is not False
