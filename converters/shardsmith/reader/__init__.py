@@ -11,6 +11,7 @@ from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.images import Image
 from shardsmith.reader.views.numbers import Log, OneHot, Quantiles, Standardize
+from shardsmith.reader.views.pack import Pack
 from shardsmith.reader.views.sequences import Buckets, Window, Windows
 from shardsmith.reader.views.sparse import Padded
 
@@ -27,6 +28,7 @@ __all__ = [
     "Loader",
     "Log",
     "OneHot",
+    "Pack",
     "Padded",
     "Quantiles",
     "Selection",

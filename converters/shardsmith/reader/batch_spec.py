@@ -24,6 +24,7 @@ from shardsmith.reader.chunk_samples import ChunkSamples
 from shardsmith.reader.stacked_views import StackedViews
 from shardsmith.reader.views.base import ArraySpec, View, ViewContext
 from shardsmith.reader.views.fill import spread
+from shardsmith.reader.views.pack import BoundPack, Pack, packed_feature
 from shardsmith.records.decode import Column
 from shardsmith.store import gaps
 from shardsmith.store.gaps import FeatureGaps
@@ -76,7 +77,10 @@ class BatchSpec(BoundViews):
         fill: float | None = None,
         stack: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.parts = parts = parts or BatchParts(manifest.label if manifest.split(split).labelled else None)
+        if packed := packed_feature(views, names):
+            names = names or [name for name, view in views.items() if isinstance(view, Pack)]
+        has_label = manifest.split(split).labelled and not packed
+        self.parts = parts = parts or BatchParts(manifest.label if has_label else None)
         self.width, labels = parts.width, parts.labels
         taken = {feature.name for feature in labels}
         if names is None:
@@ -104,7 +108,10 @@ class BatchSpec(BoundViews):
         self.manifest, self.views, self.split, self.fill = manifest, dict(views), split, fill
         unfilled = [self._apply_fill(feature) for feature in features]
         contexts = [ViewContext.of(feature, manifest, split, training) for feature in features]
+        if packed:
+            _require_alone(packed, features, parts)
         super().__init__(contexts, self.views, asked=views)  # `fill` is no view
+        self.pack = self.windows if isinstance(self.windows, BoundPack) else None
         self._warnings = [warning for context in contexts for warning in context.warnings]
         self.unfilled = [(found, bound) for found, bound in zip(unfilled, self.bound.values(), strict=True) if found]
         arrays = {feature.name: self.bound[feature.name].fields for feature in self.input_features}
@@ -221,3 +228,18 @@ class BatchSpec(BoundViews):
         )
         targets = (labels, named.pop(self.fields[-1].name)) if self.parts.weights else (labels,)
         return named if self.parts.as_dict else named.popitem()[1], *targets
+
+
+def _require_alone(packed: str, features: Sequence[Feature], parts: BatchParts) -> None:
+    others = [feature.name for feature in features if feature.name != packed]
+    if parts.record_number:
+        others.append(RECORD_NUMBER)
+    if parts.weights:
+        others.append(parts.weights.feature.name)
+    if others or parts.labels:
+        unfit = wording.listing(dict.fromkeys(others)) or "a label"
+        raise OptionError(
+            "views",
+            f"Pack puts several records into one sample, so a batch cannot also have {unfit}. "
+            f"Deliver only {wording.quote(packed)}, or use Window or Windows, which keep records apart.",
+        )

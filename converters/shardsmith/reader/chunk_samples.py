@@ -12,15 +12,18 @@ from shardsmith.kernels.machine import shift_right, wrapping_add
 from shardsmith.layouts.base import FetchedBlocks
 from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.selection.fetching import FetchedRows
+from shardsmith.reader.selection.packing import FetchedRuns
 from shardsmith.reader.selection.sampling import SelectionSampler
 from shardsmith.reader.views.samples import BlockStore, JobMap, ViewSamples
+
+Fetched = FetchedBlocks | FetchedRows | FetchedRuns
 
 
 @dataclass(frozen=True)
 class ChunkSamples(ViewSamples):
     """The samples of one chunk of a dataset, which is a run of batches that are decoded together."""
 
-    fetched: FetchedBlocks | FetchedRows
+    fetched: Fetched
     places: NDArray[np.int64]  # among the samples of the fetched blocks
     bounds: NDArray[np.int64]
     sampler: Sampler | SelectionSampler

@@ -23,13 +23,16 @@ from shardsmith.reader.order import EpochOrder
 from shardsmith.reader.sampler import Sampler
 from shardsmith.reader.selection.agreement import joint_manifest
 from shardsmith.reader.selection.fetching import JoinedBlocks
-from shardsmith.reader.selection.populations import RepeatedPopulation
+from shardsmith.reader.selection.packing import PackedPopulation
+from shardsmith.reader.selection.populations import BlockTable, ExpandedPopulation, Population, RepeatedPopulation
 from shardsmith.reader.selection.resuming import rest_of_epoch
+from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.sampling import PositionOrder, SelectionSampler, position_ranges
 from shardsmith.reader.selection.selections import Selection, SourcePlaces
 from shardsmith.reader.stream import BatchStream
 from shardsmith.reader.views.base import BoundView, View
 from shardsmith.reader.views.fill import Fill
+from shardsmith.reader.views.pack import BoundPack, packed_feature
 from shardsmith.store.blocks import Blocks
 
 if TYPE_CHECKING:
@@ -116,7 +119,8 @@ class Loader:
         views, fill = views or {}, filling.checked(fill)
         if not isinstance(views, Mapping):
             raise UsageError(f"views must be a dict by feature name, such as {{NAME: {views!r}}}.")
-        labels = targets.labels(manifest, split, label)
+        names = [features] if isinstance(features, str) else features
+        labels = targets.labels(manifest, split, None if label is True and packed_feature(views, names) else label)
         parts = BatchParts(labels, None, bool(record_number), selection._width, bool(as_dict))
         training = targets.is_for_training(selection, parts.labels) if training is None else bool(training)
         shuffle = training if shuffle is None else bool(shuffle)
@@ -126,7 +130,6 @@ class Loader:
             if training or feature.name not in views:
                 targets.require_present(feature, selection)
         parts = replace(parts, weights=targets.weights(manifest, parts.label, weight, selection, views, fill))
-        names = [features] if isinstance(features, str) else features
         fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
         spec = BatchSpec(manifest, split, names, fitted, training, parts, fill, stacks.checked(stack))
         joined = _open_blocks(selection, spec, shuffle, cache_dir, parse_size(cache_bytes))
@@ -313,19 +316,24 @@ def _sampler(
         return Sampler(order, spec.repeats, spec.buckets, blocks.lengths)
     tables = {source.key: table for source, table in zip(selection._sources, joined.tables, strict=True)}
     if spec.windows:
-        times = functools.partial(_window_counts, spec.windows, joined.lengths[spec.windows.fields[0].name])
-        population = selection._population(SourcePlaces(tables, times))
+        expand = functools.partial(_expanded, spec.windows, joined.lengths[spec.windows.fields[0].name])
+        population = selection._population(SourcePlaces(tables, expand))
     else:
         population = selection._population(SourcePlaces(tables))
         population = RepeatedPopulation(population, spec.repeats) if spec.repeats > 1 else population
     order = PositionOrder(**position_ranges(population, options["window_bytes"]), **options)
-    return SelectionSampler(order, spec.repeats, spec.buckets, joined.lengths, population, training)
+    return SelectionSampler(order, 1 if spec.pack else spec.repeats, spec.buckets, joined.lengths, population, training)
 
 
-def _window_counts(
-    view: BoundView, lengths: NDArray[np.int32], offset: int, rows: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    return view.counts(lengths[offset + rows])
+def _expanded(view: BoundView, lengths: NDArray[np.int32], table: BlockTable, rows: RowSet) -> Population:
+    """Returns the samples that a view makes of some rows, where their number depends on the rows' lengths."""
+    if isinstance(view, BoundPack):
+        return PackedPopulation(view, lengths, table, rows)
+    return ExpandedPopulation(table, rows, functools.partial(_window_counts, view, lengths[table.offset :]), "parts")
+
+
+def _window_counts(view: BoundView, lengths: NDArray[np.int32], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    return view.counts(lengths[rows])
 
 
 class _Options(TypedDict, total=False):

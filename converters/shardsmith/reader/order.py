@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
 from shardsmith.kernels.hashing import GAMMA, mix
-from shardsmith.kernels.jit import OutInts, kernel
+from shardsmith.kernels.jit import Ints, OutInts, inline, kernel
 from shardsmith.kernels.machine import shift_right, wrapping_add
 from shardsmith.options.errors import UsageError
 
@@ -164,6 +164,18 @@ def deal(count: int, windows: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 @kernel
 def _shuffle(items: OutInts, seed: int, epoch: int, place: int) -> None:
+    _permute(items, seed, epoch, place)
+
+
+@kernel
+def shuffle_each(items: OutInts, bounds: Ints, blocks: Ints, seed: int, epoch: int) -> None:
+    """Shuffles the items of each block among themselves. A block's order does not depend on the other blocks."""
+    for i in range(len(blocks)):
+        _permute(items[bounds[i] : bounds[i + 1]], seed, epoch, blocks[i] + (1 << 62))
+
+
+@inline
+def _permute(items: OutInts, seed: int, epoch: int, place: int) -> None:
     """Fisher-Yates on SplitMix64. NumPy's generators do not promise the same numbers in every release."""
     state = mix(mix(mix(seed) ^ epoch) ^ place)
     for i in range(len(items) - 1, 0, -1):

@@ -15,13 +15,13 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.layouts.base import FetchedBlocks
 from shardsmith.reader.batch_function import BatchFunction
 from shardsmith.reader.batch_spec import BatchSpec
-from shardsmith.reader.chunk_samples import ChunkSamples
+from shardsmith.reader.chunk_samples import ChunkSamples, Fetched
 from shardsmith.reader.order import ShuffleWindow
 from shardsmith.reader.sampler import Sampler, steps_by_window
 from shardsmith.reader.selection.fetching import FetchedRows, JoinedBlocks
+from shardsmith.reader.selection.packing import FetchedRuns
 from shardsmith.reader.selection.sampling import DrawnWindow, SelectionSampler
 from shardsmith.system import resources
 
@@ -56,7 +56,8 @@ class BatchStream:
         self.sampler, self.order, self.spec = sampler, sampler.order, spec
         # After a resume with another number of ranks: an epoch, and the sampler that finishes it.
         self.resumed: tuple[int, SelectionSampler] | None = None
-        batch_bytes = self.order.batch_size * max(joined.mean_row_bytes() * (spec.width or 1), spec.decoded_bytes)
+        row_bytes = 0 if spec.pack else joined.mean_row_bytes() * (spec.width or 1)
+        batch_bytes = self.order.batch_size * max(row_bytes, spec.decoded_bytes)
         # Python's overhead is per chunk, so small batches share one. TensorFlow can only split equal batches again.
         is_even = self.order.is_regular and not spec.buckets
         self.steps_per_chunk = max(1, _CHUNK_BYTES // batch_bytes) if is_even else 1
@@ -177,9 +178,7 @@ class _ThreadPool:
 class _WindowFetch:
     """Fetches the blocks of one shuffle window in the background."""
 
-    def __init__(
-        self, window: ShuffleWindow, fetched: FetchedBlocks | FetchedRows, arrange: Callable[[], NDArray[np.int64]]
-    ) -> None:
+    def __init__(self, window: ShuffleWindow, fetched: Fetched, arrange: Callable[[], NDArray[np.int64]]) -> None:
         """`arrange` returns the places of the window's samples in the order of delivery."""
         self._window, self.fetched, self._arrange = window, fetched, arrange
         self._places: Future[NDArray[np.int64]] | None = None
@@ -207,12 +206,16 @@ class _WindowFetch:
 class _DrawnFetch(_WindowFetch):
     """Fetches one window of a selection. Each fetched row has a slot, and each slot has `repeats` places."""
 
-    fetched: FetchedRows
+    fetched: FetchedRows | FetchedRuns
 
     def __init__(self, stream: BatchStream, window: DrawnWindow, spare: NDArray[np.uint8] | None) -> None:
         self._picked, self._repeats = (picked := window.pick()), stream.sampler.repeats
-        copies = None if picked.copies is None else picked.copies.repeat(stream.spec.width or 1)
-        fetched = FetchedRows(stream.joined, picked.rows.ravel(), copies, spare)
+        fetched: Fetched
+        if stream.spec.pack and picked.runs:
+            fetched = FetchedRuns(stream.joined, stream.spec.pack, picked.runs, spare)
+        else:
+            copies = None if picked.copies is None else picked.copies.repeat(stream.spec.width or 1)
+            fetched = FetchedRows(stream.joined, picked.rows.ravel(), copies, spare)
         super().__init__(window, fetched, functools.partial(window.places, picked))
 
     def finish(self, pool: _ThreadPool) -> None:

@@ -60,7 +60,7 @@ class BalancedSelection(DerivedSelection):
 
     def _population(self, places: SourcePlaces) -> Population:
         found = self._classes
-        if not places.times:
+        if not places.expand:
             return populations.BalancedPopulation(places.tables[found.source.key], found, self._targets)
         # Rows give different numbers of samples, so only balancing those samples keeps the epoch's length.
         parts = [places.population(self._source, found.only(code)) for code in range(len(found.counts))]

@@ -54,7 +54,23 @@ class JoinedBlocks:
         return np.concatenate([data for data, _ in parts]), np.cumsum(sizes)
 
 
-class FetchedRows:
+class CopiedRows:
+    """What one window has copied out of its blocks. Each of its slots comes from one of `rows`."""
+
+    def __init__(self, blocks: JoinedBlocks, rows: NDArray[np.int64], copies: NDArray[np.int64] | None) -> None:
+        self.blocks, self._rows, self._copies = blocks, rows, copies
+
+    def origins(self, slots: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Returns the block of each slot's row, and its number within that block."""
+        blocks = self.blocks.first.searchsorted(rows := self._rows[slots], "right") - 1
+        return blocks, rows - self.blocks.first[blocks]
+
+    def numbers(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Returns the number of each slot's row. Each repetition of a row has another, so its random views differ."""
+        return self._rows[slots] + (0 if self._copies is None else self._copies[slots] * self.blocks.first[-1])
+
+
+class FetchedRows(CopiedRows):
     """The rows of one window, copied out of their blocks once those are checked. It stands in for `FetchedBlocks`.
 
     Each row has a slot, which is its place in `rows`. A negative row is padding, and is not fetched.
@@ -67,7 +83,7 @@ class FetchedRows:
         copies: NDArray[np.int64] | None,
         spare: NDArray[np.uint8] | None,
     ) -> None:
-        self.blocks, self._rows, self._copies = blocks, rows, copies
+        super().__init__(blocks, rows, copies)
         self._slots = np.argsort(rows, kind="stable")
         self._cuts = rows.searchsorted(blocks.first, sorter=self._slots)  # of each block's rows, among the sorted
         counts = np.split(np.diff(self._cuts), blocks.block_at[1:-1])
@@ -111,15 +127,6 @@ class FetchedRows:
             for at, data in parts:
                 self.data[at : at + len(data)] = data
         self._slots = self._slots[:0].copy()
-
-    def origins(self, slots: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Returns the block of each slot's row, and its number within that block."""
-        blocks = self.blocks.first.searchsorted(rows := self._rows[slots], "right") - 1
-        return blocks, rows - self.blocks.first[blocks]
-
-    def numbers(self, slots: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Returns the number of each slot's row. Each repetition of a row has another, so its random views differ."""
-        return self._rows[slots] + (0 if self._copies is None else self._copies[slots] * self.blocks.first[-1])
 
     def decode(self, slots: NDArray[np.int64]) -> list[list[Column]]:
         if len(self.blocks.sources) == 1:

@@ -85,9 +85,9 @@ class GroupSelection(DerivedSelection):
         return step(self._base).groups(self._by, self._width, self._positives)
 
     def _population(self, places: SourcePlaces) -> Population:
-        if places.times:
+        if places.expand:
             raise OptionError(
-                "views", "Windows cannot be used with groups. Use Window, which gives one window for each row."
+                "views", "Windows and Pack cannot be used with groups. Use Window, which gives one window for each row."
             )
         return self._population_in(places.tables[self._source.key])
 

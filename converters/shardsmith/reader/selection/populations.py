@@ -8,6 +8,7 @@ import abc
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,16 @@ from shardsmith.reader.selection.rowset import RowSet, has_rows
 Ints = NDArray[np.int64]
 
 _SAMPLE_BYTES = 48  # of bookkeeping for each sample of a window
-_STEP_ROWS, _STEP_SAMPLES = 1 << 20, 1 << 17  # that are processed at a time
+STEP_ROWS, _STEP_SAMPLES = 1 << 20, 1 << 17  # that are processed at a time
+
+
+class TokenRuns(NamedTuple):
+    """The parts of sequences that fill some packed samples, in the order of the samples."""
+
+    samples: Ints  # that each run belongs to
+    rows: Ints
+    skipped: Ints  # the tokens of its row that come before it
+    counts: Ints  # of its tokens, without a separator
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class PickedRows:
     parts: Ints | None = None  # which of the samples that a view makes of the row it is
     copies: Ints | None = None  # tells apart the times that a row is repeated
     origins: Ints | None = None  # which selection of a mix it comes from
+    runs: TokenRuns | None = None  # of packed samples, whose `rows` then mean nothing
 
     def field(self, name: str) -> Ints:
         values: Ints | None = getattr(self, name)
@@ -123,7 +134,7 @@ class ExpandedPopulation(Population):
         self.size, self.bytes = int(counts.sum()), table.bytes(counts)
 
     def _runs(self, blocks: Ints) -> list[Ints]:
-        steps = np.cumsum(self._ranks[blocks + 1] - self._ranks[blocks]) // _STEP_ROWS
+        steps = np.cumsum(self._ranks[blocks + 1] - self._ranks[blocks]) // STEP_ROWS
         return np.split(blocks, np.flatnonzero(np.diff(steps)) + 1) if len(blocks) else []
 
     def _rows_of(self, blocks: Ints) -> tuple[Ints, Ints, Ints]:
@@ -203,7 +214,7 @@ class MixedPopulation(Population):
                     picked = pickers[origin](inner)
                     copies = picked.field("copies") * len(pickers) + origin
                     pieces.append((own, replace(picked, copies=copies, origins=np.full(len(own), origin))))
-            return _merged(pieces, len(positions))
+            return merged(pieces, len(positions))
 
         return pick
 
@@ -249,7 +260,7 @@ def _resized(part: Population, count: int, key: EpochKey) -> Picker:
             low, high = (_scaled(at[own] + end, part.size, strata)[0] for end in (0, 1))
             drawn = low + (keys.draws(at[own], "strata", key.seed) + key.epoch) % (high - low)
             pieces.append((own, partial((drawn + cycle) % part.size)))
-        picked = _merged(pieces, len(positions))
+        picked = merged(pieces, len(positions))
         return replace(picked, copies=picked.field("copies") * (passes + 1) + copies)
 
     return pick
@@ -258,16 +269,20 @@ def _resized(part: Population, count: int, key: EpochKey) -> Picker:
 def pick_run(picker: Picker, start: int, count: int) -> PickedRows:
     """Returns the samples at consecutive positions. It picks them in steps, which keeps temporary arrays small."""
     steps = [slice(at, min(at + _STEP_SAMPLES, count)) for at in range(0, count, _STEP_SAMPLES)]
-    return _merged([(own, picker(np.arange(start + own.start, start + own.stop))) for own in steps], count)
+    return merged([(own, picker(np.arange(start + own.start, start + own.stop))) for own in steps], count)
 
 
-def _merged(pieces: Sequence[tuple[Ints | slice, PickedRows]], count: int) -> PickedRows:
+def merged(pieces: Sequence[tuple[Ints | slice, PickedRows]], count: int) -> PickedRows:
     """Puts the samples of each piece at its places."""
-    names = {name for _, picked in pieces for name, values in vars(picked).items() if values is not None}
+    names = {name for _, picked in pieces for name, values in vars(picked).items() if isinstance(values, np.ndarray)}
     fields = {name: np.empty((count, *pieces[0][1].field(name).shape[1:]), np.int64) for name in names}
     for name, (own, picked) in itertools.product(names, pieces):
         fields[name][own] = picked.field(name)
-    return PickedRows(**fields)
+    parts = [each.runs._replace(samples=np.arange(count)[own][each.runs.samples]) for own, each in pieces if each.runs]
+    if len(parts) < 2:
+        return PickedRows(**fields, runs=parts[0] if parts else None)
+    order = np.argsort(np.concatenate([part.samples for part in parts]), kind="stable")
+    return PickedRows(**fields, runs=TokenRuns(*(np.concatenate(each)[order] for each in zip(*parts, strict=True))))
 
 
 def apportion(weights: Sequence[float], total: int) -> list[int]:

@@ -4,14 +4,12 @@ Its subclasses are in `rows.py`, `balanced.py`, `grouped.py` and `mixed.py`.
 """
 
 import abc
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
@@ -21,7 +19,7 @@ from shardsmith.reader.arguments import RECORD_NUMBER, integer, require_unused
 from shardsmith.reader.selection import folding, rowset
 from shardsmith.reader.selection.folding import Fold, FoldDraw, FoldRequest
 from shardsmith.reader.selection.keys import By
-from shardsmith.reader.selection.populations import BlockTable, EpochKey, ExpandedPopulation, Population, RowPopulation
+from shardsmith.reader.selection.populations import BlockTable, EpochKey, Population, RowPopulation
 from shardsmith.reader.selection.rowset import RowSet
 from shardsmith.reader.selection.scanning import SelectedSplits, SourceKey
 
@@ -35,17 +33,14 @@ MAX_SAMPLES = 1 << 44
 
 @dataclass(frozen=True)
 class SourcePlaces:
-    """Where the rows of each source lie, by its key, and how many samples a view makes of each row if that varies."""
+    """Where the rows of each source lie, by its key, and how a view makes samples of rows if not one for each."""
 
     tables: Mapping[SourceKey, BlockTable]
-    times: Callable[[int, NDArray[np.int64]], NDArray[np.int64]] | None = None  # takes an offset and rows
+    expand: Callable[[BlockTable, RowSet], Population] | None = None
 
     def population(self, source: SelectedSplits, rows: RowSet) -> Population:
         """Returns the samples that these rows give."""
-        table = self.tables[source.key]
-        if not self.times:
-            return RowPopulation(table, rows)
-        return ExpandedPopulation(table, rows, functools.partial(self.times, table.offset), "parts")
+        return (self.expand or RowPopulation)(self.tables[source.key], rows)
 
 
 class Selection(abc.ABC):

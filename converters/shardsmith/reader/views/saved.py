@@ -15,11 +15,12 @@ from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.images import Image
 from shardsmith.reader.views.numbers import Log, OneHot, Quantiles, Standardize
+from shardsmith.reader.views.pack import Pack
 from shardsmith.reader.views.sequences import Buckets, Window, Windows
 from shardsmith.reader.views.sparse import Padded
 from shardsmith.store.manifest import Stored
 
-_PUBLIC = (Buckets, Clip, Fill, Image, Log, OneHot, Padded, Quantiles, Standardize, Window, Windows)
+_PUBLIC = (Buckets, Clip, Fill, Image, Log, OneHot, Pack, Padded, Quantiles, Standardize, Window, Windows)
 VIEWS: dict[str, type[View]] = {view.__name__: view for view in _PUBLIC}
 
 
