@@ -52,6 +52,9 @@ class Feature(pydantic.BaseModel):
     is_quantity: ClassVar[bool] = False  # whether its values lie on a scale, so that a histogram shows them
     has_mean: ClassVar[bool] = False  # whether its mean is worth showing as a number
     has_classes: ClassVar[bool] = False  # whether it is a label's class id, whose statistics count each class
+    has_raw_pixels: ClassVar[bool] = False  # whether its images are stored decoded
+    is_annotation: ClassVar[bool] = False  # whether it lies on an image, and follows the view of that
+    parts: ClassVar[tuple[str, ...]] = ()  # the names of its arrays, if a batch has several for it
     images_per_frame: ClassVar[int] = 1  # of a video, the stored items that make one step of a clip
     channels: ClassVar[int] = 3  # of each stored image
     axes: ClassVar[int] = 0  # of one value that is given as an array or as nested lists
@@ -78,6 +81,11 @@ class Feature(pydantic.BaseModel):
         return [wire.Key(self.name, self.kind)]
 
     @property
+    def measured_keys(self) -> list[wire.Key]:
+        """The keys whose values its statistics describe. They have equally many items in a row."""
+        return self.keys
+
+    @property
     def element(self) -> "Feature":
         """The type of one item: for all but lists, the feature itself."""
         return self
@@ -85,7 +93,13 @@ class Feature(pydantic.BaseModel):
     @property
     def drawn_as(self) -> str:
         """The name that seeds its random crops. Features with the same one share a view by default."""
-        return self.name
+        return "image" if self.is_annotation else self.name
+
+    @property
+    def array_names(self) -> dict[str, str]:
+        """The name of each of its arrays in a batch, by the key that the array has in a dict of labels."""
+        names = {part: f"{self.name}_{part}" for part in self.parts} or {self.name: self.name}
+        return names if self.role == "label" else {name: name for name in names.values()}
 
     @property
     def is_string(self) -> bool:
