@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field
 
 from shardsmith.messages import wording
 from shardsmith.options import joins, tokenizer_names
-from shardsmith.options.columns import ScalarType
+from shardsmith.options.columns import ScalarType, UnixTimeType
 from shardsmith.options.conversion import OutputOptions, RunOptions
 from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import OptionError, UsageError
@@ -184,11 +184,14 @@ class ColumnSource(Source):
     merged_options: ClassVar[tuple[str, ...]] = ("types",)
 
     types: Annotated[
-        dict[str, Annotated[ScalarType, BeforeValidator(_type_name)]],
+        dict[str, Annotated[Literal[ScalarType, UnixTimeType], BeforeValidator(_type_name)]],
         BeforeValidator(as_pairs),
         Flag("COL=TYPE", name="--type", repeats=True),
     ] = Field(default_factory=dict)
-    """Set the type of a column or glob: int64, uint64, float32, float64, bool, timestamp, text or bytes."""
+    """Set the type of a column or glob: int64, uint64, float32, float64, bool, timestamp, text or bytes.
+
+    timestamp[s] and timestamp[ms] read Unix times in seconds and milliseconds.
+    """
 
     exclude: Annotated[Names, Flag("COLS", repeats=True, commas=True)] = ()
     """The columns to leave out, as names or globs separated by commas."""
