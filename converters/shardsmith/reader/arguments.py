@@ -9,7 +9,7 @@ from typing import Any
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import SOURCE, Manifest
 
 RECORD_NUMBER = "record_number"
 
@@ -18,6 +18,8 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
     """Returns the features with these names, each once. `option` is the argument that an error names."""
     known = {feature.name: feature for feature in manifest.features}
     for name in names:
+        if name == SOURCE and name not in known:
+            raise OptionError(option, f'"{SOURCE}" is not stored in this dataset. Name it in features=, by= or where.')
         if name not in known:
             choices = wording.choices(str(name), known)
             raise OptionError(option, f"there is no feature {wording.quote(name)}. {choices}")

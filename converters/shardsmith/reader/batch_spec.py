@@ -14,6 +14,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.boolean import Bool
 from shardsmith.features.integer import Int64
 from shardsmith.features.tensor import TensorFeature
+from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.base import Layout
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
@@ -28,7 +29,8 @@ from shardsmith.reader.views.pack import BoundPack, Pack, packed_feature
 from shardsmith.records.decode import Column
 from shardsmith.store import gaps
 from shardsmith.store.gaps import FeatureGaps
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import SOURCE, Manifest
+from shardsmith.store.source_names import UNSTORED_SOURCE, RowSources
 
 GROUP_MASK = "mask"
 
@@ -52,6 +54,7 @@ class BatchParts:
     record_number: bool = False
     width: int | None = None  # the rows of a sample, if samples are groups
     as_dict: bool = True  # whether the inputs are a dict, or the only one is a bare array
+    sources: RowSources | None = None  # to deliver a `source` that is not stored
 
     @property
     def labels(self) -> list[Feature]:
@@ -61,9 +64,9 @@ class BatchParts:
 class BatchSpec(BoundViews):
     """The arrays of a batch: which features it has, the view of each, and the layout that decodes them.
 
-    `fields` has the matrices of `stacks` first, then the other arrays of the views, and last the record numbers, the
-    mask of groups and the weights. `views` has the given views, and those that `fill` stands for. `unfilled` has the
-    features whose gaps neither of them covers, so that they would become 0.
+    `fields` has the matrices of `stacks` first, then the other arrays of the views, and last an unstored `source`,
+    the record numbers, the mask of groups and the weights. `views` has the given views, and those that `fill` stands
+    for. `unfilled` has the features whose gaps neither of them covers, so that they would become 0.
     """
 
     def __init__(
@@ -88,10 +91,10 @@ class BatchSpec(BoundViews):
             inputs = [feature for feature in manifest.features if feature.role == "input"]
         else:
             taken |= {manifest.label.name} if manifest.label and not manifest.split(split).labelled else set()
-            inputs = choose(manifest, names, "features")
+            inputs = choose(manifest, [name for name in names if name != SOURCE or not parts.sources], "features")
         self.input_features = [feature for feature in inputs if feature.name not in taken]
         features = [*self.input_features, *labels]
-        if not features:
+        if not features and not parts.sources:
             raise OptionError("features", "a batch needs at least one feature.")
         for feature in choose(manifest, list(views), "views"):
             if not isinstance(views[feature.name], View):
@@ -158,6 +161,8 @@ class BatchSpec(BoundViews):
 
     def _add_parts(self) -> None:
         parts = self.parts
+        if parts.sources:
+            self._add(UNSTORED_SOURCE, "features")
         if parts.record_number:
             self._add(Int64(name=RECORD_NUMBER, role="meta"), "record_number=True")
         if self.width:
@@ -210,6 +215,8 @@ class BatchSpec(BoundViews):
     def apply(self, columns: Sequence[Sequence[Column]], samples: ChunkSamples) -> list[Any]:
         """Takes the decoded columns of each feature, and returns the values of all `fields`."""
         values = self._stacked.apply(columns, samples) if self.stacks else self.apply_views(columns, samples)
+        if self.parts.sources:
+            values.append(Spans.of(self.parts.sources.names(samples.record_numbers)))
         if self.parts.record_number:
             values.append(samples.record_numbers)
         if self.width:
@@ -232,6 +239,8 @@ class BatchSpec(BoundViews):
 
 def _require_alone(packed: str, features: Sequence[Feature], parts: BatchParts) -> None:
     others = [feature.name for feature in features if feature.name != packed]
+    if parts.sources:
+        others.append(SOURCE)
     if parts.record_number:
         others.append(RECORD_NUMBER)
     if parts.weights:

@@ -46,7 +46,7 @@ class BoundViews:
             raise OptionError(
                 "views", f"the mask {wording.quote(clash)} has the name of a feature. Leave out one of them."
             )
-        self.repeats = max(bound.repeats for bound in self.bound.values())
+        self.repeats = max((bound.repeats for bound in self.bound.values()), default=1)
         self.windows = self._windows()
         # Where several features have buckets, the longest matters most.
         bucketed = [(name, bound.buckets) for name, bound in self.bound.items() if bound.buckets]

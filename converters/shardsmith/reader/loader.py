@@ -34,6 +34,8 @@ from shardsmith.reader.views.base import BoundView, View
 from shardsmith.reader.views.fill import Fill
 from shardsmith.reader.views.pack import BoundPack, packed_feature
 from shardsmith.store.blocks import Blocks
+from shardsmith.store.manifest import SOURCE
+from shardsmith.store.source_names import RowSources
 
 if TYPE_CHECKING:
     import tensorflow
@@ -130,6 +132,8 @@ class Loader:
             if training or feature.name not in views:
                 targets.require_present(feature, selection)
         parts = replace(parts, weights=targets.weights(manifest, parts.label, weight, selection, views, fill))
+        if names and SOURCE in names and not manifest.stores_source:
+            parts = replace(parts, sources=RowSources.joined([source.sources for source in selection._sources]))
         fitted = quantiles.fitted(views, selection._sources[0].folder, selection._sources[0].manifest)
         spec = BatchSpec(manifest, split, names, fitted, training, parts, fill, stacks.checked(stack))
         joined = _open_blocks(selection, spec, shuffle, cache_dir, parse_size(cache_bytes))

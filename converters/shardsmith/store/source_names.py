@@ -48,39 +48,44 @@ class SourceNames:
 
 
 class RowSources:
-    """Finds the input of each row of some splits. A split has its tasks' rows in order, and a task its pieces'."""
+    """Finds the input of each row. The rows come in runs, and each run has one path, one name and a count."""
 
-    def __init__(self, folder: DatasetFolder, manifest: Manifest, splits: Sequence[str]) -> None:
-        parts = [
-            (parquet.from_bytes(folder.read(files.inputs), ("path", "split", "hash")), folder.read(files.tasks))
-            for files in folder.provenance(manifest)
-        ]
-        inputs = pa.concat_tables([table for table, _ in parts])
-        tasks = [task for _, data in parts for task in json.loads(data)]
-        found = [_converted(tasks, split) if tasks else _adopted(inputs, manifest, split) for split in splits]
-        counts = [list(each) for each in found]
-        if [(len(each), sum(each)) for each in counts] != [(len(inputs), manifest.split(s).records) for s in splits]:
+    def __init__(self, paths: Sequence[str], names: pa.Array, counts: Ints) -> None:
+        self._paths, self._names, self._counts, self._ends = paths, names, counts, np.cumsum(counts)
+
+    @classmethod
+    def of(cls, folder: DatasetFolder, manifest: Manifest, splits: Sequence[str]) -> "RowSources":
+        """A split has the rows of its tasks in order, and a task those of its pieces."""
+        parts = folder.provenance(manifest)
+        inputs = pa.concat_tables(parquet.from_bytes(folder.read(p.inputs), ("path", "split", "hash")) for p in parts)
+        tasks = [task for part in parts for task in json.loads(folder.read(part.tasks))]
+        found = [list(_converted(tasks, split)) if tasks else _adopted(inputs, manifest, split) for split in splits]
+        if [(len(each), sum(each)) for each in found] != [(len(inputs), manifest.split(s).records) for s in splits]:
             raise folder.damaged(manifest.tasks, "its counts do not add up to the records of the splits")
-        self.paths = [str(path) for path in arrays.to_strings(inputs["path"].combine_chunks())]
-        self._names = arrays.from_strings(list(map(SourceNames(manifest.recipe).of, self.paths)))
-        self._ends = np.cumsum(counts)
+        counts = np.array(found, np.int64)  # [split, piece]
+        every = arrays.to_strings(inputs["path"].combine_chunks())
+        used = [str(every[piece]) for piece in counts.nonzero()[1].tolist()]
+        return cls(used, arrays.from_strings(list(map(SourceNames(manifest.recipe).of, used))), counts[counts > 0])
 
-    def places(self, rows: Ints) -> Ints:
-        """Returns the place in `paths` of each row's input."""
-        places: Ints = self._ends.searchsorted(rows, "right") % len(self.paths)
-        return places
+    @classmethod
+    def joined(cls, parts: Sequence["RowSources"]) -> "RowSources":
+        """Numbers the rows of several datasets end to end."""
+        every, names = [path for part in parts for path in part._paths], pa.concat_arrays([p._names for p in parts])
+        return cls(every, names, np.concatenate([part._counts for part in parts]))
+
+    def paths(self, rows: Ints) -> list[str]:
+        return [self._paths[run] for run in self._ends.searchsorted(rows, "right")]
 
     def names(self, rows: Ints) -> pa.Array:
-        return self._names.take(arrays.from_ints(self.places(rows)))
+        return self._names.take(arrays.from_ints(self._ends.searchsorted(rows, "right")))
 
 
 def shown_paths(folder: DatasetFolder, manifest: Manifest, split: str, rows: Ints) -> list[str | None]:
     """Returns the path of each row's input for a message, or None if the version's list of inputs is damaged."""
     try:
-        sources = RowSources(folder, manifest, [split])
+        return [paths.shown(path) for path in RowSources.of(folder, manifest, [split]).paths(rows)]
     except DatasetError:
         return [None] * len(rows)
-    return [paths.shown(sources.paths[place]) for place in sources.places(rows)]
 
 
 def _converted(tasks: Sequence[Mapping[str, Any]], split: str) -> Iterator[int]:

@@ -49,7 +49,7 @@ class SelectedSplits:
     @property
     def sources(self) -> RowSources:
         if self._sources is None:
-            self._sources = RowSources(self.folder, self.manifest, self.names)
+            self._sources = RowSources.of(self.folder, self.manifest, self.names)
         return self._sources
 
     def since(self, version: int) -> RowSet:
