@@ -16,8 +16,8 @@ from shardsmith.transforms import split_rules, time_ranges
 from shardsmith.transforms.split_rules import Number
 from shardsmith.transforms.time_ranges import Cluster
 
-# Rows stand apart if the gap before them exceeds this many periods, and this many of the usual gaps.
-_APART_PERIODS, _APART_GAPS = 3, 5
+# Rows stand apart if the gap before them exceeds the period, and this many of the usual gaps.
+_APART_GAPS = 5
 _STRAY_SHARE = 0.02  # of the rows of one period. No more rows than this, standing apart, are taken for mistakes.
 _JUMP_PERIODS = 100  # More rows are doubted after a gap that exceeds this, and the span of all earlier rows.
 
@@ -67,7 +67,7 @@ class LatestPeriods:
         known = int(rows.searchsorted(rows[-1] / 2)) + 1
         known = max(known, sum(low <= published for low, _, _ in clusters))
         usual_gap = statistics.median_low(time_ranges.gaps_between(clusters[:known]) or [0])
-        apart = max(_APART_PERIODS * period, _APART_GAPS * usual_gap)
+        apart = max(period, _APART_GAPS * usual_gap)
         accepted, strays, notes = clusters[:known], list[Cluster](), list[Note]()
         for low, high, count in time_ranges.joined(clusters[known:], apart):
             gap = low - (latest := accepted[-1][1])
