@@ -32,7 +32,8 @@ def train(dataset, epochs=3, list_size=4, save_to=None):
     data = reader.open(dataset)
     validation = data.select(made_up.held_out(data)).groups("query_id")
     embedding = layers.Embedding(data.features["query"].vocab_size, 32)
-    training = reader.Loader(data.select("train").groups("query_id", size=list_size), batch_size=64, views=VIEWS)
+    lists = data.select("train").groups("query_id", size=list_size, positives=1)  # each has a relevant document
+    training = reader.Loader(lists, batch_size=64, views=VIEWS)
     # The arrays are [queries, documents, tokens]. The model takes lists of any size, so it can score whole ones.
     inputs = {
         name: keras.Input((None, *each.shape[2:]), dtype=each.dtype, name=name)

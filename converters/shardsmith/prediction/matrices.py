@@ -50,7 +50,7 @@ def parse(matrices: Mapping[str, Any], snapshot: Snapshot) -> NewRecords:
         reading = SourceReading(NeededColumns.all_of(schema), snapshot.allowed, Scratch("", ""), lambda part: part)
         source = snapshot.new_source(matrices[feature.name])
         try:
-            found = NewRecords.joined([part for job in reading.jobs(source) for part in job])
+            found = NewRecords.joined([part for job in reading.jobs(reading.kind_of(source), source) for part in job])
         except DataError as error:
             raise DataError(f"the matrix {wording.quote(feature.name)}, {error}") from None
         columns[feature.name] = found.columns["features"]

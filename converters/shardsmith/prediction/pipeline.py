@@ -6,14 +6,17 @@ They are the steps of a conversion and of a loader, without labels, splits, shar
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.kinds import KINDS
 from shardsmith.options.source import Source
+from shardsmith.options.table_source import TableSource
 from shardsmith.prediction import cells, matrices, records, streaming
+from shardsmith.prediction.kept_columns import KeptColumns
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.prediction.row_parser import RowParser
@@ -28,6 +31,13 @@ from shardsmith.store.scratch import Scratch
 from shardsmith.values import frames
 
 _LAG_OPTIONS = ("lags", "horizon", "series", "time")
+
+
+class NewSource(NamedTuple):
+    """Files or a frame to predict on."""
+
+    options: Source
+    may_hold_texts: bool  # whether it may have the texts of pairs in place of their ids
 
 
 class PredictionPipeline:
@@ -53,11 +63,13 @@ class PredictionPipeline:
                 if stacker.stacks and stacker.others:
                     self._unstacked = PredictionPipeline(snapshot.only(stacker.others), lookups, None)
 
-    def source(self, given: Any) -> Source:
+    def source(self, given: Any) -> NewSource:
+        if self.takes_texts and (frames.is_table(given) or isinstance(given, TableSource)):
+            return NewSource(given if isinstance(given, TableSource) else KINDS["table"](given), may_hold_texts=True)
         source = self._snapshot.new_source(given, self._function)
-        if self.needed.lags or not self._snapshot.source.get("lags"):
-            return source
-        return source.model_copy(update=dict.fromkeys(_LAG_OPTIONS))  # the model takes no lags, so no row is history
+        if self._snapshot.source.get("lags") and not self.needed.lags:  # the model takes no lags, so no row is history
+            source = source.model_copy(update=dict.fromkeys(_LAG_OPTIONS))
+        return NewSource(source, may_hold_texts=self.takes_texts and not isinstance(given, Source))
 
     def features(self, inputs: Any) -> Any:
         """Returns one batch with all samples of the input, in whichever form that comes."""
@@ -77,7 +89,7 @@ class PredictionPipeline:
             if inputs and all(isinstance(each, str | os.PathLike) for each in inputs):
                 # Each path is its own source, so that one given twice is two samples. Lags need them as one source.
                 return self._of_paths([inputs] if self.needed.lags else inputs)
-        if not self._takes_rows and (columns or len(inputs)):
+        if not (self._parser or self.takes_texts) and (columns or len(inputs)):
             forms = "paths or SciPy matrices" if "matrix" in self._snapshot.source_class.model_fields else "paths"
             raise UsageError(
                 f"a preprocessor for the kind {self._snapshot.source['kind']} takes {forms}, and does not take rows or "
@@ -85,25 +97,26 @@ class PredictionPipeline:
             )
         return self._of_cells(*columns or cells.columns(inputs, known, names))
 
-    def batches(self, source: Source, size: int) -> Generator[tuple[Any, dict[str, Any]], None, None]:
-        with contextlib.closing(self._read([source], is_stream=True)) as parts:
-            for features, origin in streaming.batches(parts, self.viewer, size):
-                yield self._delivered(features, origin), origin
+    def batches(
+        self, source: NewSource, size: int, keep: KeptColumns
+    ) -> Generator[tuple[Any, dict[str, Any]], None, None]:
+        with contextlib.closing(self._read([source], keep, is_stream=True)) as parts:
+            for features, origins in streaming.batches(parts, self.viewer, size):
+                origin = {"source": origins.sources, "line": origins.lines} | origins.kept
+                yield self._delivered(features, origins), origin
 
-    def _delivered(self, features: Features, origin: Mapping[str, Any] | None = None) -> Any:
+    def _delivered(self, features: Features, origins: NewRecords | None = None) -> Any:
         try:
             features = stacks.joined(self.viewer.stacks, features)
         except stacks.InexactInteger as error:
-            where = f"sample {error.sample + 1:,}"
-            if origin:
-                where = records.place(origin["source"][error.sample], int(origin["line"][error.sample]))
+            where = origins.place(error.sample) if origins else f"sample {error.sample + 1:,}"
             remedy = "Fix the input, or train with this column scaled or in a matrix of integers."
             raise records.bad_value(where, error.name, f"has {error.finding}", None, remedy) from None
         return features if self._snapshot.as_dict else features.popitem()[1]
 
     def _of_paths(self, entries: Iterable[Any]) -> Features:
         sources = [self.source(entry) for entry in entries]
-        return self.viewer.batch(NewRecords.joined(list(self._read(sources, is_stream=False))))
+        return self.viewer.batch(NewRecords.joined(list(self._read(sources, KeptColumns(), is_stream=False))))
 
     def _of_cells(self, given: dict[str, cells.Cells], count: int) -> Features:
         if not count:
@@ -124,18 +137,30 @@ class PredictionPipeline:
         return NewRecords.of(batch.columns, IN_MEMORY, np.arange(1, count + 1))
 
     @functools.cached_property
-    def _takes_rows(self) -> bool:
-        return bool(self._parser) or type(self._kind()).parse_texts is not kinds.Kind.parse_texts
+    def takes_texts(self) -> bool:
+        """Whether a record is made of one text for each feature, as a pair is."""
+        return not self._parser and type(self._kind()).parse_texts is not kinds.Kind.parse_texts
 
-    def _kind(self) -> kinds.Kind:
-        return kinds.of(self._options, Scratch("", ""), [])
+    def _kind(self, scratch: Scratch | None = None) -> kinds.Kind:
+        return kinds.of(self._options, scratch or Scratch("", ""), [])
 
-    def _read(self, sources: Iterable[Source], *, is_stream: bool) -> Generator[NewRecords, None, None]:
+    def _jobs(self, source: NewSource, reading: SourceReading) -> list[streaming.Job]:
+        saved, options = self._snapshot, reading.keep.included_in(source.options)
+        kind = reading.kind_of(options)
+        if source.may_hold_texts:
+            own = kind if isinstance(options, saved.source_class) else self._kind(reading.scratch)
+            wanted = [feature.name for feature in saved.features]
+            kind = own.for_texts(options, saved.source_schema, wanted, is_certain=saved.is_one_side) or kind
+        return reading.jobs(kind, options)
+
+    def _read(
+        self, sources: Iterable[NewSource], keep: KeptColumns, *, is_stream: bool
+    ) -> Generator[NewRecords, None, None]:
         """A stream says where each sample came from, so a file or a row may give none."""
         finish, is_empty = functools.partial(self._stored, may_drop=is_stream), True
         with streaming.scratch_folder() as folder:
-            reading = SourceReading(self.needed, self._snapshot.allowed, Scratch(folder, ""), finish, is_stream)
-            jobs = (job for source in sources for job in reading.jobs(source))
+            reading = SourceReading(self.needed, self._snapshot.allowed, Scratch(folder, ""), finish, keep, is_stream)
+            jobs = (job for source in sources for job in self._jobs(source, reading))
             with contextlib.closing(streaming.in_order(jobs, reads_ahead=is_stream)) as parts:
                 for part in parts:
                     is_empty = False

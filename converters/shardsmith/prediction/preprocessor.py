@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.prediction import capturing, snapshot, streaming
+from shardsmith.prediction.kept_columns import KeptColumns
 from shardsmith.prediction.pipeline import PredictionPipeline
 from shardsmith.prediction.snapshot import Snapshot
 from shardsmith.prediction.transforming import TextLookups
@@ -117,7 +118,9 @@ class Preprocessor:
         """
         return self._require_pipeline().features(inputs)
 
-    def batches(self, sources: Any, batch_size: int = 32) -> Iterator[tuple[Any, dict[str, Any]]]:
+    def batches(
+        self, sources: Any, batch_size: int = 32, *, keep: str | Sequence[str] = ()
+    ) -> Iterator[tuple[Any, dict[str, Any]]]:
         """Yields `(features, origin)` for any number of files, in order. The files are parsed on all cores.
 
         `origin["source"]` has the path of each sample, and `origin["line"]` has its line number, counted from 1. In a
@@ -127,11 +130,27 @@ class Preprocessor:
             sources: A path, a glob or a list of them. A source such as `shardsmith.Table(paths, delimiter=";")` can
                 say how the new files are written, if that differs from the dataset's files.
             batch_size: The number of samples in each batch. The last batch can be smaller.
+            keep: Columns of the input, such as ids, to add to `origin` as they are written in the files.
         """
         pipeline = self._require_pipeline()
         source, size = pipeline.source(sources), integer("batch_size", batch_size, 1)
-        start = functools.partial(pipeline.batches, source, size)
-        return streaming.across_forks(start, can_repeat=not source.in_memory)
+        start = functools.partial(pipeline.batches, source, size, KeptColumns.of(keep))
+        return streaming.across_forks(start, can_repeat=not source.options.in_memory)
+
+    def side(self, name: str) -> "Preprocessor":
+        """Returns the preprocessor of the queries or the documents of pairs, for the tower that embeds them.
+
+        It takes rows with that one text, and files in any of the forms that `queries` and `documents` have.
+
+        Args:
+            name: `"query"` or `"document"`.
+        """
+        saved = self._snapshot
+        if not self._require_pipeline().takes_texts:
+            raise UsageError(f"side() is only for pairs, but this dataset is of kind {saved.source['kind']}.")
+        if name not in (sides := [feature.name for feature in saved.features if feature.role == "input"]):
+            raise UsageError(f"the side must be one that the loader has ({wording.listing(sides)}), got {name!r}.")
+        return _restored(saved.only([name]).model_copy(update={"is_one_side": True}), self._files, None, None)
 
     def keras(self) -> "Model":
         """Returns a Keras model of standard layers that maps a table's raw columns to the same features.

@@ -1,7 +1,7 @@
 """New records with the places that they came from, and the errors for new input."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.notes import Note, doubts_in
 from shardsmith.options.paths import shown
 from shardsmith.parsing.rejects import Reject
+from shardsmith.prediction import kept_columns
 
 IN_MEMORY = ""  # the source of rows that came from no file
 
@@ -27,6 +28,7 @@ class NewRecords:
     columns: dict[str, pa.Array]
     sources: NDArray[np.object_]
     lines: NDArray[np.int64]  # from 1; the row, where there are no lines; 0 for a whole file or folder
+    kept: dict[str, NDArray[Any]] = field(default_factory=dict)  # the columns that go into the origin
 
     @classmethod
     def of(cls, columns: dict[str, pa.Array], source: str, lines: NDArray[np.int64]) -> "NewRecords":
@@ -37,13 +39,22 @@ class NewRecords:
     def joined(cls, parts: Sequence["NewRecords"]) -> "NewRecords":
         """Always copies, so that the result does not depend on a buffer that a source reuses."""
         columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
-        return cls(columns, np.concatenate([p.sources for p in parts]), np.concatenate([p.lines for p in parts]))
+        sources, lines = np.concatenate([p.sources for p in parts]), np.concatenate([p.lines for p in parts])
+        kept = {name: kept_columns.joined([part.kept[name] for part in parts]) for name in parts[0].kept}
+        return cls(columns, sources, lines, kept)
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: slice) -> "NewRecords":
-        return NewRecords({n: column[rows] for n, column in self.columns.items()}, self.sources[rows], self.lines[rows])
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        kept = {name: values[rows] for name, values in self.kept.items()}
+        return NewRecords(columns, self.sources[rows], self.lines[rows], kept)
+
+    def origins(self, rows: NDArray[np.int64]) -> "NewRecords":
+        """Returns where some of the records came from, without their values."""
+        kept = {name: values[rows] for name, values in self.kept.items()}
+        return NewRecords({}, self.sources[rows], self.lines[rows], kept)
 
     def place(self, row: int) -> str:
         return place(self.sources[row], int(self.lines[row]))

@@ -40,6 +40,7 @@ class Snapshot(Stored):
     features: tuple[AnyFeature, ...]
     views: dict[str, SavedView]
     stacks: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  # the arrays in each matrix, in the order of its columns
+    is_one_side: bool = False  # whether a path is always read as queries or documents, and never as relations
     as_dict: bool = True  # whether the arrays come in a dict, or the only one comes bare
     unfilled: tuple[str, ...] = ()  # the features for whose gaps the loader had no value. Format 1 makes them 0.
     statistics: dict[str, Statistics]

@@ -17,12 +17,14 @@ from shardsmith.discovery.files import InputFinder
 from shardsmith.discovery.pieces import Piece, Scan
 from shardsmith.kernels import arrays
 from shardsmith.options.errors import DataError
-from shardsmith.options.notes import worded
+from shardsmith.options.notes import Note, worded
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.source import Source
 from shardsmith.parsing import typed
+from shardsmith.parsing.rejects import RawBlock
 from shardsmith.prediction import id_texts, records, streaming
+from shardsmith.prediction.kept_columns import KeptColumns
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.records.streaming import Items
@@ -44,6 +46,7 @@ class _OpenSource:
     pieces: Sequence[Piece]
     fixed: FixedSchema
     in_memory: bool
+    notes: list[Note]  # to which reading may add
     summaries: list[InputSummary] = field(default_factory=list)
 
 
@@ -55,12 +58,15 @@ class SourceReading:
     allowed: Sequence[str]  # the checks that the input need not pass
     scratch: Scratch
     finish: Callable[[NewRecords], NewRecords]  # the steps that follow, which a job also runs
+    keep: KeptColumns = field(default_factory=KeptColumns)
     may_drop: bool = False  # whether a file may give no record
     _opened: list[_OpenSource] = field(default_factory=list)
 
-    def jobs(self, source: Source) -> list[streaming.Job]:
+    def kind_of(self, source: Source) -> kinds.Kind:
+        return kinds.of(DataOptions(sources=[source]), self.scratch, [])
+
+    def jobs(self, kind: kinds.Kind, source: Source) -> list[streaming.Job]:
         """Returns jobs that together read a source in order."""
-        kind = kinds.of(DataOptions(sources=[source]), self.scratch, [])
         if not (pieces := self._pieces(kind, source)):
             return []
         pieces, fixed = kind.apply_schema(pieces, self.needed.schema)
@@ -81,7 +87,7 @@ class SourceReading:
             fixed = replace(fixed, rules=replace(fixed.rules, read=read))
         kind.prepare()
         records.enforce(kind.notes, self.allowed)
-        self._opened.append(opened := _OpenSource(pieces, fixed, source.in_memory))
+        self._opened.append(opened := _OpenSource(pieces, fixed, source.in_memory, kind.notes))
         groups = [pieces] if kind.is_one_task else fill(pieces, lambda piece: (piece.estimated_cost, 1), _JOB_BYTES)
         return [self._read(opened, group) for group in groups]
 
@@ -118,7 +124,14 @@ class SourceReading:
             yield block
 
     def _read(self, opened: _OpenSource, pieces: Sequence[Piece]) -> Iterator[NewRecords]:
-        reader, has_rows = opened.fixed.reading(), False
+        block: Any = None  # that the reader has taken last, and so has made its batch of
+
+        def read(piece: Piece, reader: object) -> Iterator[Any]:
+            nonlocal block
+            for block in opened.fixed.rules.read(piece, reader):  # noqa: UP028
+                yield block
+
+        reader, has_rows = replace(opened.fixed, rules=replace(opened.fixed.rules, read=read)).reading(), False
         paths = np.array([IN_MEMORY if opened.in_memory else piece.input.path for piece in pieces], object)
         with closing(reader.batches(pieces)) as batches:
             for batch in batches:
@@ -132,8 +145,10 @@ class SourceReading:
                     )
                 if batch.length:
                     has_rows = True
-                    if len(found := self.finish(_records(batch, pieces, paths))):
+                    kept = self.keep.values(getattr(block, "columns", {}), batch, paths[batch.piece])
+                    if len(found := self.finish(replace(_records(batch, block, pieces, paths), kept=kept))):
                         yield NewRecords.joined([found])
+        records.enforce(opened.notes, self.allowed)
         opened.summaries.append(reader.summary)
         # In JSON Lines, a record leaves out what is missing, so only a key that no record has is a missing column.
         if has_rows and not (pieces[0].start or any(piece.declares_features for piece in pieces)):
@@ -144,10 +159,13 @@ def _place(path: str, block: ColumnBlock, row: int) -> str:
     return records.place(path, block.line(row))
 
 
-def _records(batch: Batch, pieces: Sequence[Piece], paths: NDArray[np.object_]) -> NewRecords:
+def _records(batch: Batch, block: RawBlock, pieces: Sequence[Piece], paths: NDArray[np.object_]) -> NewRecords:
     columns = {name: _in_memory(column) for name, column in batch.columns.items()}
     if batch.pieces is not None:
         return NewRecords(columns, paths[batch.pieces], np.zeros(batch.length, np.int64))
+    if block.path and batch.kept is not None:
+        own = np.array([block.path(row) for row in np.flatnonzero(batch.kept).tolist()], object)
+        return NewRecords(columns, own, _lines(batch, are_distinct=False))
     return NewRecords.of(columns, paths[batch.piece], _lines(batch, pieces[batch.piece].declares_features))
 
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def across_forks(start: Callable[[], Generator[T, None, None]], *, can_repeat: b
         process = os.getpid()
 
 
-def batches(parts: Iterable[NewRecords], viewer: RecordViewer, size: int) -> Iterator[tuple[Features, dict[str, Any]]]:
+def batches(parts: Iterable[NewRecords], viewer: RecordViewer, size: int) -> Iterator[tuple[Features, NewRecords]]:
     """Yields batches of `size` samples with their origins. Small batches go through the views together."""
     spec = viewer.spec
     step = size if spec.buckets else size * max(1, _CHUNK_BYTES // (size * sum(f.bytes for f in spec.fields) + 1))
@@ -102,6 +102,6 @@ def batches(parts: Iterable[NewRecords], viewer: RecordViewer, size: int) -> Ite
                 bounds = np.r_[start : own.stop : size, own.stop]
                 found = viewer.batches(records, rows[own], numbers[own], bounds - start, pool.map)
                 for features, (a, b) in zip(found, itertools.pairwise(bounds), strict=True):
-                    yield features, {"source": records.sources[rows[a:b]], "line": records.lines[rows[a:b]]}
+                    yield features, records.origins(rows[a:b])
             waiting -= ready
             held, done = ([records[rows[end] :]], int(numbers[end])) if waiting else ([], 0)

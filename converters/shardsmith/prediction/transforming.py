@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from shardsmith.kernels.lexicon import Lexicon
@@ -76,7 +75,7 @@ class FeatureTransformer:
         for feature in self._class_inputs:
             self._require_classes(feature.name, records)
         stored = zip(self.plan.features, self.plan.apply(records.columns), strict=True)
-        return NewRecords({feature.name: column for feature, column in stored}, records.sources, records.lines)
+        return replace(records, columns={feature.name: column for feature, column in stored})
 
     def _require_classes(self, name: str, records: NewRecords) -> None:
         """The dataset's label is an input of a model that has another label. No id is set aside for other values."""
@@ -99,4 +98,4 @@ class FeatureTransformer:
                 f"{records.place(0)}: the function drops this row, so the predictions would not line up with the "
                 "rows. Leave it out, or use batches, which says where each row came from."
             )
-        return NewRecords(columns, records.sources[:0], np.zeros(0, np.int64))
+        return replace(records[:0], columns=columns)

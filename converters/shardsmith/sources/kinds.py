@@ -12,6 +12,7 @@ from shardsmith.kernels.spans import Spans
 from shardsmith.options.kinds import KINDS
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
+from shardsmith.options.source import Source
 from shardsmith.parsing import text
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns import arrow, column_reader, rules
@@ -90,6 +91,13 @@ class Kind:
     def parse_texts(self, texts: dict[str, Spans], schema: Schema) -> Batch:
         """Makes records of one text for each feature. Only a kind that overrides this takes rows in a preprocessor."""
         raise NotImplementedError
+
+    def for_texts(self, source: Source, schema: Schema, wanted: Sequence[str], *, is_certain: bool) -> "Kind | None":
+        """Returns the kind that reads new input which holds the `wanted` texts themselves, or None if it does not.
+
+        `source` is a table, or has paths that may also be what this kind converts, unless `is_certain`.
+        """
+        return None
 
     def why_skipped(self) -> str | None:
         """Returns a sentence for the error when the input has rows, and all of them were skipped."""

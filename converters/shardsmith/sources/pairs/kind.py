@@ -1,5 +1,7 @@
 """Finds relations and their texts, and builds the tables that join them."""
 
+import contextlib
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,9 +18,12 @@ from shardsmith.kernels import hashing
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options import tokenizer_names
-from shardsmith.options.errors import DataError, UsageError
+from shardsmith.options.errors import DataError, Error, UsageError
+from shardsmith.options.kinds import KINDS
 from shardsmith.options.notes import Doubt, Note
 from shardsmith.options.paths import shown
+from shardsmith.options.recipe import DataOptions
+from shardsmith.options.source import Source
 from shardsmith.parsing import known_formats, names, text
 from shardsmith.parsing.token_ids import holds_ids
 from shardsmith.schema.batch import Batch
@@ -26,8 +31,9 @@ from shardsmith.schema.inference import FixedSchema, InputReader, SchemaInferenc
 from shardsmith.schema.label_lists import split_column
 from shardsmith.schema.labels import LabelRules
 from shardsmith.schema.policy import SchemaPolicy
+from shardsmith.sources import kinds
 from shardsmith.sources.kinds import Kind
-from shardsmith.sources.pairs import pair_reader, relations, tables
+from shardsmith.sources.pairs import new_texts, pair_reader, relations, tables
 from shardsmith.sources.pairs.lookup import TextLookup, TextStore
 from shardsmith.sources.pairs.options import Pairs
 from shardsmith.sources.pairs.pair_reader import SIDES, PairBlock, PairRules
@@ -35,6 +41,9 @@ from shardsmith.sources.pairs.relations import RelationPiece
 from shardsmith.sources.pairs.texts import LINE_ENDINGS, TextCollection
 from shardsmith.store.schema import Schema
 from shardsmith.tables import block, table_files
+
+_RELATION_CELLS = 6  # as in a TREC run
+_ID_BYTES = 100
 
 _building = threading.Lock()
 
@@ -57,14 +66,14 @@ class _StoredTexts:
         return {name: getattr(self, name) for name in ("table", "mean_size", "_is_built")}
 
     def _state(self) -> tuple[int, int]:
-        return Input.of_all("", None, [*self._collection.line_files, *self._collection.text_files])[2:4]
+        return Input.of_all("", None, self._collection.paths)[2:4]
 
     def lookup(self) -> TextLookup:
         with _building:
             if not self._is_built:
                 self.table.write(self._collection.parts(self._notes))
                 if self._state() != self._before:
-                    raise Input((*self._collection.line_files, *self._collection.text_files)[0], None, 0).changed()
+                    raise Input(self._collection.paths[0], None, 0).changed()
                 self._is_built = True
         return TextLookup(self.table)
 
@@ -81,15 +90,22 @@ class PairsKind(Kind):
     extensions = (".txt", ".tsv", ".csv", ".qrels", ".trec")
     remembered = (RelationPiece, *table_files.PIECE_CLASSES)
 
-    def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
+    _texts: Sequence[_StoredTexts] = ()  # the queries and the documents
+
+    def _find_texts(self) -> set[str]:
+        """Finds the queries and the documents, and returns the real paths of their files."""
+        finder = InputFinder(self.notes)  # which fails if some are gone
         specs = self.options.of_kind(Pairs)
-        texts = InputFinder(self.notes)  # which fails if some are gone
-        collections = [self._collection(specs, option, texts) for option in ("queries", "documents")]
-        built = {
-            each: _StoredTexts(each, TextStore.at(self.scratch), self.notes) for each in dict.fromkeys(collections)
-        }
-        self._texts = [built[each] for each in collections]
-        own = set(texts.checked([path for each in built for path in (*each.line_files, *each.text_files)]))
+        collections = [self._collection(specs, option, finder) for option in ("queries", "documents")]
+        if not self._texts:
+            built = {
+                each: _StoredTexts(each, TextStore.at(self.scratch), self.notes) for each in dict.fromkeys(collections)
+            }
+            self._texts = [built[each] for each in collections]
+        return set(finder.checked([path for each in dict.fromkeys(collections) for path in each.paths]))
+
+    def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
+        specs, own = self.options.of_kind(Pairs), self._find_texts()
         found = ((input, spec) for spec in specs for input in finder.files(spec, self.is_data))
         kept: list[tuple[Input, Any]] = finder.in_order(pair for pair in found if finder.real(pair[0].path) not in own)
         partitions = table_formats.partition_folders(input.path for input, _ in kept)
@@ -142,7 +158,47 @@ class PairsKind(Kind):
 
     def parse_texts(self, texts: dict[str, Spans], schema: Schema) -> Batch:
         reader = pair_reader.PairReader(schema, self._rules(SchemaPolicy(schema), ()))
-        return reader.convert_texts(Piece(input=Input("", None, 0), estimated_bytes=0, input_bytes=0), texts)
+        return reader.convert_texts(Piece(input=Input("", None, 0)), texts, lambda row: row + 1)
+
+    def for_texts(self, source: Source, schema: Schema, wanted: Sequence[str], *, is_certain: bool) -> Kind | None:
+        if isinstance(source, Pairs):
+            rows = self._rows_of_texts(source, [side for side in SIDES if side in wanted], is_certain)
+        else:
+            rows = kinds.of(DataOptions(sources=[source]), self.scratch, self.notes)
+        return rows and new_texts.TextRowsKind(rows, self._rules(SchemaPolicy(schema), ()), wanted)
+
+    def _rows_of_texts(self, spec: Pairs, sides: Sequence[str], is_certain: bool) -> Kind | None:
+        """Tells a table of texts, a collection and relations apart by the first file. Returns None for relations."""
+        collection = self._collection([spec], "paths", InputFinder([]))
+        table = KINDS["table"](spec.paths, encoding=spec.encoding, quotes=spec.quotes)
+        rows = new_texts.first_cells(table, collection.paths[0], sides)
+        if rows and (is_certain or (new_texts.are_sentences(rows) and not self._name_ids(rows))):
+            return kinds.of(DataOptions(sources=[table]), self.scratch, self.notes)
+        if len(sides) != 1:
+            return None
+        if is_certain or self._is_collection(collection):
+            return new_texts.CollectionKind(self, collection, sides[0])
+        return None
+
+    def _is_collection(self, collection: TextCollection) -> bool:
+        with contextlib.suppress(Error):  # a machine that only predicts need not have the dataset's texts
+            if os.path.realpath(collection.paths[0]) in self._find_texts():
+                return True
+        rows = new_texts.first_words(collection)
+        return bool(rows) and not self._name_ids(rows)
+
+    def _name_ids(self, rows: Sequence[Sequence[bytes]]) -> bool:
+        """Whether most rows are as short as relations, and have a word that is the id of a query or a document."""
+        short = [row for row in rows if 0 < len(row) <= _RELATION_CELLS and max(map(len, row)) <= _ID_BYTES]
+        if 2 * len(short) < len(rows):
+            return False
+        try:
+            self._find_texts()
+        except Error:
+            return False
+        lookups = self._lookups()
+        known = [row for row in short if any((each.find(Spans.of_bytes(row))[0] >= 0).any() for each in lookups)]
+        return 2 * len(known) >= len(rows)
 
     def _rules(self, policy: SchemaPolicy, stores: tuple[TextStore, ...]) -> PairRules:
         old = policy.frozen.features[0] if policy.frozen else None

@@ -36,7 +36,7 @@ class TextStore:
         offsets, sizes, codes = (np.zeros(0, kind) for kind in (np.int64, np.int32, np.int64))
         paths = [self.scratch.folder / name for name in self.names]
         with paths[0].open("wb") as file:
-            for names, texts in parts:
+            for names, texts, *_ in parts:
                 known, numbers = len(ids), ids.add(names)
                 if len(ids) > len(sizes):
                     room = len(ids) * 5 // 4

@@ -103,10 +103,10 @@ class PairReader(InputReader):
         batch.line = lambda pair: block.line(pair // block.each)
         return batch
 
-    def convert_texts(self, piece: Piece, texts: dict[str, Spans]) -> Batch:
-        """Makes tokens of texts that come without relations. The rows are counted from 1."""
+    def convert_texts(self, piece: Piece, texts: dict[str, Spans], line: Callable[[int], int]) -> Batch:
+        """Makes tokens of texts that come without relations."""
         self._piece, self._faults = piece, {}
-        self._block = PairBlock(1, None, [], [], line=lambda row: row + 1)
+        self._block = PairBlock(1, None, [], [], line=line)
         columns = {}
         for name, given in texts.items():
             bounds, data = given.packed()

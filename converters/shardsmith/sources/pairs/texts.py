@@ -4,8 +4,9 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,14 +34,22 @@ from shardsmith.tables import table_files
 from shardsmith.tables.block import ColumnBlock
 
 LINE_ENDINGS = (".tsv", ".jsonl", ".ndjson", ".json", ".csv", ".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".ods")
+TEXT_KEYS = ("text", "contents", "query", "body", "passage")
+HEADER_ROWS = 5  # among which a header is looked for
 
 _ID_KEYS = ("_id", "id", "qid", "query_id", "docid", "doc_id", "pid")
-_TEXT_KEYS = ("text", "contents", "query", "body", "passage")
 _ID_START, _ID_SIZE, _TEXT_START, _TEXT_SIZE = range(4)
 _BLOCK = 2 << 20
 _TOP = 1 << 16
 
-Part = tuple[Spans, Spans]  # ids and texts
+
+class Part(NamedTuple):
+    """Some texts of a collection, with their ids and places."""
+
+    ids: Spans
+    texts: Spans
+    line: Callable[[int], int]  # of a text, or 0 for a whole file
+    path: Callable[[int], str] | None = None  # of a text that is a whole file
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,10 @@ class TextCollection:
     text_files: tuple[str, ...]  # each is named by its id
     encoding: Encodings = field(hash=False)
     quotes: bool | None = None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return *self.line_files, *self.text_files
 
     def parts(self, notes: list[Note]) -> Iterator[Part]:
         for path in self.line_files:
@@ -64,7 +77,8 @@ class TextCollection:
             texts.append(_whole(path, top, self.encoding).rstrip(b"\r\n"))
             size += 100 + len(texts[-1])
             if size > _BLOCK or number == len(self.text_files):
-                yield Spans.of_bytes(ids), Spans.of_bytes(texts)
+                paths = self.text_files[number - len(ids) : number]
+                yield Part(Spans.of_bytes(ids), Spans.of_bytes(texts), lambda _: 0, paths.__getitem__)
                 ids, texts, size = [], [], 0
 
 
@@ -123,7 +137,7 @@ def _from_lines(path: str, encoding: Encodings, quotes: bool | None, notes: list
                 notes.append(f"{shown(path)}: the number after each id is read as the text's length, not a token.")
             if has_lengths and is_right is not None and not is_right.all():
                 raise _bad_line(path, rows, int(is_right.argmin()), "the number after the id must be the token count")
-            yield ids, rest if has_lengths else texts
+            yield Part(ids, rest if has_lengths else texts, rows.line)
 
 
 def _bad_line(path: str, rows: TextRows, row: int, reason: str) -> DataError:
@@ -151,21 +165,21 @@ def _blocks(spec: TableSource, notes: list[Note]) -> Iterator[ColumnBlock]:
             yield found
 
 
-def _first_named(wanted: Sequence[str], columns: Iterable[str]) -> str | None:
+def first_named(wanted: Sequence[str], columns: Iterable[str]) -> str | None:
     by_key = {names.loose(name): name for name in columns}
     return next((by_key[key] for key in map(names.loose, wanted) if key in by_key), None)
 
 
 def _named_texts(path: str, found: ColumnBlock) -> Part:
     """Takes the id, the title and the text by their names."""
-    id_name, text_name = (_first_named(keys, found.columns) or keys[0] for keys in (_ID_KEYS, _TEXT_KEYS))
-    title_name = _first_named(["title"], found.columns) or "title"
+    id_name, text_name = (first_named(keys, found.columns) or keys[0] for keys in (_ID_KEYS, TEXT_KEYS))
+    title_name = first_named(["title"], found.columns) or "title"
     ids, titles, texts = (tables.cells(found, name, path) for name in (id_name, title_name, text_name))
     keys = [name for name in (id_name, text_name) if not isinstance(found.columns.get(name), Spans)]  # not of a sheet
     for row in np.flatnonzero((ids.sizes == 0) | (texts.sizes == 0)).tolist():
         if not all(name in found.record(row) for name in keys):  # in JSON, a line may lack a key
             raise _line_error(path, found.line(row), 'a record must have an "_id" and a "text"', found.record(row))
-    return ids, _joined(titles, texts)
+    return Part(ids, _joined(titles, texts), found.line)
 
 
 def _from_cells(spec: TableSource, notes: list[Note]) -> Iterator[Part]:
@@ -176,15 +190,16 @@ def _from_cells(spec: TableSource, notes: list[Note]) -> Iterator[Part]:
         if len(columns) < 2:
             raise _line_error(spec.paths[0], found.line(0), "a row must have an id and a text", found.record(0))
         places = places or _id_and_text_columns(columns)
-        yield columns[places[0]], functools.reduce(_joined, (columns[place] for place in places[1:]))
+        texts = functools.reduce(_joined, (columns[place] for place in places[1:]))
+        yield Part(columns[places[0]], texts, found.line)
 
 
 def _id_and_text_columns(columns: list[Spans]) -> list[int]:
     """Looks for a header in the first rows. Its row stays in the table, as a text that no relation names."""
-    for row in range(min(len(columns[0]), 5)):
+    for row in range(min(len(columns[0]), HEADER_ROWS)):
         header = [column.item(row).decode("utf-8", "replace") for column in columns]
-        if (id_name := _first_named(_ID_KEYS, header)) and _first_named(_TEXT_KEYS, header):
-            first = 0 if _first_named(_ID_KEYS, header[:1]) else header.index(id_name)
+        if (id_name := first_named(_ID_KEYS, header)) and first_named(TEXT_KEYS, header):
+            first = 0 if first_named(_ID_KEYS, header[:1]) else header.index(id_name)
             is_unnamed = not header[0] or names.ROW_NUMBERS.fullmatch(header[0])  # as pandas writes its index
             return [first, *(place for place in range(1 if is_unnamed else 0, len(columns)) if place != first)]
     return list(range(len(columns)))
@@ -212,7 +227,7 @@ def _from_quoted(file: text.TextFile, first_line: int) -> Iterator[Part]:
         if (rows.cells > 2).any():
             texts = Spans.of_bytes([b"\t".join(rows.values(row)[1:]).rstrip(b"\t") for row in range(len(rows))])
         if len(rows):
-            yield ids, texts
+            yield Part(ids, texts, rows.line)
 
 
 def _cut(path: str, rows: TextRows, has_tabs: bool) -> tuple[Spans, Spans, TextRows]:
@@ -226,7 +241,7 @@ def _cut(path: str, rows: TextRows, has_tabs: bool) -> tuple[Spans, Spans, TextR
     return ids[~is_blank], texts[~is_blank], rows[~is_blank]
 
 
-def _first_word(lines: Spans, by_tab: bool) -> Part:
+def _first_word(lines: Spans, by_tab: bool) -> tuple[Spans, Spans]:
     found = np.empty((4, len(lines)), np.int32)
     _split_once(lines.data, lines.starts.copy(), lines.sizes, by_tab, found)
     return Spans(lines.data, *found[:2]), Spans(lines.data, *found[2:])
