@@ -25,7 +25,7 @@ from shardsmith.layouts.base import COLUMN_ENTRY, PackedBlocks
 from shardsmith.layouts.packed import column_index, encode, unpack
 from shardsmith.layouts.packed.layout import PackedLayout
 from shardsmith.records import checksum, framing
-from shardsmith.records.decode import MalformedRecord
+from shardsmith.records.decode import PADDING, MalformedRecord
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.tools import verify
 
@@ -221,10 +221,9 @@ def test_fuzzed_blocks_are_refused_or_read_as_the_format_says(name, monkeypatch)
             continue
         outcomes.add("read")
         [value] = numpy_reader.columns(field(0x0A, bytes(mutated))).values()
-        found = layout.to_arrow(layout.decode(out, addresses if layout.row_format.variable else np.arange(rows)))[
-            0
-        ].to_pylist()
-        assert exact(found) == exact(numpy_reader.rows(value, ITEMS[name], is_list))
+        window = guarded(np.pad(out, (0, PADDING)))
+        [found] = layout.to_arrow(layout.decode(window, addresses if layout.row_format.variable else np.arange(rows)))
+        assert exact(found.to_pylist()) == exact(numpy_reader.rows(value, ITEMS[name], is_list))
     assert outcomes == {"refused", "read"}
 
 

@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 
 from helpers import frame, run_python
 from shardsmith.kernels import machine
-from shardsmith.records import framing
+from shardsmith.records import checksum, framing
 
 
 def sound_records(data, count):
@@ -23,6 +23,20 @@ def test_verify_accepts_sound_records_and_stops_at_a_flipped_bit(payloads, data)
     damaged = bytearray(records[hit])
     damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= 1 << data.draw(st.integers(0, 7))
     assert sound_records(b"".join([*records[:hit], damaged, *records[hit + 1 :]]), len(records)) == hit
+
+
+def test_long_records_of_every_size_have_the_right_checksum():
+    """Some CPUs take 64 or 256 bytes at a time, and the rest in words and bytes."""
+    payloads = [np.random.default_rng(size).bytes(size) for size in range(490, 1100, 3)]
+    records = [frame(payload) for payload in payloads]
+    assert sound_records(b"".join(records), len(records)) == len(records)
+    for payload, record in zip(payloads, records, strict=True):
+        data = np.frombuffer(payload, np.uint8)
+        assert checksum.masked(checksum.extend(data[5:], checksum.extend(data[:5], 0))) == record[-4:]
+    for at in range(len(records[-1])):
+        damaged = bytearray(records[-1])
+        damaged[at] ^= 1 << at % 8
+        assert sound_records(records[-2] + damaged, 2) == 1
 
 
 def test_verify_stops_at_any_cut():

@@ -4,6 +4,7 @@ The C library hands such memory back to the system, and fresh pages can cost as 
 """
 
 import contextlib
+import ctypes
 import math
 import mmap
 import weakref
@@ -17,6 +18,7 @@ _LEAST, _MOST = 128 << 10, 160 << 20  # sizes that are worth keeping
 _KEPT = 384 << 20  # room for the two shuffle windows of a reader, which its next epoch needs again
 
 _free: deque[mmap.mmap] = deque()  # the oldest first. A finalizer can run at any point, so there is no lock.
+_lent: dict[int, tuple[weakref.ref[Any], mmap.mmap]] = {}  # by the id of the reference to its array
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -24,12 +26,13 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not _LEAST <= size <= _MOST:
         raw = np.empty(size + 64, np.uint8)
-        return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
     step = 1 << (size.bit_length() - 3)
     memory = _take(-(-size // step) * step)
-    owner = np.frombuffer(memory, np.uint8)  # the base of every view that is made of it
-    weakref.finalize(owner, _give, memory).atexit = False
-    return owner[:size].view(dtype).reshape(shape)
+    owner: NDArray[Any] = np.ndarray(shape, dtype, memory)  # the base of every view that is made of it
+    reference = weakref.ref(owner, _give)
+    _lent[id(reference)] = reference, memory
+    return owner
 
 
 def _take(size: int) -> mmap.mmap:
@@ -44,8 +47,8 @@ def _take(size: int) -> mmap.mmap:
     return memory
 
 
-def _give(memory: mmap.mmap) -> None:
-    _free.append(memory)
+def _give(reference: weakref.ref[Any]) -> None:
+    _free.append(_lent.pop(id(reference))[1])
     with contextlib.suppress(IndexError):
         while sum(map(len, _free.copy())) > _KEPT:
             _free.popleft()

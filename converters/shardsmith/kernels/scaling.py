@@ -14,9 +14,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from shardsmith.kernels.jit import Bytes, IntTable, OutBytes, inline, kernel
-from shardsmith.kernels.machine import _instruction as instruction
-from shardsmith.kernels.machine import _pointer as pointer
-from shardsmith.kernels.machine import move, store32
+from shardsmith.kernels.machine import instruction, move, pointer, store32
 
 # [image, row, column, channel], with any gaps between rows and between images
 Images = Annotated[NDArray[np.uint8], types.Array(types.uint8, 4, "A", readonly=True)]

@@ -1,6 +1,7 @@
 """Walks the dicts, tuples and lists of a batch. A sparse batch is a tuple too, but counts as one array."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from shardsmith.reader.views.sparse import SparseBatch
@@ -23,6 +24,19 @@ def converted(batch: Any, convert: Callable[[Place, Any], Any], place: Place = (
         return {key: converted(part, convert, (*place, key)) for key, part in batch.items()}
     parts = [converted(part, convert, (*place, index)) for index, part in enumerate(batch)]
     return parts if isinstance(batch, list) else tuple(parts)
+
+
+def zipped(parts: Any) -> Iterator[Any]:
+    """Takes dicts and tuples with an iterator in the place of each array, and yields a batch for each step of those.
+
+    It runs no Python code for a batch, which matters where batches are small.
+    """
+    if isinstance(parts, tuple):
+        return zip(*map(zipped, parts), strict=False)
+    if isinstance(parts, dict):
+        values = zipped(tuple(parts.values())) if parts else itertools.repeat(())
+        return map(dict, map(zip, itertools.repeat(tuple(parts)), values))
+    return iter(parts)
 
 
 def by_place(batch: Any) -> dict[Place, Any]:

@@ -45,12 +45,12 @@ class ShuffleWindow:
 
     def select(self, samples: NDArray[np.int64], steps: range) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Takes the arranged samples, and returns those of some steps, with the bounds of their batches."""
-        batches = np.arange(steps.start, steps.stop, steps.step) - self.first_step
-        starts, stops = self.bounds[batches], self.bounds[batches + 1]
-        bounds = np.concatenate([[0], np.cumsum(stops - starts)])
+        first, stop = steps.start - self.first_step, steps[-1] + 1 - self.first_step
         if steps.step == 1:
-            return samples[starts[0] : stops[-1]], bounds
-        return samples[arrays.joined_ranges(starts, stops - starts)], bounds
+            bounds = self.bounds[first : stop + 1]
+            return samples[bounds[0] : bounds[-1]], bounds - bounds[0]
+        starts, sizes = self.bounds[first : stop : steps.step], np.diff(self.bounds[first : stop + 1])[:: steps.step]
+        return samples[arrays.joined_ranges(starts, sizes)], np.concatenate([[0], np.cumsum(sizes)])
 
     def group(self, samples: NDArray[np.int64], kinds: NDArray[np.int64], batch_size: int) -> NDArray[np.int64]:
         """Puts arranged samples with the same value in `kinds` into the same batches, and shuffles those batches.

@@ -4,7 +4,6 @@ One window is decoded, several batches at a time, while the next is fetched.
 """
 
 import functools
-import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -15,6 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.reader import nesting
 from shardsmith.reader.batch_function import BatchFunction
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.chunk_samples import ChunkSamples, Fetched
@@ -89,8 +89,8 @@ class BatchStream:
             yield from self._cut(chunk.values, chunk.bounds)
 
     def _cut(self, arrays: list[Any], bounds: list[int]) -> Iterator[Any]:
-        for start, stop in itertools.pairwise(bounds):
-            yield self.spec.nest([array[start:stop] for array in arrays])
+        batches = [*map(slice, bounds, bounds[1:])]
+        return nesting.zipped(self.spec.nest([map(array.__getitem__, batches) for array in arrays]))
 
     def _mapped(self, function: BatchFunction, epoch: int, chunk: BatchChunk[list[Any]]) -> list[Any]:
         batches = self._cut(self.spec.to_numpy(chunk.values), chunk.bounds)

@@ -44,7 +44,7 @@ class Column:
     """
 
     present: arrays.Mask
-    items: NDArray[Any] | Spans  # int64, float32 or bytes
+    items: NDArray[Any] | Spans  # int64, float32 or bytes. The indices of sparse rows may be narrower, and unsigned.
     bounds: NDArray[np.int32] | None = None  # of each row's items, where rows are lists
 
     def to_arrow(self) -> pa.Array:
@@ -52,7 +52,8 @@ class Column:
         if isinstance(self.items, Spans):
             items = self.items.to_arrow(pa.binary(), mask)
         else:
-            items = arrays.from_values(pa.from_numpy_dtype(self.items.dtype), self.items, mask)
+            numbers = self.items.astype(np.int64) if self.items.dtype.kind == "u" else self.items
+            items = arrays.from_values(pa.from_numpy_dtype(numbers.dtype), numbers, mask)
         return items if self.bounds is None else arrays.from_items(self.bounds, items, self.present)
 
 

@@ -4,6 +4,7 @@ It fills three tables, [column, row]: `present`, `values` and `sizes`. A float's
 some bytes take only 4 bytes each of their row of `values`. A list is copied to the heap as it is, for `lists`.
 """
 
+from shardsmith.kernels import lanes
 from shardsmith.kernels.jit import (
     Bytes,
     Int32s,
@@ -62,8 +63,8 @@ def records(
     for i in range(len(rows)):
         row = rows[i]
         # Shuffled records are far apart, so a later one is fetched bit by bit while this one is decoded.
-        ahead = starts[rows[min(i + 2, len(rows) - 1)]] - starts[row]
-        for line in range(0, min(load64(data, starts[row]), 4096), 64):
+        ahead = starts[rows[min(i + 3, len(rows) - 1)]] - starts[row]
+        for line in range(0, 192, 64):
             prefetch(data, starts[row] + ahead + line)
         outer = starts[row] + HEADER
         outer_end = outer + load64(data, starts[row])
@@ -87,7 +88,7 @@ def records(
                 if table[column, keys.MANY]:
                     store64(values, 8 * cell, used)
                     store32(sizes, 4 * cell, end - start)
-                    move(heap, used, data, start, end - start)
+                    lanes.copy(heap, used, data, start, end - start, data, start + ahead + 64)
                     used += end - start
                     continue
                 count, value, size = _short_value(data, start, end, kind)
@@ -108,7 +109,7 @@ def records(
                     if size <= 16:
                         copy16(heap, used, data, value)
                     else:
-                        move(heap, used, data, value, size)
+                        lanes.copy(heap, used, data, value, size, data, value + ahead + 64)
                     used += size
     return SOUND, 0, -1, used
 
@@ -139,6 +140,9 @@ def _next_entry(data: Bytes, at: int, end: int) -> tuple[int, int, int, int, int
 def _short_value(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int, int]:
     """Reads the list `0A n value` as `fields.read_items` would. Returns 1, item and size, or else zeros."""
     size = end - start - 2
+    if kind == BYTES and 128 < size <= 1 << 14:
+        is_one = load32(data, start) & 0xFFFFFF == FIELD_1 | ((size - 1) & 0x7F | 0x80) << 8 | (size - 1) >> 7 << 16
+        return int(is_one), start + 3, size - 1
     if 0 <= size < 128 and load16(data, start) == FIELD_1 + (size << 8):
         if kind == BYTES:
             return 1, start + 2, size

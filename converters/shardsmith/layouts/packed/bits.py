@@ -7,21 +7,20 @@
 A word is 8 little-endian bytes. A value has 0 to 56 bits, so that one unaligned word holds it, or else 64.
 """
 
+from shardsmith.kernels import lanes
 from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInts, inline, outline
 from shardsmith.kernels.machine import (
+    count_ones,
     leading_zeros,
     load64,
     move,
     shift_right,
+    store8,
     store64,
-    unpack8_large,
-    unpack8_medium,
-    unpack8_small,
     wrapping_add,
 )
 
 BROKEN = -1
-_LOWEST = -(1 << 63)
 
 
 @inline
@@ -42,15 +41,6 @@ def extremes(values: Ints, count: int) -> tuple[int, int]:
     for i in range(count):
         low, high = min(low, values[i]), max(high, values[i])
     return low, high
-
-
-@outline
-def is_within(values: Ints, count: int, low: int, span: int) -> bool:
-    """Whether the first values lie from `low` to `low + span`, which may wrap around as unsigned numbers do."""
-    outside, limit, shift = 0, span ^ _LOWEST, minus(_LOWEST, low)
-    for i in range(count):
-        outside |= -int(wrapping_add(values[i], shift) > limit)
-    return outside == 0
 
 
 @outline
@@ -109,27 +99,73 @@ def count_at(data: Bytes, at: int, end: int) -> int:
     return load64(data, at) & 0xFFFFFFFF if 0 <= at <= end - 8 else BROKEN
 
 
-@outline
-def get(data: Bytes, at: int, end: int, values: OutInts, count: int) -> int:
-    """Reads an array that must have `count` values and lie before `end`. Returns its end, or BROKEN.
-
-    It reads up to 64 bytes past the array, and writes up to 7 values too many.
-    """
-    if count < 0 or count_at(data, at, end) != count or count + 8 > len(values):
-        return BROKEN
+@inline
+def _header(data: Bytes, at: int, end: int, count: int) -> tuple[int, int, int, int]:
+    """Returns the bits, the base, and the start and end of the values. The end is BROKEN if the array is not sound."""
+    if count < 0 or count_at(data, at, end) != count:
+        return 0, 0, 0, BROKEN
     bits, has_base = (load64(data, at) >> 32) & 0xFF, shift_right(load64(data, at), 40)
     start = at + 8 + 8 * has_base
     stop = start + 8 * ((count * bits + 63) >> 6)
     if has_base > 1 or (bits > 56 and bits != 64) or stop > end:
-        return BROKEN
-    base = load64(data, at + 8) if has_base else 0
-    if bits <= 8:
-        for group in range((count + 7) >> 3):
-            unpack8_small(values, 64 * group, data, start + group * bits, bits, base)
-    elif bits <= 28 or bits == 32:
-        for group in range((count + 7) >> 3):
-            unpack8_medium(values, 64 * group, data, start + group * bits, bits, base)
-    else:
-        for group in range((count + 7) >> 3):
-            unpack8_large(values, 64 * group, data, start + group * bits, bits, base)
-    return stop
+        return 0, 0, 0, BROKEN
+    return bits, load64(data, at + 8) if has_base else 0, start, stop
+
+
+@inline
+def end_of(data: Bytes, at: int, end: int, count: int) -> int:
+    """Returns the end of an array that must have `count` values and lie before `end`, or BROKEN."""
+    return _header(data, at, end, count)[3]
+
+
+@inline
+def get(data: Bytes, at: int, end: int, values: OutInts, count: int, low: int, span: int) -> tuple[int, bool]:
+    """Reads an array that must have `count` values and lie before `end`, as offsets from `low`.
+
+    Returns its end or BROKEN, and whether no offset is above `span`, as unsigned numbers. It reads up to 64 bytes past
+    the array, and writes up to 7 values too many.
+    """
+    bits, base, start, stop = _header(data, at, end, count)
+    if stop == BROKEN or count + 8 > len(values):
+        return BROKEN, False
+    shift, limit, outside = minus(base, low), lanes.splat(span), 0
+    for group in range((count + 7) >> 3):
+        offsets = lanes.unpack(data, start + group * bits, bits) + shift
+        lanes.store64(values, 64 * group, offsets)
+        found = lanes.above(offsets, limit)
+        if found:
+            outside |= found & lanes.first(count - 8 * group)
+    return stop, outside == 0
+
+
+@inline
+def get_flags(data: Bytes, at: int, end: int, bitmap: OutInts, count: int) -> tuple[int, int]:
+    """Reads an array of zeros and ones as a bitmap. Returns its end or BROKEN, and the number of ones.
+
+    If there are none, `bitmap` may be left as it is.
+    """
+    bits, base, start, stop = _header(data, at, end, count)
+    if stop == BROKEN or count + 8 > len(bitmap):
+        return BROKEN, 0
+    if bits == 0 and base == 0:
+        return stop, 0
+    ones = _to_bitmap(data, start, bits, base, bitmap, count)
+    return BROKEN if ones == BROKEN else stop, ones
+
+
+@outline
+def _to_bitmap(data: Bytes, start: int, bits: int, base: int, bitmap: OutInts, count: int) -> int:
+    ones = 0
+    if bits + base == 1 and 0 <= base <= 1:  # a bitmap already, or all ones
+        for word in range((count + 63) >> 6):
+            bitmap[word] = -1 if base else load64(data, start + 8 * word)
+            ones += count_ones(bitmap[word] << max(64 * (word + 1) - count, 0))
+        return ones
+    for group in range((count + 7) >> 3):
+        flags = lanes.keep(lanes.unpack(data, start + group * bits, bits) + base, lanes.first(count - 8 * group))
+        if lanes.above(flags, lanes.splat(1)):
+            return BROKEN
+        mask = lanes.above(flags, lanes.splat(0))
+        store8(bitmap, group, mask)
+        ones += count_ones(mask)
+    return ones

@@ -41,9 +41,9 @@ class FetchedColumns(FetchedBlocks):
     def read(self, places: Ints) -> None:
         if not len(places):
             return
-        steps = np.cumsum(self._stored[places]) // (_STEP_BYTES if self.blocks.is_local else _REMOTE_STEP_BYTES)
-        for some in np.split(places, np.flatnonzero(np.diff(steps)) + 1):
-            chosen, ends = self.chosen[some], np.cumsum(self._stored[some])
+        steps = self._stored[places].cumsum() // (_STEP_BYTES if self.blocks.is_local else _REMOTE_STEP_BYTES)
+        for some in np.split(places, np.flatnonzero(np.diff(steps)) + 1) if steps[-1] else [places]:
+            chosen, ends = self.chosen[some], self._stored[some].cumsum()
             rest = self.blocks.records[chosen], self._variable[some], self._byte_at[some], self._record_at[some]
             table, used = np.column_stack([ends - self._stored[some], ends, *rest]), int(ends[-1])
             spare = int(self._variable[some].max()) + 2 * unpack.SLACK

@@ -199,6 +199,7 @@ class PackedLayout(Layout):
         unit = -element.fixed_bytes if element.fixed_bytes else feature.length_unit_bytes
         longest = feature.fixed_bytes or max_length * feature.length_unit_bytes
         longest = min(max(longest, 0), MAX_SIZE)  # the kernels rely on this, whatever the manifest says
+        is_sparse = feature.takes_view("Padded")
         for place, key in enumerate(feature.keys):
             low, high = (0, (1 << 32) - 1) if key.kind == wire.FLOAT else (-(1 << 63), (1 << 63) - 1)
             if found and key.kind == wire.INT:
@@ -206,7 +207,7 @@ class PackedLayout(Layout):
                 if not ends or (may_miss and not key.many):
                     ends.append(0)  # a missing number is delivered as 0
                 low, high = (min(ends), max(ends)) if max(ends) - min(ends) < 1 << 64 else (low, high)
-            yield KeyLimits(key, low, high, may_miss, longest, unit, element.is_text, is_paired=place > 0)
+            yield KeyLimits(key, low, high, may_miss, longest, unit, element.is_text, place > 0, is_sparse)
 
 
 def _order(feature: Feature) -> int:

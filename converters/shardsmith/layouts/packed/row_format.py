@@ -23,8 +23,9 @@ KIND, MANY, MISSING_PLACE, MAY_MISS, VALUE_PLACE, LOW, SPAN, ITEM_BYTES, UNIT, L
 # The fields of a bit field's row in `RowFormat.fields`, and the tables to which it can be gathered.
 PLACE, BITS, BASE, TARGET, TARGET_ROW = range(5)
 PRESENT, WORDS, HALVES = range(3)
-# A group's row in a `MatrixFormat` has what `cut8_words` takes, and at this place the offset of its first word.
-GROUP_OFFSET, GROUP_BYTES = 32, 320
+# The byte offsets in a group's row of a `MatrixFormat`. For each of its 8 fields, it has the number of its word, its
+# shift, its mask and its base. Then it has the offset of the first word in a row.
+WORD_NUMBERS, SHIFTS, MASKS, BASES, FIRST_WORD, GROUP_BYTES = range(0, 384, 64)
 
 MAX_SIZE = (1 << 31) - 1
 # What the format allows in one block. Buffers are sized by these, and places in them must stay below MAX_SIZE.
@@ -44,11 +45,17 @@ class KeyLimits:
     unit: int  # the size of a string is a multiple of this; if it is negative, exactly the opposite of this
     is_text: bool
     is_paired: bool  # whether its lists are as long as those of the key before it
+    is_sparse: bool  # whether it is part of sparse rows, whose views take indices of any integer type
 
     @property
     def item_bytes(self) -> int:
         """The bytes that a number of a list takes in a row."""
         return next(size for size in (2, 4, 8) if self.high - self.low < 1 << 8 * size)
+
+    @property
+    def stays_narrow(self) -> bool:
+        """Whether the numbers of its lists are delivered in `item_bytes` each."""
+        return self.is_sparse and self.low >= 0 and self.high < 1 << 8 * self.item_bytes <= 1 << 32
 
     @property
     def field_bits(self) -> int:
@@ -63,19 +70,17 @@ class MatrixFormat:
     """Where a run of single numbers lies in a row. A group is 8 neighbouring keys, which are gathered together."""
 
     width: int
-    span: tuple[int, int]  # the bytes of a row that hold its fields
-    value_groups: NDArray[np.int64]  # none for float32 numbers, which lie side by side from the start of `span`
+    start: int  # the first byte of a row that holds its fields
+    value_groups: NDArray[np.int64]  # none for float32 numbers, which lie side by side from `start`
     present_groups: NDArray[np.int64]  # none if no value can be missing
 
     @classmethod
     def of(cls, key: Key, fields: NDArray[np.int64]) -> Self:
         """`fields` has those of each key's missing bit and of its value in turn."""
-        flags, values = fields[0::2].copy(), fields[1::2]
-        flags[:, BASE] = 1  # which inverts the bit
+        flags, values = fields[0::2], fields[1::2]
         present_groups = _groups(flags if flags[:, BITS].any() else flags[:0])
-        places = fields[fields[:, BITS] > 0, PLACE].tolist() or [0]
-        span = min(places) // 8, max(places) // 64 * 8 + 8
-        return cls(len(values), span, _groups(values[:0] if key.kind == FLOAT else values), present_groups)
+        start = min(fields[fields[:, BITS] > 0, PLACE].tolist(), default=0) // 8
+        return cls(len(values), start, _groups(values[:0] if key.kind == FLOAT else values), present_groups)
 
 
 class RowFormat:
@@ -86,43 +91,42 @@ class RowFormat:
         bounds = itertools.accumulate(matrix_widths, initial=len(limits) - sum(matrix_widths))
         runs = [range(*each) for each in itertools.pairwise(bounds)]
         keys = [each.key for each in limits]
-        self.keys, self.lookup = keys, key_lookup.build(keys)
+        self.limits, self.keys, self.lookup = limits, keys, key_lookup.build(keys)
         self.variable = [i for i, key in enumerate(keys) if key.many or key.kind == BYTES]
-        # The rows of HALVES are the sizes of all variable keys, the sum of those, and then the floats.
+        # The rows of HALVES are the sizes of all variable keys, and then the floats.
         floats = [i for i, key in enumerate(keys) if key.kind == FLOAT and not key.many]
-        halves = {i: row for row, i in enumerate([*self.variable, -1, *floats])}
+        halves = {i: row for row, i in enumerate([*self.variable, *floats])}
         words = {i: row for row, i in enumerate(i for i in range(len(keys)) if i not in halves)}
         self.rows_in = {WORDS: words, HALVES: halves}
 
         columns, fields = [], []
         for i, each in enumerate(limits):
-            low, span = _signed(each.low), _signed(each.high - each.low)
+            low, span = signed(each.low), signed(each.high - each.low)
             checks = each.unit, each.longest, each.is_text, each.is_paired
             columns.append((each.key.kind, each.key.many, 0, each.may_miss, 0, low, span, each.item_bytes, *checks))
             target = (low, WORDS, words[i]) if i in words else (0, HALVES, halves[i])
             fields += [(0, int(each.may_miss), 0, PRESENT, i), (0, each.field_bits, *target)]
-        fields.append((0, 31 * bool(self.variable), 0, HALVES, halves[-1]))
 
-        self.columns, table = np.array(columns, np.int64).reshape(-1, IS_PAIRED + 1), np.array(fields, np.int64)
+        self.columns = np.array(columns, np.int64).reshape(-1, IS_PAIRED + 1)
+        table = np.array(fields, np.int64).reshape(-1, TARGET_ROW + 1)
         in_order = [[*(2 * i + 1 for i in run), *(2 * i for i in run)] for run in runs]
         table[:, PLACE], self.words = _placed(table[:, BITS].tolist(), in_order)
-        self.columns[:, MISSING_PLACE], self.columns[:, VALUE_PLACE] = table[0:-1:2, PLACE], table[1::2, PLACE]
+        self.columns[:, MISSING_PLACE], self.columns[:, VALUE_PLACE] = table[0::2, PLACE], table[1::2, PLACE]
         # The index counts 8 bytes for an item of a list. This is the most that any takes here.
         self.widest_item = max((8 if keys[i].kind == BYTES else limits[i].item_bytes for i in self.variable), default=0)
-        self.total_place = int(table[-1, PLACE])
         self.matrices = [MatrixFormat.of(keys[run.start], table[2 * run.start : 2 * run.stop]) for run in runs]
 
         # The other keys are gathered one by one, to this many rows of each table.
-        table = np.concatenate([table[: 2 * (len(keys) - sum(matrix_widths))], table[-1:]])
+        table = table[: 2 * (len(keys) - sum(matrix_widths))]
         self.fields = table[np.argsort(table[:, PLACE], kind="stable")]
         self.heights = np.bincount(table[:, TARGET], minlength=HALVES + 1).tolist()
 
     def room(self, rows: NDArray[np.int64], variable_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
         """Returns the most that each block takes. Rows of one size are end to end, and other rows need some slack."""
-        return rows * 8 * self.words + variable_bytes * self.widest_item // 8 + 16 * bool(self.variable)
+        return rows * 8 * self.words + variable_bytes * self.widest_item // 8 + 64 * bool(self.variable)
 
 
-def _signed(value: int) -> int:
+def signed(value: int) -> int:
     return (value + _WORD // 2) % _WORD - _WORD // 2
 
 
@@ -133,8 +137,8 @@ def _groups(fields: NDArray[np.int64]) -> NDArray[np.int64]:
     firsts = np.where(bits > 0, places, places.max(axis=1, keepdims=True)).min(axis=1, keepdims=True) >> 6
     masks = np.where(bits == 64, -1, (1 << (bits & 63)) - 1)
     table = pool.empty((len(places), GROUP_BYTES // 8), np.int64)  # which is aligned to the lines of the cache
-    table[:, :GROUP_OFFSET] = np.hstack([np.maximum((places >> 6) - firsts, 0), places & 63, masks, bases])
-    table[:, GROUP_OFFSET:] = 8 * firsts
+    table[:, : FIRST_WORD // 8] = np.hstack([np.maximum((places >> 6) - firsts, 0), places & 63, masks, bases])
+    table[:, FIRST_WORD // 8 :] = 8 * firsts
     return table
 
 

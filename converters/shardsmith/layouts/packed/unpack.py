@@ -3,9 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.kernels import pool, utf8
-from shardsmith.kernels.jit import Bytes, Int32s, Ints, IntTable, OutBytes, OutInts, OutIntTable, kernel, outline
-from shardsmith.kernels.machine import copy16, load64, move, store16, store32, store64, widen
+from shardsmith.kernels import lanes, pool, utf8
+from shardsmith.kernels.jit import (
+    Bytes,
+    Int32s,
+    Ints,
+    IntTable,
+    OutBytes,
+    OutInts,
+    OutIntTable,
+    inline,
+    kernel,
+    outline,
+)
+from shardsmith.kernels.machine import copy16, count_ones, load8, load64, move, opaque, prefetch, store32, store64
 from shardsmith.layouts.packed import bits
 from shardsmith.layouts.packed.bits import BROKEN
 from shardsmith.layouts.packed.row_format import (
@@ -32,7 +43,7 @@ from shardsmith.records.wire import BYTES, FIELD_1
 START, END, ROWS, VARIABLE_BYTES, OUT_AT, FIRST_ROW = range(6)
 SLACK = 64  # the bytes that the kernel may read past its input
 
-_FLAGS, _LENGTHS, _CODES, _ENTRIES, _STARTS, _VALUES = range(6)  # the rows of the scratch table
+_MISSING, _CODED, _LENGTHS, _CODES, _ENTRIES, _VALUES = range(6)  # the rows of the scratch table
 _SOUND, _NOT_EXAMPLE, _NO_COLUMN, _BAD_LENGTH, _BAD_CODE, _BAD_VALUE = range(6)
 _PROBLEMS = {
     _NOT_EXAMPLE: "is in a block that is not a valid tf.train.Example",
@@ -57,27 +68,16 @@ def unpack(
     scratch space, with room for the variable bytes of any block. The row of a `MalformedRecord` is a block's place.
     """
     rows, variable = (int(blocks[:, field].max()) for field in (ROWS, VARIABLE_BYTES))
-    ends = blocks[:, OUT_AT] + form.room(blocks[:, ROWS], blocks[:, VARIABLE_BYTES])
+    ends = blocks[:, OUT_AT] + (sizes := form.room(blocks[:, ROWS], blocks[:, VARIABLE_BYTES]))
     is_inside = blocks.min() >= 0 and blocks[:, END].max() <= used <= min(len(data), MAX_SIZE) - variable - SLACK
     if not is_inside or ends.max() > len(out) or (blocks[:, FIRST_ROW] + blocks[:, ROWS]).max() > len(addresses):
         raise ValueError("the blocks must lie within the buffers")
     # Rows of a power of two in length would all compete for the same lines of the cache.
-    scratch = pool.empty((_VALUES + 1, max(rows, variable // 8) + 24), np.int64)
-    words = pool.empty((form.words + len(form.variable), rows + 8), np.int64)
-    spans = np.empty((len(form.keys), 2), np.int64)
+    scratch = pool.empty((_VALUES + 1, max(rows, variable // 8) // 8 * 8 + 24), np.int64)
+    words = pool.empty((form.words + len(form.variable), rows // 8 * 8 + 24), np.int64)
+    spans, draft = np.empty((len(form.keys), 2), np.int64), pool.empty((int(sizes.max()),), np.uint8)
     problem, block, column = _unpack(
-        data,
-        used,
-        blocks,
-        form.columns,
-        *form.lookup,
-        form.words,
-        form.total_place,
-        spans,
-        scratch,
-        words,
-        out,
-        addresses,
+        data, used, blocks, form.columns, *form.lookup, form.words, spans, scratch, words, draft, out, addresses
     )
     if problem:
         raise MalformedRecord(block, _PROBLEMS[problem].format(key=form.keys[column].name))
@@ -93,10 +93,10 @@ def _unpack(
     slots: Int32s,
     names: Bytes,
     width: int,
-    total_place: int,
     spans: OutIntTable,
     scratch: OutIntTable,
     words: OutIntTable,
+    draft: OutBytes,
     out: OutBytes,
     addresses: OutInts,
 ) -> tuple[int, int, int]:
@@ -111,32 +111,33 @@ def _unpack(
         problem, column = _find_columns(data, block[START], block[END], table, slots, names, spans)
         if problem:
             return problem, number, column
-        for word in range(width):
-            own = words[word]
-            for row in range(rows):
-                own[row] = 0
+        for word in range(len(words)):
+            for row in range(0, rows, 8):
+                lanes.store64(words[word], 8 * row, lanes.splat(0))
         for column in range(len(columns)):
             key = columns[column]
-            problem, present, items, coded = _read_column(data, spans[column, 0], spans[column, 1], key, rows, scratch)
+            problem, present, items, source = _read_column(data, spans[column, 0], spans[column, 1], key, rows, scratch)
             if problem:
                 return problem, number, column
-            if present < rows:
-                _add_field(words, key[MISSING_PLACE], scratch[_FLAGS], rows, 0, -1)
-            if key[MANY] or key[KIND] == BYTES:
-                staged, room = _place_bytes(data, staged, room, key, present, items, coded, scratch)
-                if room < 0:
-                    return _BAD_LENGTH, number, column
-                _spread(scratch, _STARTS, coded and not key[MANY], present, rows, words[variable])
-                if key[IS_PAIRED] and not _are_paired(columns[column - 1], key, words, variable, rows):
-                    return _BAD_LENGTH, number, column
-                _add_field(words, key[VALUE_PLACE], words[variable], rows, 0, MAX_SIZE)
-                variable += 1
-            elif coded or present < rows:
-                _spread(scratch, _ENTRIES, coded, present, rows, scratch[_VALUES])
-                _add_field(words, key[VALUE_PLACE], scratch[_VALUES], rows, key[LOW], -1)
-            else:
-                _add_field(words, key[VALUE_PLACE], scratch[_ENTRIES], rows, key[LOW], -1)
-        _write_rows(data, words, width, total_place, rows, out, block[OUT_AT], addresses[block[FIRST_ROW] :])
+            if not key[MANY] and key[KIND] != BYTES:
+                _add_values(words, key[VALUE_PLACE], key, scratch, source, present, rows, bits.minus(0, key[LOW]))
+                continue
+            room -= 8 * items * key[MANY]
+            for i in range(items if key[KIND] == BYTES else 0):
+                room -= scratch[source, i] & MAX_SIZE
+            if room < 0:
+                return _BAD_LENGTH, number, column
+            if key[MANY]:
+                staged, source = _stage_lists(data, staged, key, scratch[source], scratch[_LENGTHS], present), _LENGTHS
+            _add_values(words, 64 * variable, key, scratch, source, present, rows, 0)
+            if key[IS_PAIRED] and not _are_paired(columns[column - 1], key, words, variable, rows):
+                return _BAD_LENGTH, number, column
+            for row in range(0, rows, 8):
+                _add_field(words, key[VALUE_PLACE], row, lanes.load64(words[variable], 8 * row) & MAX_SIZE)
+            variable += 1
+        # `out` is not in the cache. One large copy can overwrite it without reading it first, unlike many small ones.
+        size = _write_rows(data, words, width, rows, draft, block[OUT_AT], addresses[block[FIRST_ROW] :])
+        move(out, block[OUT_AT], draft, 0, size)
     return _SOUND, 0, 0
 
 
@@ -148,6 +149,8 @@ def _find_columns(
     for column in range(len(spans)):
         spans[column, 0] = BROKEN
     while at < end:
+        for line in range(1024, 1280, 64):  # where columns are short, the next ones would each wait for the cache
+            prefetch(data, at + line)
         tag, start, at = fields.next_field(data, at, end)
         kind, name, name_end, first, last = fields.split_entry(data, start, at)
         if tag != FIELD_1 or kind == BROKEN:
@@ -164,158 +167,120 @@ def _find_columns(
     return _SOUND, 0
 
 
-@outline
+@inline
 def _read_column(
     data: Bytes, at: int, end: int, key: Ints, rows: int, scratch: OutIntTable
-) -> tuple[int, int, int, bool]:
-    """Reads the bit arrays into `scratch`. For strings, _STARTS gets `start << 32 | size` for each entry.
+) -> tuple[int, int, int, int]:
+    """Reads the bit arrays into `scratch`. An item is a number's offset from LOW, or a string's `start << 32 | size`.
 
-    Returns a problem, the rows that have a value, the number of items, and whether those are codes.
+    Returns a problem, the rows that have a value, the number of items, and the row of `scratch` that has those.
     """
-    flags, lengths, codes, entries = scratch[_FLAGS], scratch[_LENGTHS], scratch[_CODES], scratch[_ENTRIES]
-    zero = widen(0)  # a literal would make Numba compile the callees once more
-    at, missing = _read_flags(data, at, end, flags, rows)
+    at, missing = bits.get_flags(data, at, end, scratch[_MISSING], rows)
     if at == BROKEN:
-        return _BAD_LENGTH, 0, 0, False
-    present = rows - missing
-    if present < rows and not key[MAY_MISS]:
-        return _BAD_VALUE, 0, 0, False
-    items = present
+        return _BAD_LENGTH, 0, 0, 0
+    if missing and not key[MAY_MISS]:
+        return _BAD_VALUE, 0, 0, 0
+    items = present = rows - missing
     if key[MANY]:
-        at = bits.get(data, at, end, lengths, present)
-        if at == BROKEN or not bits.is_within(lengths, present, zero, key[LONGEST]):
-            return _BAD_LENGTH, 0, 0, False
-        items = bits.total(lengths, present)
-    at, repeats = _read_flags(data, at, end, scratch[_VALUES], items)
-    coded, listed = repeats > 0, codes if repeats == items else scratch[_STARTS]
-    at = bits.get(data, at, end, listed, repeats)
-    count = bits.count_at(data, at, end)
-    at = bits.get(data, at, end, entries, count)
-    if at == BROKEN or not items - repeats <= count <= items:
-        return _BAD_LENGTH, 0, 0, False
-    if coded and (count == 0 or not bits.is_within(listed, repeats, zero, count - 1)):
-        return _BAD_CODE, 0, 0, False
-    if 0 < repeats < items:
-        _merge_codes(scratch[_VALUES], listed, items, codes)
+        at, is_within = bits.get(data, at, end, scratch[_LENGTHS], present, 0, key[LONGEST])
+        if not is_within:
+            return _BAD_LENGTH, 0, 0, 0
+        items = bits.total(scratch[_LENGTHS], present)
+    at, repeats = bits.get_flags(data, at, end, scratch[_CODED], items)
+    entries_at = bits.end_of(data, at, end, repeats)
+    count = bits.count_at(data, entries_at, end)
+    low, span = (0, end - at if key[MANY] else key[LONGEST]) if key[KIND] == BYTES else (key[LOW], key[SPAN])
+    stop, is_within = bits.get(data, entries_at, end, scratch[_ENTRIES], count, low, span)
+    if stop == BROKEN or not items - repeats <= count <= items:
+        return _BAD_LENGTH, 0, 0, 0
+    if repeats and not (count and bits.get(data, at, end, scratch[_CODES], repeats, 0, count - 1)[1]):
+        return _BAD_CODE, 0, 0, 0
     if key[KIND] == BYTES:
-        return _find_strings(data, at, end, key, count, scratch), present, items, coded
-    if at != end:
-        return _BAD_LENGTH, 0, 0, False
-    return (_SOUND if bits.is_within(entries, count, key[LOW], key[SPAN]) else _BAD_VALUE), present, items, coded
+        problem = _find_strings(data, stop, end, key, count, scratch[_ENTRIES]) if is_within else _BAD_LENGTH
+    else:
+        problem = _BAD_LENGTH if stop != end else _SOUND if is_within else _BAD_VALUE
+    return problem, present, items, _look_up(scratch, items, repeats) if repeats else _ENTRIES
 
 
 @outline
-def _read_flags(data: Bytes, at: int, end: int, flags: OutInts, count: int) -> tuple[int, int]:
-    """Reads an array of zeros and ones, and returns its end and its sum. If that is 0, `flags` may be left as it is."""
-    if 0 <= at <= end - 8 and load64(data, at) == count and count + 8 <= len(flags):  # no bits and no base
-        return at + 8, 0
-    stop = bits.get(data, at, end, flags, count)
-    is_bitmap = stop != BROKEN and load64(data, at) >> 32 == 1
-    if stop == BROKEN or not (is_bitmap or bits.is_within(flags, count, widen(0), widen(1))):
-        return BROKEN, 0
-    return stop, bits.total(flags, count)
+def _look_up(scratch: OutIntTable, items: int, repeats: int) -> int:
+    """Gives each item the entry of its code, or else the next entry. Returns the row of `scratch` that has them."""
+    codes, entries, taken = scratch[_CODES], scratch[_ENTRIES], 0
+    for i in range(repeats):
+        codes[i] = load64(entries, 8 * codes[i])
+    if repeats == items:
+        return _CODES
+    for first in range(0, items, 8):
+        coded = load8(scratch[_CODED], first >> 3)
+        values = lanes.expand(codes, 8 * taken, coded) | lanes.expand(entries, 8 * (first - taken), ~coded)
+        lanes.store64(scratch[_VALUES], 8 * first, values)
+        taken += count_ones(coded)
+    return _VALUES
 
 
 @outline
-def _merge_codes(flags: OutInts, listed: OutInts, items: int, codes: OutInts) -> None:
-    """Gives every item a code: the next listed one if it is flagged, and else that of the next entry."""
-    taken = 0
-    for i in range(items):
-        fresh = i - taken
-        codes[i] = fresh ^ ((fresh ^ load64(listed, 8 * taken)) & -flags[i])
-        taken += flags[i]
-
-
-@outline
-def _find_strings(data: Bytes, heap: int, end: int, key: Ints, count: int, scratch: OutIntTable) -> int:
-    sizes, starts, unit, at, wrong = scratch[_ENTRIES], scratch[_STARTS], key[UNIT], heap, 0
-    if not bits.is_within(sizes, count, widen(0), end - at if key[MANY] else key[LONGEST]):
-        return _BAD_LENGTH
+def _find_strings(data: Bytes, heap: int, end: int, key: Ints, count: int, entries: OutInts) -> int:
+    """Turns the size of each entry into `start << 32 | size`. Returns a problem."""
+    unit, at, wrong = key[UNIT], heap, 0
     for i in range(count):
-        wrong |= sizes[i] + unit if unit < 0 else sizes[i] % unit if unit & (unit - 1) else sizes[i] & (unit - 1)
-        starts[i] = at << 32 | sizes[i]
-        at += sizes[i]
+        size = entries[i]
+        wrong |= size + unit if unit < 0 else size % unit if unit & (unit - 1) else size & (unit - 1)
+        entries[i] = at << 32 | size
+        at += size
     if wrong or at + ((heap - at) & 7) != end:
         return _BAD_LENGTH
     for i in range(count if key[IS_TEXT] and not utf8.is_ascii(data, heap, at) else 0):
-        if not utf8.is_valid(data, starts[i] >> 32, (starts[i] >> 32) + sizes[i]):
+        if not utf8.is_valid(data, entries[i] >> 32, (entries[i] >> 32) + (entries[i] & MAX_SIZE)):
             return _BAD_VALUE
     return _SOUND
 
 
 @outline
-def _place_bytes(
-    data: OutBytes, staged: int, room: int, key: Ints, present: int, items: int, coded: bool, scratch: OutIntTable
-) -> tuple[int, int]:
-    """Takes a variable column's bytes from `room`, and returns `staged` and `room`, which can become negative.
+def _stage_lists(data: OutBytes, staged: int, key: Ints, items: OutInts, lengths: OutInts, present: int) -> int:
+    """Writes lists at `staged`, and turns the length of each into its `start << 32 | size`. Returns their end.
 
-    Lists are written at `staged`, and _STARTS then has each one's `start << 32 | size`. A number is an offset from
-    the lowest one in the key's ITEM_BYTES, and a string is its size in 4 bytes and then itself.
+    A number takes the key's ITEM_BYTES, and a string is its size in 4 bytes and then itself.
     """
-    lengths, codes, starts = scratch[_LENGTHS], scratch[_CODES], scratch[_STARTS]
-    values = starts if key[KIND] == BYTES else scratch[_ENTRIES]
-    if key[KIND] == BYTES:
-        for i in range(items):
-            room -= load64(starts, 8 * (codes[i] if coded else i)) & MAX_SIZE
-    room -= 8 * items * key[MANY]
-    if room < 0 or not key[MANY]:
-        return staged, room
-    if coded or key[KIND] == BYTES:
-        for i in range(items):
-            codes[i] = load64(values, 8 * (codes[i] if coded else i))
-        values = codes
-    size, low = key[ITEM_BYTES], key[LOW]
-    if key[KIND] == BYTES:
-        done = 0
-        for row in range(present):
-            first = staged
-            for i in range(done, done + lengths[row]):
-                size = values[i] & MAX_SIZE
-                store32(data, staged, size)
-                move(data, staged + 4, data, values[i] >> 32, size)
-                staged += 4 + size
-            starts[row], done = first << 32 | (staged - first), done + lengths[row]
-        return staged, room
-    if size == 2:
-        for i in range(items):
-            store16(data, staged + 2 * i, bits.minus(values[i], low))
-    elif size == 4:
-        for i in range(items):
-            store32(data, staged + 4 * i, bits.minus(values[i], low))
-    else:
-        for i in range(items):
-            store64(data, staged + 8 * i, bits.minus(values[i], low))
+    size, done, start = key[ITEM_BYTES], 0, staged
     for row in range(present):
-        starts[row] = staged << 32 | (size * lengths[row])
-        staged += size * lengths[row]
-    return staged, room
+        first, length = staged, lengths[row]
+        if key[KIND] == BYTES:
+            for string in items[done : done + length]:
+                store32(data, staged, string & MAX_SIZE)
+                move(data, staged + 4, data, string >> 32, string & MAX_SIZE)
+                staged += 4 + (string & MAX_SIZE)
+        else:
+            staged += size * length
+        lengths[row], done = first << 32 | (staged - first), done + length
+    if key[KIND] != BYTES:
+        for i in range(0, done, 8):
+            lanes.store(data, start + size * i, size, lanes.load64(items, 8 * i))
+    return staged
 
 
-@outline
-def _spread(scratch: OutIntTable, source: int, coded: bool, present: int, rows: int, out: OutInts) -> None:
-    """Gives each row its value from a row of `scratch`, or 0 if it has none."""
-    flags, codes, values, taken = scratch[_FLAGS], scratch[_CODES], scratch[source], 0
+@inline
+def _add_values(
+    words: OutIntTable, place: int, key: Ints, scratch: OutIntTable, source: int, present: int, rows: int, absent: int
+) -> None:
+    """Gives each row its value from a row of `scratch`, or else `absent` and the key's missing bit."""
+    values, missing_place, taken = scratch[source], key[MISSING_PLACE], 0
     if present == rows:
-        for row in range(rows):
-            out[row] = load64(values, 8 * codes[row]) if coded else values[row]
-    elif coded:
-        codes[present] = 0  # the missing rows at the end look at it
-        for row in range(rows):
-            keep = flags[row] - 1
-            out[row] = load64(values, 8 * load64(codes, 8 * taken)) & keep
-            taken -= keep
-    else:
-        for row in range(rows):
-            keep = flags[row] - 1
-            out[row] = load64(values, 8 * taken) & keep
-            taken -= keep
+        for row in range(0, rows, 8):
+            _add_field(words, place, row, lanes.load64(values, 8 * row))
+        return
+    for row in range(0, rows, 8):
+        missing = load8(scratch[_MISSING], row >> 3)
+        own = lanes.expand(values, 8 * taken, ~missing) | lanes.keep(lanes.splat(absent), missing)
+        _add_field(words, place, row, own)
+        _add_field(words, missing_place, row, lanes.keep(lanes.splat(1), missing))
+        taken += 8 - count_ones(missing)
 
 
-@outline
-def _add_field(words: OutIntTable, place: int, values: OutInts, rows: int, low: int, mask: int) -> None:
-    own, shift = words[place >> 6], place & 63
-    for row in range(rows):
-        own[row] |= (bits.minus(values[row], low) & mask) << shift
+@inline
+def _add_field(words: OutIntTable, place: int, row: int, values: lanes.Lanes) -> None:
+    """Sets a bit field in 8 rows."""
+    at = 8 * ((place >> 6) * words.shape[1] + row)
+    lanes.store64(words, at, lanes.load64(words, at) | values << (place & 63))
 
 
 @outline
@@ -328,27 +293,25 @@ def _are_paired(before: Ints, key: Ints, words: OutIntTable, variable: int, rows
 
 @outline
 def _write_rows(
-    data: Bytes, words: OutIntTable, width: int, total_place: int, rows: int, out: OutBytes, at: int, addresses: OutInts
-) -> None:
-    stride, count = 8 * words.shape[1], len(words)
+    data: Bytes, words: OutIntTable, width: int, rows: int, out: OutBytes, address: int, addresses: OutInts
+) -> int:
+    """Writes the rows to `out`, which will be copied to `address`. Returns their size."""
+    stride, count, at = 8 * words.shape[1], len(words), 0
     if count == 1:
         move(out, at, words, 0, 8 * rows)
-        return
+        return 8 * rows
     for row in range(rows):
-        first = at
-        for word in range(width):
-            store64(out, at + 8 * word, load64(words, word * stride + 8 * row))
+        if count > width:
+            addresses[row] = address + at
+        for word in range(width):  # `opaque` keeps the compiler from using gather instructions, which are slower
+            store64(out, at + 8 * word, opaque(load64(words, word * stride + 8 * row)))
         at += 8 * width
-        if count == width:
-            continue
-        addresses[row] = first
         for word in range(width, count):
             span = load64(words, word * stride + 8 * row)
             size = span & MAX_SIZE
             if size <= 16:
                 copy16(out, at, data, span >> 32)
             else:
-                move(out, at, data, span >> 32, size)
+                lanes.copy(out, at, data, span >> 32, size, data, (span >> 32) + 2048)
             at += size
-        word = first + 8 * (total_place >> 6)
-        store64(out, word, load64(out, word) | ((at - first - 8 * width) << (total_place & 63)))
+    return at

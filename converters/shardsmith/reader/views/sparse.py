@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.features.sparse import SparseFeature
-from shardsmith.kernels import pool
-from shardsmith.kernels.jit import Int32s, Ints, OutBytes, OutIntTable, kernel
-from shardsmith.kernels.machine import load64, narrow8, prefetch, shift_right, store32, store64, widen
+from shardsmith.kernels import lanes, pool
+from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutBytes, OutIntTable, inline, kernel
+from shardsmith.kernels.machine import load8, prefetch, shift_right, store64, widen
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import integer
@@ -80,32 +80,40 @@ class _BoundSparseTensor(BoundView):
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         bounds, items, values = _parts(columns)
-        indices = pool.empty((len(items), 2), np.int64)
-        _pair(samples.bounds, bounds, items, indices)
-        return [SparseRows(indices, values, bounds, self.fields[0].shape[0])]
+        indices = pool.empty((len(items) + 8, 2), np.int64)
+        _pair(samples.bounds, bounds, items.view(np.uint8), items.itemsize, indices)
+        return [SparseRows(indices[:-8], values, bounds, self.fields[0].shape[0])]
 
 
-def _parts(columns: Sequence[Column]) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float32] | None]:
+def _parts(columns: Sequence[Column]) -> tuple[NDArray[np.int32], NDArray[np.integer], NDArray[np.float32] | None]:
     bounds = columns[0].bounds
     if bounds is None or any(not np.array_equal(bounds, np.asarray(other.bounds)) for other in columns[1:]):
         raise ValueError("a sparse row has different numbers of values and indices")
     return bounds, np.asarray(columns[0].items), np.asarray(columns[1].items) if len(columns) > 1 else None
 
 
+@inline
+def _indices(items: Bytes, size: int, first: int) -> lanes.Lanes:
+    """Returns 8 indices of `size` bytes, with 0 for those past the last."""
+    if size * (first + 8) <= len(items):
+        return lanes.load(items, size * first, size)
+    found = lanes.splat(0)
+    for at in range(size * first, len(items)):
+        byte = load8(items, at) << 8 * (at % size)
+        found = found | lanes.keep(lanes.splat(byte), 1 << (at // size - first))
+    return found
+
+
 @kernel
-def _pair(batches: Ints, bounds: Int32s, items: Ints, out: OutIntTable) -> None:
+def _pair(batches: Ints, bounds: Int32s, items: Bytes, size: int, out: OutIntTable) -> None:
+    """Writes 8 entries at a time, and the next row overwrites those too many."""
     for batch in range(len(batches) - 1):
         for row in range(batches[batch], batches[batch + 1]):
-            at, end, number = widen(bounds[row]), widen(bounds[row + 1]), row - batches[batch]
-            while at < end and at + 8 <= len(items):  # the next row overwrites the entries too many
-                prefetch(out, 16 * at + 1024)
-                prefetch(out, 16 * at + 1088)
-                for k in range(8):
-                    store64(out, 16 * (at + k), number)
-                    store64(out, 16 * (at + k) + 8, load64(items, 8 * (at + k)))
-                at += 8
-            for i in range(at, end):
-                out[i, 0], out[i, 1] = number, items[i]
+            number = lanes.splat(row - batches[batch])
+            for at in range(widen(bounds[row]), widen(bounds[row + 1]), 8):
+                prefetch(out, 16 * at + 2048)
+                prefetch(out, 16 * at + 2112)
+                lanes.store_pairs(out, 16 * at, number, _indices(items, size, at))
 
 
 @dataclass(frozen=True)
@@ -149,13 +157,21 @@ class _BoundPadded(BoundView):
         shape = (len(bounds) - 1, *self.fields[0].shape)
         size = math.prod(shape)
         indices, real = pool.empty((size + 8,), self.fields[0].dtype), pool.empty((size + 8,), np.bool_)
-        _pad(bounds, items, shape[1], indices.itemsize, indices.view(np.uint8), real.view(np.uint8))
+        _pad(
+            bounds,
+            items.view(np.uint8),
+            items.itemsize,
+            shape[1],
+            indices.itemsize,
+            indices.view(np.uint8),
+            real.view(np.uint8),
+        )
         indices, real = indices[:size].reshape(shape), real[:size].reshape(shape)
         return [indices, real if values is None else spread(values, real)]
 
 
 @kernel
-def _pad(bounds: Int32s, items: Ints, length: int, size: int, out: OutBytes, real: OutBytes) -> None:
+def _pad(bounds: Int32s, items: Bytes, item_size: int, length: int, size: int, out: OutBytes, real: OutBytes) -> None:
     """Writes 8 entries of `size` bytes at a time, and the next row overwrites those too many."""
     for row in range(len(bounds) - 1):
         at, end = widen(bounds[row]), widen(bounds[row + 1])
@@ -164,12 +180,5 @@ def _pad(bounds: Int32s, items: Ints, length: int, size: int, out: OutBytes, rea
             prefetch(out, size * place + 2048)
             prefetch(real, place + 512)
             store64(real, place, shift_right(shift_right(_ALL_REAL, 32 - 4 * count), 32 - 4 * count))
-            if size == 4 and at + 8 <= len(items):
-                narrow8(out, 4 * place, items, 8 * at, count)
-            elif size == 4:
-                for k in range(8):
-                    store32(out, 4 * (place + k), items[at + k] if k < count else 0)
-            else:
-                for k in range(8):
-                    store64(out, 8 * (place + k), items[at + k] if k < count else 0)
+            lanes.store(out, size * place, size, lanes.keep(_indices(items, item_size, at), lanes.first(count)))
             at += count
