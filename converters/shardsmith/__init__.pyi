@@ -139,6 +139,9 @@ class Images(_Images):
         extract: Mapping[str, str] | Sequence[str] = ...,
         short_side: int | None = ...,
         pixels: Literal["encoded", "raw"] = ...,
+        boxes: _Paths = ...,
+        masks: _Paths = ...,
+        annotated_on: Literal["upright", "stored"] | None = ...,
     ) -> None: ...
 
 class Pairs(_Pairs):

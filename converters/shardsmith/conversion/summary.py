@@ -68,6 +68,9 @@ def _conversion_lines(summary: Summary, manifest: Manifest, output: str, *, in_o
     if label := manifest.label:
         classes = next(iter(manifest.splits.values())).statistics[label.name].classes
         kind = wording.count(len(classes), "class") if classes else label.describe()
+        if label.is_annotation:
+            kind = " and ".join(each.describe() for each in manifest.features if each.role == "label")
+            kind += f" of {wording.count(len(classes), 'class')}" if classes and manifest.vocabularies else ""
         features += f" Label: {wording.quote(label.name)}, {kind}."
     return [
         title,

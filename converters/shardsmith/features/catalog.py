@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from shardsmith.features.base import Feature
+from shardsmith.features.boxes import BoxesFeature
 from shardsmith.features.classes import ClassId
 from shardsmith.features.flow import FlowFeature
 from shardsmith.features.frames import FramesFeature
 from shardsmith.features.ids import HashedId, Id
 from shardsmith.features.image import ImageFeature
 from shardsmith.features.lists import List
+from shardsmith.features.mask import MaskFeature
 from shardsmith.features.scalars import Scalar
 from shardsmith.features.sparse import SparseFeature
 from shardsmith.features.tensor import TensorFeature
@@ -30,6 +32,8 @@ else:
         | SparseFeature
         | FramesFeature
         | FlowFeature
-        | ImageFeature,
+        | ImageFeature
+        | BoxesFeature
+        | MaskFeature,
         Field(discriminator="type"),
     ]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shardsmith.media import channels, tiff
+from shardsmith.media import channels, jpeg_editing, tiff
 from shardsmith.media.channels import RgbImage
 from shardsmith.media.orientation import UPRIGHT, Orientation
 from shardsmith.parsing.rejects import Rejected
@@ -73,6 +73,16 @@ def jpeg_orientation(data: bytes) -> Orientation:
             break
         at += 1 if marker == 0xFF else 2 + (data[at + 2] << 8 | data[at + 3])
     return UPRIGHT
+
+
+def orientation_of(data: bytes) -> Orientation:
+    """Takes a file that has been decoded without an error."""
+    if data.startswith(jpeg_editing.SIGNATURE):
+        return jpeg_orientation(data)
+    from PIL import Image
+
+    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+        return _orientation(image)
 
 
 def _orientation(image: "PIL.Image.Image") -> Orientation:

@@ -1,9 +1,12 @@
 """Turns stored pixels the way that their file says they are displayed."""
 
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from shardsmith.features.jpeg import Pixels
+import numpy as np
+from numpy.typing import NDArray
+
+Item = TypeVar("Item", bound=np.generic)
 
 
 class Orientation(NamedTuple):
@@ -24,9 +27,15 @@ class Orientation(NamedTuple):
         a, b, _, c, d = struct.unpack_from("5i", matrix)
         return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
 
-    def apply(self, pixels: Pixels) -> Pixels:
+    def apply(self, pixels: NDArray[Item]) -> NDArray[Item]:
         turned = pixels.swapaxes(0, 1) if self.swaps_axes else pixels
         return turned[:: -1 if self.flips_rows else 1, :: -1 if self.flips_columns else 1]
+
+    def move(self, corners: NDArray[np.float64], height: int, width: int) -> NDArray[np.float64]:
+        """Does to boxes, as [box, xmin, ymin, xmax and ymax], what `apply` does. The size is that of the result."""
+        x, y = (corners[:, 1::2], corners[:, ::2]) if self.swaps_axes else (corners[:, ::2], corners[:, 1::2])
+        x, y = width - x[:, ::-1] if self.flips_columns else x, height - y[:, ::-1] if self.flips_rows else y
+        return np.stack([x, y], axis=2).reshape(-1, 4)
 
     def size(self, height: int, width: int) -> tuple[int, int]:
         return (width, height) if self.swaps_axes else (height, width)

@@ -16,6 +16,7 @@ CHECKS = (
     "carriage-return",
     "damaged-input-list",
     "empty-texts",
+    "exif-annotations",
     "float32-rounding",
     "function-changed",
     "header-row",

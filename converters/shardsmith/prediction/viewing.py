@@ -13,13 +13,15 @@ from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
+from shardsmith.options.errors import UsageError
 from shardsmith.prediction.held_samples import MemorySamples
 from shardsmith.prediction.records import NewRecords, bad_value
 from shardsmith.prediction.snapshot import Snapshot
-from shardsmith.reader import Buckets, Fill, OneHot, Padded, Windows
+from shardsmith.reader import Buckets, Fill, Image, OneHot, Padded, Windows
 from shardsmith.reader.bound_views import BoundViews, default_view
 from shardsmith.reader.stacks import ColumnStack
 from shardsmith.reader.views.base import BoundView, ViewContext
+from shardsmith.reader.views.geometry import Framing
 from shardsmith.reader.views.numbers import NumberView
 
 Features = dict[str, Any]
@@ -53,7 +55,8 @@ class RecordViewer:
         # A new sequence can have more windows than any in the dataset.
         length = _ANY_LENGTH if isinstance(self.views[feature.name], Windows) else longest
         new = Statistics(present=1, max_length=length)
-        return ViewContext(feature, "the input", new, (seen, new), tuple(moments), training=False)
+        others = self._snapshot.source_schema.features
+        return ViewContext(feature, "the input", new, (seen, new), tuple(moments), training=False, all_features=others)
 
     def _add_limits(self, feature: Feature) -> None:
         view, bound = self.views[feature.name], self.spec.bound[feature.name]
@@ -73,6 +76,13 @@ class RecordViewer:
         if feature.name in self._snapshot.unfilled and not bound.has_mask:
             seen = self._snapshot.statistics[feature.name]
             self._checks.append(functools.partial(_require_filled, feature, seen, bound))
+
+    def framing(self) -> Framing:
+        """Returns how the view of images places them."""
+        for feature in self.features:
+            if isinstance(view := self.views[feature.name], Image):
+                return view._framing(self._context(feature))
+        raise UsageError("boxes can be moved back only by the preprocessor of a loader that decodes images.")
 
     def check(self, records: NewRecords) -> None:
         """Raises an error for a value that does not fit the model's shapes, or whose gaps nothing fills."""

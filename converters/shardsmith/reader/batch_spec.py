@@ -97,6 +97,9 @@ class BatchSpec(BoundViews):
         if not features and not parts.sources:
             raise OptionError("features", "a batch needs at least one feature.")
         for feature in choose(manifest, list(views), "views"):
+            if feature.is_annotation:
+                name = wording.quote(feature.name)
+                raise OptionError("views", f'{name} moves with its image, and has no view. Give the view to "image".')
             if not isinstance(views[feature.name], View):
                 raise OptionError(
                     "views",
@@ -104,7 +107,7 @@ class BatchSpec(BoundViews):
                     "such as reader.Fill(0) or reader.Window(4096).",
                 )
 
-        # Optical flow takes the view of its frames, unless it has one of its own.
+        # Boxes and masks take the view of their image. Optical flow takes that of its frames, unless it has its own.
         shared = {feature.drawn_as: views[feature.name] for feature in manifest.features if feature.name in views}
         views = {**{f.name: shared[f.drawn_as] for f in features if f.drawn_as in shared}, **views}
 
@@ -190,7 +193,7 @@ class BatchSpec(BoundViews):
     @property
     def inputs(self) -> list[ArraySpec]:
         """The arrays apart from the labels and the weights."""
-        labels = {feature.name for feature in self.parts.labels}
+        labels = {name for feature in self.parts.labels for name in feature.array_names.values()}
         return [field for field in self.fields[: -1 if self.parts.weights else None] if field.name not in labels]
 
     @property
@@ -230,9 +233,10 @@ class BatchSpec(BoundViews):
         named, label = {field.name: value for field, value in zip(self.fields, values, strict=True)}, self.parts.label
         if label is None:
             return named if self.parts.as_dict else values[0]
-        labels = (
-            {each.name: named.pop(each.name) for each in label} if isinstance(label, list) else named.pop(label.name)
-        )
+        if isinstance(label, list) or label.parts:
+            labels = {key: named.pop(name) for each in self.parts.labels for key, name in each.array_names.items()}
+        else:
+            labels = named.pop(label.name)
         targets = (labels, named.pop(self.fields[-1].name)) if self.parts.weights else (labels,)
         return named if self.parts.as_dict else named.popitem()[1], *targets
 

@@ -7,6 +7,7 @@ from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
+from shardsmith.reader.views import annotations
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.clips import Clip
 from shardsmith.reader.views.fill import Fill
@@ -28,6 +29,11 @@ def default_view(feature: Feature) -> View:
     return _DEFAULT_VIEWS[name](**options)
 
 
+def _bound(context: ViewContext, view: View | None) -> BoundView:
+    view = view or default_view(context.feature)
+    return annotations.bind(context, view) if context.feature.is_annotation else view._bind(context)
+
+
 class BoundViews:
     """Binds each feature to its view, or to its default view.
 
@@ -37,7 +43,7 @@ class BoundViews:
 
     def __init__(self, contexts: Sequence[ViewContext], views: Mapping[str, View], *, asked: Container[str]) -> None:
         features = [context.feature for context in contexts]
-        self.bound = {each.name: (views.get(each.name) or default_view(each.feature))._bind(each) for each in contexts}
+        self.bound = {each.name: _bound(each, views.get(each.name)) for each in contexts}
         self.fields = [field for bound in self.bound.values() for field in bound.fields]
         self.owners = [feature for feature in features for _ in self.bound[feature.name].fields]
         self._unasked = {f.name for f in features if f.is_sequence and f.name not in asked}

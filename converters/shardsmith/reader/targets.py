@@ -30,7 +30,8 @@ def labels(manifest: Manifest, split: str, label: Label) -> Feature | list[Featu
     """Returns the features that the `label` option names. A list of names gives a list, even if it has one item."""
     is_labelled = manifest.split(split).labelled
     if label is True:
-        return manifest.label if is_labelled else None
+        own = [feature for feature in manifest.features if feature.role == "label" and is_labelled]
+        return own if len(own) > 1 else next(iter(own), None)  # images can have both boxes and a mask
     names = [label] if isinstance(label, str) else label or []
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise UsageError(f"label must be the name of a feature, a list of names or None, got {wording.quote(label)}.")

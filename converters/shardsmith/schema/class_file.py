@@ -9,12 +9,16 @@ from functools import cached_property
 from shardsmith import filesystems
 from shardsmith.messages import wording
 from shardsmith.options import paths
+from shardsmith.options.encodings import Encodings
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
 from shardsmith.options.sample_source import ListedSource
 from shardsmith.parsing import text
 
+YAML = (".yaml", ".yml")
+
+_MAX_YAML_BYTES = 4 << 20
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _NUMBERED_LINES = (r"(?P<number>\d{1,9})[\s,;:]+(?P<name>.+)", r"(?P<name>.+?)[\s,;:]+(?P<number>\d{1,9})")
 _JSON_START = re.compile(r"""[\[{]\s*($|[\[{"']|[0-9]+\s*:)""")
@@ -39,6 +43,15 @@ class ClassFile:
             return place if 0 <= place < len(self.names) else None
         return self._ids.get(label, self._ids.get(label.casefold()))
 
+    def extending(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns its names, provided that they keep the ids of the known classes."""
+        if self.names[: len(known)] != known:
+            raise DataError(
+                f"{shown(self.path)} does not begin with the dataset's classes, so their ids would change. Add new "
+                "classes at its end, or use --rebuild to renumber them."
+            )
+        return self.names
+
     def name_of(self, class_id: int) -> str:
         """Returns the class with an id that counts from 0, whatever numbers the file has."""
         return self.names[class_id] if 0 <= class_id < len(self.names) else f"id {class_id}"
@@ -49,15 +62,17 @@ def of(options: DataOptions) -> ClassFile | None:
         for entry in spec.classes:
             if not (found := filesystems.entry(path := paths.absolute(entry))) or found.kind != "file":
                 raise DataError(f"{wording.printable(entry)}: no such file. Check the path.")
-            return _parse(path, [line for _, line in text.lines(path, spec.encoding)])
+            return read(path, spec.encoding)
     return None
 
 
-def _parse(path: str, lines: list[str]) -> ClassFile:
-    """Each line has a name, optionally with its number before or after it."""
-    if not lines:
+def read(path: str, encodings: Encodings) -> ClassFile:
+    """Each line has a name, optionally with its number before or after it. The file can also be JSON or YAML."""
+    if not (lines := [line for _, line in text.lines(path, encodings)]):
         raise DataError(f"{shown(path)} lists no class. Write one class name on each line.")
-    if _JSON_START.match(lines[0]):
+    if path.lower().endswith(YAML):
+        numbered, found = _from_yaml(path, encodings)
+    elif _JSON_START.match(lines[0]):
         numbered, found = _from_json(path, "\n".join(lines))
     else:
         numbered, found = _numbered_lines(lines), [_unquoted(line) for line in lines]
@@ -83,6 +98,23 @@ def _numbered_lines(lines: list[str]) -> list[tuple[int, str]]:
 
 def _unquoted(name: str) -> str:
     return name[1:-1] if name[0] == name[-1] == '"' else name
+
+
+def _from_yaml(path: str, encodings: Encodings) -> tuple[list[tuple[int, str]], list[str]]:
+    """Returns the `names` of a YOLO dataset, as `_from_json` does."""
+    import yaml
+
+    try:  # this loader leaves names such as "no" and "1" as text
+        document = yaml.load(text.TextFile.detect(path, encodings).whole(_MAX_YAML_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        document = None
+    names = document.get("names") if isinstance(document, dict) else None
+    if names and all(isinstance(name, str) for name in (names.values() if isinstance(names, dict) else names)):
+        if isinstance(names, list):
+            return [], names
+        if isinstance(names, dict) and all(map(_NUMBER.fullmatch, names)):
+            return sorted((int(number), name) for number, name in names.items()), []
+    raise DataError(f"{shown(path)} must be YAML with an entry such as names: [cat, dog] or names: {{0: cat, 1: dog}}.")
 
 
 def _from_json(path: str, document: str) -> tuple[list[tuple[int, str]], list[str]]:

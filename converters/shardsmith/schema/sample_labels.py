@@ -78,8 +78,19 @@ class LabelResolver:
         self._sources = {path: name_below(at.root, path) for path, at in origins.items()}
         self._class_file = class_file.of(options)
         self._problems = {path: each for listed in lists for path, each in listed.problems.items()}
+        self.classes: tuple[str, ...] = ()
+        self.features: list[Feature] = []  # the label, and any features that come with it
+        self._find_labels(order)
+        self._find_unlabelled_splits()
+
+    @property
+    def feature(self) -> Feature | None:
+        return next(iter(self.features), None)
+
+    def _find_labels(self, order: ClassOrder) -> None:
+        options, origins, patterns, lists = self._options, self._origins, self._patterns, self._lists
         published = None if self._policy.rebuild else self._policy.frozen
-        reader = label_columns.LabelColumnReader(options, self._class_file, published, notes)
+        reader = label_columns.LabelColumnReader(options, self._class_file, published, self._notes)
         self._label_columns = [[] for _ in lists] if self.name in patterns else reader.choose(lists)
         parts = zip(lists, self._label_columns, strict=True)
         given = [
@@ -100,9 +111,8 @@ class LabelResolver:
             if isinstance(label, str) and not label.isascii():
                 self._labels[path] = label.encode(errors="backslashreplace").decode()
         self._written = dict(self._labels)  # among numbers, a text such as NA turns out to be no label
-        self.classes: tuple[str, ...] = ()
-        self.feature = self._choose_feature(reader.classes or order, has_columns=bool(reader.classes))
-        self._find_unlabelled_splits()
+        if feature := self._choose_feature(reader.classes or order, has_columns=bool(reader.classes)):
+            self.features.append(feature)
 
     def meta_columns(self, taken: Collection[str]) -> ListedColumns:
         """Returns the other columns of the lists, with a row for each sample. `taken` has the other features' names."""
@@ -202,12 +212,7 @@ class LabelResolver:
         old = frozen.label if frozen and frozen.label and frozen.label.name == self.name else None
         known = frozen.classes if frozen and old else ()
         if listed_classes:
-            self.classes = listed_classes.names
-            if not self._policy.rebuild and self.classes[: len(known)] != known:
-                raise DataError(
-                    f"{shown(listed_classes.path)} does not begin with the dataset's classes, so their ids would "
-                    "change. Add new classes at its end, or use --rebuild to renumber them."
-                )
+            self.classes = listed_classes.extending(() if self._policy.rebuild else known)
         elif has_columns:
             self.classes = self._rules.classes(known if old and old.is_list else (), {*order}, [order])
         several = {path: label for path, label in self._labels.items() if isinstance(label, tuple)}

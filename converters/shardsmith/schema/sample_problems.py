@@ -17,6 +17,9 @@ _WORDING = {  # for each cause, the reason and an option that would accept the s
     "several labels": ("it has several labels", "--rebuild"),
     "several names": ("where samples have several labels, each must be a whole number or a listed class", "--classes"),
     "not in class file": ("its class is not in the class file", None),
+    "bad annotation": ("in {}, {}", None),
+    "no image": ("it is the annotation of an image that is missing", None),
+    "not annotated": ("{} has nothing for it, unlike for other images", None),
     "new class": ("its class is not in the dataset", "--grow-vocab"),
 }
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import xxhash
@@ -47,7 +47,7 @@ class SampleKind(Kind, abc.ABC):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.origins: dict[str, SampleOrigin] = {}
-        self.lists: list[LabelList] = []  # of --labels
+        self.lists: list[LabelList] = []  # of --labels, and those that the kind has found itself
 
     @abc.abstractmethod
     def discover(self, match: PathMatch, spec: Any, finder: InputFinder, passed_over: list[str]) -> Iterable[Input]:
@@ -65,8 +65,9 @@ class SampleKind(Kind, abc.ABC):
 
     def with_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
         """Takes the splits from the lists. `list_inputs` has found the split folders, which decide the classes."""
-        self.lists = sample_lists.read(self.options, self.origins, self.notes)
-        self.skipped += sum(len(listed.names) - len(listed.samples) for listed in self.lists)
+        lists = sample_lists.read(self.options, self.origins, self.notes)
+        self.skipped += sum(len(listed.names) - len(listed.samples) for listed in lists)
+        self.lists += lists
         return sample_lists.with_splits(found, self.origins, self.lists, self.options, finder)
 
     def _in_named_splits(self, found: list[tuple[Input, Any]], finder: InputFinder) -> list[tuple[Input, Any]]:
@@ -86,10 +87,10 @@ class SampleKind(Kind, abc.ABC):
 
     def find_in(self, spec: Any, finder: InputFinder, found: list[tuple[Input, Any]]) -> None:
         """Adds the samples of one source to `found`. The source's own label lists and class file are no samples."""
-        own = sample_lists.own_files(spec)
+        own = self.own_files(spec)
         passed_over: list[str] = []
         origin: SampleOrigin | None = None
-        for match in finder.matches(spec):
+        for match in self.matches(spec, finder):
             is_empty = match.base is None
             if is_empty and not match.is_folder:
                 self.check_format(match.path)
@@ -105,6 +106,12 @@ class SampleKind(Kind, abc.ABC):
         if not origin and known_formats.first_by_name(set(passed_over) - own):
             finder.nothing_in(", ".join(spec.paths), f"it matches no samples of kind {spec.kind}.", passed_over)
         self._note_skipped(sorted(set(passed_over) - own))
+
+    def own_files(self, spec: Any) -> set[str]:
+        return sample_lists.own_files(spec)
+
+    def matches(self, spec: Any, finder: InputFinder) -> Iterable[PathMatch]:
+        return finder.matches(spec)
 
     def check_format(self, path: str) -> None:
         """Refuses a file that a source names directly if it has a well-known format that the kind does not read."""
@@ -197,6 +204,10 @@ class SampleKind(Kind, abc.ABC):
         """Returns the pieces, all lists, and any order that they give the classes. A kind may know their formats."""
         return pieces, self.lists, ()
 
+    def label_resolver(self, policy: SchemaPolicy) -> Callable[..., LabelResolver]:
+        """Returns what makes the resolver from the arguments of `LabelResolver`."""
+        return LabelResolver
+
     def _label_rules(self, policy: SchemaPolicy) -> LabelRules:
         name = sample_labels.label_name(self.options, ("source", *self.content_names))
         return LabelRules(name, self.options.destinations, policy)
@@ -219,8 +230,9 @@ class SampleKind(Kind, abc.ABC):
         origins, labels = {path: self.origins[path] for path in paths}, self._label_rules(policy)
         if labels.name in patterns and self.lists:
             raise OptionError("labels", "the label is also extracted from the path. Keep one of the two.")
-        resolver = LabelResolver(self.options, origins, patterns, lists, labels, self.notes, class_order)
-        listed = resolver.meta_columns({"source", labels.name, *patterns, *self.content_names})
+        resolver = self.label_resolver(policy)(self.options, origins, patterns, lists, labels, self.notes, class_order)
+        own = (feature.name for feature in resolver.features)
+        listed = resolver.meta_columns({"source", labels.name, *own, *patterns, *self.content_names})
         self._note_partitions(origins, patterns)
         if odd := [path for path in paths if not path.isascii() and _NOT_UTF8.search(path, len(origins[path].root))]:
             self.notes.append(
@@ -228,7 +240,7 @@ class SampleKind(Kind, abc.ABC):
                 "name is stored with escapes like \\udce9 in place of those bytes. Rename the files to avoid that."
             )
         texts = [Text(name=name, role="meta") for name in ("source", *patterns) if name != resolver.name]
-        features = (*filter(None, [resolver.feature]), *texts, *listed.features)
+        features = (*resolver.features, *texts, *listed.features)
         kept = [f for f in features if f not in listed.features or not policy.frozen or policy.frozen.feature(f.name)]
         if policy.frozen and not policy.rebuild and _forms(kept) != _forms(path_features(policy.frozen)):
             was, now = (
@@ -244,7 +256,7 @@ class SampleKind(Kind, abc.ABC):
         else:  # an order by hash mixes the classes in every shard, and does not change when samples are added
             named.sort(key=lambda piece: (xxhash.xxh3_64_intdigest(os.fsencode(piece.source)), piece.input.path))
         named.sort(key=lambda piece: splits.index(piece.input.split))
-        if not policy.frozen:
+        if not policy.frozen and resolver.feature and resolver.feature.has_classes:
             self.notes += class_checks.single_class(resolver.classes, (piece.source for piece in named))
         common = Schema(features=features, classes=resolver.classes, unlabelled=resolver.unlabelled)
         return named, self.first_guess(named, labels, common)
@@ -255,7 +267,8 @@ class SampleKind(Kind, abc.ABC):
         patterns = {name: re.compile(pattern) for name, pattern in self.patterns(paths, policy).items()}
         origins, own = {path: self.origins[path] for path in paths}, {"source", *patterns}
         listed = sample_lists.for_prediction(self.options, origins, schema, {*own, *self.content_names})
-        features = [f for f in path_features(schema) if f.role == "label" or f.name in own or f.name in listed.values]
+        own |= {*listed.values, *(f.name for f in schema.features if f.role == "label" or not f.is_scalar)}
+        features = [feature for feature in path_features(schema) if feature.name in own]
         extracting = [patterns[f.name] for f in features if f.role == "meta" and f.name in patterns]
         described = (sample_labels.without_label(path, origins[path], extracting) for path in paths)
         named = [piece.replace(**fields) for piece, fields in zip(pieces, described, strict=True)]

@@ -96,10 +96,10 @@ class SampleReader(InputReader):
         extracted = iter(zip(*(piece.extracted for piece in pieces), strict=True))
         if side := pieces[0].side:
             columns |= sample_lists.joined_columns(side, [piece.input.path for piece in pieces])
-        for feature in others:
+        for feature in (feature for feature in others if feature.name not in columns):
             if feature.role == "label":
                 columns[feature.name] = sample_labels.column([piece.label for piece in pieces], feature)
-            elif feature.name not in columns:
+            else:
                 texts = [piece.source for piece in pieces] if feature.name == "source" else next(extracted)
                 columns[feature.name] = arrays.from_strings(texts)
         digests = (self.digests[piece.input.path] for piece in pieces)

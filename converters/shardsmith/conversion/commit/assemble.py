@@ -73,7 +73,7 @@ def splits(
 
 def split(outputs: Sequence[SplitOutput], label: Feature | None, classes: int) -> Split:
     statistics = merged_statistics(outputs)
-    if label and label.has_classes:
+    if label and (label.has_classes or label.is_annotation):
         statistics[label.name] = statistics[label.name].merge(Statistics(classes=(0,) * classes))
     shards = tuple(shard for output in outputs for shard in output.shards)
     labelled = label is not None and statistics[label.name].present > 0

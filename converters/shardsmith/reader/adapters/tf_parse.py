@@ -1,5 +1,6 @@
 """Parses records with TensorFlow's own operations, for pipelines that cannot call into Python."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -23,12 +24,16 @@ def parse(manifest: Manifest, records: Any, fill: float | None) -> Any:
     specs = {key.name: spec for f in features for key, spec in zip(f.keys, f.tf_specs(tf, fills[f.name]), strict=True)}
     layout, absent = manifest.decoder(features), {name for shard in manifest.shards for name in shard.absent or ()}
     parsed = layout.tf_parse(tf, tf.reshape(records, [-1]), specs, absent)
-    values = {}
+    values, shaped = {}, functools.partial(_shaped_like, records)
     for feature in features:
         longest = max(manifest.overall(feature.name).max_length or 0, 1)
         batch = feature.tf_batch(tf, [parsed[key.name] for key in feature.keys], longest, fills[feature.name])
-        values[feature.name] = _shaped_like(records, batch) if layout.has_row_records else batch
-    return (values, values.pop(manifest.label.name)) if manifest.label else values
+        values[feature.name] = tf.nest.map_structure(shaped, batch) if layout.has_row_records else batch
+    labels = {}
+    for feature in (feature for feature in features if feature.role == "label"):
+        value = values.pop(feature.name)
+        labels |= value if feature.parts else {feature.name: value}
+    return (values, labels if len(labels) > 1 else labels.popitem()[1]) if labels else values
 
 
 def _fill_of(manifest: Manifest, feature: Feature, fill: float | None) -> float:

@@ -69,12 +69,14 @@ class ViewContext:
     all_statistics: Sequence[Statistics]  # of every split
     moments: tuple[float, ...]  # the mean and the standard deviation that Standardize uses, if there are any
     training: bool
+    all_features: Sequence[Feature]  # of the dataset
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, feature: Feature, manifest: Manifest, split: str, training: bool) -> "ViewContext":
         found = {name: each.statistics[feature.name] for name, each in manifest.splits.items()}
-        return cls(feature, split, found[split], list(found.values()), manifest.moments(feature.name), training)
+        statistics, moments = list(found.values()), manifest.moments(feature.name)
+        return cls(feature, split, found[split], statistics, moments, training, manifest.features)
 
     @property
     def name(self) -> str:

@@ -97,7 +97,7 @@ def meta_columns(
     `taken` has the names of the other features. A dataset keeps its columns, so lists need them unless `may_lack`.
     """
     old = policy.frozen.features if policy.frozen else ()
-    published = {feature.name: feature for feature in old if feature.role == "meta" and feature.name not in taken}
+    published = {f.name: f for f in old if f.role == "meta" and f.is_scalar and f.name not in taken}
     parts: dict[str, list[tuple[LabelList, list[str]]]] = {} if policy.is_open else {name: [] for name in published}
     for listed, labels in lists:
         own = _feature_names([name for name in listed.columns if name not in labels], taken, [*published, *parts])

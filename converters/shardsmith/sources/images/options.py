@@ -1,5 +1,6 @@
 """The options of a source of images."""
 
+import os
 from typing import Annotated, Literal, Self
 
 import pydantic
@@ -8,10 +9,11 @@ from pydantic import Field
 from shardsmith.options.errors import OptionError
 from shardsmith.options.model import Flag
 from shardsmith.options.sample_source import SampleSource
+from shardsmith.options.source import Paths
 
 
 class Images(SampleSource):
-    """Image files, labelled by their class folders, by a list or by their names.
+    """Image files, labelled by their class folders, by a list or by their names, or with boxes or masks.
 
     Each file becomes one record with the features `image`, `label` and `source`. Folders named train, val and test
     above the class folders become the splits.
@@ -20,6 +22,9 @@ class Images(SampleSource):
     implementation = "shardsmith.sources.images.kind:ImagesKind"
     example = "photos/ -o out --split train=0.9,val=0.1 --short-side 256"
     shared_options = (*SampleSource.shared_options, "pixels")
+    path_options = (*SampleSource.path_options, "boxes", "masks")
+    syntax_options = (*SampleSource.syntax_options, "annotated_on")
+    changeable_options = ("annotated_on",)
 
     kind: Literal["images"] = "images"
 
@@ -28,6 +33,24 @@ class Images(SampleSource):
 
     pixels: Annotated[Literal["encoded", "raw"], Flag("encoded|raw")] = "encoded"
     """With raw, store images decoded, after --short-side. They are read several times faster, and take more disk."""
+
+    boxes: Annotated[Paths, Flag("PATH", repeats=True)] = ()
+    """The bounding boxes to predict: a COCO file, a folder of COCO, VOC or YOLO files, or YOLO's data.yaml."""
+
+    masks: Annotated[Paths, Flag("DIR", repeats=True)] = ()
+    """The segmentation masks to predict: a folder of PNGs that are named like the images, and hold class ids."""
+
+    annotated_on: Annotated[Literal["upright", "stored"] | None, Flag("upright|stored")] = None
+    """Whether boxes and masks were drawn after or before EXIF rotation, for images whose sizes do not show that."""
+
+    @property
+    def has_lists(self) -> bool:
+        return bool(self.labels or self.boxes or self.masks)
+
+    def side_paths(self) -> list[str]:
+        """A YOLO dataset's YAML file stands for its folder."""
+        folders = [os.path.dirname(path) or "." for path in self.boxes if path.lower().endswith((".yaml", ".yml"))]
+        return [*super().side_paths(), *folders]
 
     @pydantic.model_validator(mode="after")
     def _image_is_not_extracted(self) -> Self:

@@ -1,0 +1,93 @@
+"""Finds the files that `--boxes` and `--masks` name, and reads them in whichever format they have."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from shardsmith.discovery.files import Input, InputFinder
+from shardsmith.discovery.ordering import natural_sorted
+from shardsmith.messages import wording
+from shardsmith.options.errors import DataError
+from shardsmith.options.notes import Note
+from shardsmith.parsing import text
+from shardsmith.schema import class_file
+from shardsmith.schema.class_file import ClassFile
+from shardsmith.sources.images.annotations import coco, voc, yolo
+from shardsmith.sources.images.annotations.table import AnnotationList
+from shardsmith.sources.images.options import Images
+
+_MASK_SUFFIX = re.compile(r"(?i)[-_. ](masks?|m|gt|labels?|seg|segmentation|annotation)(?=\.png$)")
+
+
+class NamedFiles(NamedTuple):
+    """What one entry of an option names."""
+
+    entry: str
+    split: str | None
+    paths: list[str]
+
+    def with_ending(self, ending: str) -> list[str]:
+        return [path for path in self.paths if text.ending(path) == ending]
+
+
+def named_files(spec: Images, entries: Sequence[str]) -> Iterator[NamedFiles]:
+    """A YOLO dataset's YAML file stands for its folder."""
+    finder, unsplit = InputFinder([]), spec.model_copy(update={"split": None})
+    for entry in entries:
+        matches, paths = list(finder.matches(unsplit, [entry])), []
+        for match in matches:
+            is_yaml = match.path.lower().endswith(class_file.YAML)
+            paths += finder.walk(match.root if is_yaml else match.path) if match.is_folder or is_yaml else [match.path]
+        yield NamedFiles(entry, matches[0].split, natural_sorted(paths))
+
+
+def box_groups(
+    spec: Images, named: NamedFiles, names: ClassFile | None, notes: list[Note]
+) -> list[list[AnnotationList]]:
+    """Reads the VOC files or, if there are none, the COCO files, or else the YOLO files. `names` is `--classes`.
+
+    It returns the lists in the groups that `joining.join` takes.
+    """
+    by_folder = _by_folder(spec, named, ".xml")
+    for listed, paths in by_folder:
+        voc.read(listed, paths)
+    if lists := [listed for listed, _ in by_folder if listed.names]:
+        return [lists]
+    if lists := _coco_lists(spec, named):
+        return [[listed] for listed in lists]
+    by_folder = _by_folder(spec, named, ".txt")
+    for listed, paths in by_folder:
+        yolo.read(listed, paths, names, notes)
+    if lists := [listed for listed, _ in by_folder if listed.names]:
+        return [lists]
+    raise DataError(
+        f'--boxes: {wording.printable(named.entry)} has no annotations. Give a COCO file (.json with "images" and '
+        '"annotations"), or a folder of VOC (.xml) or YOLO (.txt) files.'
+    )
+
+
+def mask_lists(spec: Images, named: NamedFiles) -> list[AnnotationList]:
+    by_folder = _by_folder(spec, named, ".png")
+    if not by_folder:
+        raise DataError(f"--masks: {wording.printable(named.entry)} has no PNG files. Check the path.")
+    for listed, paths in by_folder:
+        for input in Input.of_each(paths, None):
+            listed.add(input.path, input.path, _MASK_SUFFIX.sub("", input.path), input)
+    return [listed for listed, _ in by_folder]
+
+
+def _coco_lists(spec: Images, named: NamedFiles) -> list[AnnotationList]:
+    """COCO's own folder also has captions and keypoints, for the same images as its instances."""
+    paths = named.with_ending(".json")
+    instances = [path for path in paths if os.path.basename(path).startswith("instances")]
+    lists = (AnnotationList(path, spec, named.split) for path in instances or paths)
+    return [listed for listed in lists if coco.read(listed)]
+
+
+def _by_folder(spec: Images, named: NamedFiles, ending: str) -> list[tuple[AnnotationList, list[str]]]:
+    """Returns a list to fill for each folder, with the files in that folder."""
+    paths = sorted(named.with_ending(ending), key=os.path.dirname)
+    groups = itertools.groupby(paths, os.path.dirname)
+    return [(AnnotationList(folder, spec, named.split), list(own)) for folder, own in groups]
