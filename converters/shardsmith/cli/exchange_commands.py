@@ -41,16 +41,20 @@ def adopt(paths: tuple[str, ...], output: str, as_json: bool, **values: Any) -> 
         printing.say(summary)
 
 
-@arguments.command("Export a dataset for TensorFlow Datasets or DALI.")
+@arguments.command("Export a dataset for TensorFlow Datasets, DALI or Model Garden.")
 @click.argument("destination", metavar="DEST")
 @click.option(
-    "--format", required=True, type=click.Choice(["tfds", "dali"]), help="The tool that will read the export."
+    "--format",
+    required=True,
+    type=click.Choice(["tfds", "dali", "model-garden"]),
+    help="The tool that will read the export.",
 )
 @arguments.version
 def export(**options: Any) -> None:
-    """Export a dataset for TensorFlow Datasets or DALI, into the new or empty folder DEST.
+    """Export a dataset for TensorFlow Datasets, DALI or Model Garden, into the new or empty folder DEST.
 
-    Shards are hard-linked where that is possible, and copied otherwise.
+    Shards are hard-linked where that is possible, and copied otherwise. For Model Garden, which takes images with
+    classes, boxes or masks, they are rewritten with its keys.
     """
     from shardsmith.tools.export import export
 

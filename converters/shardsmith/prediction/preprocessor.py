@@ -5,6 +5,9 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.prediction import capturing, snapshot, streaming
@@ -109,6 +112,11 @@ class Preprocessor:
         other = self._snapshot.other_classes
         return list(self._snapshot.source_schema.classes if other is None else other) or None
 
+    @property
+    def original_ids(self) -> list[int | str | None] | None:
+        """For each of `classes`, the id that it has in the COCO or YOLO files of boxes. It is None without those."""
+        return list(getattr(self._snapshot.source_schema.label, "original_ids", None) or ()) or None
+
     def __call__(self, inputs: Any) -> Any:
         """Returns a dict of arrays with a sample for each input, in order, or one array after `as_dict=False`.
 
@@ -151,6 +159,18 @@ class Preprocessor:
         if name not in (sides := [feature.name for feature in saved.features if feature.role == "input"]):
             raise UsageError(f"the side must be one that the loader has ({wording.listing(sides)}), got {name!r}.")
         return _restored(saved.only([name]).model_copy(update={"is_one_side": True}), self._files, None, None)
+
+    def original_boxes(self, boxes: Any, images: Any) -> NDArray[np.float32]:
+        """Moves boxes from the images that the model saw to the pixels of the original images, as they are displayed.
+
+        Args:
+            boxes: `[B, N, 4]` as xmin, ymin, xmax and ymax. The result has the same form, and keeps padding of -1.
+            images: The B paths, such as `origin["source"]`, or a dataset's feature `original_size`.
+        """
+        from shardsmith.prediction import original_boxes
+
+        framing = self._require_pipeline().viewer.framing()
+        return original_boxes.moved_back(boxes, images, framing, self._snapshot.source.get("short_side"))
 
     def keras(self) -> "Model":
         """Returns a Keras model of standard layers that maps a table's raw columns to the same features.

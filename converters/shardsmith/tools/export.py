@@ -28,6 +28,7 @@ from shardsmith.store.blocks import Blocks, Ints
 from shardsmith.store.folder import DatasetFolder
 from shardsmith.store.manifest import Manifest, Shard
 from shardsmith.tools import inspection, tfds
+from shardsmith.tools.model_garden import ModelGardenWriter
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class ExportResult(CommandResult):
     Attributes:
         dataset: The dataset, as it was given.
         path: The folder that was written, as it was given.
-        format: "tfds" or "dali".
+        format: "tfds", "dali" or "model-garden".
         version: The version that was exported.
         linked: The number of shards that are links, and take no disk space.
         copied: The number of shards that were copied or rewritten.
@@ -64,17 +65,17 @@ class ExportResult(CommandResult):
 def export(
     dataset: validation.StrPath, destination: validation.StrPath, format: str, *, version: int | None = None
 ) -> ExportResult:
-    """Writes all of a version for TensorFlow Datasets or DALI, or raises and removes the files that it wrote.
+    """Writes all of a version for TensorFlow Datasets, DALI or Model Garden, or raises and removes what it wrote.
 
         shardsmith.export("clicks", "for_tfds", format="tfds")
 
     Args:
         dataset: The dataset's folder or URL.
         destination: A new or empty local folder.
-        format: "tfds" or "dali".
+        format: "tfds", "dali" or, for images, "model-garden".
         version: Export this earlier version instead of the current one.
     """
-    validation.choice("format", format, ("tfds", "dali"))
+    validation.choice("format", format, ("tfds", "dali", "model-garden"))
     dataset, destination = validation.path("dataset", dataset), validation.path("destination", destination)
     folder, manifest = inspection.open_version(dataset, version)
     notes: list[str] = []
@@ -98,6 +99,7 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, format: 
         return made[-1]
 
     for_tfds = tfds.TfdsFiles(folder, manifest, notes) if format == "tfds" else None
+    for_garden = ModelGardenWriter(folder, manifest, notes) if format == "model-garden" else None
     os.makedirs(root, exist_ok=True)
     try:
         with progress.bar("Exporting", sum(shard.bytes for shard in manifest.shards)) as bar:
@@ -105,7 +107,9 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, format: 
                 for number, shard in enumerate(split.shards):
                     place = f"{number:05d}-of-{len(split.shards):05d}"
                     target = new(for_tfds.shard_name(name, place) if for_tfds else f"{name}-{place}.tfrecord")
-                    if not LAYOUTS[manifest.layout].has_row_records:
+                    if for_garden:
+                        for_garden.write(Blocks(folder, [shard]), target)
+                    elif not LAYOUTS[manifest.layout].has_row_records:
                         sizes = _write_rows(Blocks(folder, [shard]), manifest, target)
                     else:
                         sizes = _record_sizes(folder, shard)
@@ -113,13 +117,13 @@ def _write(folder: DatasetFolder, manifest: Manifest, destination: str, format: 
                             linked += 1
                         else:
                             _copy(folder, shard, target)
-                    if not for_tfds:
+                    if format == "dali":
                         _write_dali_index(sizes, new(f"{name}-{place}.idx"))
                     split_bytes[name] += target.stat().st_size
                     bar.update(shard.bytes)
-        if for_tfds:
-            for name, text in for_tfds.files(split_bytes):
-                new(name).write_text(text, "utf-8")
+        metadata = for_tfds.files(split_bytes) if for_tfds else for_garden.files() if for_garden else ()
+        for name, text in metadata:
+            new(name).write_text(text, "utf-8")
     except BaseException:
         for path in made:
             with contextlib.suppress(OSError):

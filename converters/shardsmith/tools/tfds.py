@@ -41,7 +41,7 @@ class TfdsFiles:
                 )
             label = tfds.connector("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(classes))})
             features[feature.name] = label if classes else feature.tfds_form()
-            if manifest.overall(feature.name).missing and not feature.is_list:
+            if manifest.overall(feature.name).missing and not feature.keys[0].many:
                 features[feature.name] = tfds.sequence(features[feature.name])
                 optional.append(feature.name)
         if optional:

@@ -141,7 +141,7 @@ def classes(data: Dataset, seen: Sequence[SplitSample]) -> tuple[list[str], NDAr
         return names, np.stack([[each.present for each in own] - ones, ones]), True
     if not whole.present:
         return None
-    if label.has_classes:
+    if label.has_classes or (label.is_annotation and whole.classes):
         names = data.vocabulary(label.name)
         counts = np.zeros((len(names), len(seen)), np.int64)
         for place, each in enumerate(own):

@@ -19,7 +19,7 @@ from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.tools import formatting
 from shardsmith.tools.head import RecordPreviewer
-from shardsmith.tools.report import charts, features
+from shardsmith.tools.report import charts, features, overlays
 from shardsmith.tools.report.markup import Child, note, table, tag
 from shardsmith.tools.report.split_scan import SplitSample
 
@@ -82,9 +82,11 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
 
 def _still(data: Dataset, blocks: Blocks, feature: Feature, record: int) -> Element:
     block = blocks.block_of(record)
-    fetched = blocks.fetch(np.array([block]), data._manifest.decoder([feature]), whole=True)
-    [column] = fetched.stored([record - blocks.first[block]])
-    return _thumbnail(blocks, block, np.frombuffer(column[0].as_py(), np.uint8), f"record {record}")
+    annotations = [each for each in data.features.values() if each.is_annotation]
+    fetched = blocks.fetch(np.array([block]), data._manifest.decoder([feature, *annotations]), whole=True)
+    stored, *values = (column[0].as_py() for column in fetched.stored([record - blocks.first[block]]))
+    present = [pair for pair in zip(annotations, values, strict=True) if pair[1]]
+    return _thumbnail(blocks, block, np.frombuffer(stored, np.uint8), f"record {record}", present)
 
 
 def _strip(blocks: Blocks, name: str, record: int) -> list[Element]:
@@ -96,14 +98,18 @@ def _strip(blocks: Blocks, name: str, record: int) -> list[Element]:
     return [_thumbnail(blocks, block, data[start:end], f"frame {number}") for number, (start, end) in parts]
 
 
-def _thumbnail(blocks: Blocks, block: int, data: NDArray[np.uint8], title: str) -> Element:
+def _thumbnail(
+    blocks: Blocks, block: int, data: NDArray[np.uint8], title: str, annotations: Sequence[tuple[Feature, Any]] = ()
+) -> Element:
     from shardsmith.features.pixels import BoxDecoder  # which loads OpenCV
 
     try:
         height, width = size = image.size_of(data)
-        scale = min(_FRAME_HEIGHT / height, 2 * _FRAME_HEIGHT / width, 1)
+        most = 2 * _FRAME_HEIGHT if annotations else _FRAME_HEIGHT
+        scale = min(most / height, 2 * most / width, 1)
         small = np.empty((max(round(height * scale), 1), max(round(width * scale), 1), 3), np.uint8)
         BoxDecoder().scaled(data, size, (0, 0, *size), small)
+        overlays.draw(small, annotations)
     except ValueError as error:
         raise blocks.damaged(block, 0, f"has a frame or an image that does not decode ({error})") from None
     source = "data:image/jpeg;base64," + base64.b64encode(simplejpeg.encode_jpeg(small, 80)).decode()
