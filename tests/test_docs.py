@@ -9,6 +9,7 @@ from pathlib import Path
 import made_up
 import photos
 import pytest
+import segments
 
 from benchmarks import chart
 from helpers import run_cli
@@ -21,6 +22,7 @@ MORE_FILES = {
     "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
     "pairs.md": lambda folder: made_up.matching(folder, 40),
     "images.md": lambda folder: photos.make_photos(folder / "photos", 30),
+    "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
     "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }

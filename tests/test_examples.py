@@ -8,7 +8,9 @@ from pathlib import Path
 import made_up
 import numpy as np
 import pytest
+from PIL import Image
 
+import scenes
 import shardsmith
 from helpers import write_files
 from shardsmith import reader
@@ -56,6 +58,16 @@ def test_photos_learns_the_direction_of_stripes(tmp_path):
     photos = example("photos")
     assert photos.train(photos.make(tmp_path), photos.MADE_UP, 16, 6, save_to=tmp_path / "model") > 0.8
     assert sum(Path(path).parent.name == name for path, name in predictions(photos, tmp_path).items()) >= 5
+
+
+def test_segments_learns_the_discs_and_finds_them_in_new_images(tmp_path):
+    segments = example("segments")
+    assert segments.train(segments.make(tmp_path), segments.MADE_UP, 8, 5, save_to=tmp_path / "model") > 0.7
+    for path, boxes in predictions(segments, tmp_path).items():
+        rows, columns = np.nonzero(np.asarray(Image.open(Path(path).parents[1] / f"masks/{Path(path).stem}.png")) == 2)
+        left, top, right, bottom = boxes[2]
+        assert left < columns.mean() < right
+        assert top < rows.mean() < bottom
 
 
 def test_actions_learns_a_motion_that_no_frame_shows(tmp_path):
@@ -119,6 +131,13 @@ def ucf_videos(folder):
         (lists / f"{name}.txt").write_text(text)
 
 
+def coco_folders(folder):
+    for split, some in {"train2017": scenes.scenes(range(4)), "val2017": scenes.scenes([7])}.items():
+        write_files(
+            folder, scenes.images(split, some) | {f"annotations/instances_{split}.json": scenes.coco_text(some)}
+        )
+
+
 @pytest.mark.parametrize(
     ("name", "write", "records"),
     [
@@ -128,6 +147,7 @@ def ucf_videos(folder):
         ("pairs", lambda folder: made_up.matching(folder, 30), 120),
         ("clicks", criteo, 100),
         ("forecast", lambda folder: made_up.sales(folder / "sales.csv"), 3 * (1461 - 20)),
+        ("annotated", coco_folders, 5),
         ("ntu", ntu_videos, 2),
         ("ucf101", ucf_videos, 2),
         ("images", lambda folder: example("photos").make_photos(folder / "photos", 60), 60),
