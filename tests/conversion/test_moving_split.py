@@ -1,4 +1,4 @@
-"""Random nights with a moving split, compared with pandas: the splits, the new rows and each row's source."""
+"""Random nights with a moving split, compared with pandas: the splits, the new rows, sources and histories."""
 
 import gzip
 import random
@@ -118,4 +118,52 @@ def test_random_nights(tmp_path, seed):
         if options["grow_vocab"] and on_missing == "drop":
             assert set(expected["item"][expected["split"] == "train"]) <= set(data.vocabulary("item"))
             assert not data.statistics("item")["unknown"]
+    assert shardsmith.verify(out).ok
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_nights_with_histories(tmp_path, seed):
+    """Each row's `time` repeats its `ts`, so that a list of lags shows when its values were."""
+    logs, out, had = Logs(tmp_path / "logs", seed), tmp_path / "out", {}
+    lags = {"lags": {"item": 3, "time": 3}, "series": "user", "min_lags": seed % 2}
+    source = shardsmith.Table(logs.folder, types={"ts": "timestamp[s]"}, vocab=["item"], **lags)
+    options = {"layout": ("rows", "packed")[seed // 2], "on_missing": "keep", "grow_vocab": True, "workers": 1}
+
+    def add_rows(name, count):
+        rows = [row | {"time": row["ts"]} for row in logs.rows(count, [logs.day])]
+        latest = max((row["ts"] for row in logs.files.get(name, ())), default=0)
+        later = sorted((row for row in rows if row["ts"] >= latest), key=lambda row: row["ts"])
+        logs.write(name, logs.files.get(name, []) + later)
+
+    for night in range(7):
+        if night and logs.random.random() < 0.5:
+            add_rows(f"day{logs.day:02}.csv", 30)
+        if night == 4:
+            (logs.folder / "day01.csv").unlink()
+        for _ in range(logs.random.choice([1, 1, 2]) if night else 4):
+            logs.day += 1
+            add_rows(f"day{logs.day:02}.csv", 20)
+        version = shardsmith.convert(source, out, split_by="ts", split_last={"val": "2d"}, **options).version
+        if logs.random.random() < 0.4:
+            shardsmith.compact(out)
+            shardsmith.gc(out, keep_days=0, keep_versions=1)
+
+        data, frame = reader.open(out), logs.frame()
+        past = [frame[(frame["user"] == row.user) & (frame["ts"] < row.ts)][-3:] for row in frame.itertuples()]
+        frame["past"] = past = pd.Series([(list(rows["time"]), list(rows["item"])) for rows in past])
+        frame = frame[[len(times) >= lags["min_lags"] for times, _ in past]]
+        is_held_out, words = frame["ts"] > frame["ts"].max() - 2 * DAY, data.vocabulary("item")
+        for split, rows in (("train", frame[~is_held_out]), ("val", frame[is_held_out])):
+            found = data.read(split, features=["time", "time_lags", "item_lags"]).to_pydict()
+            assert all(
+                max(times, default=0) < time for time, times in zip(found["time"], found["time_lags"], strict=True)
+            )
+            assert found["time_lags"] == [times for times, _ in rows["past"]]
+            known = [[item if item in words else "[UNK]" for item in items] for _, items in rows["past"]]
+            assert [[words[n] for n in ids] for ids in found["item_lags"]] == known
+        assert not data.statistics("item_lags")["unknown"]
+        had[version] = train = frame[~is_held_out]
+        for earlier, rows in had.items():
+            new = train[~train["serial"].isin(rows["serial"])]
+            assert pairs(read(data.select("train", since=earlier))) == pairs(new)
     assert shardsmith.verify(out).ok

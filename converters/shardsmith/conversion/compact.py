@@ -59,11 +59,18 @@ class _MergeJob:
                 unlabelled=unlabelled,
                 vocabularies=first.vocabularies,
                 times=functools.reduce(TimeRanges.merge, times) if times else None,
+                history=first.history,
             )
             merged = writer.finish(self.group.key(first.basis), conditions, {})
         # The rejects files have no remedies, so the first rejects are taken from the earlier results.
         first_rejects = tuple(reject for part in self.parts for reject in part.first_rejects)
-        return merged.model_copy(update={"first_rejects": first_rejects[: len(merged.first_rejects)]})
+        starts = itertools.accumulate((len(part.skipped) for part in self.parts), initial=0)
+        logs = tuple(
+            log.model_copy(update={"piece": start + log.piece})
+            for start, part in zip(starts, self.parts, strict=False)
+            for log in part.logs
+        )
+        return merged.model_copy(update={"first_rejects": first_rejects[: len(merged.first_rejects)], "logs": logs})
 
 
 def compact(

@@ -1,10 +1,8 @@
 """Hashes stored records, so that a published record and the same one converted now can be recognized."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import reuse
@@ -13,37 +11,13 @@ from shardsmith.conversion.input_records import PieceResult
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.conversion.record_matching import Hashes
 from shardsmith.conversion.results import SplitOutput
+from shardsmith.conversion.staged_folder import StagedFolder
 from shardsmith.features.base import Feature
 from shardsmith.store.blocks import Ints
-from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import File
-from shardsmith.store.staging import Staging
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import row_hashes
 
 _CACHED_OUTPUTS = 6  # the splits of one task in two versions, so that its many pieces share one reading
-
-
-class _StagedFolder(DatasetFolder):
-    """Reads the files of tasks, whether they are published or wait in staging."""
-
-    def __init__(self, staging: Staging) -> None:
-        super().__init__(staging.root)
-        self._staging = staging
-
-    def locate(self, file: File) -> str:
-        return self._staging.find(file) or super().locate(file)
-
-    def _found(self, file: File) -> File:
-        return file.model_copy(update={"path": os.path.relpath(self.locate(file), self.root)})
-
-    def read(self, file: File) -> bytes:
-        return super().read(self._found(file))
-
-    def read_ranges(
-        self, file: File, offsets: Ints, sizes: Ints, out: NDArray[np.uint8], at: Ints, gap: int | None = None
-    ) -> None:
-        super().read_ranges(self._found(file), offsets, sizes, out, at, gap)
 
 
 class RecordHasher:
@@ -51,7 +25,7 @@ class RecordHasher:
 
     def __init__(self, context: RunContext, published: PublishedVersion, transforms: TransformPlan) -> None:
         manifest, schema = published.manifest, transforms.schema
-        self._folder = _StagedFolder(context.workers.staging)
+        self._folder = StagedFolder(context.workers.staging)
         self._old, self._new = manifest.features, transforms.features
         old = {feature.name: feature for feature in self._old if not feature.is_always_long}
         names = {

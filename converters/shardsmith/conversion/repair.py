@@ -82,6 +82,7 @@ def advice(folder: DatasetFolder, manifest: Manifest, damaged: Collection[File])
         *(file for shard in manifest.shards for file in shard.index_files),
         *manifest.rejects,
         *manifest.join_files,
+        *(manifest.history_logs or ()),
     }
     if not rewritable.issuperset(damaged):
         return f"Run the conversion again with --rebuild, or with rebuild=True in Python. {backup}"
@@ -90,8 +91,9 @@ def advice(folder: DatasetFolder, manifest: Manifest, damaged: Collection[File])
             "Another release converted this dataset, and this one may read its inputs differently. Run the conversion "
             f"again. It converts all inputs, and keeps every id, class and split. {backup}"
         )
-    # A run checks only the size of a shard.
-    unnoticed = [file.path for file in damaged if isinstance(file, Shard) and Staging(folder.root).find(file)]
+    # A run checks only the size of a shard or a log.
+    large = (file for file in damaged if isinstance(file, Shard) or file in (manifest.history_logs or ()))
+    unnoticed = [file.path for file in large if Staging(folder.root).find(file)]
     first = f"Move {wording.listing(unnoticed, len(unnoticed))} out of the dataset, and run" if unnoticed else "Run"
     return f"{first} the conversion again. It converts only the inputs that are affected. {backup}"
 

@@ -9,7 +9,7 @@ import pydantic
 from shardsmith.conversion.compressed_mapping import MANY_COLUMNS, CompressedMapping
 from shardsmith.features.statistics import Statistics
 from shardsmith.parsing.rejects import Reject
-from shardsmith.store.manifest import File, Shard, Stored
+from shardsmith.store.manifest import File, LargeFile, Shard, Stored
 from shardsmith.transforms.time_ranges import TimeRanges
 
 _STATISTICS = pydantic.TypeAdapter(dict[str, Statistics])
@@ -42,6 +42,15 @@ class SplitOutput(Stored):
     records: list[int]  # by piece
 
 
+class StoredLog(Stored):
+    """A file with the rows that the `--lags` of later rows can need."""
+
+    file: LargeFile
+    split: str | None = None  # that its inputs are bound to
+    is_cut: bool = False  # whether all series have a gap before it
+    piece: int = 0  # the place in its task from which it numbers the pieces
+
+
 class ResultConditions(Stored):
     """What a result depends on besides its inputs. It is reused only while all of this still holds."""
 
@@ -50,6 +59,7 @@ class ResultConditions(Stored):
     unlabelled: dict[str, bool]  # by the splits that its pieces can reach
     vocabularies: dict[str, str]  # by feature, the hash of the vocabulary or classes
     times: TimeRanges | None = None  # where splits begin at some time
+    history: str | None = None  # with --lags, a digest of the logs of all tasks before it
 
 
 class TaskResult(Stored):
@@ -64,13 +74,15 @@ class TaskResult(Stored):
     skipped: list[int] = []  # noqa: RUF012
     rejects: tuple[File, ...] = ()
     first_rejects: tuple[Reject, ...] = ()
+    logs: tuple[StoredLog, ...] = ()
     packed_row_bytes: float | None = pydantic.Field(None, exclude=True)  # an estimate for the summary, never stored
 
     def shards(self) -> list[Shard]:
         return [shard for output in self.outputs.values() for shard in output.shards]
 
     def small_files(self) -> list[File]:
-        return [*(file for shard in self.shards() for file in shard.index_files), *self.rejects]
+        indexes = (file for shard in self.shards() for file in shard.index_files)
+        return [*indexes, *self.rejects, *(log.file for log in self.logs)]
 
     @property
     def will_move(self) -> bool:

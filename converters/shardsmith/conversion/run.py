@@ -144,7 +144,7 @@ def _update(context: RunContext, listing: Listing, staging: Staging, dry_run: bo
             if keeps_scaling and keeps_functions and published.is_up_to_date(listing.stamp, recipe):
                 return _unchanged(context, published, (), dry_run)
             is_same_recipe = published.manifest.recipe == stored_options(recipe.data_options())
-            if is_same_recipe and listing.is_self_contained and not recipe.grow_vocab and not context.kind.is_one_task:
+            if is_same_recipe and listing.is_self_contained and not recipe.grow_vocab:
                 with contextlib.suppress(NeedsAllInputs):
                     found = changes.compare(listing.table, provenance, is_ordered=context.kind.is_ordered)
                     return _convert(context, listing, found, store, dry_run)

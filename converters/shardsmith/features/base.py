@@ -155,6 +155,15 @@ class Feature(pydantic.BaseModel):
         return "head"
 
     @property
+    def is_lags(self) -> bool:
+        """Whether it holds the earlier values of a series."""
+        return False
+
+    def item_gaps(self, items: Items) -> arrays.Mask | None:
+        """Returns which items of its lists stand for missing values, or None if none can."""
+        return None
+
+    @property
     def special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The ids before and after each text, which a window that crops the sequence must keep."""
         return (), ()

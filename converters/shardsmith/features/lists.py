@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from shardsmith.features import tfds
-from shardsmith.features.base import Feature
+from shardsmith.features.base import DefaultPart, Feature, Items
 from shardsmith.features.ids import HashedId, Id
 from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import arrays
@@ -26,6 +26,9 @@ class List(Feature):
     size: PositiveInt | None = None
     """Where the items are ids, or the classes of a multi-hot label, each is below this."""
 
+    lags: Literal[True] | None = None
+    """Whether it holds the earlier values of a series, the oldest first. NaN and the id 0 are missing values there."""
+
     is_list, axes = True, 1
     padded_view, cropping_view = "Fill", "Fill(length=256)"
 
@@ -37,6 +40,22 @@ class List(Feature):
     def padding(self) -> int:
         """Among labels, 0 would pass for a class."""
         return -1 if self.role == "label" and self.item == "int64" else 0
+
+    @property
+    def is_lags(self) -> bool:
+        return bool(self.lags)
+
+    @property
+    def default_keep(self) -> DefaultPart:
+        return "tail" if self.lags else "head"
+
+    def item_gaps(self, items: Items) -> arrays.Mask | None:
+        if not (self.lags and self.item in ("id", "float32", "float64")):
+            return None
+        return np.asarray(np.equal(np.asarray(items), 0) if self.item == "id" else np.isnan(np.asarray(items)))
+
+    def takes_view(self, name: str) -> bool:
+        return not self.element.is_string if name == "Window" else super().takes_view(name)
 
     def takes_fill(self, *, has_vocabulary: bool) -> bool:
         return not self.padding and self.element.takes_fill(has_vocabulary=has_vocabulary)
@@ -68,13 +87,13 @@ class List(Feature):
         return f"list of {self.element.describe()}"
 
     def as_ids(self, size: int, is_hashed: bool) -> Feature:
-        return List(name=self.name, role=self.role, item="hashed" if is_hashed else "id", size=size)
+        return self.model_copy(update={"item": "hashed" if is_hashed else "id", "size": size})
 
     def store_ids(self, texts: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
         return arrays.from_items(arrays.offsets(texts), arrays.from_ints(ids), arrays.present(texts))
 
     def form(self) -> dict[str, Any]:
-        return {**self.model_dump(exclude={"size"}), "item": self.element.form()}
+        return {**self.model_dump(exclude={"size", "lags"}), "item": self.element.form()}
 
     def to_wire(self, array: pa.Array) -> pa.Array:
         return _map_items(array, self.element.to_wire)

@@ -98,7 +98,7 @@ class TensorFeature(Feature):
         return kind
 
     def takes_view(self, name: str) -> bool:
-        return name in self.views and (self.is_sequence or name in ("Fill", "Standardize"))
+        return name in self.views and (self.is_sequence or name in ("Fill", "Standardize", "Window"))
 
     def describe(self) -> str:
         return f"{self.item} [{', '.join(str(size or '?') for size in self.shape)}]"

@@ -20,6 +20,10 @@ def merged_entries(values: Iterable[Iterable[object]]) -> list[Any]:
     return list(dict.fromkeys(item for each in values for item in (each.items() if isinstance(each, dict) else each)))
 
 
+def _is_set(value: object) -> bool:
+    return bool(value) or type(value) is int
+
+
 @dataclass(frozen=True)
 class SplitDestinations:
     """Says which splits records can go to. Unlike the options, it is small enough to send to a worker."""
@@ -42,11 +46,11 @@ class DataOptions(OutputOptions):
         if len(kinds := sorted({source.kind for source in self.sources})) > 1:
             raise ValueError(f"the sources must be of one kind, got {wording.listing(kinds)}.")
         for option in self.sources[0].shared_options:
-            values = {str(value) for source in self.sources if (value := getattr(source, option))}
+            values = {str(value) for source in self.sources if _is_set(value := getattr(source, option))}
             if len(values) > 1:
                 raise ValueError(f"the sources must agree on {option}, got {wording.listing(sorted(values))}.")
         for option, needed in self.sources[0].needs.items():
-            if self.shared(option) and not self.shared(needed):
+            if _is_set(self.shared(option)) and not any(map(self.shared, needed.split(" or "))):
                 raise ValueError(f"{option} has no effect without {needed}. Add {needed}, or remove {option}.")
         return self
 
@@ -78,7 +82,7 @@ class DataOptions(OutputOptions):
 
     def shared(self, option: str) -> Any:
         """Returns an option that holds for all sources as soon as one of them sets it."""
-        return next((value for source in self.sources if (value := getattr(source, option))), None)
+        return next((value for source in self.sources if _is_set(value := getattr(source, option))), None)
 
 
 class Recipe(RunOptions, DataOptions):

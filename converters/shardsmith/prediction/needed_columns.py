@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
-from shardsmith.features.lists import List
-from shardsmith.options.columns import clean, lags_of, matches
+from shardsmith.options.columns import matches
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import DataOptions
@@ -43,14 +42,16 @@ class NeededColumns:
     def of(cls, options: DataOptions, transformer: FeatureTransformer, *, has_history: bool) -> "NeededColumns":
         """With `has_history`, a row's lags come from the rows before it. Otherwise the row has the lists itself."""
         whole = transformer.plan.schema
-        lagged = [clean(name) for name in options.transform("lags") or ()]
-        all_lists = [List(name=lags_of(f.name), item=f.type) for f in whole.features if f.name in lagged]
+        given = LagOptions.of(options)
+        lagged, all_lists = (dict(given.counts), given.lists(whole.features)) if given else ({}, [])
         needed, optional = {feature.name for feature in transformer.parts}, set[str]()
         if transformer.steps.function:  # which may use any column
-            needed = {f.name for f in (*whole.features, *all_lists) if f.role == "input" and f.name not in lagged}
+            needed = {
+                f.name for f in (given.features(whole.features) if given else whole.features) if f.role == "input"
+            }
             optional = {feature.name for feature in whole.features}
         lists = [feature for feature in all_lists if feature.name in needed]
-        lags = LagOptions.of(options) if lists and has_history else None
+        lags = given.for_prediction() if given and lists and has_history else None
         if lags:
             needed |= {*lagged, *filter(None, [lags.series])}
             optional |= {f.name for f in whole.features if f.is_time or f.name == lags.time}
@@ -64,6 +65,9 @@ class NeededColumns:
         if whole.has_old_rules:
             spellings = id_texts.from_vocabularies(transformer.lexicons) | spellings
         steps = transformer.steps
+        spellings = spellings | {
+            name: spellings[column] for name, column in steps.lagged.items() if column in spellings
+        }
         to_ids = {*steps.hashed, *steps.counted, *steps.tokenized, *transformer.crossed}
         return cls(
             whole=whole,

@@ -30,7 +30,7 @@ from shardsmith.sources import kinds
 from shardsmith.store.scratch import Scratch
 from shardsmith.values import frames
 
-_LAG_OPTIONS = ("lags", "horizon", "series", "time")
+_LAG_OPTIONS = ("lags", "min_lags", "horizon", "series", "time")
 
 
 class NewSource(NamedTuple):

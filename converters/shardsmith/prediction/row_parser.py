@@ -14,7 +14,7 @@ from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
-from shardsmith.options.columns import clean, lags_of
+from shardsmith.options.columns import lags_of
 from shardsmith.options.errors import DataError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import columns, fitting, typed
@@ -30,6 +30,7 @@ from shardsmith.prediction.transforming import FeatureTransformer
 from shardsmith.schema.batch import Batch
 from shardsmith.schema.columns import column_reader
 from shardsmith.schema.columns.column_reader import ColumnReader
+from shardsmith.schema.columns.lagging import LagHistory
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.transforms.lags import LagOptions
@@ -52,8 +53,7 @@ class RowParser:
         self._readers = deque([reader])  # idle ones, because making one costs as much as parsing a row
         self._features = {feature.name: feature for feature in self.schema.features}
         self._targets: dict[str, Any] = {name: reader.target(self._piece, name) for name in self._features}
-        lag_counts = {} if self.lags else options.transform("lags") or {}
-        self._lengths = {lags_of(clean(name)): count for name, count in lag_counts.items()}
+        self._given_lags = None if self.lags else LagOptions.of(options)  # if the rows have the lists themselves
         self._vocabularies, self._ids = transformer.lexicons, needed.ids
         # In a CSV file an empty cell is missing. Parquet and DataFrames can also hold an empty text.
         seen = snapshot.statistics
@@ -79,15 +79,14 @@ class RowParser:
             reader = ColumnReader(self.schema, self._rules)
         batch = self._convert(reader, raw, count)
         self._readers.append(reader)
+        if self.lags:
+            [batch] = LagHistory(self.lags, self.schema).add_lists([batch], [self._piece])
         assert batch.kept is not None
         if self.lags:
             self._check_history(self.lags, given, batch.kept)
         found = NewRecords.of(batch.columns, IN_MEMORY, np.flatnonzero(batch.kept) + 1)
-        for name in self._lengths.keys() & self.needed.lists:
-            lengths = np.diff(arrays.offsets(column := found.columns[name]))
-            if lengths[row := int((lengths != self._lengths[name]).argmax())] != self._lengths[name]:
-                reason = f"expects the last {self._lengths[name]:,} values, the oldest first"
-                raise records.bad_value(found.place(row), name, reason, column[row].as_py() or [])
+        if self._given_lags:
+            _check_lengths(self._given_lags, found)
         return found
 
     def parse_column(self, name: str, values: Cells) -> pa.Array | None:
@@ -105,7 +104,6 @@ class RowParser:
         return fitted.array if fitted.misfits is None else None
 
     def _convert(self, reader: ColumnReader, raw: dict[str, RawColumn], count: int) -> Batch:
-        reader.histories.clear()
         batch = reader.convert(self._piece, ColumnBlock(raw, count, line=lambda row: row + 1))
         if batch.rejects:
             raise records.rejected(batch.rejects[0])
@@ -164,8 +162,20 @@ class RowParser:
         for name, row in {name: row for row, name in enumerate(names)}.items():
             if not kept[row]:
                 whose = f" in the series {wording.quote(name)}" if lags.series else ""
+                least = lags.depth if lags.min_lags is None else lags.min_lags + lags.horizon - 1
                 raise DataError(
-                    f"{records.place(IN_MEMORY, row + 1)}: its lags need {wording.count(lags.depth, 'row')} of history "
+                    f"{records.place(IN_MEMORY, row + 1)}: its lags need {wording.count(least, 'row')} of history "
                     f"before it{whose}, with a value in {wording.listing(each for each, _ in lags.counts)}. Pass those "
                     f"rows first, or give the values themselves in {wording.listing(self.needed.lists)}."
                 )
+
+
+def _check_lengths(lags: LagOptions, found: NewRecords) -> None:
+    """Refuses lists of lags that a conversion would not have made."""
+    for name, most in ((lags_of(name), count) for name, count in lags.counts if lags_of(name) in found.columns):
+        least = most if lags.min_lags is None else min(lags.min_lags, most)
+        lengths = np.diff(arrays.offsets(column := found.columns[name]))
+        if (is_wrong := (lengths < least) | (lengths > most)).any():
+            row, amount = int(is_wrong.argmax()), f"{most:,}" if least == most else f"{least:,} to {most:,}"
+            reason = f"expects the last {amount} values, the oldest first"
+            raise records.bad_value(found.place(row), name, reason, column[row].as_py() or [])

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -28,7 +29,8 @@ from shardsmith.prediction.kept_columns import KeptColumns
 from shardsmith.prediction.needed_columns import NeededColumns
 from shardsmith.prediction.records import IN_MEMORY, NewRecords
 from shardsmith.records.streaming import Items
-from shardsmith.schema.batch import Batch
+from shardsmith.schema.batch import Batch, lines_of
+from shardsmith.schema.columns import lagging
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules
 from shardsmith.schema.inference import FixedSchema
 from shardsmith.schema.summary import InputSummary
@@ -79,8 +81,9 @@ class SourceReading:
             self.needed.require([feature.name for feature in fixed.schema.features], pieces[0].input.path)
         for piece in pieces:
             self.needed.check_header(piece)
-        if self.needed.joins:
-            fixed = replace(fixed, rules=replace(cast(ColumnReadingRules, fixed.rules), joins=self.needed.joins))
+        if self.needed.joins or self.needed.lags:
+            rules = cast(ColumnReadingRules, fixed.rules)
+            fixed = replace(fixed, rules=replace(rules, joins=self.needed.joins, lags=self.needed.lags))
         # An older dataset does not record whether its ids were made of floats, so it must go on taking its own files.
         if self.needed.ids and not self.needed.schema.has_old_rules:
             read = functools.partial(self._with_checked_ids, fixed.rules.read, source.in_memory)
@@ -88,7 +91,7 @@ class SourceReading:
         kind.prepare()
         records.enforce(kind.notes, self.allowed)
         self._opened.append(opened := _OpenSource(pieces, fixed, source.in_memory, kind.notes))
-        groups = [pieces] if kind.is_one_task else fill(pieces, lambda piece: (piece.estimated_cost, 1), _JOB_BYTES)
+        groups = [pieces] if self.needed.lags else fill(pieces, lambda piece: (piece.estimated_cost, 1), _JOB_BYTES)
         return [self._read(opened, group) for group in groups]
 
     def conclude(self) -> None:
@@ -133,7 +136,9 @@ class SourceReading:
 
         reader, has_rows = replace(opened.fixed, rules=replace(opened.fixed.rules, read=read)).reading(), False
         paths = np.array([IN_MEMORY if opened.in_memory else piece.input.path for piece in pieces], object)
-        with closing(reader.batches(pieces)) as batches:
+        parsed = deque[tuple[Batch, NewRecords | None]]()  # a block is gone by the time that its rows have their lags
+
+        def checked(batches: Iterator[Batch]) -> Iterator[Batch]:
             for batch in batches:
                 if batch.rejects:
                     first = batch.rejects[0]
@@ -143,10 +148,19 @@ class SourceReading:
                         f"{shown(pieces[batch.piece].input.path)} gives no record, so the predictions would not line "
                         "up with the files. Leave it out, or use batches, which says where each sample came from."
                     )
-                if batch.length:
+                parsed.append((batch, self._records(batch, block, pieces, paths) if batch.length else None))
+                yield batch
+
+        lags = self.needed.lags
+        history = lagging.LagHistory(lags, reader.schema, lagging.on_disk(self.scratch)) if lags else None
+        with closing(reader.batches(pieces)) as batches:
+            for batch in history.add_lists(checked(batches), pieces) if history else checked(batches):
+                before, found = parsed.popleft()
+                if found is not None and batch.length:
                     has_rows = True
-                    kept = self.keep.values(getattr(block, "columns", {}), batch, paths[batch.piece])
-                    if len(found := self.finish(replace(_records(batch, block, pieces, paths), kept=kept))):
+                    if history and batch.kept is not None:
+                        found = replace(found.origins(np.flatnonzero(batch.kept[before.kept])), columns=batch.columns)
+                    if len(found := self.finish(found)):
                         yield NewRecords.joined([found])
         records.enforce(opened.notes, self.allowed)
         opened.summaries.append(reader.summary)
@@ -154,30 +168,25 @@ class SourceReading:
         if has_rows and not (pieces[0].start or any(piece.declares_features for piece in pieces)):
             self.needed.require(reader.summary.columns.keys() | reader.summary.excluded, pieces[0].input.path)
 
+    def _records(
+        self, batch: Batch, block: RawBlock, pieces: Sequence[Piece], paths: NDArray[np.object_]
+    ) -> NewRecords:
+        columns = {name: _in_memory(column) for name, column in batch.columns.items()}
+        kept = self.keep.values(getattr(block, "columns", {}), batch, paths[batch.piece])
+        if batch.pieces is not None:
+            return NewRecords(columns, paths[batch.pieces], np.zeros(batch.length, np.int64), kept)
+        assert batch.line
+        assert batch.kept is not None
+        rows = np.flatnonzero(batch.kept)
+        if block.path:
+            own = np.array([block.path(row) for row in rows.tolist()], object)
+            return NewRecords(columns, own, lines_of(rows, batch.line, are_distinct=False), kept)
+        lines = lines_of(rows, batch.line, are_distinct=pieces[batch.piece].declares_features)
+        return replace(NewRecords.of(columns, paths[batch.piece], lines), kept=kept)
+
 
 def _place(path: str, block: ColumnBlock, row: int) -> str:
     return records.place(path, block.line(row))
-
-
-def _records(batch: Batch, block: RawBlock, pieces: Sequence[Piece], paths: NDArray[np.object_]) -> NewRecords:
-    columns = {name: _in_memory(column) for name, column in batch.columns.items()}
-    if batch.pieces is not None:
-        return NewRecords(columns, paths[batch.pieces], np.zeros(batch.length, np.int64))
-    if block.path and batch.kept is not None:
-        own = np.array([block.path(row) for row in np.flatnonzero(batch.kept).tolist()], object)
-        return NewRecords(columns, own, _lines(batch, are_distinct=False))
-    return NewRecords.of(columns, paths[batch.piece], _lines(batch, pieces[batch.piece].declares_features))
-
-
-def _lines(batch: Batch, are_distinct: bool) -> NDArray[np.int64]:
-    """Returns the line of each record. If the rows are on consecutive lines, only a few need to be looked up."""
-    assert batch.line
-    assert batch.kept is not None
-    rows, line = np.flatnonzero(batch.kept), batch.line
-    first, last = int(rows[0]), int(rows[-1])
-    if are_distinct and line(last) - line(first) == last - first and line(min(first + 1, last)) > line(first):
-        return rows + (line(first) - first)
-    return np.fromiter(map(line, rows.tolist()), np.int64, len(rows))
 
 
 def _in_memory(column: pa.Array | Items) -> pa.Array:

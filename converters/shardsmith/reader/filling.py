@@ -106,14 +106,16 @@ def _unused_value(feature: Feature, found: Statistics) -> int:
 
 
 def has_missing(rows: Selection, feature: Feature, *, nan_too: bool = False) -> bool:
-    """Whether a selected row lacks the feature's value."""
+    """Whether a selected row lacks the feature's value, or one of its lags."""
+    nan_too = nan_too or feature.is_lags
     for source, chosen in rows._row_sets():
         found = [source.manifest.splits[name].statistics[feature.name] for name in source.names]
         if any(each.missing for each in found) and len(chosen) == source.size:
             return True
         if any(each.missing or (nan_too and each.not_finite) for each in found):
             columns = (batch.column(0) for _, batch in source.scan(chosen, [feature], "Looking for missing values"))
-            if any(column.is_null(nan_is_null=nan_too).true_count for column in columns):
+            values = map(feature.items, columns) if feature.is_lags else columns
+            if any(each.is_null(nan_is_null=nan_too).true_count for each in values):
                 return True
     return False
 

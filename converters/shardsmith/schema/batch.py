@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays
 from shardsmith.parsing.rejects import Reject
+
+if TYPE_CHECKING:
+    from shardsmith.transforms.series import SeriesRows
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Batch:
     pieces: NDArray[np.int64] | None = None  # or that of each record; they all have the split of `piece`
     kept: arrays.Mask | None = None  # the rows of its block that it holds, if it was made of a block
     line: Callable[[int], int] | None = None  # of a row of that block, until the next batch is taken
+    series: "SeriesRows | None" = None  # with --lags, from which `LagHistory` makes the lists
 
     @classmethod
     def of(cls, columns: dict[str, pa.Array], kept: arrays.Mask, rejects: list[Reject], skipped: int) -> Self:
@@ -34,3 +38,12 @@ class Batch:
             columns = {name: column.filter(mask) for name, column in columns.items()}
         rejects = sorted(rejects, key=lambda reject: reject.line)
         return cls(columns, int(np.count_nonzero(kept)), rejects, skipped, kept=kept)
+
+
+def lines_of(rows: NDArray[np.int64], line: Callable[[int], int], *, are_distinct: bool = True) -> NDArray[np.int64]:
+    """Returns the line of each row. If the rows are on consecutive lines, only a few need to be looked up."""
+    if len(rows) and are_distinct:
+        first, last = int(rows[0]), int(rows[-1])
+        if line(last) - line(first) == last - first and line(min(first + 1, last)) > line(first):
+            return rows + (line(first) - first)
+    return np.fromiter(map(line, rows.tolist()), np.int64, len(rows))

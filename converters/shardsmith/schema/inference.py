@@ -22,6 +22,7 @@ from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary, Report
 from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
+from shardsmith.transforms.lags import LagOptions
 
 T = TypeVar("T")
 
@@ -99,6 +100,7 @@ class ReadingRules:
     spelling: Spelling = field(default_factory=Spelling)  # as far as the options and the dataset settle it
     size: int | None = None  # that the user gave the vocabulary or the width
     frozen_size: int | None = None
+    lags: LagOptions | None = None  # with which batches must pass through a `LagHistory`
 
     def notes(self, summary: InputSummary, schema: Schema, pieces: Sequence[Any]) -> list[Note]:
         """Returns the notes about the final schema, or raises if the input is ambiguous."""

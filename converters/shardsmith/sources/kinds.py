@@ -107,11 +107,6 @@ class Kind:
         """Makes what readers need from outside their pieces. It is called only if there is a piece to read."""
 
     @property
-    def is_one_task(self) -> bool:
-        """Whether each record depends on those before it."""
-        return False
-
-    @property
     def remembered(self) -> tuple[type, ...]:
         """If `cut` reads its input, the classes that its result is made of, so that later runs can restore that."""
         return () if type(self).cut is Kind.cut else (arrow.FilePiece,)

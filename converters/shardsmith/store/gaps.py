@@ -24,6 +24,8 @@ class FeatureGaps:
     @property
     def has_missing(self) -> bool:
         """Whether a value is missing. Where lengths vary, a missing list is only the shortest one."""
+        if self.feature.is_lags:
+            return bool(self.own.not_finite)
         return bool(self.own.missing) and not self.overall.length_varies
 
     @property

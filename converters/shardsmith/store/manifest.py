@@ -255,6 +255,9 @@ class Manifest(Stored):
     rejects: tuple[File, ...]
     """Parquet files with a row for each rejected record."""
 
+    history_logs: tuple[LargeFile, ...] | None = None
+    """With --lags, Arrow files with the last rows of each series, from which a later run continues the lists."""
+
     skipped: NonNegativeInt
     """Lines and files left out on purpose: blank rows, titles, headers, comments and notes."""
 
@@ -369,8 +372,9 @@ class Manifest(Stored):
         indexes = [file for shard in shards for file in shard.index_files]
         summaries = [scaling.distributions for scaling in self.frozen_scaling]
         arrivals = [self.row_arrivals.file, *self.row_arrivals.undone.values()]
+        logs = self.history_logs or ()
         names = dict.fromkeys(filter(None, [*self.vocabularies.values(), self.tokenizer, *summaries, *arrivals]))
-        return [*shards, *indexes, *names, *self.join_files, *self.rejects, self.inputs, self.tasks]
+        return [*shards, *indexes, *names, *self.join_files, *logs, *self.rejects, self.inputs, self.tasks]
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=1, exclude_none=True).encode() + b"\n"

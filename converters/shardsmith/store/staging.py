@@ -43,7 +43,7 @@ class Staging:
                 return path
         return None
 
-    def add(self, folder: str, data: bytes, suffix: str | None = None) -> File:
+    def add(self, folder: str, data: bytes | memoryview, suffix: str | None = None) -> File:
         file = StagedFile(self, folder, suffix)
         file.write(data)
         return file.finish()

@@ -30,6 +30,10 @@ def _stored_type(kind: pa.DataType) -> pa.DataType:
     return next((wider for test, wider in _WIDER if test(kind)), kind)
 
 
+def _has_codes(column: pa.Array) -> bool:
+    return isinstance(column, pa.ListArray) and isinstance(column.values, pa.DictionaryArray)
+
+
 def _has_gaps(label: pa.Array) -> bool:
     return bool(typed.without_nan(label).null_count)
 
@@ -60,8 +64,9 @@ class UserFunction:
     keeps_nan: bool  # as a value, which a dataset from before format 3 does
 
     def _run(self, columns: Mapping[str, pa.Array], place: str) -> Any:
+        plain = [each.cast(_stored_type(each.type)) if _has_codes(each) else each for each in columns.values()]
         try:
-            result = self.call(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)))
+            result = self.call(pa.RecordBatch.from_arrays(plain, list(columns)))
         except Exception as error:
             raise DataError(
                 f"{place}: the function failed with {type(error).__name__}: {wording.printable(str(error))}"
@@ -90,6 +95,8 @@ class UserFunction:
             if old and role == "label" and kind == pa.string():
                 if not old.has_classes:
                     raise UsageError("the function turns the label into text. To name classes, use label_map.")
+                found.append(old)
+            elif old and old.is_lags and kind == old.stored_type:
                 found.append(old)
             else:
                 make = functools.partial(List, item=item) if pa.types.is_list(kind) else SCALARS[item]

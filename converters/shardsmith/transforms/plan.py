@@ -111,6 +111,8 @@ class TransformPlan:
     def words(self, columns: Mapping[str, pa.Array], rows: arrays.Mask) -> Iterator[tuple[str, Spans]]:
         """Yields what each vocabulary is to count in these rows."""
         for name, vocabulary in self.counted.items():
+            if name in self.steps.lagged:  # its values are counted in their own rows
+                continue
             if pa.types.is_list(columns[name].type):
                 column = columns[name] if rows.all() else columns[name].filter(arrays.from_values(pa.bool_(), rows))
                 yield vocabulary, Spans.of(column.flatten())
@@ -142,14 +144,21 @@ class TransformPlan:
         if self.tokenizer and feature.name in self.steps.tokenized:
             return self.tokenizer.store(feature, column)
         texts = column.values if isinstance(column, pa.ListArray) else column
-        if size := self.steps.hashed.get(feature.name):
-            ids = self._buckets(feature.name, texts, size)
-            if feature.name in self.steps.keeps_missing:
-                return arrays.from_values(pa.int64(), ids, arrays.present(texts) & (np.diff(arrays.offsets(texts)) > 0))
-            return feature.store_ids(column, ids)
-        if vocabulary := self.counted.get(feature.name):
-            return feature.store_ids(column, _lexicon(self.vocabularies[vocabulary]).find(Spans.of(texts), UNKNOWN))
-        return column
+        if feature.name not in self.steps.hashed and feature.name not in self.counted:
+            return column
+        ids = self._ids(feature.name, texts)
+        if feature.name in self.steps.keeps_missing:
+            return arrays.from_values(pa.int64(), ids, arrays.present(texts) & (np.diff(arrays.offsets(texts)) > 0))
+        return feature.store_ids(column, ids)
+
+    def _ids(self, name: str, texts: pa.Array) -> NDArray[np.int64]:
+        if isinstance(texts, pa.DictionaryArray):
+            if len(texts.dictionary) < len(texts):
+                return self._ids(name, texts.dictionary).take(arrays.values(texts.indices, np.int32))
+            texts = texts.dictionary_decode()
+        if size := self.steps.hashed.get(name):
+            return self._buckets(self.steps.lagged.get(name, name), texts, size)
+        return _lexicon(self.vocabularies[self.counted[name]]).find(Spans.of(texts), UNKNOWN)
 
     @cached_property
     def _class_ids(self) -> Lexicon:

@@ -1,18 +1,17 @@
 """Matches a recipe's transforms to the features of a schema."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from shardsmith.features.base import Feature
-from shardsmith.features.lists import List
 from shardsmith.messages import wording
 from shardsmith.options import tokenizer_names
 from shardsmith.options.columns import clean, lags_of, matches
-from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.store.schema import Schema
 from shardsmith.transforms.counting import RESERVED, VocabularyLimits
 from shardsmith.transforms.function import UserFunction
+from shardsmith.transforms.lags import LagOptions
 
 Crosses = dict[str, tuple[tuple[str, ...], int]]  # by name, the features that are crossed and the number of buckets
 
@@ -31,19 +30,25 @@ class TransformSteps:
     # The hashed columns that a file may lack. A missing value stays missing in them, and is not hashed as the empty
     # text, so that it is stored alike in the shards from before and after the column was added.
     keeps_missing: tuple[str, ...] = ()
+    lagged: dict[str, str] = field(default_factory=dict)  # by list of lags, the column whose ids it shares
     # A mistake in an option. It is raised only once the schema is final, because a column can appear late in the input.
     problem: str | None = None
 
     @classmethod
     def of(cls, options: DataOptions, schema: Schema) -> "TransformSteps":
-        features, function = _with_lags(schema.features, [*map(clean, options.transform("lags") or ())]), None
+        lags, function = LagOptions.of(options), None
+        features = lags.features(schema.features) if lags else list(schema.features)
         if version := options.transform("function_version"):
             function = UserFunction(options.shared("function"), version, schema.has_old_rules)
             features = function.features(features)
         known, problems = {feature.name: feature for feature in features}, list[str]()
+        sources = {lags_of(name): name for name, _ in lags.counts} if lags else {}
+        lagged = {name: column for name, column in sources.items() if name in known and known[name].element.is_string}
+        known = {name: feature for name, feature in known.items() if name not in lagged}
         sizes = dict(options.transform("hash") or ())
         hashed = _texts("--hash", sizes, known, problems)
-        counted = _texts("--vocab", dict.fromkeys(options.transform("vocab") or ()), known, problems)
+        shared = _shared(options, known, problems)
+        counted = _texts("--vocab", dict.fromkeys(vocabulary_patterns(options)), known, problems)
         for name in sorted(hashed.keys() & counted.keys()):
             if (by_hash := clean(hashed[name]) == name) == (clean(counted[name]) == name):
                 problems.append(f"{wording.quote(name)} is in both --hash and --vocab. Remove it from one.")
@@ -54,12 +59,18 @@ class TransformSteps:
         top_k = size - len(RESERVED) if size else options.transform("top_k")
         limits = VocabularyLimits(options.transform("min_count") or 1, top_k)
         tokenized = _tokenized(options, known, hashed | counted, problems)
+        for column in sorted(set(lagged.values()) - hashed.keys() - counted.keys()):
+            problems.append(
+                f"--lags: {wording.quote(column)} is text. Make ids of it with --vocab or --hash, or use --type."
+            )
         if problem := next(iter(problems or _cross_problems(crosses, known)), None):
             return cls(tuple(features), function, {}, limits, {}, {}, problem=problem)
-        vocabularies = dict.fromkeys(schema.words, "words") | {name: name for name in counted}
+        vocabularies = dict.fromkeys(schema.words, "words") | {name: shared.get(name, name) for name in counted}
         buckets = {name: sizes[pattern] for name, pattern in hashed.items()}
+        vocabularies |= {name: vocabularies[column] for name, column in lagged.items() if column in counted}
+        buckets |= {name: buckets[column] for name, column in lagged.items() if column in hashed}
         keeps_missing = tuple(name for name in schema.optional if name in buckets and known[name].is_scalar)
-        return cls(tuple(features), function, vocabularies, limits, buckets, crosses, tokenized, keeps_missing)
+        return cls(tuple(features), function, vocabularies, limits, buckets, crosses, tokenized, keeps_missing, lagged)
 
 
 def _tokenized(
@@ -117,11 +128,19 @@ def _cross_problems(crosses: Crosses, known: dict[str, Feature]) -> Iterator[str
             yield f"--cross would make {wording.quote(made)}, which is already a column. Exclude that column."
 
 
-def _with_lags(features: Sequence[Feature], lagged: Sequence[str]) -> list[Feature]:
-    """Adds the lists of lags. A lagged input becomes a meta feature, because its current value would leak."""
-    names = {feature.name for feature in features}
-    if clash := next((name for name in lagged if lags_of(name) in names), None):
-        raise UsageError(f"--lags would make {wording.quote(lags_of(clash))}, which is already a column. Exclude it.")
-    numbers = [f for f in features if f.name in lagged and f.is_quantity and not f.is_time]
-    own = [f.model_copy(update={"role": "meta"}) if f.name in lagged and f.role == "input" else f for f in features]
-    return [*own, *(List(name=lags_of(f.name), item=f.type) for f in numbers)]
+def vocabulary_patterns(options: DataOptions) -> list[str]:
+    """Returns the names and globs of the columns that get a vocabulary, whether it is their own or shared."""
+    shared = (pattern for _, patterns in options.transform("shared_vocab") or () for pattern in patterns)
+    return [*(options.transform("vocab") or ()), *shared]
+
+
+def _shared(options: DataOptions, known: dict[str, Feature], problems: list[str]) -> dict[str, str]:
+    """Returns for each feature of `--shared-vocab` the first one with its vocabulary, which names that."""
+    groups: dict[str, str] = {}
+    for group, patterns in options.transform("shared_vocab") or ():
+        for name in _texts("--shared-vocab", dict.fromkeys(patterns), known, problems):
+            if groups.setdefault(name, group) != group:
+                both = wording.listing([groups[name], group])
+                problems.append(f"--shared-vocab: {wording.quote(name)} is in both {both}. Remove it from one.")
+    firsts = {group: name for name, group in reversed(groups.items())}
+    return {name: firsts[group] for name, group in groups.items()}

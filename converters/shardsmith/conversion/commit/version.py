@@ -12,11 +12,12 @@ from shardsmith.conversion.planning.listing import Listing
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.provenance import Provenance, TaskRecord
 from shardsmith.conversion.published import PublishedVersion, stored_options
+from shardsmith.conversion.results import TaskResult
 from shardsmith.options.notes import enforce, worded
 from shardsmith.schema.class_checks import class_notes
 from shardsmith.store import publish
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest
+from shardsmith.store.manifest import LargeFile, Manifest
 from shardsmith.store.staging import Staging
 
 
@@ -31,10 +32,15 @@ def publish_version(
         "restored_version": None,
         "rejected": sum(sum(result.rejected) for result in results),
         "rejects": tuple(file for result in results for file in result.rejects),
+        "history_logs": _history_logs(results),
         "notes": assemble.limited_notes(worded(fields["notes"])),
     }
     manifest = Manifest(**fields | dict(files))
     return PublishedVersion(folder, publish.commit(folder, staging, manifest))
+
+
+def _history_logs(results: Sequence[TaskResult]) -> tuple[LargeFile, ...] | None:
+    return tuple(dict.fromkeys(log.file for result in results for log in result.logs)) or None
 
 
 def keep_version(context: RunContext, published: PublishedVersion) -> None:
@@ -69,6 +75,7 @@ def commit(
         drift.check(compared, recipe.checks)
     contents: dict[str, Any] = {"features": transforms.features, "vocabularies": vocabularies, "splits": splits}
     contents["split_starts"] = done.settings.splitter.starts if recipe.split_last else None
+    contents["history_logs"] = _history_logs(results)
     contents["joins"] = assemble.joins(done.settings.inference, staging)
     if published and not plan.must_publish and _is_same(context, published, tasks, contents):
         publish.refresh(published.folder, staging, published.manifest)

@@ -35,12 +35,13 @@ class _SurveyJob:
     group: PieceGroup
     settings: TaskSettings
 
-    def run(self, _: Staging, report: Callable[[int], None]) -> list[TimeRanges]:
+    def run(self, staging: Staging, report: Callable[[int], None]) -> list[TimeRanges]:
         settings, found = self.settings, []
         reading = settings.inference.reading_column(settings.splitter.key.feature or "")
         for piece in self.group.pieces:
             times = TimeRanges()
-            with contextlib.closing(settings.batches(reading, [piece])) as batches:
+            history = settings.history(staging, 0) if settings.plan.steps.function else None
+            with contextlib.closing(settings.batches(reading, [piece], history)) as batches:
                 for batch, _splits in batches:
                     times = times.merge(settings.splitter.times(batch.columns, None)) if batch.length else times
                     report(batch.input_bytes)

@@ -1,25 +1,27 @@
 """The fourth stage: runs the tasks whose results are missing, and repeats them if the guessed schema was wrong."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from shardsmith import filesystems
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution import key_choice, moving_split, vocabularies
 from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.shards import ShardOptions
-from shardsmith.conversion.execution.task import Task, TaskSettings
+from shardsmith.conversion.execution.task import LogJob, Task, TaskSettings
 from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs
 from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
 from shardsmith.conversion.published import stored_options
-from shardsmith.conversion.results import TaskResult
+from shardsmith.conversion.results import StoredLog, TaskResult
 from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError, UsageError
 from shardsmith.options.notes import Note, enforce
 from shardsmith.schema.inference import SchemaInference
+from shardsmith.schema.summary import Report
 from shardsmith.store.manifest import CONTENTS, SOURCE
 from shardsmith.store.source_names import UNSTORED_SOURCE, SourceNames
 from shardsmith.transforms import tokenizer_files
@@ -27,6 +29,7 @@ from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
 
 _MAX_ROUNDS = 8
+_NO_RESULTS: Mapping[str, TaskResult] = {}
 _CUT_OPTIONS = {"min_count", "top_k", "vocab_size"}
 
 
@@ -50,11 +53,12 @@ def with_starts(context: RunContext, plan: TaskPlan, inference: SchemaInference)
 
 def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, store: ResultStore) -> Results:
     """`inference` is the plan's first guess at the schema."""
-    title = "Converting"
+    title, finished = "Converting", dict[str, TaskResult]()
     for _ in range(_MAX_ROUNDS):
-        used, saved = count(context, plan, inference)
+        used, saved = count(context, plan, inference, finished)
         every = [replace(task, saved=saved.get(place)) for place, task in enumerate(tasks(plan, used))]
         results = _run(context, every, store, title)
+        finished = {result.key: result for result in results if not result.refuted}
         inference = used.inference.revise([report for result in results for report in result.conditions.reports])
         settings, start_notes = _settings(context, plan, inference), list[Note]()
         if settings.splitter.periods:
@@ -67,7 +71,7 @@ def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, sto
                 plan = replace(plan, starts=context.recipe.split_from)
             settings = _settings(context, plan, inference)
         transforms = replace(settings.plan, vocabularies=used.plan.vocabularies, tokenizer=used.plan.tokenizer)
-        settings = replace(settings, plan=transforms)
+        settings = replace(settings, plan=transforms, logs=[each.logs for each in results] if used.logs else ())
         if settings.plan.counted == used.plan.counted and all(
             task.key == result.key and not task.validation_error(result)
             for task, result in zip(tasks(plan, settings), results, strict=True)
@@ -108,7 +112,7 @@ def tasks(plan: TaskPlan, settings: TaskSettings) -> list[Task]:
     for piece in {piece.result.key: piece for piece in pieces}.values():
         if not settings.fits(piece):
             raise missing_inputs.cannot_keep(piece)
-    return [Task(group, settings) for group in plan.groups]
+    return [Task(group, settings, place) for place, group in enumerate(plan.groups)]
 
 
 def _settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> TaskSettings:
@@ -143,8 +147,10 @@ def renumbers(context: RunContext) -> bool:
     return bool(context.published and _CUT_OPTIONS & context.published.changes(context.recipe.data_options()).keys())
 
 
-def known_settings(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> tuple[TaskSettings, set[str]]:
-    """Returns settings with the published vocabularies, and the names of the vocabularies that must be counted."""
+def known_settings(
+    context: RunContext, plan: TaskPlan, inference: SchemaInference, finished: Mapping[str, TaskResult] = _NO_RESULTS
+) -> tuple[TaskSettings, set[str]]:
+    """Returns settings with the known vocabularies and logs, and the names of the vocabularies that must be counted."""
     settings = _settings(context, plan, inference)
     if all(piece.declares_features for piece in plan.pieces):  # otherwise a later record may bring the missing one
         _check_options(settings)
@@ -154,6 +160,8 @@ def known_settings(context: RunContext, plan: TaskPlan, inference: SchemaInferen
         published = None if renumbers(context) else context.published
         known = vocabularies.from_published(settings.plan, published, may_recount=context.may_recount)
     names = {name for name in settings.plan.counted.values() if context.recipe.grow_vocab or name not in known}
+    if context.rebuild:
+        names |= vocabularies.newly_shared(settings.plan, context.published)
     if names and any(group.settled for group in plan.groups):
         raise NeedsAllInputs
     tokenizer = tokenizer_files.choose(
@@ -164,17 +172,58 @@ def known_settings(context: RunContext, plan: TaskPlan, inference: SchemaInferen
         rebuild=context.rebuild,
         may_restore=context.may_recount,
     )
-    return replace(settings, plan=replace(settings.plan, vocabularies=known, tokenizer=tokenizer)), names
+    settings = replace(settings, plan=replace(settings.plan, vocabularies=known, tokenizer=tokenizer))
+    return replace(settings, logs=_known_logs(context, plan, settings, finished)), names
+
+
+def _known_logs(
+    context: RunContext, plan: TaskPlan, settings: TaskSettings, finished: Mapping[str, TaskResult]
+) -> list[Sequence[StoredLog] | None]:
+    """Returns the logs of each task that is published, or was `finished` in an earlier round."""
+    if not settings.inference.rules.lags:
+        return []
+    if not settings.plan.vocabularies.keys() >= set(settings.plan.counted.values()):  # which a task's key needs
+        return [None] * len(plan.groups)
+    results = {
+        **(context.published.provenance.results if context.published and not context.rebuild else {}),
+        **finished,
+    }
+    found = (results.get(group.key(settings.basis)) for group in plan.groups)
+    return [each.logs if each and each.conditions.history else None for each in found]
+
+
+def _with_all_logs(context: RunContext, plan: TaskPlan, settings: TaskSettings) -> tuple[TaskSettings, list[Report]]:
+    """Writes the logs that later tasks need and nobody has. Also returns the reports that refute the schema."""
+    staging, logs = context.workers.staging, list(settings.logs)
+
+    def is_lost(log: StoredLog) -> bool:
+        path = staging.find(log.file)
+        return path is None or (context.may_recount and filesystems.hash_of(path) != log.file.hash)
+
+    places = [i for i, own in enumerate(logs[:-1]) if own is None or any(map(is_lost, own))]
+    if not places:
+        return settings, []
+    if any(plan.groups[i].settled for i in places):
+        raise NeedsAllInputs
+    context.kind.prepare()
+    done = context.workers.map([LogJob(Task(plan.groups[i], settings, i)) for i in places], "Reading the series")
+    for place, (written, _) in zip(places, done, strict=True):
+        logs[place] = written
+    return replace(settings, logs=logs), [report for _, report in done if report is not None]
 
 
 def count(
-    context: RunContext, plan: TaskPlan, inference: SchemaInference
+    context: RunContext, plan: TaskPlan, inference: SchemaInference, finished: Mapping[str, TaskResult] = _NO_RESULTS
 ) -> tuple[TaskSettings, dict[int, SavedBatches | None]]:
     """Counts the vocabularies that are new or may grow. Returns settings with all, and the batches saved by group."""
     bound = {piece.input.split for group in plan.groups for piece in group.pieces}
     has_train = vocabularies.TRAIN in context.recipe.destinations(*bound)
     for _ in range(_MAX_ROUNDS):
-        settings, names = known_settings(context, plan, inference)
+        settings, names = known_settings(context, plan, inference, finished)
+        settings, refuting = _with_all_logs(context, plan, settings)
+        if refuting:
+            inference = inference.revise(refuting, is_all=False)
+            continue
         if not names:
             return settings, {}
         if not has_train and not names <= settings.plan.vocabularies.keys():

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.conversion.execution import reuse
+from shardsmith.conversion.execution import history_logs, reuse
+from shardsmith.conversion.execution.history_logs import StoredHistory
 from shardsmith.conversion.execution.saved_batches import SavedBatches, SplitBatch
 from shardsmith.conversion.execution.shards import ShardOptions
 from shardsmith.conversion.execution.widening import SchemaWidening
@@ -21,7 +22,7 @@ from shardsmith.conversion.execution.writer import TaskWriter
 from shardsmith.conversion.groups import REVISION, KeptPiece, PieceGroup
 from shardsmith.conversion.planning.missing_inputs import cannot_keep
 from shardsmith.conversion.provenance import stored_path
-from shardsmith.conversion.results import ResultConditions, TaskResult
+from shardsmith.conversion.results import ResultConditions, StoredLog, TaskResult
 from shardsmith.discovery.pieces import Piece
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays, hashing
@@ -30,7 +31,9 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.recipe import SplitDestinations
+from shardsmith.schema.columns.lagging import LagHistory
 from shardsmith.schema.inference import InputReader, SchemaInference
+from shardsmith.schema.summary import Report
 from shardsmith.store.manifest import CONTENTS, SOURCE
 from shardsmith.store.source_names import SourceNames
 from shardsmith.store.staging import Staging
@@ -51,6 +54,7 @@ class TaskSettings:
     destinations: SplitDestinations
     shard_options: ShardOptions
     source_names: SourceNames | None  # if the split key is a `source` that is not stored
+    logs: Sequence[Sequence[StoredLog] | None] = ()  # with --lags, those of each task, as far as they are known
 
     @cached_property
     def basis(self) -> str:
@@ -61,9 +65,23 @@ class TaskSettings:
     def widening(self) -> SchemaWidening | None:
         return SchemaWidening.of(self.plan, self.inference.rules.policy)
 
-    def batches(self, reading: InputReader, pieces: Sequence[Piece]) -> Generator[SplitBatch, None, None]:
-        """Reads pieces, applies the user's function, and divides the rows that it leaves among the splits."""
-        for batch in reading.batches(pieces):
+    def logs_before(self, place: int) -> list[StoredLog]:
+        return [log for logs in self.logs[:place] for log in logs or ()]
+
+    def history(self, staging: Staging, place: int) -> StoredHistory | None:
+        """With `--lags`, returns what the task at this place begins with."""
+        lags = self.inference.rules.lags
+        return StoredHistory(lags, self.inference.schema, staging, self.logs_before(place)) if lags else None
+
+    def batches(
+        self, reading: InputReader, pieces: Sequence[Piece], history: LagHistory | None = None
+    ) -> Generator[SplitBatch, None, None]:
+        """Reads pieces, adds lags, applies the user's function, and divides the rows that are left among the splits.
+
+        Without a `history`, the rows have no lists of lags, and none is skipped for lack of them.
+        """
+        batches = reading.batches(pieces)
+        for batch in history.add_lists(batches, pieces) if history else batches:
             splits = {}
             if batch.length:
                 input = pieces[batch.piece].input
@@ -136,6 +154,7 @@ class Task:
 
     group: PieceGroup
     settings: TaskSettings
+    place: int  # among all tasks
     absent: tuple[str, ...] = ()  # the features to leave out, when a repair writes shards from before they were added
     saved: SavedBatches | None = None  # from counting its vocabularies
     reads_ahead: bool = False  # whether a thread reads the next batch while this one is written
@@ -149,6 +168,19 @@ class Task:
         reached = self.group.settled.conditions.unlabelled if self.group.settled else self.settings.destinations(*bound)
         return {name: name in self.settings.inference.schema.unlabelled for name in sorted(reached)}
 
+    @property
+    def _history_digest(self) -> str | None:
+        return (
+            history_logs.digest(self.settings.logs_before(self.place)) if self.settings.inference.rules.lags else None
+        )
+
+    def runs(self) -> Iterator[tuple[list[int], dict[int, KeptPiece]]]:
+        """Yields the places of consecutive pieces to read, or of kept ones from one task, together with those."""
+        pieces = self.group.pieces
+        for _, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
+            places = list(run)
+            yield places, {i: piece for i in places if isinstance(piece := pieces[i], KeptPiece)}
+
     def validation_error(self, result: TaskResult) -> str | None:
         """Returns why a result with this task's key no longer holds."""
         conditions = result.conditions
@@ -161,6 +193,8 @@ class Task:
             return "its split has gained or lost labels"
         if not self.settings.splitter.fits(conditions.times):
             return "the start of a split has moved across it"
+        if conditions.history != self._history_digest:
+            return "an earlier input has changed, and its lags may depend on that"
         for name, (now, ancestor) in self.settings.plan.lineages.items():
             used = conditions.vocabularies.get(name)
             if used != now and (used != ancestor or result.could_gain(name)):
@@ -172,19 +206,20 @@ class Task:
         settings, pieces = self.settings, self.group.pieces
         keep_only(settings.plan.vocabularies)
         reading, reports = settings.inference.reading(), []
-        times = TimeRanges()
+        times, history = TimeRanges(), settings.history(staging, self.place)
         saved = self.saved if self.saved and self.saved.path.exists() else None  # it may be on another host
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]
         writer = TaskWriter(staging, features, set(settings.plan.counted), settings.shard_options, len(pieces))
         with contextlib.closing(writer), room_for_columns(len(features)):
-            for origin, run in itertools.groupby(range(len(pieces)), lambda i: reuse.origin(pieces[i])):
-                places = list(run)
-                if origin is None:
-                    batches = saved.take() if saved else settings.batches(reading, [pieces[i] for i in places])
+            for places, kept in self.runs():
+                if history:
+                    history.begin(places[0], kept)
+                if not kept:
+                    own = [pieces[i] for i in places]
+                    batches = saved.take() if saved else settings.batches(reading, own, history)
                     with contextlib.closing(resources.read_ahead(batches) if self.reads_ahead else batches) as each:
                         times = times.merge(self._write(each, places, writer, report))
                 else:
-                    kept = {i: piece for i in places if isinstance(piece := pieces[i], KeptPiece)}
                     times = times.merge(self._copy(kept, staging, writer, report))
                     reports += kept[places[0]].result.conditions.reports
             if not all(isinstance(piece, KeptPiece) for piece in pieces):
@@ -195,10 +230,12 @@ class Task:
                 unlabelled=self._unlabelled(),
                 vocabularies={name: now for name, (now, _) in settings.plan.lineages.items()},
                 times=times if settings.splitter.can_move else None,
+                history=self._history_digest,
             )
             if reading.refuted:
                 return TaskResult(key=self.key, conditions=conditions, refuted=True)
-            return writer.finish(self.key, conditions, saved.digests if saved else reading.digests)
+            result = writer.finish(self.key, conditions, saved.digests if saved else reading.digests)
+        return result.model_copy(update={"logs": tuple(history.written)}) if history else result
 
     def _copy(
         self, kept: Mapping[int, KeptPiece], staging: Staging, writer: TaskWriter, report: Callable[[int], None]
@@ -243,3 +280,25 @@ class Task:
                     raise DataError(f"{where}: {error}") from None
             report(batch.input_bytes)
         return times
+
+
+@dataclass(frozen=True)
+class LogJob:
+    """Writes only the logs that a task would, so that the tasks after it can start at the same time."""
+
+    task: Task
+
+    @property
+    def group(self) -> PieceGroup:
+        return self.task.group
+
+    def run(self, staging: Staging, report: Callable[[int], None]) -> tuple[list[StoredLog], Report | None]:
+        """Also returns its reader's report, if that has found the schema wrong."""
+        reading, history = self.task.settings.inference.reading(), self.task.settings.history(staging, 0)
+        assert history
+        for places, kept in self.task.runs():
+            history.begin(places[0], kept)
+            if not kept:
+                pieces = [self.group.pieces[i] for i in places]
+                history.pass_over(reading.batches(pieces), pieces, report)
+        return history.written, reading.report() if reading.refuted else None

@@ -42,6 +42,7 @@ class CountJob:
     settings: TaskSettings
     names: set[str]
     saves_batches: bool
+    place: int  # among all tasks
 
     def may_add_words(self, published: TaskResult | None) -> bool:
         """A group need not be read if its published task has the same training rows, and knew all their words."""
@@ -55,7 +56,9 @@ class CountJob:
         reading, plan = self.settings.inference.reading(), self.settings.plan
         tables = {name: WordCounter() for name in self.names}
         spills: dict[str, list[SpilledCounts]] = {name: [] for name in self.names}
-        batches = self.settings.batches(reading, self.group.pieces)
+        # The words of rows that are skipped for lack of lags count too, since they are in the lists of later rows.
+        history = self.settings.history(staging, self.place) if plan.steps.function else None
+        batches = self.settings.batches(reading, self.group.pieces, history)
         saved = SavedBatches(staging.scratch()) if self.saves_batches else None
         for batch, splits in saved.saving(batches) if saved else batches:
             if (rows := splits.get(TRAIN)) is not None:
@@ -89,6 +92,12 @@ def from_published(
     return found
 
 
+def newly_shared(plan: TransformPlan, published: PublishedVersion | None) -> set[str]:
+    """Returns the vocabularies that must grow, because features that had another one now share them."""
+    files = published.manifest.vocabularies if published else {}
+    return {name for feature, name in plan.counted.items() if name in files and files.get(feature) != files[name]}
+
+
 def copied(vocabularies: dict[str, Vocabulary], staging: Staging) -> dict[str, Vocabulary]:
     files = {name: staging.add("vocab", filesystems.read(each.path)) for name, each in vocabularies.items()}
     return {name: replace(each, path=staging.staged(files[name])) for name, each in vocabularies.items()}
@@ -98,12 +107,13 @@ def counts(groups: Sequence[PieceGroup], settings: TaskSettings, names: set[str]
     """Returns a job for each group that can have training rows, by the group's place."""
     # Where vocabularies only grow, few tasks run again. A value that can be long may not be an Arrow array.
     may_save = not settings.plan.vocabularies and not any(f.can_be_long for f in settings.plan.steps.features)
+    may_save = may_save and not settings.inference.rules.lags
     jobs, read_bytes = {}, 0
     for place, group in enumerate(groups):
         if trained := tuple(p for p in group.pieces if not isinstance(p, KeptPiece) and p.input.split in (None, TRAIN)):
             read_bytes += group.input_bytes
             saves = may_save and len(trained) == len(group.pieces) and read_bytes <= _MAX_SAVED_BYTES
-            jobs[place] = CountJob(PieceGroup(trained), settings, names, saves)
+            jobs[place] = CountJob(PieceGroup(trained), settings, names, saves, place)
     return jobs
 
 

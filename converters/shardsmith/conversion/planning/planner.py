@@ -175,7 +175,5 @@ def _groups(
         # The earlier states of an input come before it, the oldest first.
         pieces.sort(key=lambda piece: (missing_inputs.state_number(piece.input.path) or math.inf, piece.start))
         pieces = natural_sorted(pieces, lambda piece: real_path(missing_inputs.present_path(piece.input.path)))
-    if kind.is_one_task:
-        return [PieceGroup(tuple(pieces))]
     growth = LAYOUTS[context.recipe.layout or DEFAULT_LAYOUT].task_growth
     return grouping.group(pieces, homes, _task_bytes(context.recipe), is_ordered=kind.is_ordered, growth=growth)

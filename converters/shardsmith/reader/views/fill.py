@@ -4,20 +4,23 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features.base import Feature, Items
-from shardsmith.kernels.spans import Spans
+from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
-from shardsmith.reader.arguments import integer
+from shardsmith.reader.arguments import integer, one_of
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.lists import BoundList, filled
+from shardsmith.reader.views.lists import spread as spread
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.reader.views.sequences import Window
 from shardsmith.records.decode import Column
+
+ListEnd = Literal["head", "tail"]
 
 _HARMLESS_LENGTH = 64  # padding lists to this length is not worth a warning
 
@@ -29,12 +32,17 @@ class Fill(View):
     With `mask`, the batch also has `NAME_mask`, which is True where a value is real.
 
     A list is padded to the longest one in the dataset. With `length`, it is padded or cropped to that many items
-    instead, and a longer list keeps its first items. The same goes for the variable first axis of a tensor.
+    instead. A longer list keeps its first items, or with `keep="tail"` its last. The same goes for the variable first
+    axis of a tensor.
     """
 
     value: float | str | bytes | None = None  # None means 0 or ""
     mask: bool = False
     length: int | None = None
+    keep: ListEnd = "head"
+
+    def __post_init__(self) -> None:
+        one_of("keep", self.keep, "head", "tail")
 
     def _bind(self, context: ViewContext) -> BoundView:
         feature = context.require("Fill", "scalars, flat lists and tensors")
@@ -42,12 +50,13 @@ class Fill(View):
         can_grow = self.length is None and context.overall.length_varies
         if feature.is_sequence:
             length = max(context.overall.max_length or 0, 1) if self.length is None else self.length
-            window = Window(length, "head", pad_value=0 if filler is None else filler.item(), mask=self.mask)
+            window = Window(length, self.keep, pad_value=0 if filler is None else filler.item(), mask=self.mask)
             return _BoundSequenceFill(window._bind(context), can_grow=can_grow)
         field = ArraySpec(context.name, feature.element.dtype, feature.fixed_shape)
         if feature.is_list:
             field = replace(field, shape=(self._list_length(context),), can_grow=can_grow)
-        elif self.length is not None:
+            return BoundList(feature, field, filler, field.mask() if self.mask else None, self.keep, "right")
+        if self.length is not None:
             name = wording.quote(context.name)
             raise OptionError(
                 "views", f"length= is for lists and variable tensors, but {name} is {feature.describe()}."
@@ -89,7 +98,7 @@ class Fill(View):
 
 
 class _BoundFill(BoundView):
-    """Spreads lists over rows of one length, and writes the filler where there is no value."""
+    """Writes the filler where a scalar or a tensor is missing."""
 
     def __init__(self, element: Feature, field: ArraySpec, filler: NDArray[Any] | None, mask: bool) -> None:
         self.element, self.shape, self.filler, self.mask = element, field.shape, filler, mask
@@ -100,19 +109,13 @@ class _BoundFill(BoundView):
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         [column] = columns
         items, real = self.element.to_batch(column.items), column.present
-        if column.bounds is not None:
-            lengths, places = np.diff(column.bounds), np.arange(self.shape[0])
-            real = places < lengths[:, None]
-            if lengths.max() > len(places):
-                items = items[(column.bounds[:-1, None] + places)[real]]
-            items = spread(items, real)
         if self.filler is not None and not real.all():
-            items = _filled(items, real, self.filler)
+            items = filled(items, real, self.filler)
         return [items, _for_each_item(real, self.shape)] if self.mask else [items]
 
 
 class _BoundSequenceFill(BoundView):
-    """Takes a window from the start of each sequence. Unlike a window's own mask, its mask has the values' shape."""
+    """Takes a window from one end of each sequence. Unlike a window's own mask, its mask has the values' shape."""
 
     def __init__(self, window: BoundView, *, can_grow: bool) -> None:
         self._window, field = window, replace(window.fields[0], can_grow=can_grow)
@@ -128,24 +131,3 @@ def _for_each_item(real: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[n
     if real.ndim > len(shape):
         return real
     return real.repeat(math.prod(shape[real.ndim - 1 :])).reshape(len(real), *shape)
-
-
-def spread(items: Items, real: NDArray[np.bool_]) -> Items:
-    """Puts the items at the places where `real` is true, and zeros at the others. An item may be an array."""
-    if isinstance(items, Spans):
-        return Spans(items.data, np.asarray(spread(items.starts, real)), np.asarray(spread(items.sizes, real)))
-    shape = real.shape + items.shape[1:]
-    if len(items) == real.size:  # lists of one length, such as embeddings
-        return items.reshape(shape)
-    padded = np.zeros(shape, items.dtype)
-    padded[real] = items
-    return padded
-
-
-def _filled(items: Items, real: NDArray[np.bool_], filler: NDArray[Any]) -> Items:
-    if not isinstance(items, Spans):
-        return np.where(real.reshape(real.shape + (1,) * (items.ndim - real.ndim)), items, filler)
-    bounds, data = items.flat().packed()
-    starts = np.where(real, bounds[:-1].reshape(real.shape), bounds[-1])
-    sizes = np.where(real, items.sizes, np.int32(len(filler)))
-    return Spans(np.concatenate([data[: bounds[-1]], filler]), starts, sizes)

@@ -15,7 +15,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
-from shardsmith.reader.views.fill import Fill
+from shardsmith.reader.views.fill import Fill, ListEnd
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
@@ -71,6 +71,7 @@ class NumberView(View):
 
     mask: bool
     length: int | None
+    keep: ListEnd
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,12 @@ class Standardize(NumberView):
     They are frozen at the dataset's first version. One that was converted with `schema_from` uses the original's.
 
     A value that is missing or not finite becomes 0, which stands for the mean. With `mask`, the batch also has
-    `NAME_mask`, which is True for all other values. `length` pads or crops a list, as in `Fill`.
+    `NAME_mask`, which is True for all other values. `length` and `keep` pad or crop a list, as in `Fill`.
     """
 
     mask: bool = False
     length: int | None = None
+    keep: ListEnd = "head"
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Standardize", "numbers")
@@ -101,11 +103,12 @@ class Log(NumberView):
     """Gives float32 `log(1 + value)`, which evens out skewed numbers. A negative value gives `-log(1 - value)`.
 
     A value that is missing or not finite becomes 0. With `mask`, the batch also has `NAME_mask`, which is True for all
-    other values. `length` pads or crops a list, as in `Fill`.
+    other values. `length` and `keep` pad or crop a list, as in `Fill`.
     """
 
     mask: bool = False
     length: int | None = None
+    keep: ListEnd = "head"
 
     def _bind(self, context: ViewContext) -> BoundView:
         context.require("Log", "numbers")
@@ -124,6 +127,7 @@ class Quantiles(NumberView):
         missing: The bucket for missing values, NaN and the padding of a list. `n` gives them a bucket of their own.
         mask: Whether to add `NAME_mask`, which is True where a value is real.
         length: The length to which a list is padded or cropped, as in `Fill`.
+        keep: The end of a longer list to keep, as in `Fill`.
         boundaries: The `n - 1` boundaries to use instead, such as those of `Dataset.quantiles`. The bucket of a value
             is the number of boundaries that are less than or equal to it.
     """
@@ -133,6 +137,7 @@ class Quantiles(NumberView):
     missing: int = 0
     mask: bool = False
     length: int | None = None
+    keep: ListEnd = "head"
     boundaries: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
@@ -173,7 +178,7 @@ class _BoundNumbers(BoundView):
         dtype: np.dtype[Any],
         filler: int = 0,
     ) -> None:
-        self._filled = Fill(mask=True, length=view.length)._bind(context)
+        self._filled = Fill(mask=True, length=view.length, keep=view.keep)._bind(context)
         self._function, self._parameters, self._filler = function, np.array([parameters], np.float64), filler
         values, real = self._filled.fields
         self.fields = [replace(values, dtype=dtype), real] if view.mask else [replace(values, dtype=dtype)]

@@ -18,6 +18,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError, UsageError
 from shardsmith.reader.arguments import integer, one_of
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
+from shardsmith.reader.views.lists import BoundList, place
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
@@ -53,12 +54,13 @@ class _SequenceView(View):
 class Window(_SequenceView):
     """Crops or pads each sequence to one length, as int32 `[B, length]`.
 
-    A tensor with a variable first axis keeps its dtype and its other axes, and gives `[B, length, ...]`.
+    A list of ids or numbers keeps its dtype. So does a tensor, which is cut along its first axis and gives
+    `[B, length, ...]`.
 
     Args:
         length: The length of every sequence in a batch.
         keep: Which part of a longer sequence to keep: "head", "centre", "tail" or "random". The default is "random"
-            for tokens and smali, "tail" for a tokenizer that truncates on the left, and otherwise "head".
+            for tokens and smali, "tail" for lags and for a tokenizer that truncates on the left, and otherwise "head".
         pad: The side on which a shorter sequence is padded: "right", "left" or "random".
         pad_value: The value to pad with. The default is the padding token of the dataset's tokenizer, or else the
             loader's `fill`, or else 0. The loader refuses that 0 if it is also a real value and there is no mask.
@@ -79,7 +81,14 @@ class Window(_SequenceView):
         _check_options(self)
 
     def _bind(self, context: ViewContext) -> BoundView:
-        return _BoundWindow(self, context, (int(self.length),))
+        feature = context.require("Window", "token sequences, tensors and lists of ids or numbers")
+        if feature.is_sequence:
+            return _BoundWindow(self, context, (int(self.length),))
+        steps, step_shape = ArraySpec(context.name, feature.element.dtype, (int(self.length),)), feature.fixed_shape[1:]
+        field = replace(steps, shape=(*steps.shape, *step_shape), step_axes=len(step_shape))
+        value = feature.padding if self._takes_fill else _pad_value(self.pad_value, feature.element)
+        filler = np.array(value, field.dtype) if value else None
+        return BoundList(feature, field, filler, steps.mask() if self.mask else None, *_placement(self, context))
 
 
 @dataclass(frozen=True)
@@ -159,6 +168,14 @@ def _check_pad_value(value: object) -> None:
         raise UsageError(f"pad_value must be a number, got {value!r}.")
 
 
+def _placement(view: Window | Buckets, context: ViewContext) -> tuple[str, str]:
+    """Returns the view's `keep` and `pad` as they apply in this context."""
+    keep = view.keep or context.feature.default_keep
+    if context.training:
+        return keep, view.pad
+    return "centre" if keep == "random" else keep, "right" if view.pad == "random" else view.pad
+
+
 def _require_sequence(context: ViewContext, view: str) -> Feature:
     return context.require(view, "token sequences and tensors with a variable first axis")
 
@@ -190,10 +207,7 @@ class _BoundWindow(BoundView):
                 f"tokenizer adds {wording.count(special, 'special token')}. Use a longer one.",
             )
         self._room = lengths[-1] - special
-        self._keep, self._pad = view.keep or feature.default_keep, view.pad
-        if not context.training:
-            self._keep = "centre" if self._keep == "random" else self._keep
-            self._pad = "right" if self._pad == "random" else self._pad
+        self._keep, self._pad = _placement(view, context)
         self.buckets = lengths if len(lengths) > 1 else ()
         steps = ArraySpec(context.name, feature.dtype, (lengths[-1],), varies=len(lengths) > 1, can_grow=can_grow)
         field = replace(steps, shape=(*steps.shape, *feature.fixed_shape), step_axes=len(feature.fixed_shape))
@@ -219,7 +233,7 @@ class _BoundWindow(BoundView):
         draws = samples.draws(self._name, 2) if is_random else np.zeros((2, 1), np.int64)
         skipped = self._skipped(np.maximum(have - length, 0), draws[0], samples)
         counts, starts = np.clip(have - skipped, 0, length), skipped * self._width
-        offsets = _place({"right": "head", "left": "tail"}.get(self._pad, "random"), length - counts, draws[1])
+        offsets = place(self._pad, length - counts, draws[1])
 
         out = pool.empty((len(samples), length, *self._feature.fixed_shape), self._feature.dtype)
         rows, held = np.arange(len(samples)), counts * (short.sizes > 0)  # a long sequence has no ids in its stub
@@ -236,8 +250,8 @@ class _BoundWindow(BoundView):
             out[cropped[:, None], counts[cropped, None] + np.arange(-len(self._closing), 0)] = self._closing
         if len(self.fields) == 1:
             return [out]
-        place = np.arange(length)
-        return [out, (place >= offsets[:, None]) & (place < (offsets + counts)[:, None])]
+        places = np.arange(length)
+        return [out, (places >= offsets[:, None]) & (places < (offsets + counts)[:, None])]
 
     def _copy(self, data: Bytes, starts: Ints, counts: Ints, offsets: Ints, rows: Ints, out: NDArray[Any]) -> None:
         """Fills each of `rows` with `counts` steps from `starts`, put at `offsets` between padding."""
@@ -251,7 +265,7 @@ class _BoundWindow(BoundView):
 
     def _skipped(self, room: NDArray[np.int64], draws: NDArray[np.int64], samples: ViewSamples) -> NDArray[np.int64]:
         """Returns how many tokens come before each window, given how many do not fit in it."""
-        return _place(self._keep, room, draws)
+        return place(self._keep, room, draws)
 
 
 class _BoundWindows(_BoundWindow):
@@ -273,12 +287,6 @@ class _BoundWindows(_BoundWindow):
 
     def _skipped(self, room: NDArray[np.int64], draws: NDArray[np.int64], samples: ViewSamples) -> NDArray[np.int64]:
         return samples.places % self.repeats * self._stride
-
-
-def _place(where: str, room: NDArray[np.int64], draws: NDArray[np.int64]) -> NDArray[np.int64]:
-    if where == "random":
-        return draws % (room + 1)
-    return room * {"head": 0, "tail": 2}.get(where, 1) // 2
 
 
 @kernel

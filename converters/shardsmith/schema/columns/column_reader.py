@@ -1,9 +1,9 @@
-"""Reads named columns under a schema: it gives them their types, joins the side tables and adds the lags.
+"""Reads named columns under a schema: it gives them their types, and joins the side tables.
 
 Every row ends up in a batch, in its rejects, or counted as skipped.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from shardsmith.parsing.rejects import RowFault
 from shardsmith.parsing.spread import Spread
 from shardsmith.parsing.tally import CellTally
 from shardsmith.parsing.typed import RawColumn
-from shardsmith.schema.batch import Batch
+from shardsmith.schema.batch import Batch, lines_of
 from shardsmith.schema.columns import joins, tensor_columns
 from shardsmith.schema.columns.cell_faults import CellFault, TypeMisfit
 from shardsmith.schema.columns.reading_rules import ColumnReadingRules, column_names
@@ -30,7 +30,7 @@ from shardsmith.schema.policy import SchemaPolicy
 from shardsmith.schema.summary import InputSummary
 from shardsmith.store.schema import Schema
 from shardsmith.tables.block import ColumnBlock, ColumnPiece, repeated
-from shardsmith.transforms.lags import LagHistory
+from shardsmith.transforms.series import SeriesRows
 
 
 @dataclass
@@ -55,18 +55,13 @@ class ColumnReader(InputReader):
         self._separators: dict[str, str | None] = {}
         self._time_units = {f.name: rules.time_unit(f.name) for f in schema.features if f.element.is_time}
         self._targets: dict[object, dict[str, ColumnTarget | None]] = {}  # by how a piece is written
-        self.histories: dict[str | None, LagHistory] = {}  # by split
-
-    def batches(self, pieces: Sequence[ColumnPiece]) -> Generator[Batch, None, None]:
-        self.histories.clear()
-        return super().batches(pieces)
 
     def convert(self, piece: ColumnPiece, block: ColumnBlock) -> Batch:
         if not (block.columns or block.length or self.rules.lags):
             return Batch.of({}, np.zeros(0, np.bool_), block.rejects, block.skipped)
         rows = self._typed(piece, block)
         self._join(piece, block, rows)
-        return self._with_lags(piece, block, rows, self._sift(piece, block, rows))
+        return self._batch(block, rows, self._sift(piece, block, rows))
 
     def _feature_for(self, name: str) -> Feature | None:
         """Returns the feature as which a column is read, or None to ignore the column."""
@@ -182,15 +177,14 @@ class ColumnReader(InputReader):
         rows.broken_lines = [*block.gaps, *(each.line for each in block.rejects)]
         return block.sift(piece.input.path, block.length, [fault for fault in rows.faults if fault.rows.any()])
 
-    def _with_lags(self, piece: ColumnPiece, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> Batch:
-        values, skipped = {name: rows.values[name] for name in self._features}, block.skipped
-        if self.rules.lags:
-            if piece.input.split not in self.histories:
-                self.histories[piece.input.split] = LagHistory(self.rules.lags, self.schema)
-            history = self.histories[piece.input.split]
-            lists, is_whole = history.windows(piece.input.path, block, values, kept, rows.broken_lines)
-            values, skipped, kept = values | lists, skipped + int(np.count_nonzero(kept & ~is_whole)), kept & is_whole
-        return Batch.of(values, kept, block.rejects, skipped)
+    def _batch(self, block: ColumnBlock, rows: TypedRows, kept: arrays.Mask) -> Batch:
+        batch = Batch.of({name: rows.values[name] for name in self._features}, kept, block.rejects, block.skipped)
+        if lags := self.rules.lags:
+            lines, time = lines_of(np.arange(block.length), block.line), lags.time_of(self.schema)
+            batch.series = SeriesRows.of(lags, time, rows.values, kept, lines, rows.broken_lines)
+            if not lags.series:
+                self.summary.counts.update({"tied rows": batch.series.ties, "rows of one series": block.length})
+        return batch
 
 
 def fixed_schema(

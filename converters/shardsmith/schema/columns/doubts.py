@@ -34,6 +34,9 @@ def about_columns(summary: InputSummary, schema: Schema, rules: ColumnReadingRul
         why = f"{wording.listing(times)} all hold times" if times else "no column holds dates"
         cause = f"--lags: the order of the rows is not checked, because {why}, so lags could be later values."
         found.append(Doubt("lag-order", cause, "Name the column that must increase with --time."))
+    if 3 * summary.counts["tied rows"] > summary.counts["rows of one series"]:
+        cause = "--lags: many rows have the same time, so the lags may mix several series."
+        found.append(Doubt("lag-order", cause, "Name the column that tells them apart with --series."))
     return found
 
 

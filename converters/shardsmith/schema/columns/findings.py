@@ -77,8 +77,12 @@ def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> l
     if unused and rules.labels.name in summary.columns:
         found.append(f"--label-map changed nothing for {wording.listing(unused)}, because no label has that value.")
     if rules.lags:
-        inputs = [f.name for f in schema.features if f.role == "input" and f.name not in dict(rules.lags.counts)]
-        found.append("Rows without all their lags, at the start of a series or after a gap, are skipped.")
+        inputs = [f.name for f in rules.lags.features(schema.features) if f.role == "input" and not f.is_lags]
+        if rules.lags.min_lags is None:
+            found.append(
+                "Rows without all their lags, at the start of a series or after a gap, are skipped. To keep them, use "
+                "--min-lags."
+            )
         if inputs:
             found.append(
                 f"These inputs come from the same row as the label: {wording.listing(inputs)}. "

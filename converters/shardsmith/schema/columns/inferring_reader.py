@@ -105,9 +105,9 @@ class InferringColumnReader(ColumnReader):
         # Each of these is an error once the schema is final.
         if not self._features:
             return Batch.of({}, kept[:0], block.rejects, block.skipped)
-        if self.rules.lags and not self.rules.lags.fits(self.schema):
+        if self.rules.lags and self.rules.lags.problem(self.schema):
             return Batch({}, 0)
-        return self._with_lags(piece, block, rows, kept)
+        return self._batch(block, rows, kept)
 
     def _feature_for(self, name: str) -> Feature:
         return self._features.get(name) or Text(name=name)

@@ -18,6 +18,7 @@ from shardsmith.store.schema import Schema
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnPiece
 from shardsmith.transforms.lags import LagOptions
+from shardsmith.transforms.steps import vocabulary_patterns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,6 @@ class ColumnReadingRules(ReadingRules):
     separators: tuple[tuple[str, str], ...]  # pattern and separator
     list_literals: bool
     label_map: tuple[tuple[str, str], ...]
-    lags: LagOptions | None
     split_time: str | None  # the column by which --split-from or --split-last divides the rows
     split_flag: str
     has_donor: bool  # whether --schema-from has given the types
@@ -56,7 +56,7 @@ class ColumnReadingRules(ReadingRules):
             types=tuple((names.patterns([pattern], columns)[0], kind) for pattern, kind in types),
             # Ids are made of a cell's text, so that 0123 is not 123. No glob takes the label.
             ids=names.patterns(
-                [*(option("vocab") or ()), *dict(option("hash") or ()), *(option("tokenize") or ())], columns
+                [*vocabulary_patterns(options), *dict(option("hash") or ()), *(option("tokenize") or ())], columns
             ),
             separators=tuple((names.patterns([name], columns)[0], mark) for name, mark in option("multi") or ()),
             list_literals=not option("keep_brackets"),

@@ -1,7 +1,7 @@
 """Infers the types of named columns. The same cells give the same schema, however the input was cut."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from shardsmith.features.base import Feature, Role
@@ -9,6 +9,7 @@ from shardsmith.features.classes import ClassId
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.options.columns import Spelling
+from shardsmith.options.errors import UsageError
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import id_spellings, names
@@ -44,8 +45,9 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
         published = {feature.name: feature for feature in frozen.features} if frozen else {}
         features, optional = [] if self.policy.is_open else list(published.values()), set(self.optional)
         if self.policy.is_open or self.may_add:
+            with_gaps = self._lagged_with_gaps(summary)
             features += [
-                _feature(name, tally, self, published.get(name))
+                _feature(name, tally, self, published.get(name), keeps_gaps=name in with_gaps)
                 for name, tally in summary.columns.items()
                 if self.policy.is_open or name not in published
                 if tally.values or tally.counts["marker"] or name == labels.name or not names.UNNAMED.fullmatch(name)
@@ -78,9 +80,15 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             joins=[side.stored for side in self.joins],
         )
 
+    def _lagged_with_gaps(self, summary: InputSummary) -> set[str]:
+        """Returns the columns that have missing values, and whose lists of lags are to keep them."""
+        if not self.lags or self.lags.min_lags is None:
+            return set()
+        rows = max((tally.values for tally in summary.columns.values() if not tally.counts["list"]), default=0)
+        return {name for name, _ in self.lags.counts if name in summary.columns and summary.columns[name].values < rows}
+
     def basis(self) -> object:
-        lags = self.lags
-        lagging = lags and {"counts": lags.counts, "horizon": lags.horizon, "series": lags.series, "time": lags.time}
+        lagging = self.lags and asdict(self.lags)
         return [self.types, self.ids, self.separators, self.list_literals, self.label_map, lagging]
 
     def accepts(self, report: Report) -> bool:
@@ -110,8 +118,8 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             joins.check_keys(self.joins, dict.fromkeys([*inference.prior.columns, *kept, *inference.prior.excluded]))
             excluded |= {name for side in self.joins for name in side.excluded}
             findings.check_names(options, dict.fromkeys([*inference.prior.columns, *kept, *stored]), excluded)
-            if self.lags and inference.is_final:
-                self.lags.check(inference.schema)
+            if self.lags and inference.is_final and (problem := self.lags.problem(inference.schema)):
+                raise UsageError(problem)
 
     def column_reader(self, schema: Schema, name: str) -> InputReader | None:
         feature = schema.feature(name)
@@ -177,7 +185,9 @@ def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | 
     return "meta" if names.ROW_NUMBERS.fullmatch(name) and tally.is_mostly(tally.counts["int"]) else "input"
 
 
-def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Feature:
+def _feature(
+    name: str, tally: CellTally, rules: ColumnRules, published: Feature | None, *, keeps_gaps: bool
+) -> Feature:
     role = _role(name, tally, rules, published)
     if tensor := tensor_columns.feature_for(name, role, tally, rules.declared(name), published):
         return tensor
@@ -185,6 +195,8 @@ def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature
     old = None if role == "label" and rules.label_map else published
     kind = rules.declared(name) or (old.as_read.element.type if old else scalar_type(tally))
     counts = tally.counts
+    if keeps_gaps and kind == "int64" and not (rules.declared(name) or old):  # in a list, only NaN can mark a gap
+        kind = kind if counts["huge"] else "float64" if counts["wide"] else "float32"
     was_list = published and published.is_list and (counts["list"] or not counts["single"])
     if was_list or rules.separator(name) or (not published and counts["list"] > counts["single"]):
         return List(name=name, role=role, item=kind)

@@ -35,15 +35,15 @@ class TableKind(Kind):
         partitioned = (source for source in options.of_kind(Table) if source.partitions is not False)
         self._partitions = partitions.PartitionFinder(entry for source in partitioned for entry in source.paths)
 
-    @property
-    def is_one_task(self) -> bool:
-        return bool(self.options.shared("lags"))
-
     def why_skipped(self) -> str:
         if self.options.shared("function"):
             return "The function may have dropped them."
         has_lags = self.options.shared("lags")
-        return "No series is longer than its --lags." if has_lags else "They are blank rows, titles or headers."
+        return (
+            "No series is longer than its --lags. See --min-lags."
+            if has_lags
+            else "They are blank rows, titles or headers."
+        )
 
     def list_inputs(self, finder: InputFinder) -> list[tuple[Input, Any]]:
         """Lists the inputs, without any side table that is in the same folder or matches the same glob."""

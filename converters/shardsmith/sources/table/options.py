@@ -1,5 +1,6 @@
 """The options of a table source."""
 
+import re
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -13,6 +14,8 @@ from shardsmith.options.source import Count
 from shardsmith.options.table_source import TableSource
 from shardsmith.options.tokenizer_names import TokenizerName
 from shardsmith.values import frames, streams
+
+_MAX_STEP = 1 << 16
 
 
 def _as_texts(value: Any) -> object:
@@ -46,6 +49,26 @@ def _is_held(value: object) -> bool:
     return isinstance(value, streams.RowStream) or frames.is_pandas(value)
 
 
+def _as_steps(value: object) -> int | tuple[int, ...]:
+    """Turns `1-3,7` or a list into its steps in ascending order. A single step stays a number."""
+    steps = set[int]()
+    for part in value if isinstance(value, list | tuple | range) else str(value).split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,5})(?:-([0-9]{1,5}))?\s*", str(part))
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= _MAX_STEP:
+            raise ValueError(
+                f"expected steps from 1 to {_MAX_STEP:,}, such as 7, 1-7 or 1,7,28. Got {wording.quote(part)}."
+            )
+        steps.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    if not steps:
+        raise ValueError("expected at least one step.")
+    return tuple(sorted(steps)) if len(steps) > 1 else steps.pop()
+
+
+Horizon = Annotated[
+    int | tuple[int, ...],
+    BeforeValidator(_as_steps),
+    WithJsonSchema({"type": ["integer", "string", "array"], "items": {"type": "integer"}}),
+]
 Buckets = Annotated[int, Field(ge=1, lt=2**63)]
 
 
@@ -70,15 +93,16 @@ class Table(TableSource):
         "top_k",
         "tokenizer",
         "lags",
+        "min_lags",
         "horizon",
         "series",
         "time",
         "function_version",
     )
-    merged_options = ("types", "multi", "label_map", "vocab", "hash", "cross", "tokenize")
+    merged_options = ("types", "multi", "label_map", "vocab", "shared_vocab", "hash", "cross", "tokenize")
     needs: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("min_count", "top_k"), "vocab"),
-        **dict.fromkeys(("horizon", "series", "time"), "lags"),
+        **dict.fromkeys(("min_count", "top_k"), "vocab or shared_vocab"),
+        **dict.fromkeys(("min_lags", "horizon", "series", "time"), "lags"),
         "label_map": "label",
         "tokenize": "tokenizer",
         "keep_brackets": "multi",
@@ -116,6 +140,11 @@ class Table(TableSource):
     vocab: Annotated[Names, Flag("COLS", repeats=True, commas=True)] = ()
     """Store these columns as ids in vocabularies built from the train split. Id 0 is missing, and 1 is unknown."""
 
+    shared_vocab: Annotated[
+        dict[str, Annotated[Names, Field(min_length=1)]], BeforeValidator(as_named), Flag("NAME=COLS", repeats=True)
+    ] = Field(default_factory=dict)
+    """Store these columns, which may be lists, as ids in one vocabulary, such as items=item,history."""
+
     min_count: Count = None
     """Values that occur fewer times than this in the train split get the unknown id."""
 
@@ -143,14 +172,17 @@ class Table(TableSource):
     ] = Field(default_factory=dict)
     """Add the feature COL_lags, a list of the column's N previous values with the oldest first."""
 
-    horizon: Annotated[Annotated[int, Field(ge=1, le=1 << 16)] | None, Flag("N")] = None
-    """How many rows ahead to forecast: the last lag is this many rows before the label. The default is 1."""
+    min_lags: Annotated[Annotated[int, Field(ge=0)] | None, Flag("N")] = None
+    """Keep every row that has this many earlier values. Its lists may then be shorter, and have missing values."""
+
+    horizon: Annotated[Horizon | None, Flag("N|STEPS")] = None
+    """How many rows ahead to forecast, by default 1. Several steps, such as 1-7 or 1,7,28, make the label a list."""
 
     series: Annotated[str | None, Flag("COL")] = None
     """The column that identifies the time series of each row, such as a shop or a sensor."""
 
     time: Annotated[str | None, Flag("COL")] = None
-    """The column that must increase within each series. The default is the only timestamp column."""
+    """The column by which each series is sorted. The default is the only timestamp column."""
 
     function: FunctionOption = Field(default=None, exclude=True)
     """A function that takes a pyarrow RecordBatch of typed rows and returns another. It runs before the split."""
