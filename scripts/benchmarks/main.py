@@ -23,6 +23,7 @@ from benchmarks import (
     sparse,
     startup,
     tables,
+    text,
 )
 from benchmarks.bench import Bench
 
@@ -42,6 +43,7 @@ GROUPS = {
     "tokens": sequences.tokens,
     "smali": sequences.smali,
     "apk": sequences.apk,
+    "text": text.rows,
     "sparse": sparse.rows,
     "pairs": pairs.rows,
     "frames": frames.rows,
