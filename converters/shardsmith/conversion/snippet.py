@@ -10,6 +10,7 @@ from shardsmith.store.manifest import Manifest
 
 _BATCH_SIZE = 256
 _WINDOW = 4096
+_PACKED, _PACKED_BATCH_SIZE = 1024, 16
 
 
 def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
@@ -25,7 +26,9 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
         needs_fill |= bool(found and found.has_missing)
         needs_mask = bool(found and found.has_padding and found.overall.holds_zero is not False)
         arguments = ["mask=True"] if needs_mask else []
-        if is_long:
+        if _is_corpus(manifest, feature):
+            views[feature.name], length, batch_size = f"Pack({_PACKED})", _PACKED, _PACKED_BATCH_SIZE
+        elif is_long:
             views[feature.name], length = f"Window({', '.join([str(_WINDOW), *arguments])})", _WINDOW
         elif needs_mask:
             views[feature.name] = f"{feature.default_view[0]}(mask=True)"
@@ -40,6 +43,13 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
     if in_order:
         options.append("training=False")
     return f"from shardsmith import reader; batches = reader.load({', '.join(options)})"
+
+
+def _is_corpus(manifest: Manifest, feature: Feature) -> bool:
+    """Whether the dataset has nothing to learn from but this text, and its tokenizer can separate the documents."""
+    tokenizer = getattr(feature, "tokenizer", None)
+    is_alone = all(each is feature or each.role == "meta" for each in manifest.features)
+    return is_alone and tokenizer is not None and tokenizer.end_id is not None
 
 
 def _fits(feature: Feature, length: int, rows: int) -> bool:

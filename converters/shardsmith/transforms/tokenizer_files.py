@@ -2,6 +2,7 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, cast
 
 import xxhash
@@ -98,15 +99,17 @@ def _as_stored(manifest: Manifest, file: File, path: str, notes: tuple[str, ...]
 
 
 def _new(name: str, staging: Staging) -> PretrainedTokenizer:
-    data, notes = _fetch(name), []
-    encoder = encoder_of(xxhash.xxh3_128_hexdigest(data), lambda: TextEncoder(data, wording.quote(name, 200)))
+    with ThreadPoolExecutor(1) as pool:  # each of the two files waits for the Hub
+        config = pool.submit(_fetch_config, name)
+        data, notes = _fetch(name), []
+        encoder = encoder_of(xxhash.xxh3_128_hexdigest(data), lambda: TextEncoder(data, wording.quote(name, 200)))
     if limit := encoder.truncation:
         notes.append(
             f"The tokenizer is set to cut texts to {limit:,} tokens, but whole texts are stored. To cut them when "
             f"reading, use the view reader.Window({limit})."
         )
     file = staging.add("vocab", data, "json")
-    template = encoder.feature(file.hash, _fetch_config(name))
+    template = encoder.feature(file.hash, config.result())
     return PretrainedTokenizer(file, template, staging.staged(file), notes=tuple(notes))
 
 
