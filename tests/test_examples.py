@@ -54,6 +54,13 @@ def test_matching_beats_chance(tmp_path):
     assert relevant > other
 
 
+def test_the_language_model_remembers_the_start_of_a_story(tmp_path):
+    language_model = example("language_model")
+    assert language_model.train(language_model.make(tmp_path), save_to=tmp_path / "model") < 1.5
+    assert predictions(language_model, tmp_path) == "grass"
+    assert sum(run_recipe("text", tmp_path).splits.values()) == 400
+
+
 def test_photos_learns_the_direction_of_stripes(tmp_path):
     photos = example("photos")
     assert photos.train(photos.make(tmp_path), photos.MADE_UP, 16, 6, save_to=tmp_path / "model") > 0.8

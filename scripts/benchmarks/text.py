@@ -25,7 +25,7 @@ def _tokenizer() -> Any:
 
 
 def _documents(count: int) -> Iterator[str]:
-    """About 4 kB each, with a long tail. The words follow Zipf's law, and one in ten is not in the vocabulary."""
+    """About 3 kB each, with a long tail. The words follow Zipf's law, and one in ten is not in the vocabulary."""
     random, tokenizer = np.random.default_rng(0), _tokenizer()
     known = [word for word in (tokenizer.decode([i]) for i in range(_END_OF_TEXT)) if word[1:].isalpha()]
     words = np.array([word for word in known if word[0] == " "], object)
@@ -36,28 +36,32 @@ def _documents(count: int) -> Iterator[str]:
 
 
 def write_data(place: str, count: int) -> dict[str, Any]:
-    """Writes the same text as many files and as one."""
-    for name in ("many", "one", "small"):
+    """Writes the same text as one file, as books of 100 documents, and as a file for each document."""
+    for name in ("one", "books", "many", "small"):
         Path(place, name).mkdir()
     with open(Path(place, "one", "all.txt"), "w", encoding="utf-8") as whole:
         for number, text in enumerate(_documents(count)):
             Path(place, "many", f"{number}.txt").write_text(text, "utf-8")
             whole.write(text)
+            with open(Path(place, "books", f"{number // 100}.txt"), "a", encoding="utf-8") as book:
+                book.write(text)
     Path(place, "small", "0.txt").write_text(text, "utf-8")
     return {}
 
 
 def rows(bench: Bench) -> Iterator[Row]:
     measure("text.write_data", bench.folder, bench.scaled(30_000))
-    for name, title in (("one", "one large text file"), ("many", "text files of 4 kB")):
+    for name, title in (("one", "one large file"), ("books", "files of 300 kB"), ("many", "files of 3 kB")):
         ours = bench.convert("Tokens", bench.folder / name, bench.folder / "small", {"tokenizer": f"hf:{MODEL}"})
         peer = bench.peer("text.tokenizer_alone", bench.folder / name)
         require_same("The tokens", measure("text.stored_ids", bench.folder)["ids"], peer["ids"])
         ours["items"] = peer["items"]
         yield rates(f"Convert {title} with GPT-2's tokenizer, against `tokenizers` alone", "tokens", ours, peer)
-        ours, peer = (measure(f"text.{each}", bench.folder, bench.repeats) for each in ("packed", "memory_map"))
-        require_same("The packed tokens", ours["total"], peer["total"])
-        yield rates(f"Read packed samples of {_LENGTH:,} from that, against a memory map", "samples", ours, peer)
+        ours = measure("text.packed", bench.folder, bench.repeats)
+        for is_tuned, way in ((False, "as nanoGPT slices it"), (True, "tuned to make no temporary arrays")):
+            peer = measure("text.memory_map", bench.folder, is_tuned, bench.repeats)
+            require_same("The packed tokens", ours["total"], peer["total"])
+            yield rates(f"Read packed samples of {_LENGTH:,}, against a memory map {way}", "samples", ours, peer)
         shutil.rmtree(bench.folder / name)
 
 
@@ -103,15 +107,20 @@ def packed(place: str, repeats: int) -> dict[str, Any]:
     return repeated(repeats, lambda: sum(len(each["tokens"]) for _ in range(5) for each in loader)) | {"total": total}
 
 
-def memory_map(place: str, repeats: int) -> dict[str, Any]:
-    """Unlike nanoGPT, it makes only the inputs, and as int32. It has no checksums, segments or positions."""
-    ids, random = np.asarray(np.memmap(Path(place, "train.bin"), np.uint16, "r")), np.random.default_rng(0)
-    count = len(ids) // _LENGTH
+def memory_map(place: str, is_tuned: bool, repeats: int) -> dict[str, Any]:
+    """It has no checksums, segments or positions. nanoGPT widens each slice to int64, and then stacks them."""
+    mapped, random = np.memmap(Path(place, "train.bin"), np.uint16, "r"), np.random.default_rng(0)
+    ids, count = np.asarray(mapped), len(mapped) // _LENGTH
+
+    def stacked(starts: list[int]) -> np.ndarray:
+        if is_tuned:
+            return np.stack([ids[start : start + _LENGTH] for start in starts], dtype=np.int32)
+        return np.stack([mapped[start : start + _LENGTH].astype(np.int64) for start in starts])
 
     def epoch() -> Iterator[np.ndarray]:
         starts = (random.permutation(count) * _LENGTH).tolist()
         for at in range(0, count, _BATCH):
-            yield np.stack([ids[start : start + _LENGTH] for start in starts[at : at + _BATCH]], dtype=np.int32)
+            yield stacked(starts[at : at + _BATCH])
 
     total = sum(int(batch.sum()) for batch in epoch()) + int(ids[count * _LENGTH :].sum())
     return repeated(repeats, lambda: sum(len(batch) for _ in range(5) for batch in epoch())) | {"total": total}

@@ -25,7 +25,7 @@ def convert(texts, output, tokenizer="hf:openai-community/gpt2"):
 
 
 def make(folder, stories=400):
-    """What is eaten at the end of a story follows from the animal at its start. The tokenizer knows only their words."""
+    """The animal at the start of a story decides what is eaten at its end. The tokenizer knows only these words."""
     random, words = np.random.default_rng(0), {"<|endoftext|>", "<unk>"}
     (folder / "books").mkdir()
     for number in range(stories):
@@ -55,14 +55,14 @@ def transformer(inputs, vocab_size):
     return keras.Model(inputs, layers.Dense(vocab_size)(layers.LayerNormalization()(x)))
 
 
-def train(dataset, epochs=12, save_to=None):
+def train(dataset, epochs=16, save_to=None):
     """Returns the perplexity on the validation text."""
     data = reader.open(dataset)
     options = {"batch_size": 8, "views": {"tokens": reader.Pack(LENGTH)}, "map": with_targets}
     training, validation = (reader.Loader(data, split, **options) for split in ("train", made_up.held_out(data)))
     model = transformer(training.keras_inputs(), data.features["tokens"].vocab_size)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction="mean_with_sample_weight")
-    model.compile(keras.optimizers.Adam(0.01), loss)
+    model.compile(keras.optimizers.Adam(0.003), loss)
     model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(reader.Loader(data, views=options["views"])).save(save_to / "inputs")
