@@ -48,11 +48,8 @@ def test_it_is_delivered_only_when_named(logs, build, layout):
 
 def test_selections_can_use_it(logs, build):
     rows = build(shardsmith.Table(logs, label="y")).data.select()
-    assert rows.where((pc.field("source") == "b/day2.csv") & (pc.field("x") < 3)).read()["file"].to_pylist() == [
-        7,
-        7,
-        7,
-    ]
+    some = rows.where((pc.field("source") == "b/day2.csv") & (pc.field("x") < 3))
+    assert some.read()["file"].to_pylist() == [7, 7, 7]
     assert set(rows.where(pc.starts_with(pc.field("source"), "a/")).read()["file"].to_pylist()) == set(range(6))
     assert len(rows.distinct(by="source")) == len(NAMES)
     held_out = [set(val.read()["file"].to_pylist()) for _, val in rows.folds(3, by="source")]
