@@ -15,7 +15,7 @@ from benchmarks.bench import Bench, Row, require_same
 from benchmarks.meter import measure, timed
 from shardsmith import reader
 
-_DAYS, _FIRST_SECOND, _SECONDS = 31, 1_709_251_200, 86_400
+_DAYS, _FIRST_SECOND, _SECONDS = 31, 1_709_251_200, 86_400 + 60
 _VARIANTS = {
     "": ({}, {}),
     ", and --grow-vocab": ({}, {"grow_vocab": True}),
@@ -24,7 +24,10 @@ _VARIANTS = {
 
 
 def _write_day(folder: Path, day: int, count: int) -> None:
-    """Users and items have long tails, and the rows are in the order of time."""
+    """Users and items have long tails, and the rows are in the order of time.
+
+    Each file ends a minute later in the day than the one before, so the start of val always falls inside a file.
+    """
     random = np.random.default_rng(day)
     columns = {
         "user": (count * random.random(count) ** 2).astype(np.int64),
@@ -54,7 +57,7 @@ def compare(folder: str, table: dict[str, Any], options: dict[str, Any], repeats
     for _ in range(repeats):
         for output in runs:
             shutil.rmtree(output, ignore_errors=True)
-        shutil.copytree(before, night)
+        shutil.copytree(before, night, symlinks=True)
         for output, own in runs.items():
             own.append(convert(output))
     for split in ("train", "val"):  # ids differ, because the night keeps those of the first 30 days

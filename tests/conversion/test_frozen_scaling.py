@@ -66,6 +66,22 @@ def test_a_night_that_only_adds_files_stores_no_distributions():
     assert [sorted(each) for each in frozen()] == [["moments", "shards"]]
 
 
+def test_a_night_that_drops_only_the_last_shard_copies_its_values():
+    day(1, 0, 150_000)  # enough for the order of the values to matter
+    day(2, 500, 600)
+    night(shard_size="1MB")
+    first = figures()
+    day(2, 500, 700)
+    night(shard_size="1MB")
+    shardsmith.gc("out", keep_days=0, keep_versions=1)
+    assert [(bool(each["shards"]), "distributions" in each) for each in frozen()] == [(True, True)]
+    assert figures() == first
+    day(1, 1, 150_000)
+    night(shard_size="1MB")
+    assert [(bool(each["shards"]), "distributions" in each) for each in frozen()] == [(False, True)]
+    assert figures() == first
+
+
 def test_refit_takes_the_current_train_and_converts_nothing():
     day(1, 0, 100)
     night()

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.kernels.arrays import Mask
+from shardsmith.kernels.jit import Ints, OutBytes, kernel
 
 Hashes = NDArray[np.int64]
 
@@ -35,10 +36,24 @@ def common(old: Hashes, new: Hashes) -> tuple[Mask, Mask]:
 
 
 def in_both(old: Hashes, new: Hashes) -> tuple[Mask, Mask]:
-    """Returns which of the old and which of the new records are in both. Among equal ones, those are the first."""
-    if np.array_equal(old, new[: len(old)]):  # as in a log, and sorting takes a hundred times as long
-        return np.ones(len(old), np.bool_), np.arange(len(new)) < len(old)
+    """Returns which of the old and which of the new records are in both."""
+    if len(old) > len(new):
+        return in_both(new, old)[::-1]
+    found = np.zeros(len(new), np.uint8)
+    if _find_in_order(old, new, found) == len(old):  # as is usual, and sorting takes a hundred times as long
+        return np.ones(len(old), np.bool_), found.view(np.bool_)
     return _among(old, new), _among(new, old)
+
+
+@kernel
+def _find_in_order(wanted: Ints, values: Ints, out: OutBytes) -> int:
+    """Marks each of `wanted` at its first place after that of the one before. Returns how many it has found."""
+    count = 0
+    for i in range(len(values)):
+        if count < len(wanted) and values[i] == wanted[count]:
+            out[i] = 1
+            count += 1
+    return count
 
 
 def _among(values: Hashes, others: Hashes) -> Mask:

@@ -69,10 +69,10 @@ def _own_boundaries(
 def _distributions(
     names: Sequence[str], folder: DatasetFolder, manifest: Manifest, scaling: FrozenScaling
 ) -> Iterator[dict[str, Distribution]]:
-    if scaling.distributions:
+    if scaling.shards:
+        yield from distributions.measure(folder, manifest, scaling, choose(manifest, names, "views"))
+    elif scaling.distributions:
         yield distributions.from_parquet(folder.read(scaling.distributions), names)
-    elif shards := manifest.shards_of(scaling):
-        yield from distributions.measure(folder, manifest, shards, choose(manifest, names, "views"))
     else:
         raise DatasetError(
             f"{folder.root} does not have the frozen quantiles of {wording.quote(names[0])}: the shards with its "

@@ -13,7 +13,7 @@ from shardsmith.kernels import arrays
 from shardsmith.store import parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.manifest import Manifest, Shard
+from shardsmith.store.manifest import FrozenScaling, Manifest, Shard
 
 Doubles = NDArray[np.float64]
 
@@ -78,22 +78,38 @@ class QuantileSketch:
 
 
 def measure(
-    folder: DatasetFolder, manifest: Manifest, shards: Sequence[Shard], features: Sequence[Feature]
+    folder: DatasetFolder, manifest: Manifest, scaling: FrozenScaling, features: Sequence[Feature]
 ) -> Iterator[dict[str, Distribution]]:
-    """Reads some shards of `train`, and yields the distributions of as many features at a time as fit into memory."""
-    blocks, statistics = Blocks(folder, shards), manifest.splits["train"].statistics
+    """Reads the shards of a scaling, and yields the distributions of as many features at a time as fit into memory."""
+    blocks, statistics = Blocks(folder, manifest.shards_of(scaling)), manifest.splits["train"].statistics
     held = np.cumsum([min(statistics[feature.name].finite or 0, 8 * _RUN) for feature in features])
     for _, places in itertools.groupby(range(len(features)), lambda place: held[place] // _PASS_VALUES):
-        yield _one_pass(blocks, manifest, [features[place] for place in places])
+        own = [features[place] for place in places]
+        sketches = {feature.name: QuantileSketch() for feature in own}
+        for name, values in _finite_values(blocks, manifest, own):
+            sketches[name].add(values)
+        if scaling.distributions:
+            for name, rest in from_parquet(folder.read(scaling.distributions), list(sketches)).items():
+                sketches[name].add(rest.values)
+        yield {name: sketch.distribution() for name, sketch in sketches.items()}
 
 
-def _one_pass(blocks: Blocks, manifest: Manifest, features: Sequence[Feature]) -> dict[str, Distribution]:
-    layout, sketches = manifest.decoder(features), [QuantileSketch() for _ in features]
+def copy(
+    folder: DatasetFolder, manifest: Manifest, shards: Sequence[Shard], features: Sequence[Feature]
+) -> dict[str, Distribution]:
+    """Returns all values in their stored order, with which `measure` can go on as if it had read these shards."""
+    parts: dict[str, list[Doubles]] = {feature.name: [] for feature in features}
+    for name, values in _finite_values(Blocks(folder, shards), manifest, features):
+        parts[name].append(values)
+    return {name: Distribution(np.concatenate(own), np.ones(0)) for name, own in parts.items()}
+
+
+def _finite_values(blocks: Blocks, manifest: Manifest, features: Sequence[Feature]) -> Iterator[tuple[str, Doubles]]:
+    layout = manifest.decoder(features)
     for columns in blocks.map_runs(lambda run: blocks.fetch(run, layout).stored(), np.arange(len(blocks)), _READ_BYTES):
-        for feature, sketch, column in zip(features, sketches, columns, strict=True):
+        for feature, column in zip(features, columns, strict=True):
             values = feature.flat_numbers(column).astype(np.float64)
-            sketch.add(values[np.isfinite(values)])
-    return {feature.name: sketch.distribution() for feature, sketch in zip(features, sketches, strict=True)}
+            yield feature.name, values[np.isfinite(values)]
 
 
 def to_parquet(distributions: Mapping[str, Distribution]) -> bytes:

@@ -2,10 +2,12 @@
 
 A feature's figures are those of the first version that has values of it in `train`. That version stores nothing for
 them. The next one stores the means and deviations, and names the shards that have the values. Only a version that
-drops one of those shards has to read them, and stores their distributions instead.
+drops one of those shards has to read them, and stores their distributions instead. If it drops only the last few, as a
+moving split does, it copies the values of those.
 """
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 
 from shardsmith.conversion.published import PublishedVersion
 from shardsmith.features.base import Feature
@@ -14,6 +16,8 @@ from shardsmith.options.errors import DatasetError
 from shardsmith.store import distributions
 from shardsmith.store.manifest import FrozenScaling, Split, VersionReference
 from shardsmith.store.staging import Staging
+
+_MAX_COPIED_VALUES = 1 << 23
 
 
 def inherited(donor: PublishedVersion | None, published: PublishedVersion | None) -> tuple[FrozenScaling, ...]:
@@ -68,17 +72,26 @@ def frozen(
                 "damaged. Restore it from a copy, or compute the figures again with --refit."
             )
         scaling = each.model_copy(update={"moments": moments})
-        found += [scaling] if train.issuperset(each.shards) else _without_shards(scaling, published, staging)
+        found += [scaling] if train.issuperset(each.shards) else _without_shards(scaling, train, published, staging)
     return tuple(found)
 
 
-def _without_shards(scaling: FrozenScaling, published: PublishedVersion, staging: Staging) -> list[FrozenScaling]:
-    """Stores the distributions of the values, in one file for each pass over the shards."""
-    manifest, left, parts = published.manifest, dict(scaling.moments), []
+def _without_shards(
+    scaling: FrozenScaling, train: Collection[str], published: PublishedVersion, staging: Staging
+) -> list[FrozenScaling]:
+    """Stores the values of the last shards, or else the distributions of all, in one file for each pass over them."""
+    folder, manifest, left, parts = published.folder, published.manifest, dict(scaling.moments), []
     features = [each for each in manifest.features if each.name in left and each.takes_view("Quantiles")]
+    first = tuple(itertools.takewhile(lambda shard: shard in train, scaling.shards))
+    last, statistics = manifest.shards_of(scaling)[len(first) :], manifest.splits["train"].statistics
+    share = sum(shard.records for shard in last) / manifest.splits["train"].records
+    is_small = share <= 1 / 4 and share * sum(statistics[f.name].finite or 0 for f in features) <= _MAX_COPIED_VALUES
     try:
+        if features and first and is_small and not scaling.distributions:
+            file = staging.add("vocab", distributions.to_parquet(distributions.copy(folder, manifest, last, features)))
+            return [scaling.model_copy(update={"shards": first, "distributions": file})]
         if features:
-            for found in distributions.measure(published.folder, manifest, manifest.shards_of(scaling), features):
+            for found in distributions.measure(folder, manifest, scaling, features):
                 file = staging.add("vocab", distributions.to_parquet(found))
                 parts.append(FrozenScaling(moments={name: left.pop(name) for name in found}, distributions=file))
     except DatasetError:

@@ -77,14 +77,15 @@ def records(
     folder: DatasetFolder, output: SplitOutput, features: Sequence[Feature], wanted: Sequence[Feature], mask: Mask
 ) -> Iterator[tuple[list[pa.Array], Ints]]:
     """Yields some records with their numbers in the output. They are stored as `features`, and come as `wanted`."""
-    blocks = Blocks(folder, output.shards)
-    layout = LAYOUTS[output.shards[0].layout](features, None, [output.statistics])
-    streamed = [feature.name for feature in features if feature.is_always_long]
+    blocks, names = Blocks(folder, output.shards), {feature.name for feature in wanted}
+    decoded = [feature for feature in features if feature.name in names] or features
+    layout = LAYOUTS[output.shards[0].layout](features, decoded, [output.statistics])
+    streamed = [feature.name for feature in decoded if feature.is_always_long]
     needed = np.flatnonzero(np.logical_or.reduceat(mask, blocks.first[:-1]))
     one_by_one = (blocks.fetch(block, layout) for block in needed[:, None])
     for fetched in one_by_one if streamed else blocks.scan(layout, needed, whole=True):
         numbers = fetched.numbers(np.arange(len(fetched.starts)))
-        stored = {old.name: (old, each) for old, each in zip(features, fetched.stored(mask[numbers]), strict=True)}
+        stored = {old.name: (old, each) for old, each in zip(decoded, fetched.stored(mask[numbers]), strict=True)}
         for name in streamed:
             stored[name] = stored[name][0], _stream(blocks, name, int(fetched.chosen[0]))
         numbers = numbers[mask[numbers]]
