@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import (
     adopted,
+    boxes,
     cores,
     frames,
     images,
@@ -48,6 +49,7 @@ GROUPS = {
     "pairs": pairs.rows,
     "frames": frames.rows,
     "images": images.rows,
+    "boxes": boxes.rows,
     "adopt": adopted.rows,
     "nightly": nightly.rows,
     "many-files": nightly.many_files,
@@ -58,6 +60,7 @@ GROUPS = {
     "sparse-memory": sparse.limits,
     "pairs-memory": pairs.limits,
     "frames-memory": frames.limits,
+    "boxes-memory": boxes.limits,
 }
 
 

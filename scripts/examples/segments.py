@@ -65,7 +65,7 @@ def train(dataset, view, batch_size, epochs, save_to=None):
         keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))),
         keras.losses.SparseCategoricalCrossentropy(ignore_class=IGNORE),
     )
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")

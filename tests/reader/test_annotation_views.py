@@ -16,7 +16,7 @@ from pictures import decoded
 from shardsmith import Images, UsageError, reader
 
 SCENES = scenes.scenes(range(16))
-FORMS = {"plain": ({}, "rows"), "raw": ({"short_side": 44, "pixels": "raw"}, "rows")}
+FORMS = {"plain": ({}, "rows"), "packed": ({}, "packed"), "raw": ({"short_side": 44, "pixels": "raw"}, "rows")}
 
 
 @pytest.fixture(scope="module")

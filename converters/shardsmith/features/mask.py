@@ -39,7 +39,8 @@ def resized(values: MaskValues, height: int, width: int) -> MaskValues:
     """Each new pixel takes the value under its centre."""
     rows = (2 * np.arange(height) + 1) * values.shape[0] // (2 * height)
     columns = (2 * np.arange(width) + 1) * values.shape[1] // (2 * width)
-    return values.take(rows, 0).take(columns, 1)
+    scaled: MaskValues = values.take(rows, 0).take(columns, 1)
+    return scaled
 
 
 def is_black_and_white(found: Statistics) -> bool:

@@ -27,7 +27,7 @@ def moved_back(boxes: Any, images: Any, framing: Framing, short_side: int | None
     corners, rows = given.reshape(-1, 4), np.arange(len(given)).repeat(given.shape[1])
     moved = framing.place(stored).inverse().move(corners, rows)[1] * np.tile((sizes / stored)[rows, ::-1], 2)
     moved[(corners == NO_OBJECT).all(axis=1)] = NO_OBJECT
-    return moved.reshape(given.shape).astype(np.float32)
+    return np.asarray(moved, np.float32).reshape(given.shape)
 
 
 def _original_sizes(images: Any, short_side: int | None) -> NDArray[np.int64]:

@@ -200,7 +200,7 @@ class PackedLayout(Layout):
         longest = feature.fixed_bytes or max_length * feature.length_unit_bytes
         longest = min(max(longest, 0), MAX_SIZE)  # the kernels rely on this, whatever the manifest says
         is_sparse = feature.takes_view("Padded")
-        for place, key in enumerate(feature.keys):
+        for place, key in enumerate(measured := feature.measured_keys):
             low, high = (0, (1 << 32) - 1) if key.kind == wire.FLOAT else (-(1 << 63), (1 << 63) - 1)
             if found and key.kind == wire.INT:
                 ends = [int(end) for each in found for end in (each.min, each.max) if end is not None]
@@ -208,6 +208,8 @@ class PackedLayout(Layout):
                     ends.append(0)  # a missing number is delivered as 0
                 low, high = (min(ends), max(ends)) if max(ends) - min(ends) < 1 << 64 else (low, high)
             yield KeyLimits(key, low, high, may_miss, longest, unit, element.is_text, place > 0, is_sparse)
+        for key in feature.keys[len(measured) :]:  # a height and a width
+            yield KeyLimits(key, 0, MAX_SIZE, may_miss, 2, unit, is_text=False, is_paired=False, is_sparse=False)
 
 
 def _order(feature: Feature) -> int:

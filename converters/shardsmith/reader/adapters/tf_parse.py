@@ -29,7 +29,7 @@ def parse(manifest: Manifest, records: Any, fill: float | None) -> Any:
         longest = max(manifest.overall(feature.name).max_length or 0, 1)
         batch = feature.tf_batch(tf, [parsed[key.name] for key in feature.keys], longest, fills[feature.name])
         values[feature.name] = tf.nest.map_structure(shaped, batch) if layout.has_row_records else batch
-    labels = {}
+    labels: dict[str, Any] = {}
     for feature in (feature for feature in features if feature.role == "label"):
         value = values.pop(feature.name)
         labels |= value if feature.parts else {feature.name: value}

@@ -46,7 +46,7 @@ class Placements:
 class Framing:
     """The options of `Image` that decide its placements. These depend only on the images' sizes and on the draws."""
 
-    size: tuple[int, int]
+    size: tuple[int, ...]
     pads: bool
     flip: bool
     scale: Sequence[float]
@@ -77,7 +77,7 @@ class Framing:
         fits = (tried <= sizes[:, None]).all(axis=0)
         # If no try fits, the crop is the largest one in the centre whose shape is allowed.
         fallback = _largest(sizes, np.clip(sizes[1] / sizes[0], aspect * self.ratio[0], aspect * self.ratio[1]))
-        has_fit = fits.any(axis=0)
+        has_fit = np.asarray(fits.any(axis=0))
         shapes = np.where(has_fit, tried[:, fits.argmax(axis=0), np.arange(sizes.shape[1])], fallback)
         return np.where(has_fit[:, None], _anywhere(shapes, sizes, draws), _centred(shapes, sizes))
 

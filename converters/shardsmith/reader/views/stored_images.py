@@ -19,7 +19,7 @@ Flags = NDArray[np.bool_]
 
 
 def of(feature: Feature, column: Column, samples: ViewSamples) -> "StoredImages":
-    return (_RawImages if getattr(feature, "has_raw_pixels", False) else _EncodedImages)(feature.name, column, samples)
+    return (_RawImages if feature.has_raw_pixels else _EncodedImages)(feature.name, column, samples)
 
 
 class StoredImages(abc.ABC):

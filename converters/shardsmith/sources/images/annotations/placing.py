@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,8 +62,8 @@ class AnnotationPlacer:
             raise Rejected(
                 file.path, f"the class file has only {wording.count(class_count, 'class')}", values[is_beyond][0]
             )
-        values = self._turn(file.path, "the mask has", values.shape, may_doubt=True).apply(values)
-        return masks.encode(values if values.shape == self.stored_size else mask.resized(values, *self.stored_size))
+        upright: Any = self._turn(file.path, "the mask has", values.shape, may_doubt=True).apply(values)
+        return masks.encode(upright if upright.shape == self.stored_size else mask.resized(upright, *self.stored_size))
 
     def _turn(self, path: str, subject: str, stated: tuple[int, ...] | None, *, may_doubt: bool) -> Orientation:
         """Returns what makes annotations of this size upright. Tools differ in whether they heed EXIF."""
