@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import tomllib
 import typing
 from collections import defaultdict
 from pathlib import Path
@@ -74,3 +75,9 @@ def test_no_files_import_each_other():
     graph = grimp.build_graph("shardsmith", cache_dir=None, exclude_type_checking_imports=False)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len([*graphlib.TopologicalSorter(imports).static_order()]) == len(TREES)  # a cycle raises, with its files
+
+
+def test_the_group_without_tensorflow_has_all_other_dependencies():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    others = [each for each in project["project"]["dependencies"] if not each.startswith(("keras", "tensorflow"))]
+    assert project["dependency-groups"]["without-tensorflow"] == others

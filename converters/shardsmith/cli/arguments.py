@@ -5,11 +5,21 @@ from typing import Any
 
 import click
 
+from shardsmith.cli import printing
 from shardsmith.options.errors import OptionError
 
 _ABOUT_OUT = "OUT is a dataset: the folder that `convert` wrote, or its s3:// or gs:// URL."
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def quiet() -> click.Option:
+    def silence(_context: click.Context, _option: click.Parameter, is_quiet: bool) -> None:
+        if is_quiet:
+            printing.silence()
+
+    help = "Print only errors, and the result if --json is given."
+    return click.Option(["-q", "--quiet"], is_flag=True, expose_value=False, callback=silence, help=help)
 
 
 class ShardsmithCommand(click.Command):
@@ -21,6 +31,7 @@ class ShardsmithCommand(click.Command):
     def __init__(self, *args: Any, load_params: Callable[[], list[click.Parameter]] = list, **settings: Any) -> None:
         self._load_params, self._params = load_params, list[click.Parameter]()
         super().__init__(*args, **settings)
+        self._params.append(quiet())
 
     @property
     def params(self) -> list[click.Parameter]:

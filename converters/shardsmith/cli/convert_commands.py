@@ -27,13 +27,9 @@ def _switches() -> list[click.Parameter]:
 
 
 def _print(summary: "Summary", as_json: bool) -> None:
-    import dataclasses
-
+    printing.say_result(summary, as_json)
     if as_json:
-        printing.say_json(dataclasses.asdict(summary) | {"path": str(summary.path)})
         printing.say(*summary.notes, err=True)
-    else:
-        printing.say(summary)
 
 
 class _KindGroup(click.Group):

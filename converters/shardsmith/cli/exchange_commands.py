@@ -36,7 +36,7 @@ def adopt(paths: tuple[str, ...], output: str, as_json: bool, **values: Any) -> 
     summary = adopt(paths, output, **model_flags.given(Adoption, values))
     if as_json:
         shown = ("path", "version", "published", "records", "seconds", "notes")
-        printing.say_json({name: getattr(summary, name) for name in shown} | {"path": str(summary.path)})
+        printing.say_json({name: getattr(summary, name) for name in shown})
     else:
         printing.say(summary)
 
@@ -50,7 +50,8 @@ def adopt(paths: tuple[str, ...], output: str, as_json: bool, **values: Any) -> 
     help="The tool that will read the export.",
 )
 @arguments.version
-def export(**options: Any) -> None:
+@arguments.as_json()
+def export(as_json: bool, **options: Any) -> None:
     """Export a dataset for TensorFlow Datasets, DALI or Model Garden, into the new or empty folder DEST.
 
     Shards are hard-linked where that is possible, and copied otherwise. For Model Garden, which takes images with
@@ -58,7 +59,7 @@ def export(**options: Any) -> None:
     """
     from shardsmith.tools.export import export
 
-    printing.say(export(**options))
+    printing.say_result(export(**options), as_json)
 
 
 COMMANDS = (adopt, export)

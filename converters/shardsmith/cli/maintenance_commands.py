@@ -24,11 +24,13 @@ def verify(as_json: bool, **options: Any) -> None:
     from shardsmith.tools.verify import verify
 
     result = verify(**options)
-    printing.say(*result.notes, err=True)
-    if not result.ok:
-        printing.say(result._verdict(), err=True)
+    if result.ok:
+        printing.say(*result.notes, err=True)
+    else:
+        printing.say_error(*result.notes, result._verdict())
     if as_json:
-        printing.say_json({"version": result.version, "damaged": result.damaged, "repaired": result.repaired})
+        found = {"version": result.version, "damaged": result.damaged, "repaired": result.repaired}
+        printing.say_json(found if result.ok else printing.failure(result._verdict()) | found)
     elif result.ok:
         printing.say(result._verdict())
     sys.exit(0 if result.ok else 1)
@@ -38,35 +40,39 @@ def verify(as_json: bool, **options: Any) -> None:
 @arguments.option("--keep-days", "DAYS", _KEEP_DAYS, 7, type=float)
 @arguments.number("--keep-versions", "Always keep this many of the latest versions.", 1)
 @click.option("--dry-run", is_flag=True, help="Delete nothing, and only say what would be deleted.")
-def gc(**options: Any) -> None:
+@arguments.as_json()
+def gc(as_json: bool, **options: Any) -> None:
     """Delete old versions, and the files that only they use."""
     from shardsmith.tools.maintenance import gc
 
-    outcome, *warnings = gc(**options)._lines()
-    printing.say(outcome)
+    result = gc(**options)
+    outcome, *warnings = result._lines()
+    printing.say_result(result if as_json else outcome, as_json)
     printing.say(*warnings, err=True)
 
 
 @arguments.command("Merge small shards, or change their layout.")
 @click.option("--layout", type=click.Choice(["rows", "packed"]), help="Rewrite all shards in this layout.")
 @_workers
-def compact(**options: Any) -> None:
+@arguments.as_json()
+def compact(as_json: bool, **options: Any) -> None:
     """Merge small shards, or change their layout.
 
     This publishes a new version with the same records. It does not need the input files.
     """
     from shardsmith.tools.maintenance import compact
 
-    printing.say(compact(**options))
+    printing.say_result(compact(**options), as_json)
 
 
 @arguments.command("Go back to an earlier version.")
 @arguments.number("--to", "The version to go back to. By default, each rollback goes one version further back.")
-def rollback(**options: Any) -> None:
+@arguments.as_json()
+def rollback(as_json: bool, **options: Any) -> None:
     """Go back to an earlier version, by publishing it again under the next version number."""
     from shardsmith.tools.maintenance import rollback
 
-    printing.say(rollback(**options))
+    printing.say_result(rollback(**options), as_json)
 
 
 COMMANDS = (verify, gc, compact, rollback)

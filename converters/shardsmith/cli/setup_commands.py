@@ -5,7 +5,7 @@ import click
 from shardsmith.cli import arguments, printing
 
 
-@click.command()
+@click.command(cls=arguments.ShardsmithCommand)
 @click.option("-o", "--output", metavar="OUT", help="Keep the dataset in this folder. By default it is deleted.")
 def demo(output: str | None) -> None:
     """Make a small table, convert it, and train a Keras model on it."""
@@ -21,7 +21,9 @@ _CPU = (
 )
 
 
-@click.command("compile", short_help="Compile all kernels now, for example in a Dockerfile.")
+@click.command(
+    "compile", cls=arguments.ShardsmithCommand, short_help="Compile all kernels now, for example in a Dockerfile."
+)
 @arguments.option("--cpu", "native|generic", _CPU, "native")
 @arguments.number("--workers", "The number of processes that compile. The default is one for each core, up to 8.")
 def compile_command(cpu: str, workers: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Imports the libraries that only an extra of the package installs."""
+"""Checks for the libraries that an installation may lack: those of the extras, and the training frameworks."""
 
 import importlib.util
 from typing import Any
@@ -13,6 +13,12 @@ _LIBRARIES = {  # by extra: the module, and the package that has it
     "video": ("av", "av"),
 }
 
+_FRAMEWORKS = {"keras": "Keras", "tensorflow": "TensorFlow", "torch": "PyTorch"}  # by module and package
+
+
+class MissingFramework(UsageError, ImportError):
+    """A call needs a training framework that is not installed."""
+
 
 class MissingExtra(UsageError, DataError):
     """An option or an input needs a library that is not installed."""
@@ -25,6 +31,15 @@ def require(extra: str, subject: str) -> None:
         raise MissingExtra(
             f'{subject} needs the {extra} extra. Run pip install ".[{extra}]" in Shardsmith\'s folder, or '
             f"pip install {package}."
+        )
+
+
+def require_framework(module: str, subject: str) -> None:
+    """Raises unless a training framework is installed. `subject` is what needs it, as the start of a sentence."""
+    if importlib.util.find_spec(module) is None:
+        backend = " tensorflow, or install keras with jax or torch and set KERAS_BACKEND" if module == "keras" else ""
+        raise MissingFramework(
+            f"{subject} needs {_FRAMEWORKS[module]}, which is not installed. Run pip install {module}{backend}."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.messages import wording
+from shardsmith.options import extras
 from shardsmith.options.errors import UsageError
 from shardsmith.prediction import capturing, snapshot, streaming
 from shardsmith.prediction.kept_columns import KeptColumns
@@ -186,6 +187,7 @@ class Preprocessor:
             raise UsageError("keras() cannot express the option function, which is Python code. Call the preprocessor.")
         if (pipeline := self._require_pipeline()).needed.joins:
             raise UsageError("keras() cannot express the option join, which needs a side table. Call the preprocessor.")
+        extras.require_framework("tensorflow", "Preprocessor.keras")
         from shardsmith.prediction import keras_model
 
         return keras_model.build(saved, pipeline.transformer, pipeline.viewer)

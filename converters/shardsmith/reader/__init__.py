@@ -43,6 +43,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     if name == "Checkpoint":  # a Keras callback
+        _import_module("shardsmith.options.extras").require_framework("keras", "reader.Checkpoint")
         return _import_module("shardsmith.reader.adapters.checkpoint").Checkpoint
     raise AttributeError(f"module 'shardsmith.reader' has no attribute {name!r}")
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.messages import text_layout, wording
+from shardsmith.options import extras
 from shardsmith.options.errors import UsageError
 from shardsmith.reader import quantiles
 from shardsmith.reader.arguments import choose, integer
@@ -171,6 +172,7 @@ class Dataset:
         batch of its rows, and several give one batch of all their rows. In a split without labels, the label is -1
         or NaN. `fill` is the value for missing numbers and for padding, as in `Loader`.
         """
+        extras.require_framework("tensorflow", "Dataset.parse")
         from shardsmith.reader.adapters import tf_parse
 
         return tf_parse.parse(self._manifest, records, fill)

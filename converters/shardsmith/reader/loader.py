@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.messages import wording
+from shardsmith.options import extras
 from shardsmith.options.errors import UsageError
 from shardsmith.options.model import parse_size
 from shardsmith.reader import filling, process_group, quantiles, stacks, targets
@@ -205,6 +206,7 @@ class Loader:
 
     def tf(self, initial_epoch: int = 0) -> "tensorflow.data.Dataset":
         """Returns a `tf.data.Dataset` of `len(self)` batches. Each iteration over it is the next epoch."""
+        extras.require_framework("tensorflow", "Loader.tf")
         from shardsmith.reader.adapters import tf_data
 
         return tf_data.epochs(self._stream, self._cursor_at(initial_epoch))
@@ -214,6 +216,7 @@ class Loader:
 
         `start_step` counts across all epochs. Every iteration over the dataset starts there and gives the same batches.
         """
+        extras.require_framework("tensorflow", "Loader.tf_stream")
         from shardsmith.reader.adapters import tf_data
 
         self._check_rank()
@@ -223,6 +226,7 @@ class Loader:
         self, strategy: "tensorflow.distribute.Strategy", start_step: int = 0
     ) -> "tensorflow.distribute.DistributedDataset":
         """Distributes `tf_stream` with a strategy. Each worker is a rank, and divides its batches among its devices."""
+        extras.require_framework("tensorflow", "Loader.tf_distribute")
         from shardsmith.reader.adapters import tf_distribute
 
         return tf_distribute.endless(self._stream, strategy, integer("start_step", start_step, 0))
@@ -232,12 +236,14 @@ class Loader:
 
         The result is the same as `tf()` on the TensorFlow backend, and a `keras.utils.PyDataset` on the others.
         """
+        extras.require_framework("keras", "Loader.keras")
         from shardsmith.reader.adapters import keras_data
 
         return keras_data.epochs(self._stream, self._cursor_at(initial_epoch))
 
     def keras_inputs(self) -> Any:
         """Returns a new `keras.Input` of the right name, shape and type for each input array, nested as in a batch."""
+        extras.require_framework("keras", "Loader.keras_inputs")
         from shardsmith.reader.adapters import keras_data
 
         return keras_data.inputs(self._stream)
@@ -248,6 +254,7 @@ class Loader:
         The first iteration begins at `start_step`, which counts across all epochs. `options` are passed to
         `DataLoader`, for example `num_workers` and `pin_memory`.
         """
+        extras.require_framework("torch", "Loader.torch")
         from shardsmith.reader.adapters import torch_data
 
         self._check_rank()

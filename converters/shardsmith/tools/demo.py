@@ -10,6 +10,7 @@ import numpy as np
 
 from shardsmith import reader
 from shardsmith.conversion.api import convert
+from shardsmith.options import extras
 from shardsmith.options.kinds import KINDS
 
 LABEL = "churned"
@@ -19,6 +20,7 @@ _NUMBERS = ("visits", "tickets", "spend", "age")
 
 def steps(output: str | None) -> Iterator[str]:
     """Runs the demo, and yields the text to print after each step. The dataset is kept only if `output` is given."""
+    extras.require_framework("tensorflow", "The demo")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # which announces itself at any log level
     os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -66,6 +68,7 @@ def train(dataset: Path, epochs: int) -> tuple[list[dict[str, float]], float]:
     # XLA, which Keras turns on where there is a GPU, cannot take text.
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=["accuracy"], jit_compile=False)
 
-    history = model.fit(training.tf(), validation_data=validation.tf(), epochs=epochs, shuffle=False, verbose=0).history
+    batches, held_out = training.keras(), validation.keras()
+    history = model.fit(batches, validation_data=held_out, epochs=epochs, shuffle=False, verbose=0).history
     classes = reader.open(dataset).statistics(LABEL, "val")["classes"]
     return [{name: values[i] for name, values in history.items()} for i in range(epochs)], max(classes) / sum(classes)

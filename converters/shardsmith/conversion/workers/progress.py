@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import logging
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ def bar(title: str, total: int) -> tqdm:
     """Returns a progress bar. It is silent unless it has a title, and this is a notebook or stderr is a terminal."""
     in_notebook = bool(title) and _in_notebook()
     is_wanted = in_notebook or bool(title and sys.stderr and sys.stderr.isatty())
+    is_wanted = is_wanted and logging.getLogger("shardsmith").isEnabledFor(logging.WARNING)  # as --quiet sets it
     kind = _widget_bar() if in_notebook and importlib.util.find_spec("ipywidgets") else tqdm
     return kind(desc=title, total=total, unit="B", unit_scale=True, leave=False, disable=not is_wanted)
 
