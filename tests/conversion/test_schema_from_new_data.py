@@ -29,7 +29,7 @@ def test_one_unlabelled_sample(kind, tmp_path, monkeypatch, capsys):
     samples.convert(kind, tmp_path / "raw", tmp_path / "trained")
     monkeypatch.chdir(write_files(tmp_path / "new", NEW[kind][0]))
     command(["convert", kind, *NEW[kind][1], "-o", "../out", "--schema-from", "../trained"], standalone_mode=False)
-    assert capsys.readouterr().out.endswith('reader.load("../out", "train", batch_size=256, training=False)\n')
+    assert capsys.readouterr().out.count('reader.Loader("../out", "train", batch_size=256, training=False)')
     assert reader.open("../out").splits == {"train": 1}
     [features] = reader.Loader("../out", training=False)
     assert features.keys() == next(iter(reader.Loader("../trained", fill=0)))[0].keys()

@@ -42,7 +42,7 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
         options.append("fill=0")
     if in_order:
         options.append("training=False")
-    return f"from shardsmith import reader; batches = reader.load({', '.join(options)})"
+    return f"from shardsmith import reader; loader = reader.Loader({', '.join(options)}); batches = loader.keras()"
 
 
 def _is_corpus(manifest: Manifest, feature: Feature) -> bool:
