@@ -38,7 +38,7 @@ def train(dataset, clip, batch_size, epochs, save_to=None):
     model = keras.Model(inputs, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling3D()(x)))
     schedule = keras.optimizers.schedules.CosineDecay(0.01, epochs * len(training))
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
 
     views, scores = {"frames": dataclasses.replace(clip, clips=3, crops=3)}, np.zeros((len(videos), classes))
     scoring = reader.Loader(videos, batch_size=batch_size, views=views, label=None, record_number=True)

@@ -53,11 +53,11 @@ def train(dataset, epochs=12, save_to=None):
     model = keras.Model(inputs, layers.Dense(len(data.vocabulary("label")), "softmax")(x))
     model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy", metrics=["accuracy"])
 
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")
-    return model.evaluate(validation.tf(), verbose=0)[1]
+    return model.evaluate(validation.keras(), verbose=0)[1]
 
 
 def predict(folder, new):

@@ -45,7 +45,7 @@ def train(dataset, xla, epochs=2, save_to=None):
     model = keras.Model(inputs, x)
     model.compile(keras.optimizers.Adam(0.003), "mse", jit_compile=xla)
 
-    fitted = model.fit(training.tf(), validation_data=validation.tf(), epochs=epochs, shuffle=False, verbose=2)
+    fitted = model.fit(training.keras(), validation_data=validation.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")

@@ -39,11 +39,11 @@ def train(dataset, batch_size=128, epochs=4, negatives=0.5, save_to=None):
     model = keras.Model(inputs, ops.sigmoid(sum(wide, layers.Dense(1)(hidden))))
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])
 
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")
-    return model.evaluate(scoring.tf(), verbose=0)[1]
+    return model.evaluate(scoring.keras(), verbose=0)[1]
 
 
 def predict(folder, new):

@@ -31,12 +31,12 @@ def train(dataset, epochs=6, save_to=None):
     model = keras.Model(inputs, layers.Rescaling(std, mean)(layers.Dense(1)(layers.LSTM(32)(history))))
     model.compile(keras.optimizers.Adam(0.01), "mse")
 
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")
     steps = np.concatenate([y - x[name][:, -1] for x, y in validation])
-    return model.evaluate(validation.tf(), verbose=0) / np.mean(steps**2)
+    return model.evaluate(validation.keras(), verbose=0) / np.mean(steps**2)
 
 
 def predict(folder, new):

@@ -43,7 +43,7 @@ def train(dataset, epochs=3, list_size=4, save_to=None):
     query, document = (layers.UnitNormalization()(ops.sum(embedding(inputs[n]) * masks[n], 2) + 1e-6) for n in VIEWS)
     model = keras.Model(inputs, ops.where(inputs["mask"], 8 * ops.sum(query * document, 2), -1e4))
     model.compile(keras.optimizers.Adam(0.02), loss)
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(reader.Loader(dataset, views=VIEWS)).save(save_to / "inputs")
         model.save(save_to / "model.keras")

@@ -51,7 +51,7 @@ def fit(apps, length, padding, epochs):
     x = layers.LSTM(32)(layers.Dropout(0.3)(x))
     model = keras.Model(inputs, layers.Dense(1, "sigmoid")(x))
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy", metrics=["accuracy"])
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     return model
 
 

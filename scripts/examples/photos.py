@@ -49,11 +49,11 @@ def train(dataset, view, batch_size, epochs, save_to=None):
     model = keras.Model(inputs, layers.Dense(classes, "softmax")(layers.GlobalAveragePooling2D()(x)))
     schedule = keras.optimizers.schedules.CosineDecay(0.005, epochs * len(training))
     model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", metrics=["accuracy"])
-    model.fit(training.tf(), epochs=epochs, shuffle=False, verbose=2)
+    model.fit(training.keras(), epochs=epochs, shuffle=False, verbose=2)
     if save_to:
         shardsmith.Preprocessor(training).save(save_to / "inputs")
         model.save(save_to / "model.keras")
-    return model.evaluate(scoring.tf(), verbose=0)[1]
+    return model.evaluate(scoring.keras(), verbose=0)[1]
 
 
 def predict(folder, new):
