@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import shardsmith
 from helpers import write_files
 from shardsmith import DataError, Table, UsageError, reader
 from shardsmith.schema.columns import held_tables
+from shardsmith.schema.columns.joins import KeyIndex
 
 _random = np.random.default_rng(0)
 LOG = pl.DataFrame(
@@ -299,3 +301,13 @@ def test_a_side_table_has_its_own_formats(tmp_path, build, side, weights, days):
     else:
         found = build(source).columns
         assert (found["w"], [each.day for each in found["d"]]) == (weights, days)
+
+
+@pytest.mark.parametrize("lowest", [-(2**63), -3, 10**9, 2**63 - 40_000])
+@pytest.mark.parametrize("step", [1, 3, 1000])
+def test_integer_keys_are_found_as_a_dict_finds_them(lowest, step):
+    """Keys that lie close together are looked up by their offset."""
+    keys = [lowest + step * (7 * number % 30) for number in range(30)]
+    sought = [*range(max(lowest - 5, -(2**63)), lowest + 100), *keys, -(2**63), 0, 2**63 - 1]
+    found = KeyIndex([pa.array(keys)]).find([pa.array(sought)])
+    assert found.tolist() == [keys.index(key) if key in keys else -1 for key in sought]

@@ -13,6 +13,7 @@ from shardsmith.kernels.machine import load64, move, opaque, prefetch, shift_rig
 from shardsmith.kernels.spans import Spans
 
 _AHEAD, _STEP = 16, 256
+_CACHED_SLOTS = 1 << 15  # the words of a larger table are fetched ahead too
 _RECENT_BITS = 14
 _TRIAL = 2048  # the first words, which show whether enough of them repeat
 
@@ -141,6 +142,11 @@ def _fetch_ahead(slots: Int32s, codes: Ints, i: int) -> None:
     prefetch(slots, 4 * (codes[min(i + _AHEAD, len(codes) - 1)] & (len(slots) - 1)))
 
 
+@inline
+def _first_candidate(slots: Int32s, codes: Ints, i: int) -> int:
+    return max(widen(slots[codes[min(i, len(codes) - 1)] & (len(slots) - 1)]), 0)
+
+
 @kernel
 def _drop_repeats(
     data: Bytes,
@@ -188,6 +194,9 @@ def _find(
     """`out` comes with the words' hashes."""
     for i in range(len(out)):
         _fetch_ahead(slots, out, i)
+        if len(slots) > _CACHED_SLOTS:
+            prefetch(bounds, 4 * _first_candidate(slots, out, i + _AHEAD // 2))
+            prefetch(heap, bounds[_first_candidate(slots, out, i + _AHEAD // 4)])
         number = slots[slot_of(slots, bounds, heap, data, widen(starts[i]), widen(sizes[i]), out[i])]
         out[i] = absent if number < 0 else number
 

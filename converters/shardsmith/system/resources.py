@@ -16,6 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_KEPT_BYTES = 48 << 20
 _WORKER_BYTES = 512 << 20  # the memory that is set aside for each worker process
 
 
@@ -36,6 +37,16 @@ def memory_bytes() -> int:
 def worker_count() -> int:
     """Returns the default number of worker processes: one for each core, if the memory has room for that many."""
     return max(min(cpu_count(), memory_bytes() // _WORKER_BYTES), 1)
+
+
+def keep_freed_memory() -> None:
+    """Keeps glibc from returning each block's arrays to the system, whose fresh pages cost as much as filling them.
+
+    It keeps twice the size of the largest allocation that has been freed. This one is never touched.
+    """
+    import numpy as np
+
+    np.empty(_KEPT_BYTES // 2, np.uint8)
 
 
 def map_in_threads(job: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

@@ -18,6 +18,7 @@ from shardsmith.tables import columnar
 from shardsmith.tables.columnar import ColumnarPiece, RowGroup
 
 _FILE_SIGNATURE = b"ARROW1"
+_SAMPLE_STEP = 32
 _END_MARKER_BYTES = (8, 4)  # the shorter one is from before Arrow 0.15
 
 
@@ -36,19 +37,7 @@ class ArrowPiece(ColumnarPiece):
                 stored = itertools.islice(reader, self.end - self.start)
             for batch in stored:
                 batch.validate(full=True)  # Arrow trusts the offsets in a file, and so do the kernels
-                step = max(1, min(rows, size * len(batch) // max(_decoded_size(batch), 1)))
-                yield from (batch.slice(at, step) for at in range(0, len(batch), step))
-
-
-def _decoded_size(batch: pa.RecordBatch) -> int:
-    """Returns the bytes that a batch takes if every value from a dictionary is the longest in it."""
-    encoded = (column for column in batch.columns if _has_dictionary(column.type))
-    return int(batch.nbytes + len(batch) * sum(size for each in encoded for size in columnar.longest_strings(each)))
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    kind = getattr(kind, "storage_type", kind)
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(kind.field(i).type) for i in range(kind.num_fields))
+                yield from columnar.slices(batch, rows, size)
 
 
 @contextlib.contextmanager
@@ -64,20 +53,37 @@ def _opened(path: str) -> Iterator[tuple[Any, Any]]:
         raise DataError(f"{shown(path)} is not a valid Arrow file ({str(error).strip()}). Write it again.") from None
 
 
+def _measured(batch: pa.RecordBatch) -> RowGroup:
+    return RowGroup(len(batch), batch.get_total_buffer_size())
+
+
+def _estimated_groups(raw: pa.NativeFile, reader: pa.ipc.RecordBatchFileReader) -> Iterator[RowGroup]:
+    """Decompresses a few batches for the size of a row, and only one column of the others for their lengths."""
+    fixed = [place for place, field in enumerate(reader.schema) if pa.types.is_primitive(field.type)]
+    narrow = pa.ipc.open_file(raw, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fixed[:1]))
+    sample = RowGroup(0, 0)
+    for number in range(reader.num_record_batches):
+        if number % _SAMPLE_STEP == 0 or not sample.rows:
+            yield (sample := _measured(reader.get_batch(number)))
+        else:
+            rows = len(narrow.get_batch(number))
+            yield RowGroup(rows, sample.size * rows // sample.rows)
+
+
 def pieces(input: Input, spec: TableSource, scan: Scan) -> list[ArrowPiece]:
     with _opened(input.path) as (raw, reader):
         schema, is_stream = reader.schema, isinstance(reader, pa.ipc.RecordBatchStreamReader)
         groups, offsets = [], [raw.tell()]
-        for batch in reader if is_stream else map(reader.get_batch, range(reader.num_record_batches)):
+        for group in map(_measured, reader) if is_stream else _estimated_groups(raw, reader):
             scan.report(0)  # which raises if the scan should stop
-            groups.append(RowGroup(len(batch), batch.get_total_buffer_size()))
+            groups.append(group)
             offsets.append(raw.tell())
         # Arrow takes a stream that was cut between two batches for a whole one, and ignores what follows its end.
         if is_stream and input.size - offsets[-1] not in _END_MARKER_BYTES:
             raise pa.ArrowInvalid("the stream was not closed, is cut short, or has other data after its end")
     if not is_stream:
         return columnar.pieces(ArrowPiece, input, schema, groups, spec, scan)
-    if _has_dictionary(pa.struct(schema)):  # a later batch needs the dictionaries that were sent before it
+    if columnar.has_dictionary(pa.struct(schema)):  # a later batch needs the dictionaries that were sent before it
         scan = replace(scan, estimated_bytes=sys.maxsize)
     found = columnar.pieces(ArrowPiece, input, schema, groups, spec, scan)
     return [piece.replace(offset=offsets[piece.start]) for piece in found]

@@ -106,6 +106,19 @@ def open_native(path: str) -> pa.NativeFile:
     return pa.OSFile(os.fsencode(path)) if filesystems.of(path).is_local else pa.PythonFile(filesystems.open(path), "r")
 
 
+def slices(batch: pa.RecordBatch, rows: int, size: int) -> Iterator[pa.RecordBatch]:
+    """Yields parts that stay within `size` even if every value from a dictionary is the longest in it."""
+    encoded = (column for column in batch.columns if has_dictionary(column.type))
+    longest = sum(each for column in encoded for each in longest_strings(column))
+    step = max(1, min(rows, size * len(batch) // max(batch.nbytes + len(batch) * longest, 1)))
+    return (batch.slice(at, step) for at in range(0, len(batch), step))
+
+
+def has_dictionary(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    return pa.types.is_dictionary(kind) or any(has_dictionary(kind.field(i).type) for i in range(kind.num_fields))
+
+
 def _regrouped(
     batches: Iterable[pa.RecordBatch], exclude: Sequence[str], rows: int, size: int
 ) -> Iterator[tuple[list[pa.Array], int]]:

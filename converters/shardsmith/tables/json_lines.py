@@ -52,7 +52,7 @@ class JsonPiece(TextPiece, ColumnPiece):
     """Lines that each hold one JSON object."""
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
-        for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 2 << 20)):
+        for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 4 << 20)):
             for found in self._blocks_of(rows):
                 found.input_bytes, input_bytes = input_bytes, 0
                 yield found

@@ -71,6 +71,7 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
         metadata = file.metadata
         texts = [i for i in range(metadata.num_columns) if file.schema.column(i).physical_type == "BYTE_ARRAY"]
         coded = [i for i in texts if _is_coded_text(file, i, groups)]
+        expanding = set(texts).difference(coded)  # as Arrow reads them
         with (
             _opened(path, metadata=metadata, read_dictionary=texts) as probe,
             _opened(path, metadata=metadata, read_dictionary=coded) as reader,
@@ -80,12 +81,13 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
                 for i in range(group.num_columns):
                     chunk, width = group.column(i), max(file.schema.column(i).length, 8)
                     could_be_large = chunk.num_values * chunk.total_uncompressed_size * len(texts) > size
-                    if chunk.physical_type == "BYTE_ARRAY" and could_be_large and "DICTIONARY" in str(chunk.encodings):
+                    if i in expanding and could_be_large and "DICTIONARY" in str(chunk.encodings):
                         width += _longest_entry(probe, number, chunk.path_in_schema)
                     expanded += chunk.total_uncompressed_size + chunk.num_values * width
                 step = max(1, min(rows, size * group.num_rows // max(expanded, 1)))
                 # Samples are taken while the other cores are idle, and must decode whole dictionaries for a few rows.
-                yield from reader.iter_batches(step, [number], use_threads=size < BLOCK_BYTES)
+                for batch in reader.iter_batches(step, [number], use_threads=size < BLOCK_BYTES):
+                    yield from columnar.slices(batch, rows, size) if coded else [batch]
 
 
 def _is_coded_text(file: Any, column: int, groups: range) -> bool:

@@ -173,6 +173,7 @@ def _pool(count: int, return_as: str, owner: str | None = None) -> Any:
 
 
 def _run(job: Job[R], staging: Staging, slot: ProgressReporter) -> tuple[int, R]:
+    resources.keep_freed_memory()
     slot(0)
     result = job.run(staging, slot)
     slot(0, is_busy=False)

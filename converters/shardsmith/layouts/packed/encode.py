@@ -363,10 +363,10 @@ def _hash_strings(column: Ints, count: int, longest: int, scratch: OutIntTable) 
         head, tail = first_bytes(heads[i], size), first_bytes(words[i], size - 8)
         heads[i], words[i] = head, head ^ ((head ^ _folded(head, tail)) & (8 - size) >> 63)
     for i in range(count if longest > 16 else 0):
-        word = words[i]
-        for done in range(16, sizes[i], 8):
-            word = _folded(word, _head(heap, heap_size, starts[i] + done, sizes[i] - done))
-        words[i] = word
+        start, size, word = starts[i], sizes[i], words[i]
+        for k in range(2, size >> 3):  # no step waits for the one before
+            word ^= _folded(load64(heap, start + 8 * k) ^ wrapping_mul(k, GAMMA), 0)
+        words[i] = _folded(word, load64(heap, start + size - 8)) if size > 16 else word
 
 
 @inline

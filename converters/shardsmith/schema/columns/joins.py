@@ -34,6 +34,7 @@ from shardsmith.tables.block import ColumnBlock, ColumnPiece, repeated
 
 _CANDIDATES = 50  # the rows of a block among which keys without a match are looked for
 _KEYS_COMPARED = 200
+_SPAN_PER_KEY = 8
 _MANY_KEYS = 10  # an input with fewer, such as the file of one new user, can lack a match by chance
 _BLOCK_BYTES = 128 << 20  # that the side tables may add to one block
 _MOST_BYTES = (1 << 31) - 1  # in an Arrow array
@@ -47,9 +48,18 @@ class KeyIndex:
         self._parts, self._whole = [Lexicon.empty() for _ in keys], Lexicon.empty()
         numbers = [part.add(_as_bytes(column)) for part, column in zip(self._parts, keys, strict=True)]
         self.numbers = numbers[0] if len(keys) == 1 else self._whole.add(_rows_as_bytes(np.stack(numbers, 1)))
+        self._by_offset: NDArray[np.int32] | None = None  # where the keys are integers that lie close together
+        if [column.type for column in keys] == [pa.int64()] and len(values := arrays.values(keys[0], np.int64)):
+            self._lowest = values.min()
+            if (span := int(values.max()) - int(self._lowest)) < _SPAN_PER_KEY * len(values):
+                self._by_offset = np.full(span + 2, -1, np.int32)  # whose last is for any key out of range
+                self._by_offset[values - self._lowest] = self.numbers
 
     def find(self, keys: Sequence[pa.Array]) -> NDArray[np.int64]:
         """Returns the number of each key, or -1. The result for a missing key means nothing."""
+        if self._by_offset is not None:
+            offsets = (arrays.values(keys[0], np.int64) - self._lowest).view(np.uint64)
+            return self._by_offset[np.minimum(offsets, len(self._by_offset) - 1).view(np.int64)].astype(np.int64)
         numbers = [part.find(_as_bytes(column)) for part, column in zip(self._parts, keys, strict=True)]
         return numbers[0] if len(keys) == 1 else self._whole.find(_rows_as_bytes(np.stack(numbers, 1)))
 
@@ -108,7 +118,9 @@ class SideTable:
     def take(self, rows: NDArray[np.int64], names: Iterable[str]) -> dict[str, pa.Array]:
         """Returns these rows of those of the columns that it adds. The row -1 has missing values."""
         own = set(self.table.column_names).difference(self.stored.keys)
-        chosen = arrays.from_values(pa.int64(), np.maximum(rows, 0), rows >= 0)
+        chosen = arrays.from_values(
+            pa.int64(), np.maximum(rows, 0), None if (is_found := rows >= 0).all() else is_found
+        )
         return {name: self._column(name).take(chosen) for name in names if name in own}
 
     def look_up(
