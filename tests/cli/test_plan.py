@@ -164,14 +164,14 @@ def test_each_limit_of_a_memory_budget_just_fits(cli, kinds):
     assert (width, verdict("--batch-size=1")["largest_batch_size"]) == (0, 0)  # the reader alone decodes more ahead
     roomy = ["--memory=30MB", "--batch-size=2"]
     width = verdict(*roomy)["largest_width"]
-    assert [verdict(*roomy, f"--embedding={each}")["fits"] for each in (width, width + 1)] == [True, False]
+    assert [verdict(*roomy, f"--embedding={each}")["fits"] for each in (width, width + 1)] == [None, False]
 
 
 def test_the_largest_batch_just_fits(cli, kinds, monkeypatch):
     monkeypatch.setattr("shardsmith.reader.stream._AHEAD_BYTES", 1)
     options = ["plan", kinds["tokens"], "--json", "--memory=5MB", "--view=tokens=Window(50000)"]
     most = cli(*options)["memory"]["largest_batch_size"]
-    assert [cli(*options, f"--batch-size={size}")["memory"]["fits"] for size in (most, most + 1)] == [True, False]
+    assert [cli(*options, f"--batch-size={size}")["memory"]["fits"] for size in (most, most + 1)] == [None, False]
 
 
 @pytest.mark.parametrize(("kind", "name"), [("table", "ad"), ("table", "tags"), ("tokens", "tokens")])

@@ -66,7 +66,8 @@ _STACK = "Deliver features as one matrix: 'numbers=I*' or 'ids=C1,C2'. Repeat it
 _EMBEDDING = (
     "The embedding width of one feature or, without NAME, of all others. It can be repeated. The default is 32."
 )
-_OPTIMIZER = "The Keras optimizer whose state counts towards memory, such as adam, adagrad or sgd."
+_MODEL = "Count this Keras model's weights, gradients, optimizer state and activations. It is loaded in safe mode."
+_OPTIMIZER = "The optimizer whose state counts towards memory, such as sgd. The default is the model's, or adam."
 
 
 def _number(text: str) -> float:
@@ -84,7 +85,8 @@ def _number(text: str) -> float:
 @click.option("--drop-remainder", is_flag=True, help="Leave out the last samples if they do not fill a batch.")
 @arguments.number("--world-size", "The number of training processes (ranks) that share the split.", 1)
 @click.option("--embedding", multiple=True, metavar="[NAME=]WIDTH", help=_EMBEDDING)
-@arguments.option("--optimizer", "NAME", _OPTIMIZER, "adam")
+@click.option("--model", metavar="FILE.keras", help=_MODEL)
+@click.option("--optimizer", metavar="NAME", help=_OPTIMIZER)
 @click.option("--memory", metavar="SIZE", help="Check what fits in this much memory, such as 8GB.")
 @click.option("--measure", is_flag=True, help="Time the loader for a few seconds, and name its slowest stage.")
 @_sample
@@ -93,7 +95,7 @@ def _number(text: str) -> float:
 def plan(
     as_json: bool, views: tuple[str, ...], stack: tuple[str, ...], embedding: tuple[str, ...], **options: Any
 ) -> None:
-    """Estimate what training needs: batch sizes in bytes, steps, padding and embeddings. Print the code to paste."""
+    """Estimate what training needs: batch sizes in bytes, steps, padding and memory. Print the code to paste."""
     import dataclasses
 
     from shardsmith.tools.plan import api, request

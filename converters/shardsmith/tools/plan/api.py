@@ -1,6 +1,7 @@
 """`shardsmith.plan`."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from shardsmith import reader
 from shardsmith.messages import wording
@@ -8,10 +9,14 @@ from shardsmith.options import validation
 from shardsmith.options.errors import OptionError
 from shardsmith.options.validation import StrPath
 from shardsmith.reader import filling, stacks
+from shardsmith.reader.batch_function import Function
 from shardsmith.reader.views.base import View
 from shardsmith.tools.plan import planning, request
 from shardsmith.tools.plan.memory import OPTIMIZER_SLOTS
 from shardsmith.tools.plan.result import TrainingPlan
+
+if TYPE_CHECKING:
+    import keras
 
 
 def plan(
@@ -25,17 +30,20 @@ def plan(
     fill: float | None = None,
     drop_remainder: bool = False,
     world_size: int = 1,
+    as_dict: bool = True,
+    map: Function | None = None,
     embedding: int | Mapping[str, int] | Mapping[str | None, int] = 32,
-    optimizer: str = "adam",
+    model: "keras.Model | StrPath | None" = None,
+    optimizer: str | None = None,
     memory: int | str | None = None,
     measure: bool = False,
     sample: int | str = "256MB",
     version: int | None = None,
 ) -> TrainingPlan:
-    """Estimates the bytes, steps, padding and embeddings of training. It writes nothing, and needs no TensorFlow.
+    """Estimates the bytes, steps, padding and memory of training. It writes nothing. Only `model` needs Keras.
 
-        plan = shardsmith.plan("clicks", batch_size=4096, embedding=64, memory="8GB")
-        print(plan.steps, plan.batch_bytes, plan.code)
+        plan = shardsmith.plan("clicks", batch_size=4096, model=model, memory="8GB")
+        print(plan.steps, plan.memory.fits, plan.code)
 
     Args:
         dataset: The dataset's folder or URL.
@@ -48,15 +56,22 @@ def plan(
             missing, and a mask where padding equals a real value.
         drop_remainder: Leave out the last samples if they do not fill a batch.
         world_size: The number of training processes (ranks) that share the split.
+        as_dict: With False, the only input is a bare array, as in `reader.Loader`. A `model` can imply this.
+        map: The loader's function for each batch. The model is planned for the arrays that it returns.
         embedding: The width of all embeddings, or a dict of widths by feature. The key None stands for all others.
-        optimizer: The optimizer whose state counts towards memory, such as "adam" or "sgd".
-        memory: Check what fits in this much memory, given in bytes or as text such as "8GB".
+        model: A Keras model, or a `.keras` file, which is loaded in safe mode. Its weights, gradients, optimizer state
+            and activations are counted in place of the embeddings. It is not run, but it is built if it is not yet.
+        optimizer: The optimizer whose state counts towards memory, such as "sgd". The default is the one with which
+            the model was compiled, or else "adam".
+        memory: Check what fits in this much memory, given in bytes or as text such as "8GB". Only with a `model` can
+            the answer be that training fits.
         measure: Time the loader for a few seconds, and name its slowest stage.
         sample: Read at most this much of the split.
         version: Use this earlier version instead of the current one.
     """
     path, version = validation.path("dataset", dataset), validation.optional_number("version", version)
-    validation.choice("optimizer", optimizer := str(optimizer).lower(), OPTIMIZER_SLOTS)
+    if optimizer is not None:
+        validation.choice("optimizer", optimizer := str(optimizer).lower(), OPTIMIZER_SLOTS)
     budget = None if memory is None else validation.size("memory", memory)
     given = embedding.items() if isinstance(embedding, Mapping) else [(None, embedding)]
     widths = {name: validation.whole_number("embedding", width) for name, width in given}
@@ -74,5 +89,13 @@ def plan(
         fill=filling.checked(fill),
         drop_remainder=bool(drop_remainder),
         world_size=validation.whole_number("world_size", world_size),
+        as_dict=bool(as_dict),
+        map=map,
     )
-    return planning.plan(data, wanted, widths, optimizer, budget, validation.size("sample", sample), measure)
+    sample_bytes, planned = validation.size("sample", sample), None
+    if model is not None:
+        from shardsmith.tools.plan.keras_model import PlannedModel
+
+        planned = PlannedModel(model, optimizer)
+    optimizer = planned.optimizer if planned else optimizer or "adam"
+    return planning.plan(data, wanted, widths, planned, optimizer, budget, sample_bytes, measure)

@@ -78,10 +78,14 @@ class PaddingEstimator:
         self._request, self._sample, self._order = request, sample, order
         self._manifest, self._blocks = sample.data._manifest, sample.blocks
 
-    def padding(self, feature: Feature, field: ArraySpec, spec: BatchSpec) -> PaddingSummary | None:
+    def padding(
+        self, feature: Feature, field: ArraySpec, spec: BatchSpec, limit: int | None = None
+    ) -> PaddingSummary | None:
+        """`limit` is the greatest length that a suggested view may have."""
         view = self._request.views.get(feature.name) or self._request.views.get(feature.drawn_as)
-        if feature.takes_view("Window"):
-            return self._tokens(feature, view or _bucket_view(spec.buckets.get(feature.name, field.shape[:1])))
+        if feature.is_sequence:
+            view = view or _bucket_view(spec.buckets.get(feature.name, field.shape[:1]))
+            return self._tokens(feature, view, field.shape[0], limit)
         if feature.takes_view("Clip"):
             kind, options = feature.default_view
             return self._frames(feature, view or str(SavedView(type=kind, options=options)), field.shape[0])
@@ -110,17 +114,19 @@ class PaddingEstimator:
         used = np.minimum(length, have // np.gcd(have, clip.stride if isinstance(clip, Clip) else 1))
         return PaddingSummary(percentiles(have), _fit(view, have, used, length * len(have)), [], len(have))
 
-    def _tokens(self, feature: Feature, view: str) -> PaddingSummary:
+    def _tokens(self, feature: Feature, view: str, length: int, limit: int | None) -> PaddingSummary:
         lengths = self._blocks.lengths[feature.name]
         found, longest = percentiles(lengths), self._manifest.overall(feature.name).max_length or 1
-        windows = sorted({min(rounded(found[name]), longest) for name in ("p50", "p90", "p99")})
+        most = min(limit or longest, longest)
+        windows = sorted({min(rounded(found[name]), most) for name in ("p50", "p90", "p99")})
         views = [f"Window({length})" for length in windows]
-        for last in sorted({windows[-1], longest}):
+        for last in sorted({windows[-1], most}):
             buckets = _best_buckets(lengths, last, len(self._order.windows(0)[0].bounds) - 1)
             views.append(_bucket_view(buckets, f", keep={feature.default_keep!r}" if last < longest else ""))
         planned, samples = self._simulate(feature, view)
         fits = (self._simulate(feature, each)[0] for each in dict.fromkeys(views) if each != view)
-        better = [fit for fit in fits if fit.waste < planned.waste or fit.lost < planned.lost]
+        is_too_long = limit is not None and length > limit
+        better = [fit for fit in fits if is_too_long or fit.waste < planned.waste or fit.lost < planned.lost]
         return PaddingSummary(found, planned, better, samples)
 
     def _simulate(self, feature: Feature, view: str) -> tuple[ViewFit, int]:

@@ -1,7 +1,8 @@
 """Puts a plan together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.kernels import arrays
@@ -14,10 +15,13 @@ from shardsmith.reader.views.base import ArraySpec
 from shardsmith.store.blocks import Blocks
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools.block_sample import BlockSample
-from shardsmith.tools.plan import id_counts, memory, padding
+from shardsmith.tools.plan import id_counts, memory, model_step, padding
 from shardsmith.tools.plan.measure import measure
 from shardsmith.tools.plan.request import PlanRequest
 from shardsmith.tools.plan.result import ArrayPlan, TrainingPlan
+
+if TYPE_CHECKING:
+    from shardsmith.tools.plan.keras_model import PlannedModel
 
 Widths = Mapping[str | None, int]  # of the embeddings by feature, and under None that of all others
 
@@ -29,6 +33,7 @@ def plan(
     data: Dataset,
     request: PlanRequest,
     widths: Widths,
+    model: "PlannedModel | None",
     optimizer: str,
     budget: int | None,
     sample_bytes: int,
@@ -37,8 +42,11 @@ def plan(
     """Works out what the requested reading takes. It reads at most about `sample_bytes` of records."""
     sample = BlockSample(data, request.split, sample_bytes)
     manifest, split = data._manifest, sample.split
+    request = model_step.adapted(request, data, model) if model else request
+    chosen = set(request.views)
     request, notes = _cropped(request, manifest, sample.blocks)
-    loader = request.without_gaps(data)[0].loader(manifest.version)
+    runnable = request.without_gaps(data)[0]
+    loader = runnable.loader(manifest.version)
     spec, order = loader._stream.spec, loader._stream.order
     rows, matrices = min(request.batch_size, len(order.run)), {stack.name for stack in spec.stacks}
 
@@ -48,21 +56,32 @@ def plan(
     tables = _embeddings(request, manifest, named, widths, optimizer)
     measured = measure(loader) if is_timed else None  # before counting brings the shards into a cache
     counted = id_counts.count_ids(named, sample)
-    estimator = padding.PaddingEstimator(replace(request, stack={}), sample, order)
-    paddings = {owner.name: padded for field, owner in primary if (padded := estimator.padding(owner, field, spec))}
 
-    found, largest = {}, 0.0
-    for field, owner in zip(spec.fields, spec.owners, strict=True):
-        size = field.bytes if field.name in matrices else _sample_bytes(field, owner, sample)
-        largest += size
+    fields = zip(spec.fields, spec.owners, strict=True)
+    sizes = [field.bytes if field.name in matrices else _sample_bytes(field, owner, sample) for field, owner in fields]
+    reading = memory.ReaderMemory(loader._stream, sum(sizes))
+    most = min(len(order.run), *(spec.limit(field) // field.bytes for field in spec.fields))
+    step = model_step.ModelStep(model, runnable, data, rows) if model else None
+    verdict, limits, too_long = None, {}, []
+    if budget and step:
+        verdict = step.check_budget(budget, reading, most)
+        limits = {each.name: verdict.largest_length for each in step.sequences if verdict.largest_length}
+        too_long = [name for name, limit in limits.items() if limit < step.length and name not in chosen]
+    elif budget:
+        verdict = memory.check_input(budget, reading, rows, most, tables.values())
+
+    estimator = padding.PaddingEstimator(replace(request, stack={}), sample, order)
+    paddings, found = {}, {}
+    for field, owner in primary:
+        if padded := estimator.padding(owner, field, spec, limits.get(owner.name)):
+            paddings[owner.name] = padded
+    for field, owner, size in zip(spec.fields, spec.owners, sizes, strict=True):
         if field.varies and (fit := paddings[owner.name].planned):
             size *= fit.length / field.shape[0]
         shape = [rows, *field.static_shape]
         found[field.name] = ArrayPlan(field.type_name, shape, field.entries is not None, rows * size)
     mean = sum(array.bytes for array in found.values()) / rows
-    reading = memory.ReaderMemory(loader._stream, largest)
-    most = min(len(order.run), *(spec.limit(field) // field.bytes for field in spec.fields))
-    recommended = _recommended(paddings, request)
+    recommended = _recommended(paddings, request, too_long)
     pasted, closed = replace(request, views=request.views | recommended).without_gaps(data)
     return TrainingPlan(
         path=request.path,
@@ -74,7 +93,7 @@ def plan(
         world_size=request.world_size,
         steps=len(loader),
         batch_bytes=round(rows * mean),
-        largest_batch_bytes=round(rows * largest),
+        largest_batch_bytes=round(rows * sum(sizes)),
         split_bytes=round(split.records * spec.repeats * mean),
         reader_bytes=reading.bytes(rows),
         arrays=found,
@@ -83,24 +102,31 @@ def plan(
         optimizer=optimizer,
         embeddings=tables,
         ids=counted,
-        memory=memory.check_budget(budget, reading, rows, most, tables.values()) if budget else None,
+        model=step.size if step else None,
+        memory=verdict,
         measured=measured,
-        notes=[*notes, *_gap_notes(closed, request.split), *_xla_notes(spec.fields)],
+        notes=[*notes, *_gap_notes(closed, request), *_xla_notes(spec.fields)],
         code=pasted.code(pasted.spec(manifest, order.shuffle)),
     )
 
 
-def _recommended(paddings: Mapping[str, padding.PaddingSummary], request: PlanRequest) -> dict[str, str]:
-    """Returns a better view for each sequence that has none. A view that the user chose is kept."""
+def _recommended(
+    paddings: Mapping[str, padding.PaddingSummary], request: PlanRequest, too_long: Collection[str]
+) -> dict[str, str]:
+    """Returns a better view for each sequence that has none, or whose default is too long for the memory."""
     best = {name: padding.recommend(found) for name, found in paddings.items() if name not in request.views}
+    for name in too_long:
+        best[name] = min(paddings[name].suggested, key=lambda fit: (fit.lost, fit.length), default=None)
     return {name: fit.view for name, fit in best.items() if fit}
 
 
-def _gap_notes(closed: OpenGaps, split: str) -> Iterator[str]:
+def _gap_notes(closed: OpenGaps, request: PlanRequest) -> Iterator[str]:
     if closed.missing:
-        yield f"{filling.missing_in(closed.missing, split)} The code makes them 0. Choose another value with --fill."
+        missing = filling.missing_in(closed.missing, request.split)
+        yield f"{missing} The code makes them 0. Choose another value with --fill."
     if closed.padded:
-        yield f"{filling.zero_in(closed.padded)} The code adds a mask. To pad with another value instead, use --fill."
+        remedy = "adds a mask" if request.as_dict else "pads with 0 all the same, as the model has no input for a mask"
+        yield f"{filling.zero_in(closed.padded)} The code {remedy}. To pad with another value instead, use --fill."
 
 
 def _xla_notes(fields: Sequence[ArraySpec]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader import filling
 from shardsmith.reader.adapters import input_names
+from shardsmith.reader.batch_function import Function
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.bound_views import default_view
 from shardsmith.reader.filling import OpenGaps
@@ -35,6 +36,8 @@ class PlanRequest:
     fill: float | None
     drop_remainder: bool
     world_size: int
+    as_dict: bool
+    map: Function | None
 
     def built_views(self) -> dict[str, View]:
         return {name: saved.parse(source) for name, source in self.views.items()}
@@ -50,11 +53,13 @@ class PlanRequest:
             "version": self.version,
         }
         given = {name: value for name, value in options.items() if value}
+        if not self.as_dict:
+            given["as_dict"] = False
         return given if self.fill is None else given | {"fill": self.fill}
 
-    def loader(self, version: int) -> reader.Loader:
+    def loader(self, version: int, shuffle: bool | None = None) -> reader.Loader:
         options: dict[str, Any] = self._options() | {"version": version, "views": self.built_views()}
-        return reader.Loader(self.path, self.split, rank=0, **options)
+        return reader.Loader(self.path, self.split, rank=0, shuffle=shuffle, map=self.map, **options)
 
     def spec(self, manifest: Manifest, training: bool) -> BatchSpec:
         return BatchSpec(manifest, self.split, self.features, self.built_views(), training, None, self.fill, self.stack)
@@ -65,6 +70,8 @@ class PlanRequest:
             return self, OpenGaps([], [])
         spec = self.spec(data._manifest, training=False)
         found, masked = filling.open_gaps(spec, data.select(self.split)), {}
+        if found.padded and not self.as_dict:  # a mask would be a second input
+            return replace(self, fill=0), found
         for feature in found.padded:
             view: Any = spec.views.get(feature.name) or default_view(feature)
             masked[feature.name] = view_source(replace(view, mask=True))
@@ -83,8 +90,11 @@ class PlanRequest:
         if self.world_size > 1:
             lines.append("rank = 0  # set this to the number of the process")
             arguments.append("rank=rank")
-        call = ", ".join(arguments)
-        if len(spec.inputs) > _MOST_INPUTS or input_names.renamed(field.name for field in spec.inputs):
+        if self.map:
+            name = getattr(self.map, "__name__", "")
+            arguments.append(f"map={name if name.isidentifier() else 'function'}")
+        call, names = ", ".join(arguments), {field.name for field in spec.inputs}
+        if self.map or not self.as_dict or len(names) > _MOST_INPUTS or input_names.renamed(names):
             lines += [f"loader = reader.Loader({call})", "batches, inputs = loader.tf(), loader.keras_inputs()"]
             return "\n".join(["from shardsmith import reader", "", *lines])
         lines += [f"batches = reader.load({call})", "inputs = {", *map(_input, spec.inputs), "}"]

@@ -10,10 +10,11 @@ from shardsmith.messages.wording import size
 from shardsmith.tools.formatting import share
 from shardsmith.tools.plan.id_counts import MIN_COUNTS, IdSummary
 from shardsmith.tools.plan.measure import Measurement
-from shardsmith.tools.plan.memory import EmbeddingSize, MemoryVerdict
+from shardsmith.tools.plan.memory import EmbeddingSize, MemoryVerdict, ModelSize
 from shardsmith.tools.plan.padding import PaddingSummary, ViewFit
 
 _ROWS = 40
+_LAYERS = 8
 _WORTH_HASHING = 1000  # distinct texts
 _STAGES = {
     "fetch": ("reading and checking bytes", "Use a faster disk, or cache_dir for an object store."),
@@ -49,7 +50,10 @@ class TrainingPlan(CommandResult):
         recommended: The views that `code` adds to the planned ones because they pad less, by feature.
         embeddings: The `rows`, `width`, `bytes` and `training_bytes` of each embedding.
         ids: For each feature with ids or text, its `distinct` values, vocabulary coverage and hash `collisions`.
-        memory: With `memory=`, whether the plan `fits`, and the `largest_batch_size` that would.
+        model: With `model=`, the bytes of its `weights`, `gradients`, `optimizer_state` and `activations`, and the
+            activations of its `layers`.
+        memory: With `memory=`, the bytes that are `needed` and `left`, whether training `fits`, and the
+            `largest_batch_size` and `largest_length` that would. Without a model, `fits` is False or None.
         measured: With `measure=True`, the `batches_per_second` and the `slowest` stage.
         notes: Warnings and advice.
         code: Python code that loads the batches and makes the `keras.Input`s.
@@ -73,6 +77,7 @@ class TrainingPlan(CommandResult):
     optimizer: str
     embeddings: dict[str, EmbeddingSize] = field(repr=False)
     ids: dict[str, IdSummary] = field(repr=False)
+    model: ModelSize | None = field(repr=False)
     memory: MemoryVerdict | None
     measured: Measurement | None
     notes: list[str] = field(repr=False)
@@ -86,7 +91,7 @@ class TrainingPlan(CommandResult):
             _batches(self),
             *(_padding(self, name) for name, each in self.padding.items() if each.planned and each.suggested),
             _fixed_padding(self),
-            _embeddings(self),
+            _model(self, self.model) if self.model else _embeddings(self),
             _collisions(self),
             _coverage(self),
             _reading(self),
@@ -105,8 +110,10 @@ def _recommendation(plan: TrainingPlan) -> list[str]:
     fits = (fit for name, view in plan.recommended.items() for fit in plan.padding[name].suggested if fit.view == view)
     cropped = max(fit.cropped for fit in fits)
     cost = f"but crops the longest {share(cropped)} of the samples" if cropped else "and loses nothing"
+    verdict = plan.memory
+    gain = "fits in memory" if verdict and verdict.largest_length and not verdict.fits else "pads less"
     return [
-        f"The code below uses the recommended view of {wording.listing(plan.recommended)}, which pads less {cost}. "
+        f"The code below uses the recommended view of {wording.listing(plan.recommended)}, which {gain} {cost}. "
         f"The sizes above are for the planned view. To see them for the recommended one, add {views}."
     ]
 
@@ -181,6 +188,23 @@ def _embeddings(plan: TrainingPlan) -> list[str]:
     return [title, *_table(header, rows)] if rows else []
 
 
+def _model(plan: TrainingPlan, model: ModelSize) -> list[str]:
+    layers = [[f"  {wording.printable(name)}", size(kept)] for name, kept in model.layers.items()]
+    rows = [
+        ["weights", size(model.weights)],
+        ["gradients", size(model.gradients)],
+        [f"state of {plan.optimizer}", size(model.optimizer_state)],
+        ["activations", size(model.activations)],
+        *layers[:_LAYERS],
+        *([[f"  and {len(layers) - _LAYERS:,} more layers", ""]] if len(layers) > _LAYERS else []),
+        ["temporary arrays", size(model.temporary(model.batch_size))],
+    ]
+    title = f"A training step on the largest batch takes about {size(model.bytes(model.batch_size))}."
+    if model.largest_layer:
+        title += f" The largest layer is {wording.quote(model.largest_layer)}."
+    return [*text_layout.wrap([title]), *_table(["part", "bytes"], rows)]
+
+
 def _collisions(plan: TrainingPlan) -> list[str]:
     rows = []
     for name, ids in plan.ids.items():
@@ -228,32 +252,45 @@ def _reading(plan: TrainingPlan) -> list[str]:
 
 
 def _memory(plan: TrainingPlan) -> list[str]:
-    weights = sum(table.training_bytes for table in plan.embeddings.values())
     sentences = [
         f"The reader holds up to about {size(plan.reader_bytes)}. The whole split as arrays would take "
         f"{size(plan.split_bytes)}."
     ]
     if not (verdict := plan.memory):
         return text_layout.wrap(sentences)
-    what = "The reader and the embeddings need" if weights else "The reader needs"
-    sentences.append(
-        f"{what} {size(weights + plan.reader_bytes)}, which {'fits' if verdict.fits else 'does not fit'} in "
-        f"{size(verdict.budget)}. Other layers, activations, gradients and the framework need more."
-    )
+    sentences.append(_verdict(plan, verdict))
     is_whole = verdict.largest_batch_size >= plan.samples // plan.world_size
     batch = "a whole epoch as one batch of {:,}" if is_whole else "a batch size of up to {:,}"
     limits = [
         (verdict.largest_batch_size, batch),
+        (verdict.largest_length, "a sequence length of up to {:,}"),
         (verdict.largest_width, "embeddings up to {:,} wide"),
         (verdict.most_rows, "up to {:,} rows in all embeddings"),
     ]
     fitting = [text.format(limit) for limit, text in limits if limit]
     if not fitting:
         return text_layout.wrap([*sentences, "Changing only one setting is not enough to make it fit."])
+    room = "there is room for" if plan.model else "with nothing left for the model, there is room for"
     if len(fitting) == 1:
-        return text_layout.wrap([*sentences, f"There is room for {fitting[0]}."])
-    sentences.append("If everything else stays the same, there is room for any one of these:")
+        return text_layout.wrap([*sentences, f"{room.capitalize()} {fitting[0]}."])
+    sentences.append(f"If everything else stays the same, {room} any one of these:")
     return [*text_layout.wrap(sentences), *(f"  {text}" for text in fitting)]
+
+
+def _verdict(plan: TrainingPlan, verdict: MemoryVerdict) -> str:
+    other = " and the model need" if plan.model else " and the embeddings need" if plan.embeddings else " needs"
+    need, budget = f"The reader{other} {size(verdict.needed)}", size(verdict.budget)
+    if verdict.fits is None:
+        return (
+            f"{need}, which leaves {size(verdict.left)} of {budget} for the model's other weights, its gradients and "
+            "its activations. These are often far larger. Add --model FILE.keras to count them."
+        )
+    if not verdict.fits:
+        return f"{need}, which does not fit in {budget}."
+    return (
+        f"{need}, which fits in {budget}. Leave a margin: a real step can take 1.5 times the estimate, and the "
+        "framework needs memory of its own."
+    )
 
 
 def _time(seconds: float) -> str:
