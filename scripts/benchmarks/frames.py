@@ -18,15 +18,14 @@ _LENGTH, _CROP, _SIDE, _BATCH = 32, 160, 192, 16
 CLIP = {"frames": ("Clip", _LENGTH, _CROP, _SIDE)}
 
 
-def picture(seed: int, width: int, height: int) -> bytes:
-    """Noise at several scales, which takes about the bytes of a filmed frame: 12 kB at 320x240."""
-    random, pixels = np.random.default_rng(seed), np.full((height, width, 3), 128.0)
-    for cell, strength in ((64, 60), (16, 25), (4, 14), (2, 6)):
-        noise = random.normal(0, strength, (height // cell, width // cell)).astype(np.float32)
-        pixels += np.asarray(Image.fromarray(noise).resize((width, height), Image.BILINEAR))[
-            ..., None
-        ] * random.uniform(0.6, 1, 3)
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(data := io.BytesIO(), "JPEG", quality=75)
+def picture(seed: int, width: int, height: int, form: str = "JPEG") -> bytes:
+    """A part of one of scikit-learn's two photos, at quality 90. A larger picture repeats the photo."""
+    from sklearn.datasets import load_sample_image
+
+    photo = load_sample_image(("china.jpg", "flower.jpg")[seed % 2])
+    top, left = np.random.default_rng(seed).integers(np.maximum(np.subtract(photo.shape[:2], (height, width)), 1))
+    pixels = photo.take(range(top, top + height), 0, mode="wrap").take(range(left, left + width), 1, mode="wrap")
+    Image.fromarray(pixels).save(data := io.BytesIO(), form, quality=90)
     return data.getvalue()
 
 
@@ -41,7 +40,7 @@ def write_videos(root: Path, count: int, frames: int, pictures: list[bytes]) -> 
 
 def rows(bench: Bench) -> Iterator[Row]:
     pictures = [picture(seed, 320, 240) for seed in range(64)]
-    videos = write_videos(bench.folder / "raw", bench.scaled(192), 150, pictures)
+    videos = write_videos(bench.folder / "raw", bench.scaled(96), 100, pictures)
     write_videos(bench.folder / "small", 8, 10, pictures)
     ours, peer = (
         bench.convert("Frames", bench.folder / "raw", bench.folder / "small", {}),
@@ -54,8 +53,12 @@ def rows(bench: Bench) -> Iterator[Row]:
     yield rates("Read clips of 32 x 160 x 160, short side 192, against tf.data", "clips", ours, peer)
     yield peak("Reading them at batch 64, beyond TensorFlow", bench.read({"batch_size": 64}, CLIP, repeats=1))
     bench.convert("Frames", bench.folder / "raw", None, {"short_side": _SIDE}, repeats=1)
-    ours, peer = bench.read({"batch_size": _BATCH}, CLIP), bench.peer("frames.pillow_clips", videos[:96])
+    ours, peer = bench.read({"batch_size": _BATCH}, CLIP), bench.peer("frames.pillow_clips", videos)
     yield rates("The same, converted with `--short-side 192`, against PIL in processes", "clips", ours, peer)
+    bench.convert("Frames", bench.folder / "raw", None, {"short_side": _SIDE, "pixels": "raw"}, repeats=1)
+    raw = bench.read({"batch_size": _BATCH}, CLIP, epochs=5)
+    require_same("The clips", raw["items"], 5 * ours["items"])
+    yield rates("The same, also with `--pixels raw`, against `--short-side 192` alone", "clips", raw, ours)
 
 
 def limits(bench: Bench) -> Iterator[Row]:

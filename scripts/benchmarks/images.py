@@ -20,8 +20,8 @@ _SCALE, _RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 VIEW = {"image": ("Image", _CROP, True)}
 
 
-def write_images(root: Path, count: int, pictures: list[bytes]) -> list[str]:
-    paths = [root / f"class{i % 10}" / f"{i}.jpg" for i in range(count)]
+def write_images(root: Path, count: int, pictures: list[bytes], extension: str = "jpg") -> list[str]:
+    paths = [root / f"class{i % 10}" / f"{i}.{extension}" for i in range(count)]
     for i, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pictures[i % len(pictures)])
@@ -31,7 +31,7 @@ def write_images(root: Path, count: int, pictures: list[bytes]) -> list[str]:
 def rows(bench: Bench) -> Iterator[Row]:
     raw, out, small = bench.folder / "raw", bench.folder / "out", bench.folder / "small"
     pictures = [picture(seed, _WIDTH, _HEIGHT) for seed in range(64)]
-    paths = write_images(raw, bench.scaled(8000), pictures)
+    paths = write_images(raw, bench.scaled(4000), pictures)
     write_images(small, 20, pictures)
     ours, peer = bench.convert("Images", raw, small, {}), bench.peer("images.decode_all", paths)
     require_same("The images", reader.open(out).splits["train"], peer["items"])
@@ -43,6 +43,19 @@ def rows(bench: Bench) -> Iterator[Row]:
     ours, pillow = bench.read({"batch_size": _BATCH}, VIEW), bench.peer("images.pillow_crops", paths[::2])
     yield rates("The same, converted with `--short-side 256`, against that tf.data pipeline", "images", ours, tf_data)
     yield rates("The same, against PIL in processes", "images", ours, pillow)
+    yield _raw_pixels(bench, "The same, also with `--pixels raw`", raw, {"short_side": _SIDE}, _CROP, ours)
+    tiny = bench.folder / "tiny"
+    write_images(tiny, bench.scaled(30_000), [picture(seed, 32, 32, "PNG") for seed in range(256)], "png")
+    bench.convert("Images", tiny, None, {}, repeats=1)
+    ours = bench.read({"batch_size": _BATCH}, {"image": ("Image", 32, True)})
+    yield _raw_pixels(bench, "Read random crops of 32 x 32 PNGs with `--pixels raw`", tiny, {}, 32, ours)
+
+
+def _raw_pixels(bench: Bench, title: str, source: Path, options: dict[str, Any], crop: int, encoded: Any) -> Row:
+    bench.convert("Images", source, None, options | {"pixels": "raw"}, repeats=1)
+    ours = bench.read({"batch_size": _BATCH}, {"image": ("Image", crop, True)}, epochs=3)
+    require_same("The crops", ours["items"], 3 * encoded["items"])
+    return rates(f"{title}, against Shardsmith without that option", "images", ours, encoded)
 
 
 def decode_all(paths: list[str], workers: int, repeats: int) -> dict[str, Any]:

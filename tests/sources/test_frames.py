@@ -47,7 +47,7 @@ def test_every_naming_is_ordered_and_passes_through(build, tmp_path):
     assert [features["frames"].numpy().tolist() for features, _ in records.map(result.data.parse)] == [frames] * 4
 
 
-def test_png_grey_and_cmyk_become_rgb_jpegs(build, tmp_path):
+def test_png_grey_and_cmyk_become_rgb(build, tmp_path):
     grey = np.full((16, 24, 3), 90)
     colour = grey * [2, 1, 0]
     files = [
@@ -59,7 +59,7 @@ def test_png_grey_and_cmyk_become_rgb_jpegs(build, tmp_path):
     [frames] = build(Frames(write_files(tmp_path / "v", {f"{i}.jpg": data for i, data in enumerate(files)}))).columns[
         "frames"
     ]
-    assert {frame[:3] for frame in frames} == {b"\xff\xd8\xff"}
+    assert [frame[:2] for frame in frames] == [b"\x89P", b"\xff\xd8", b"\xff\xd8", b"\x89P"]
     np.testing.assert_allclose(
         [decoded(frame).mean(axis=(0, 1)) for frame in frames], [colour[0, 0], [90] * 3, *[colour[0, 0]] * 2], atol=6
     )

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
 
+# These segments follow the scans of a grey JPEG that was given neutral colour channels. They end any restart markers,
+# and define two Huffman tables with a single code of one bit, for a DC difference of 0 and for the end of a block.
+NEUTRAL_TABLES = b"\xff\xdd\0\4\0\0" + b"\xff\xc4\0\x26" + b"\x01\1" + bytes(16) + b"\x11\1" + bytes(16)
+
 
 def reduction(scale: float) -> int:
     """Returns the largest of 8, 4, 2 and 1 by which an image can be divided and still have `scale` of its size.

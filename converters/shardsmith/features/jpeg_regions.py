@@ -4,13 +4,22 @@ A JPEG is a header of segments, each of which is FF, a marker and a 16-bit size 
 units of 8 to 32 pixels a side, row by row. Lowering the height in the header drops the rows below a region from any
 JPEG. If restart markers (FF D0 to FF D7, in turn) divide each row into tiles, every tile can be decoded without the
 others, and the tiles of a region make a valid JPEG of their own. Inside coded data, FF is otherwise followed by 00.
-The same markers can join several JPEGs into one, which saves setting up the decoder for each.
+Without them, `jpeg_scans` finds the units of a region. The same markers can join several JPEGs into one, which saves
+setting up the decoder for each.
 """
 
-from shardsmith.kernels.jit import Bytes, Ints, OutBytes, inline, kernel
+import numpy as np
+
+from shardsmith.features import jpeg_scans
+from shardsmith.features.jpeg import NEUTRAL_TABLES
+from shardsmith.features.jpeg_scans import AC_TABLE, BLOCKS, DC_TABLE, SLACK
+from shardsmith.kernels import pool
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, OutInt32s, OutInts, inline, kernel
 from shardsmith.kernels.machine import bytes_equal, load8, move, trailing_zeros
 
 _BASELINE, _PROGRESSIVE, _RESTART, _END, _SCAN, _INTERVAL = 0xC0, 0xC2, 0xD0, 0xD9, 0xDA, 0xDD
+_HUFFMAN = 0xC4
+_LEAST_UNITS, _MOST_KEPT = 64, 0.7  # within which stepping over the codes of units saves time
 _MAX_SIDE, _MAX_INTERVAL = 65_500, 0xFFFF
 INTERVAL_BYTES = 6  # of the segment that gives the units in a tile
 
@@ -102,27 +111,118 @@ def _copy_tiles(
     return 0
 
 
-@kernel
-def cut(data: Bytes, top: int, left: int, bottom: int, right: int, out: OutBytes) -> tuple[int, int, int, int, int]:
-    """Writes a JPEG that holds at least a box of pixels into `out`, which must be as long as `data`.
+@inline
+def _describe_scan(data: Bytes, frame: int, scan: int, start: int, state: OutInts) -> bool:
+    """Fills in the state for `jpeg_scans.cut`. Returns whether the header has all that it needs."""
+    at, channels = 2, load8(data, frame + 9)
+    for i in range(len(state)):
+        state[i] = 0
+    while at < scan:
+        table, end = at + 4, at + 2 + _read16(data, at + 2)
+        while data[at + 1] == _HUFFMAN and table + 17 <= end:
+            kind, symbols = load8(data, table), 0
+            for length in range(16):
+                symbols += load8(data, table + 1 + length)
+            state[(kind >> 2 & 4) + (kind & 3)], table = table + 1, table + 17 + symbols
+        if data[at + 1] == _HUFFMAN and table != end:
+            return False
+        at = end
+    if not 0 < channels <= 4 or start != scan + 8 + 2 * channels:
+        return False
+    for channel in range(channels):
+        sampling, tables = load8(data, frame + 11 + 3 * channel), load8(data, scan + 6 + 2 * channel)
+        dc, ac = tables >> 4 & 3, 4 + (tables & 3)
+        if not (state[dc] and state[ac] and data[frame + 10 + 3 * channel] == data[scan + 5 + 2 * channel]):
+            return False
+        state[BLOCKS + channel] = (sampling >> 4) * (sampling & 15) if channels > 1 else 1
+        state[DC_TABLE + channel], state[AC_TABLE + channel] = dc, ac
+    return True
 
-    Returns its bytes, and its top, left, height and width in the image. The bytes are 0 if nothing can be left out.
-    The box may reach beyond the image. A decoder warns of the data that is left over if only the height was lowered.
+
+class JpegCutter:
+    """Cuts JPEGs one after another through the same buffers. A result is valid until the next call."""
+
+    def __init__(self) -> None:
+        self._state, self._shortcuts = (
+            np.empty(jpeg_scans.STATE, np.int64),
+            pool.empty((jpeg_scans.SHORTCUTS,), np.int32),
+        )
+        self._out, self._neutral = np.empty(0, np.uint8), np.frombuffer(NEUTRAL_TABLES, np.uint8)
+
+    def room(self, size: int) -> OutBytes:
+        if len(self._out) < size:
+            self._out = pool.empty((size + size // 2,), np.uint8)
+        return self._out
+
+    def cut(self, data: Bytes, top: int, left: int, bottom: int, right: int) -> tuple[Bytes, int, int, int, int]:
+        """Returns a JPEG that holds at least a box of pixels, and its top, left, height and width in the image.
+
+        These are all 0 if nothing can be left out. The box may reach beyond the image. A decoder warns of the data
+        that is left over if only the height was lowered.
+        """
+        out = self.room(4 * (len(data) + SLACK))
+        if used := _without_neutral_colour(data, self._neutral, out):
+            data, out = out[:used], out[used:]
+        used, top, left, height, width = _cut(data, top, left, bottom, right, self._state, self._shortcuts, out)
+        return out[:used] if used else data, top, left, height, width
+
+
+@kernel
+def _without_neutral_colour(data: Bytes, neutral: Bytes, out: OutBytes) -> int:
+    """Writes the grey JPEG to which `NEUTRAL_TABLES` and two channels were added. Returns its bytes, or else 0.
+
+    A decoder would hold the whole image between the scans of those channels.
     """
+    frame, scan, at, _ = _header(data)
+    if frame == 0 or data[frame + 9] != 3 or data[scan + 4] != 1:
+        return 0
+    at = _next_marker(data, at)
+    while 0 <= at <= len(data) - len(neutral):
+        if data[at + 1] == _SCAN and _read16(data, at + 4) != _read16(data, scan + 4):
+            break
+        if _begins_with(data[at:], neutral):
+            move(out, 0, data, 0, frame + 13)
+            move(out, frame + 13, data, frame + 19, at - frame - 19)
+            out[frame + 3], out[frame + 9], out[frame + 11] = 11, 1, 0x11  # its size, its channels and their sampling
+            _write16(out, at - 6, 0xFF00 | _END)
+            return at - 4
+        at = _next_marker(data, at + 1)
+    return 0
+
+
+@inline
+def _begins_with(data: Bytes, head: Bytes) -> bool:
+    at = 0
+    while at < len(head) and data[at] == head[at]:
+        at += 1
+    return at == len(head)
+
+
+@kernel
+def _cut(
+    data: Bytes, top: int, left: int, bottom: int, right: int, state: OutInts, shortcuts: OutInt32s, out: OutBytes
+) -> tuple[int, int, int, int, int]:
+    """Returns the bytes that it has written to `out`, and the rest of what `JpegCutter.cut` returns."""
     frame, scan, start, interval = _header(data)
-    if frame == 0 or len(out) < len(data):
+    if frame == 0:
         return 0, 0, 0, 0, 0
     height, width = _read16(data, frame + 5), _read16(data, frame + 7)
     top, left, bottom, right = max(top, 0), max(left, 0), min(bottom, height), min(right, width)
     if top >= bottom or left >= right:
         return 0, 0, 0, 0, 0
     tall, wide = _unit(data, frame)
-    units, rows = (width + wide - 1) // wide, (bottom + tall - 1) // tall
+    units, rows, tile = (width + wide - 1) // wide, (bottom + tall - 1) // tall, max(interval, 1)
     bottom = min(rows * tall, height)
-    if _is_one_scan(data, frame, scan) and interval > 0 and units % interval == 0:
-        wide *= interval
-        first_row, first, last = top // tall, left // wide, (right + wide - 1) // wide
-        used = _copy_tiles(data, start, units // interval, first_row, first, rows, last, out)
+    if _is_one_scan(data, frame, scan) and units % tile == 0:
+        wide *= tile
+        first_row, first, last, used = top // tall, left // wide, (right + wide - 1) // wide, 0
+        is_small_part = (
+            rows * units >= _LEAST_UNITS and (rows - first_row) * (last - first) <= _MOST_KEPT * rows * units
+        )
+        if interval:
+            used = _copy_tiles(data, start, units // tile, first_row, first, rows, last, out)
+        elif is_small_part and _describe_scan(data, frame, scan, start, state):
+            used = jpeg_scans.cut(data, start, units, (first_row, first, rows, last), state, shortcuts, out)
         if used:
             top, left, right = first_row * tall, first * wide, min(last * wide, width)
             move(out, 0, data, 0, start)
@@ -163,11 +263,8 @@ def stack(data: Bytes, bounds: Ints, bottom: int, out: OutBytes) -> tuple[int, i
     for number in range(count):
         part = data[bounds[number] : bounds[number + 1]]
         end = _next_marker(part, start)
-        if end < 0 or part[end + 1] != _END:
+        if end < 0 or part[end + 1] != _END or not _begins_with(part, first[:start]):
             return 0, 0
-        for at in range(start):
-            if part[at] != first[at]:
-                return 0, 0
         move(out, used, part, start, end - start)
         used += end - start + 2
         _write16(out, used - 2, 0xFF00 | (_END if number == count - 1 else _RESTART + (number & 7)))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardsmith.features import image, jpeg, jpeg_regions
 from shardsmith.features.jpeg import Pixels
-from shardsmith.kernels import scaling
+from shardsmith.kernels import pool, scaling
 
 Box = tuple[int, int, int, int]  # top, left, height and width
 
@@ -27,7 +27,7 @@ class BoxDecoder:
 
     def __init__(self, is_fast: bool = False) -> None:
         self._is_fast = is_fast
-        self._coded = self._pixels = np.empty(0, np.uint8)
+        self._cutter, self._pixels = jpeg_regions.JpegCutter(), np.empty(0, np.uint8)
 
     def scaled(self, data: Pixels, size: tuple[int, int], box: Box, out: Pixels, flip: bool = False) -> None:
         """Scales a box of an RGB JPEG or PNG with this height and width into `out`, and perhaps mirrors it."""
@@ -46,20 +46,19 @@ class BoxDecoder:
         top, left, height, width = box
         is_fast = self._is_fast and height * width >= _LEAST_FAST_PIXELS
         margin = 0 if is_fast else 2  # smoothing the colour of a pixel takes that of its neighbours
-        used, first_row, first_column, rows, columns = jpeg_regions.cut(
+        region, first_row, first_column, rows, columns = self._cutter.cut(
             data,
             (top - margin) * step,
             (left - margin) * step,
             (top + height + margin) * step,
             (left + width + margin) * step,
-            self._room(len(data)),
         )
         # In a sliver of a few pixels, the decoder would choose another scale or another way to smooth.
-        if used and rows >= 8 and columns >= 8 * step:
+        if rows >= 8 and columns >= 8 * step:
             top, left = top - first_row // step, left - first_column // step
-            pixels = self._decode(self._coded[:used], (rows, columns), step, colours, is_fast, is_whole=False)
+            pixels = self._decode(region, (rows, columns), step, colours, is_fast, is_whole=False)
         else:
-            pixels = self._decode(data, size, step, colours, is_fast, is_whole=True)
+            pixels = self._decode(data if rows else region, size, step, colours, is_fast, is_whole=True)
         return pixels[top : top + height, left : left + width]
 
     def jpeg_boxes(
@@ -72,7 +71,7 @@ class BoxDecoder:
         count = max(_STACKED_PIXELS * step * step // (size[0] * size[1]), 1)
         for first in range(0, len(bounds) - 1, count):
             own = bounds[first : first + count + 1]
-            room = self._room(int(own[-1] - own[0]) + jpeg_regions.INTERVAL_BYTES)
+            room = self._cutter.room(int(own[-1] - own[0]) + jpeg_regions.INTERVAL_BYTES)
             used, rows = jpeg_regions.stack(data, own, (top + height) * step, room) if can_stack else (0, 0)
             if used:
                 pixels = self._decode(
@@ -84,18 +83,13 @@ class BoxDecoder:
                 for start, stop in itertools.pairwise(own):
                     yield self.jpeg_box(data[start:stop], size, step, box, colours)[None]
 
-    def _room(self, size: int) -> Pixels:
-        if len(self._coded) < size:
-            self._coded = np.empty(2 * size, np.uint8)
-        return self._coded
-
     def _decode(
         self, data: Pixels, size: tuple[int, int], step: int, colours: str, is_fast: bool, *, is_whole: bool
     ) -> Pixels:
         """Unless the JPEG `is_whole`, it has data that is left over, which a strict decoder refuses."""
         rows, columns = -(-size[0] // step), -(-size[1] // step)
         if len(self._pixels) < 3 * rows * columns:
-            self._pixels = np.empty(3 * rows * columns, np.uint8)
+            self._pixels = pool.empty((3 * rows * columns,), np.uint8)
         pixels: Pixels = simplejpeg.decode_jpeg(
             data, colours, is_fast, is_fast, rows, columns, buffer=self._pixels, strict=is_whole
         )

@@ -1,9 +1,10 @@
-"""Raw memory access and CPU instructions for kernels. Only this file and `lanes.py` hold pointers and intrinsics.
+"""Raw memory access and CPU instructions for kernels. `lanes.py` and `scaling.py` add vector instructions.
 
 A `base` is an array or an address, and `at` an offset from it in bytes. Nothing here checks bounds: the
 caller has. All integers are int64, and all supported CPUs are little-endian.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -90,6 +91,15 @@ def _pread(_: Any, builder: Any, descriptor: Any, base: Any, at: Any, size: Any,
     return call(builder, "pread", _I64, builder.trunc(descriptor, _I32), target, size, offset)
 
 
+def _open(_: Any, builder: Any, base: Any, at: Any) -> Any:
+    flags = _I32(os.O_RDONLY | os.O_CLOEXEC)
+    return builder.sext(call(builder, "open", _I32, pointer(builder, base, at, _I8), flags), _I64)
+
+
+def _close(_: Any, builder: Any, descriptor: Any) -> None:
+    call(builder, "close", _I32, builder.trunc(descriptor, _I32))
+
+
 def _opaque(_: Any, builder: Any, value: Any) -> Any:
     return builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", [value], side_effect=False)
 
@@ -152,6 +162,9 @@ move: Callable[..., None] = instruction(types.none, 5, _move)
 prefetch: Callable[..., None] = instruction(types.none, 2, _prefetch)
 # (descriptor, base, at, size, offset) is the C library's, and gives the bytes read or -1.
 pread: Callable[..., int] = instruction(types.int64, 5, _pread)
+# (base, at) opens the path there for reading, and gives a descriptor or -1.
+open_file: Callable[..., int] = instruction(types.int64, 2, _open)
+close_file: Callable[..., None] = instruction(types.none, 1, _close)
 # (base, at, byte) gives one bit for each of the 64 bytes from `at`.
 bytes_equal, bytes_above = _matcher("=="), _matcher(">")
 # A mask as the compiler cannot trace it. It would mix a shifted mask with others as vectors again, which without

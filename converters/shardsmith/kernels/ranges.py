@@ -1,12 +1,12 @@
-"""Reads many small ranges of one file in a single call, without the GIL."""
+"""Reads many small ranges of files in a single call, without the GIL."""
 
 import os
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.kernels.jit import Ints, OutBytes, kernel
-from shardsmith.kernels.machine import pread
+from shardsmith.kernels.jit import Bytes, Ints, OutBytes, kernel
+from shardsmith.kernels.machine import close_file, open_file, pread
 
 
 def read(
@@ -37,3 +37,25 @@ def _read(descriptor: int, offsets: Ints, sizes: Ints, out: OutBytes, at: Ints, 
             break
         first = last
     return first
+
+
+@kernel
+def read_files(paths: Bytes, path_at: Ints, offsets: Ints, sizes: Ints, out: OutBytes) -> bool:
+    """Puts ranges of many files end to end in `out`. Returns whether all were read whole.
+
+    Range i is in the file whose path begins at `path_at[i]` in `paths`, and ends with a zero byte.
+    """
+    first = at = 0
+    while first < len(offsets):
+        last, size = first + 1, sizes[first]
+        while last < len(offsets) and offsets[last] == offsets[first] + size and path_at[last] == path_at[first]:
+            last, size = last + 1, size + sizes[last]
+        descriptor = open_file(paths, path_at[first]) if 0 <= size <= len(out) - at else -1
+        if descriptor < 0:
+            return False
+        found = pread(descriptor, out, at, size, offsets[first])
+        close_file(descriptor)
+        if found != size:
+            return False
+        first, at = last, at + size
+    return True

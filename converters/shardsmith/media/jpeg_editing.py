@@ -9,10 +9,12 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from shardsmith.features.jpeg import NEUTRAL_TABLES
+
 SIGNATURE = b"\xff\xd8"
 
-_BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN = 0xC0, 0xC1, 0xC2, 0xC4
-_END, _SCAN, _INTERVAL, _JFIF, _ICC, _ADOBE = 0xD9, 0xDA, 0xDD, 0xE0, 0xE2, 0xEE
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
+_END, _SCAN, _JFIF, _ICC, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE2, 0xEE
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _ZEROS_BEFORE_MARKER = re.compile(rb"(?<![\x00\xff])\x00++(?=\xff[\xd0-\xd7]|\Z)")
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(..)")
@@ -60,10 +62,7 @@ def without_padding(data: bytes, warning: str) -> bytes | None:
 
 
 def with_three_channels(grey: bytes) -> bytes | None:
-    """Adds two neutral colour channels to a sound grey JPEG, in scans of their own. None if it is not Huffman-coded.
-
-    Their tables have a single code of one bit, for a DC difference of 0 and for the end of a block.
-    """
+    """Adds two neutral colour channels to a sound grey JPEG, in scans of their own. None if it is not Huffman-coded."""
     segments = [each for each in _segments(grey) if each.marker != _ADOBE]  # which could say that the channels are RGB
     frames = [at for at, each in enumerate(segments) if each.marker in (_BASELINE, _EXTENDED, _PROGRESSIVE)]
     if len(frames) != 1:
@@ -72,16 +71,15 @@ def with_three_channels(grey: bytes) -> bytes | None:
     height, width, table = struct.unpack(">xHH3xB", body)
     segments[frames[0]] = JpegSegment(marker, body[:5] + bytes([3, 1, 0x22, table, 2, 0x11, table, 3, 0x11, table]))
     segments = [each._replace(body=b"\1\1" + each.body[2:]) if each.marker == _SCAN else each for each in segments]
-    one_code = b"\1" + bytes(16)
-    segments += [JpegSegment(_INTERVAL, bytes(2)), JpegSegment(_HUFFMAN, b"\x01" + one_code + b"\x11" + one_code)]
+    colour = []
     blocks = -(-height // 16) * -(-width // 16)
     bands = [(0, 0, 1), (1, 63, 1)] if marker == _PROGRESSIVE else [(0, 63, 2)]  # coefficients, and bits for a block
     for channel in (2, 3):
         for first, last, bits in bands:
             whole, rest = divmod(blocks * bits, 8)
             coded = bytes(whole) + (bytes([0xFF >> rest]) if rest else b"")
-            segments.append(JpegSegment(_SCAN, bytes([1, channel, 0x11, first, last, 0]), coded))
-    return _joined(segments)
+            colour.append(JpegSegment(_SCAN, bytes([1, channel, 0x11, first, last, 0]), coded))
+    return _joined(segments)[:-2] + NEUTRAL_TABLES + _joined(colour)[2:]
 
 
 def _segments(data: bytes) -> Iterator[JpegSegment]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardsmith.kernels import pool
+from shardsmith.kernels import pool, ranges
 from shardsmith.layouts.base import Buffer, FetchedBlocks, Layout
 from shardsmith.layouts.blocks import IndexedBlocks
 from shardsmith.layouts.blocks import Ints as Ints
@@ -63,6 +64,8 @@ class Blocks(IndexedBlocks):
         absent = [shard.absent or () for shard in shards]
         super().__init__(indexes, absent, measured, is_local=folder.filesystem.is_local)
         self._members = [index.members for index in indexes]
+        paths = [os.fsencode(folder.locate(shard)) + b"\0" for shard in shards]
+        self._paths, self._path_at = np.frombuffer(b"".join(paths), np.uint8), np.cumsum([0, *map(len, paths)])
         self.held = LAYOUTS[shards[0].layout].held_bytes(self)
 
     def map_indexes(self, read: Callable[[int, IndexFile], T]) -> Iterator[T]:
@@ -146,7 +149,10 @@ class Blocks(IndexedBlocks):
         blocks, sizes = segments.bounds.searchsorted(numbers, "right") - 1, segments.sizes[numbers].astype(np.int64)
         bounds = np.concatenate([[0], np.cumsum(sizes)])
         data, crcs = pool.empty((int(bounds[-1]),), np.uint8), np.empty(len(numbers), np.int64)
-        self.read_ranges(blocks, segments.offsets[numbers], sizes, data, bounds[:-1])
+        offsets, is_plain = segments.offsets[numbers], self.folder.is_read_directly and not self.is_compressed
+        # The samples of a batch lie in many shards, which one call reads. The general way also names any problem.
+        if not (is_plain and ranges.read_files(self._paths, self._path_at[self.shard[blocks]], offsets, sizes, data)):
+            self.read_ranges(blocks, offsets, sizes, data, bounds[:-1])
         checksum.of_runs(data, bounds, crcs)
         if (wrong := crcs != segments.crcs[numbers]).any():
             raise self.damaged(int(blocks[wrong.argmax()]), 0, "fails its checksum")

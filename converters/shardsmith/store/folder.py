@@ -128,6 +128,11 @@ class DatasetFolder:
         parts = [file for part in self.provenance(manifest) for file in (part.inputs, part.tasks)]
         return list(dict.fromkeys([*manifest.files(), *parts]))
 
+    @property
+    def is_read_directly(self) -> bool:
+        """Whether its files are on a disk, and are not read through a cache."""
+        return self._cache is None and self.filesystem.is_local
+
     def locate(self, file: File) -> str:
         return f"{self.root}/{file.path}"
 
