@@ -108,6 +108,20 @@ def test_the_forecast_beats_repeating_the_last_value(tmp_path):
     assert 60 < tomorrow < 140  # the history is about 100
 
 
+def test_the_nightly_job_goes_on_from_the_last_night_as_the_catalogue_grows(tmp_path):
+    nightly, nights = example("nightly"), []
+    for days in (range(6), [6], []):
+        for day in days:
+            made_up.views(tmp_path / "logs", day)
+        nights.append(nightly.run_night(shutil.copy(RECIPES / "nightly.toml", tmp_path), tmp_path / "model"))
+    first, second, idle = nights
+    assert (second["trained_rows"], idle["trained_rows"]) == (pytest.approx(2000, abs=50), 0)
+    assert second["items"] > first["items"]
+    assert idle["hit_rate"] == second["hit_rate"] > 0.4  # chance is 1 in 5
+    predicted = [line.split(",")[0] for line in (tmp_path / "model/predictions.csv").read_text().splitlines()[1:]]
+    assert predicted == reader.open(tmp_path / "views").read("val")["event_id"].to_pylist()
+
+
 def criteo(folder):
     rows = ([i % 2, *[i] * 13, *[f"{i % 3:08x}"] * 26] for i in range(100))
     (folder / "train.txt").write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))

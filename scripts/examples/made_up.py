@@ -169,6 +169,20 @@ def clicks(path, rows=20_000):
     return path
 
 
+def views(folder, day, rows=2000):
+    """Writes one day of a log. Each user mostly views items of one genre, and every day brings new items."""
+    random = np.random.default_rng(day)
+    users, times = (
+        random.integers(0, 400, rows),
+        1_709_251_200 + 86_400 * day + np.sort(random.integers(86_400, size=rows)),
+    )
+    genres = np.where(random.random(rows) < 0.9, users % 10, random.integers(0, 10, rows))
+    items = 10 * random.integers(0, 10 + day, rows) + genres
+    lines = (f"e{day}-{row},{times[row]},u{users[row]},i{items[row]}\n" for row in range(rows))
+    folder.mkdir(exist_ok=True)
+    (folder / f"day{day:02}.csv").write_text("event_id,time,user,item\n" + "".join(lines))
+
+
 def sales(path, shops=3):
     """Four years of days, with a weekly pattern and a slow wave."""
     random, days = np.random.default_rng(0), np.arange("2021-01-01", "2025-01-01", dtype="datetime64[D]")

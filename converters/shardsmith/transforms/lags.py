@@ -93,7 +93,7 @@ class LagOptions:
 
     def problem(self, schema: Schema) -> str | None:
         """Returns why the options do not fit a schema, if they do not."""
-        wanted = [("--lags", name) for name, _ in self.counts]
+        wanted: list[tuple[str, str | None]] = [("--lags", name) for name, _ in self.counts]
         wanted += [("--horizon", self.label), ("--time", self.time), ("--series", self.series)]
         for flag, name in ((flag, name) for flag, name in wanted if name):
             if (feature := schema.feature(name)) is None:

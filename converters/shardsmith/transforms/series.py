@@ -130,7 +130,7 @@ class Segment:
         }
         keys = {SERIES: arrays.from_ints(_ints(table[SERIES])[chosen]), TIME: rows[TIME]}
         return pa.RecordBatch.from_pydict(
-            {**keys, PIECE: arrays.from_values(pa.int32(), np.int32(pieces[chosen])), **columns}
+            {**keys, PIECE: arrays.from_values(pa.int32(), pieces[chosen].astype(np.int32)), **columns}
         )
 
     def _needs(self, count: int) -> NDArray[np.int64]:
@@ -236,7 +236,7 @@ def _numbers(column: pa.Array) -> NDArray[np.unsignedinteger]:
 
 
 def _as_spans(keys: Ints) -> Spans:
-    return Spans(keys.view(np.uint8), np.arange(0, 8 * len(keys), 8, np.int32), np.full(len(keys), 8, np.int32))
+    return Spans(keys.view(np.uint8), np.arange(0, 8 * len(keys), 8, dtype=np.int32), np.full(len(keys), 8, np.int32))
 
 
 def _in_steps(table: Lexicon, words: Spans) -> NDArray[np.int64]:
@@ -256,7 +256,7 @@ def _ordered(times: pa.Array) -> NDArray[np.int64]:
     if not pa.types.is_floating(times.type):
         return _ints(times) ^ NO_TIME if times.type == pa.uint64() else _ints(times)
     bits = (arrays.values(times.cast(pa.float64()), np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-    return bits ^ ((bits >> 63) & ~NO_TIME)
+    return np.where(bits < 0, bits ^ ~NO_TIME, bits)
 
 
 def _without_gaps(column: pa.Array, kept: arrays.Mask) -> pa.Array:
