@@ -18,14 +18,14 @@ from shardsmith import reader
 _WIDTH, _HEIGHT, _CROP, _BATCH = 640, 480, 512, 16
 
 
-def write_coco(path: Path, names: list[str], points: int) -> None:
+def write_coco(path: Path, names: list[str], width: int, height: int, points: int) -> None:
     """As in COCO, an image has about 7 objects, and a few have more than 50. `points` are those of each polygon."""
     random = np.random.default_rng(0)
-    polygon = json.dumps([random.uniform(0, _HEIGHT, 2 * points).round(2).tolist()])
-    images = [{"id": i, "file_name": name, "width": _WIDTH, "height": _HEIGHT} for i, name in enumerate(names)]
+    polygon = json.dumps([random.uniform(0, 640, 2 * points).round(2).tolist()])
+    images = [{"id": i, "file_name": name, "width": width, "height": height} for i, name in enumerate(names)]
     categories = [{"id": number, "name": f"class {number}"} for number in range(1, 81)]
     owners = np.arange(len(names)).repeat(random.geometric(1 / 8, len(names)) - 1)
-    boxes = (random.uniform(0.01, 0.5, (len(owners), 4)) * [_WIDTH, _HEIGHT, _WIDTH, _HEIGHT]).round(2)
+    boxes = (random.uniform(0.01, 0.5, (len(owners), 4)) * [width, height, width, height]).round(2)
     with path.open("w") as file:
         file.write(f'{{"images": {json.dumps(images)}, "categories": {json.dumps(categories)}, "annotations": [')
         for i, (owner, box) in enumerate(zip(owners.tolist(), boxes.tolist(), strict=True)):
@@ -36,7 +36,9 @@ def write_coco(path: Path, names: list[str], points: int) -> None:
 
 def rows(bench: Bench) -> Iterator[Row]:
     raw, pictures = bench.folder / "raw", [picture(seed, _WIDTH, _HEIGHT) for seed in range(64)]
-    write_coco(coco := bench.folder / "instances.json", write_images(raw, bench.scaled(3000), pictures), 24)
+    write_coco(
+        coco := bench.folder / "instances.json", write_images(raw, bench.scaled(3000), pictures), _WIDTH, _HEIGHT, 24
+    )
     bench.convert("Images", raw, None, {"boxes": coco}, repeats=1)
     ours, without = measure("boxes.crops", bench.folder / "out", bench.repeats).values()
     require_same("The crops", ours["digest"], without["digest"])
@@ -46,15 +48,15 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def limits(bench: Bench) -> Iterator[Row]:
-    """The file has as many images and objects as COCO's training set. The images are stored tiny, to save disk."""
+    """The file has as many images and objects as COCO's training set. The images are tiny, to save time."""
     raw, count = bench.folder / "raw", bench.scaled(118_000)
     raw.mkdir()
     for number in range(count):
         if not number % 10_000:  # a file system limits the links to one file
-            (photo := bench.folder / f"{number}.jpg").write_bytes(picture(number, _WIDTH, _HEIGHT))
+            (photo := bench.folder / f"{number}.jpg").write_bytes(picture(number, 64, 48))
         (raw / f"{number:012}.jpg").hardlink_to(photo)
-    write_coco(coco := bench.folder / "instances.json", [f"{number:012}.jpg" for number in range(count)], 32)
-    run = bench.convert("Images", raw, None, {"boxes": coco, "short_side": 8}, repeats=1)
+    write_coco(coco := bench.folder / "instances.json", [f"{number:012}.jpg" for number in range(count)], 64, 48, 32)
+    run = bench.convert("Images", raw, None, {"boxes": coco}, repeats=1)
     require_same("The images", run["items"], count)
     yield peak(f"Convert {count:,} images with a COCO file of {coco.stat().st_size / 1e6:.0f} MB", run)
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -59,8 +60,8 @@ COCO = {
     "annotations/captions_val2017.json": '{"images": [], "annotations": []}',
 }
 VOC = {
-    **images("JPEGImages", ALL),
-    **voc("Annotations", ALL),
+    **images("JPEGImages", ALL | scenes.scenes([13])),  # which is in no split
+    **voc("Annotations", ALL | scenes.scenes([13])),
     **masks("SegmentationClass", ALL),
     **masks("SegmentationObject", ALL),
     **{
@@ -86,6 +87,22 @@ ROBOFLOW_YOLO = {
 }
 ROBOFLOW = images("train", TRAIN) | images("valid", VAL)
 ROBOFLOW_COCO = {"train/_annotations.coco.json": coco_text(TRAIN), "valid/_annotations.coco.json": coco_text(VAL)}
+DARKNET = {
+    **images("obj_data", ALL),
+    **yolo("obj_data", ALL),
+    "obj.names": "\n".join(NAMES),
+    "train.txt": "".join(f"data/obj_data/{name}.png\n" for name in TRAIN),
+    "valid.txt": "".join(f"./obj_data/{name}.png\n" for name in VAL),
+}
+CITYSCAPES = {
+    path.replace(".", ending): data
+    for split, some in {"train": TRAIN, "val": VAL}.items()
+    for ending, files in {
+        "_leftImg8bit.": images(f"leftImg8bit/{split}/ulm", some),
+        "_gtFine_labelIds.": masks(f"gtFine/{split}/ulm", some),
+    }.items()
+    for path, data in files.items()
+}
 ONE_FOLDER = images("images", ALL) | {"train.json": coco_text(TRAIN), "val.json": coco_text(VAL)}
 
 
@@ -105,6 +122,7 @@ ONE_FOLDER = images("images", ALL) | {"train.json": coco_text(TRAIN), "val.json"
         (ROBOFLOW_YOLO, "d", "d"),
         (ROBOFLOW | ROBOFLOW_COCO, "d", "d"),
         (ROBOFLOW | voc("train", TRAIN) | voc("valid", VAL), "d", "d"),
+        (DARKNET, "d", "d"),
         (ONE_FOLDER, "d/images", ["d/train.json", "d/val.json"]),
     ],
 )
@@ -120,6 +138,7 @@ def test_the_usual_layouts_give_the_same_boxes_and_splits(files, paths, boxes):
     [
         (VOC, "d/JPEGImages", "d/SegmentationClass"),
         (VOC, "d", "d/SegmentationClass"),
+        (CITYSCAPES, "d/leftImg8bit", "d/gtFine/*/*/*_labelIds.png"),
         (ULTRALYTICS | masks("masks/train", TRAIN) | masks("masks/val", VAL), "d/images", "d/masks"),
         (
             ROBOFLOW | {k.replace(".", "_mask."): v for k, v in (masks("train", TRAIN) | masks("valid", VAL)).items()},
@@ -132,7 +151,7 @@ def test_masks_keep_their_values(files, paths, folder):
     convert(files, paths, masks=folder)
     data = reader.open("out")
     for split, some in zip(data.splits, (TRAIN, VAL), strict=True):
-        found = {Path(row["source"]).stem: decoded(row["label"]).tolist() for row in data.read(split).to_pylist()}
+        found = {Path(row["source"]).stem[:3]: decoded(row["label"]).tolist() for row in data.read(split).to_pylist()}
         assert found == {name: mask.tolist() for name, (_, mask, _) in some.items()}
 
 
@@ -248,6 +267,22 @@ def test_a_night_sees_a_change_below_data_yaml():
     convert(ULTRALYTICS, "d", boxes="d/data.yaml")
     convert({"labels/train/001.txt": ""}, "d", boxes="d/data.yaml")
     assert stored()["001"] == []
+    shutil.rmtree("d/labels/val")
+    with pytest.raises(DataError, match='annotations of split "val" are gone'):
+        convert({}, "d", boxes="d/data.yaml")
+
+
+def test_an_image_that_a_coco_file_names_is_a_reject_until_it_comes_and_must_then_stay():
+    files = images("images", TRAIN) | {"a.json": coco_text(TRAIN)}
+    late = {"images/002.png": files.pop("images/002.png")}
+    with pytest.raises(DataError, match=r"002\.png"):
+        convert(files, boxes="d/a.json")
+    assert convert({}, more={"max_bad": 1}, boxes="d/a.json").rejected == 1
+    convert(late, boxes="d/a.json")
+    assert stored() == objects(TRAIN)
+    Path("d/images/002.png").unlink()
+    with pytest.raises(DataError, match="--on-missing"):
+        convert({}, more={"max_bad": 1}, boxes="d/a.json")
 
 
 def test_a_test_split_and_new_images_need_no_annotations():

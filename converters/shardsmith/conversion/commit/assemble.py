@@ -60,6 +60,13 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
         elif recipe.split_values or recipe.split_from:
             why = f"Check the {by} against --split-values and --split-from."
         raise DataError(f"split {wording.quote(empty[0])} would be empty, so nothing was published. {why}")
+    if context.published and not context.rebuild and transforms.label and transforms.label.is_annotation:
+        for name, before in context.published.manifest.splits.items():
+            if before.labelled and name in found and not found[name].labelled:
+                raise DataError(
+                    f"the annotations of split {wording.quote(name)} are gone, so nothing was published. Restore them, "
+                    "or use --rebuild to store its images without labels."
+                )
     return found
 
 

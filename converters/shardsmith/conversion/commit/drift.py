@@ -46,7 +46,7 @@ def _figures(feature: Feature, found: Statistics, classes: Sequence[str]) -> dic
     figures: dict[str, Any] = {} if feature.role == "label" else {"missing_rate": found.missing_rate}
     if found.unknown is not None:
         figures["unknown_rate"] = found.unknown_rate
-    if found.classes and found.present:
+    if found.classes and found.present and not feature.is_annotation:
         figures["class_shares"] = {
             name: n / found.present for name, n in zip(classes, found.classes, strict=False) if n
         }

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardsmith.discovery import files
-from shardsmith.discovery.files import Input, InputFinder, PathMatch
+from shardsmith.discovery.files import ABSENT, Input, InputFinder, PathMatch
 from shardsmith.discovery.ordering import natural_sorted
 from shardsmith.discovery.pieces import Scan
 from shardsmith.features import image
@@ -54,6 +54,9 @@ class ImagePiece(SamplePiece):
     mask: Input | None = None
     mask_classes: int | None = None  # the number of classes that a class file gives the mask
     annotated_on: str | None = None
+
+    def member_files(self) -> Sequence[str]:
+        return [] if self.input.size == ABSENT else [self.input.path]
 
     def identity(self) -> list[Any]:
         if not self.boxes and not self.mask:

@@ -65,7 +65,7 @@ class _CocoContents:
         self._images.append((_id(image["id"]), name, table.stated_size(image.get("height"), image.get("width"))))
 
     def add_category(self, category: dict[str, Any]) -> None:
-        name = str(category.get("name") or category["id"])
+        name = str(category.get("name") or "").strip() or str(category["id"])
         if self._names.setdefault(_id(category["id"]), name) != name:
             raise DataError(f"{self.place}: two categories have the id {category['id']}. Give each its own.")
 

@@ -19,6 +19,7 @@ from shardsmith.sources.images.annotations.table import AnnotationList
 from shardsmith.sources.images.options import Images
 
 _MASK_SUFFIX = re.compile(r"(?i)[-_. ](masks?|m|gt|labels?|seg|segmentation|annotation)(?=\.png$)")
+_CITYSCAPES_SUFFIX = re.compile(r"_gt(Fine|Coarse)_label(Train)?Ids(?=\.png$)")
 
 
 class NamedFiles(NamedTuple):
@@ -74,7 +75,8 @@ def mask_lists(spec: Images, named: NamedFiles) -> list[AnnotationList]:
         raise DataError(f"--masks: {wording.printable(named.entry)} has no PNG files. Check the path.")
     for listed, paths in by_folder:
         for input in Input.of_each(paths, None):
-            listed.add(input.path, input.path, _MASK_SUFFIX.sub("", input.path), input)
+            image = _CITYSCAPES_SUFFIX.sub("_leftImg8bit", _MASK_SUFFIX.sub("", input.path))
+            listed.add(input.path, input.path, image, input)
     return [listed for listed, _ in by_folder]
 
 

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from shardsmith.discovery.walking import FolderWalker
 from shardsmith.parsing import text
 from shardsmith.schema.label_lists.label_list import LabelList
+from shardsmith.schema.sample_names import SampleNames
 from shardsmith.sources.images.options import Images
 
 _IMAGE_FOLDER = re.compile(r"(images|(VOC[^/]*/)*JPEGImages)/", re.IGNORECASE)
+_YOLO_LIST = re.compile(r"(autosplit_)?(train|val|valid|test)(20\d\d)?\.txt")
 _VOC_MASKS = re.compile(r"(VOC[^/]*/)*Segmentation(Class|Object)[^/]*/")
 
 
@@ -29,16 +31,28 @@ def voc_image_sets(spec: Images, images: Collection[str]) -> tuple[list[LabelLis
         by_stem = {os.path.splitext(path)[0]: path for path in images if os.path.dirname(path) == folder}
         listed_images: set[str] = set()
         for split, path in files.items():
-            listed = LabelList(path, spec, "train" if split == "trainval" else split)
-            for number, line in text.lines(path, spec.encoding):
-                if sample := by_stem.get(os.path.join(folder, line)):
-                    listed.samples[len(listed.names)] = sample
-                listed.lines.append(number)
-                listed.names.append(line)
+            listed = _split_list(spec, path, "train" if split == "trainval" else split)
+            stems = (os.path.join(folder, name) for name in listed.names)
+            listed.samples = {row: by_stem[stem] for row, stem in enumerate(stems) if stem in by_stem}
             lists.append(listed)
             listed_images.update(listed.samples.values())
         unlisted += [path for path in by_stem.values() if path not in listed_images]
     return lists, unlisted
+
+
+def yolo_image_lists(spec: Images, paths: Iterable[str], images: Collection[str]) -> list[LabelList]:
+    """Returns the lists of splits among some text files. Darknet and CVAT write train.txt with a path on each line."""
+    named = [(path, match[2]) for path in paths if (match := _YOLO_LIST.fullmatch(os.path.basename(path)))]
+    lists = [_split_list(spec, path, split) for path, split in named]
+    samples = SampleNames({path: os.path.basename(path) for path in images})
+    for listed in lists:
+        listed.samples = samples.join(listed.names, listed.place)
+    return [listed for listed in lists if listed.samples]
+
+
+def _split_list(spec: Images, path: str, split: str) -> LabelList:
+    lines = dict(text.lines(path, spec.encoding))
+    return LabelList(path, spec, split, lines=list(lines), names=list(lines.values()))
 
 
 def _split_files(spec: Images, folder: str, walker: FolderWalker) -> dict[str, str]:

@@ -62,6 +62,8 @@ class SourceAnnotations:
         self._take_splits_from_names()
         absent = [input for listed in (*self.boxes, *self.masks) for input in self._without_images(listed, origins)]
         self.split_lists, unlisted = ([], []) if spec.labels else folder_layouts.voc_image_sets(spec, images)
+        if any(listed.omits_empty for listed in self.boxes) and not (spec.labels or self.split_lists):
+            self.split_lists = folder_layouts.yolo_image_lists(spec, sorted(self.own_files), images)
         if self.split_lists:
             skipped = f", and skipped {wording.count(len(unlisted), 'image')} in none of them" if unlisted else ""
             notes.append(f"Took the splits from {shown(os.path.dirname(self.split_lists[0].path))}{skipped}.")
