@@ -16,8 +16,8 @@ Mask = NDArray[np.bool_]
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Mask:
-    packed = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + length + 7) // 8]
-    return np.unpackbits(packed, bitorder="little")[offset % 8 :][:length].view(np.bool_)
+    packed, skip = np.frombuffer(buffer, np.uint8, offset=offset // 8), offset % 8
+    return np.unpackbits(packed, count=skip + length, bitorder="little")[skip:].view(np.bool_)
 
 
 def _bitmap(mask: Mask | None) -> pa.Buffer | None:
@@ -75,7 +75,7 @@ def from_items(bounds: NDArray[np.int32], items: pa.Array, mask: Mask | None = N
 def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int32]:
     """Returns the n + 1 bounds of items of these sizes, laid end to end."""
     bounds = np.zeros(len(sizes) + 1, np.int32)
-    np.cumsum(sizes, out=bounds[1:])
+    np.add.accumulate(sizes, out=bounds[1:], dtype=np.int32)
     return bounds
 
 

@@ -67,8 +67,19 @@ def columns(given: Any, features: Sequence[Feature], known: tuple[str, ...]) -> 
         shaped = {feature.name for feature in features if feature.is_tensor}
         places = _places(tuple(name for name, _ in leaves), known)
         return {name: _as_cells(name, leaves[place][1], name in shaped) for name, place in places.items()}, len(frame)
+    return of_rows(given, known)
+
+
+def is_plain_row(given: object) -> bool:
+    """Whether it is a dict of single Python values."""
+    return type(given) is dict and python_values.SIMPLE_TYPES.issuperset(map(type, given.values()))
+
+
+def of_rows(given: Sequence[Any], known: tuple[str, ...]) -> tuple[dict[str, Cells], int]:
     if set(map(type, given)) == {dict} and len(known) > 1:
         with contextlib.suppress(KeyError):  # usually each row has every column, under exactly its name
+            if len(given) == 1:
+                return {name: [given[0][name]] for name in known}, 1
             by_column = zip(*map(operator.itemgetter(*known), given), strict=True)
             return dict(zip(known, map(list, by_column), strict=True)), len(given)
     rows = [_cells(row, number, known) for number, row in enumerate(given, 1)]

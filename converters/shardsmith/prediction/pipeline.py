@@ -76,12 +76,14 @@ class PredictionPipeline:
         return self._delivered(self._separate_features(inputs))
 
     def _separate_features(self, inputs: Any) -> Features:
+        known = self.needed.schema.features if self._parser else self._snapshot.features
+        names = (*self.needed.names, *self.needed.lists) if self._parser else tuple(f.name for f in known)
+        if self._parser and cells.is_plain_row(inputs):  # asking about every other form would take a tenth of the time
+            return self._of_cells(*cells.of_rows([inputs], names))
         if isinstance(inputs, str | os.PathLike | Source):
             return self._of_paths([inputs])
         if (found := matrices.by_feature(inputs, self._snapshot)) is not None:
             return self.viewer.batch(self._stored(matrices.parse(found, self._snapshot)))
-        known = self.needed.schema.features if self._parser else self._snapshot.features
-        names = (*self.needed.names, *self.needed.lists) if self._parser else tuple(f.name for f in known)
         inputs = cells.collected(inputs)
         columns = cells.of_columns(inputs, known, names)
         if not (columns or frames.is_table(inputs)):

@@ -38,8 +38,8 @@ class _ViewGroup:
     needs_values: bool  # whether nothing fills a missing value
 
 
-# Neighbouring features that have the same transform: the first of them, their number, and their views.
-_TransformGroup = tuple[Feature, int, list[_ViewGroup]]
+# Neighbouring features that have the same transform: the first of them, its key, their number, and their views.
+_TransformGroup = tuple[Feature, wire.Key, int, list[_ViewGroup]]
 
 
 class ColumnStacker:
@@ -71,7 +71,8 @@ class ColumnStacker:
         groups = []
         for features in (list(run) for _, run in itertools.groupby(stack, self._transform_key)):
             runs = (list(run) for _, run in itertools.groupby(features, self._view_key))
-            groups.append((features[0], len(features), [group for run in runs for group in self._view_groups(run)]))
+            view_groups = [group for run in runs for group in self._view_groups(run)]
+            groups.append((features[0], features[0].keys[0], len(features), view_groups))
         return groups
 
     def _view_groups(self, run: list[Feature]) -> list[_ViewGroup]:
@@ -108,9 +109,9 @@ class ColumnStacker:
     def _add_arrays(self, groups: Sequence[_TransformGroup], typed: pa.Array, count: int, found: Features) -> bool:
         """Transforms a stack and applies its views. Returns False if a value is missing that nothing fills."""
         samples, offset = _samples(count), 0
-        for first, width, view_groups in groups:
-            stored = self._plan.store(first, typed.slice(offset, width * count))
-            whole, start = decoded(first.keys[0], first.to_wire(stored)), 0
+        for first, key, width, view_groups in groups:
+            stored = self._plan.store(first, typed.slice(offset, width * count) if len(groups) > 1 else typed)
+            whole, start = decoded(key, first.to_wire(stored)), 0
             for each in view_groups:
                 stop = start + each.width * count
                 present, items = whole.present[start:stop], whole.items[start:stop]

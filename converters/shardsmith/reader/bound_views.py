@@ -78,6 +78,8 @@ class BoundViews:
         ]
 
     def to_numpy(self, values: Sequence[Any]) -> list[Any]:
+        if Spans not in map(type, values):
+            return list(values)
         return [
             items.flat().to_arrow(owner.element.arrow_type).to_numpy(zero_copy_only=False).reshape(items.starts.shape)
             if isinstance(items, Spans)

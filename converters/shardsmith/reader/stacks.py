@@ -117,7 +117,7 @@ def joined(stacks: Sequence[ColumnStack], arrays: dict[str, Any]) -> dict[str, A
 def in_place_of_members(
     stacks: Sequence[ColumnStack], matrices: dict[str, Any], arrays: Mapping[str, Any]
 ) -> dict[str, Any]:
-    stacked = {name for stack in stacks for name in stack.first_columns}
+    stacked = set[str]().union(*(stack.first_columns for stack in stacks))
     return matrices | {name: values for name, values in arrays.items() if name not in stacked}
 
 

@@ -194,8 +194,8 @@ class _BoundNumbers(BoundView):
         results = values.astype(np.float64, order="C")
         self._function(results.reshape(-1, len(self._parameters)), self._parameters)
         real = real & np.isfinite(results)
-        if not real.all():
-            results = np.where(real, results, self._filler)
+        if np.count_nonzero(real) < real.size:
+            results[~real] = self._filler
         return [results.astype(self.fields[0].dtype), real][: len(self.fields)]
 
 
