@@ -84,7 +84,7 @@ class TransformPlan:
             return []
         pad_id = tokenizer.info.pad_id
         padding = f"Its padding token has the id {pad_id}."
-        padding = "It has no padding token, so give its view mask=True." if pad_id is None else padding
+        padding = "It has no padding token, so use the view Pack or mask=True." if pad_id is None else padding
         stored = f"The tokenizer of {wording.listing(self.steps.tokenized)} is stored with the dataset."
         return [f"{stored} {padding}", *tokenizer.notes]
 

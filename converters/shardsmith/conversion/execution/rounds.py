@@ -24,6 +24,7 @@ from shardsmith.schema.inference import SchemaInference
 from shardsmith.schema.summary import Report
 from shardsmith.store.manifest import CONTENTS, SOURCE
 from shardsmith.store.source_names import UNSTORED_SOURCE, SourceNames
+from shardsmith.system import resources
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
@@ -99,12 +100,21 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
         jobs = [every[i] for i in places]
         if context.kind.can_read_ahead:
             for i in context.workers.with_spare_core(jobs):
-                jobs[i] = replace(jobs[i], reads_ahead=True)
+                jobs[i] = _with_spare_cores(jobs[i], context.workers.count)
         with contextlib.closing(context.workers.run(jobs, title)) as finished:
             for i, result in finished:
                 store.keep(result)
                 results[places[i]] = result
     return [result for result in results if result]
+
+
+def _with_spare_cores(task: Task, workers: int | None) -> Task:
+    """A tokenizer can only use one core or all of them, so it stays on one if the user has asked for fewer workers."""
+    settings = task.settings
+    if settings.plan.tokenizer and (workers is None or workers >= resources.cpu_count()):
+        tokenizer = replace(settings.plan.tokenizer, uses_all_cores=True)
+        settings = replace(settings, plan=replace(settings.plan, tokenizer=tokenizer))
+    return replace(task, settings=settings, reads_ahead=True)
 
 
 def tasks(plan: TaskPlan, settings: TaskSettings) -> list[Task]:

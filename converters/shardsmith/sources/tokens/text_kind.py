@@ -74,7 +74,8 @@ class Document:
     key: int
 
     def __len__(self) -> int:
-        return len(self.data)
+        """Returns about how many tokens it has, by which the size of a batch is limited."""
+        return len(self.data) // 4
 
 
 @dataclass(frozen=True, kw_only=True)
