@@ -40,7 +40,7 @@ class SampleKind(Kind, abc.ABC):
     """A kind of input in which each file or folder is one sample, with a name and a class taken from its path."""
 
     is_ordered = False
-    remembered = ()
+    remembered: tuple[type, ...] = ()
     content_names: ClassVar[tuple[str, ...]] = ("tokens",)  # of the features that a sample's contents can fill
     names_omit_split: ClassVar[bool] = False  # whether a sample's name starts below its split folder in any case
 

@@ -72,7 +72,7 @@ class TextEncoder:
         ids: list[int] = self._tokenizer.encode(text).ids
         return ids
 
-    def encode(self, texts: list[str], *, on_all_cores: bool) -> list[NDArray[np.int64]]:
+    def encode(self, texts: list[str], *, on_all_cores: bool) -> list[NDArray[Any]]:
         """Returns the ids of each text."""
         tokenizer = self._tokenizer
         if self._has_arrays:
@@ -161,7 +161,7 @@ class PretrainedTokenizer:
         if len(distinct) < len(cells):
             rows = list(map(dict(zip(distinct, rows, strict=True)).__getitem__, cells))
         bounds = arrays.bounds_of(np.fromiter(map(len, rows), np.int32, len(rows)))
-        ids = np.concatenate(rows or [[]], dtype=f"u{self.template.width}", casting="unsafe")
+        ids = np.concatenate(rows or [np.empty(0)], dtype=f"u{self.template.width}", casting="unsafe")
         return self.template.pack(bounds, ids)
 
 
@@ -172,7 +172,7 @@ def _has_repeats(texts: pa.Array) -> bool:
     ends = lexicon.hashes(
         Spans(spans.data, (spans.starts + spans.sizes - sizes).astype(np.int32), sizes.astype(np.int32))
     )
-    return len(np.unique(ends + spans.sizes)) < len(texts)
+    return len(set((ends + spans.sizes).tolist())) < len(texts)
 
 
 def _name_bad_text(encoder: TextEncoder, texts: list[str], feature: Feature) -> None:

@@ -1,6 +1,7 @@
 """The fourth stage: runs the tasks whose results are missing, and repeats them if the guessed schema was wrong."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,7 @@ from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
 
 _MAX_ROUNDS = 8
+_LAST_TASKS = 8  # of a run, which would leave cores idle if each tokenized on one
 _NO_RESULTS: Mapping[str, TaskResult] = {}
 _CUT_OPTIONS = {"min_count", "top_k", "vocab_size"}
 
@@ -100,7 +102,9 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
         jobs = [every[i] for i in places]
         if context.kind.can_read_ahead:
             for i in context.workers.with_spare_core(jobs):
-                jobs[i] = _with_spare_cores(jobs[i], context.workers.count)
+                jobs[i] = replace(jobs[i], reads_ahead=True)
+        if not context.workers.cluster and (context.workers.count or math.inf) >= resources.cpu_count():
+            jobs[-_LAST_TASKS:] = map(_tokenizing_on_all_cores, jobs[-_LAST_TASKS:])
         with contextlib.closing(context.workers.run(jobs, title)) as finished:
             for i, result in finished:
                 store.keep(result)
@@ -108,13 +112,12 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
     return [result for result in results if result]
 
 
-def _with_spare_cores(task: Task, workers: int | None) -> Task:
-    """A tokenizer can only use one core or all of them, so it stays on one if the user has asked for fewer workers."""
-    settings = task.settings
-    if settings.plan.tokenizer and (workers is None or workers >= resources.cpu_count()):
-        tokenizer = replace(settings.plan.tokenizer, uses_all_cores=True)
-        settings = replace(settings, plan=replace(settings.plan, tokenizer=tokenizer))
-    return replace(task, settings=settings, reads_ahead=True)
+def _tokenizing_on_all_cores(task: Task) -> Task:
+    plan = task.settings.plan
+    if not plan.tokenizer:
+        return task
+    plan = replace(plan, tokenizer=replace(plan.tokenizer, uses_all_cores=True))
+    return replace(task, settings=replace(task.settings, plan=plan))
 
 
 def tasks(plan: TaskPlan, settings: TaskSettings) -> list[Task]:

@@ -164,7 +164,7 @@ class FetchedRuns(CopiedRows):
         """Returns one column, which has a list of runs for each sample."""
         counts = self._bounds[samples + 1] - self._bounds[samples]
         runs = arrays.joined_ranges(self._bounds[samples], counts)
-        items = Spans(self.data, self._addresses[runs], self._sizes[runs])  # type: ignore[arg-type]  # past 2 GiB
+        items = Spans(self.data, self._addresses[runs], self._sizes[runs])
         return [[Column(np.ones(len(samples), np.bool_), items, arrays.bounds_of(counts))]]
 
 

@@ -157,7 +157,7 @@ class ExpandedPopulation(Population):
                 places = numbers[own] + (starts[firsts] - self._bounds[blocks])[blocks.searchsorted(owners[own])]
                 at = starts.searchsorted(places, "right") - 1
                 found[own], turns[own] = rows[at] + self._table.offset, places - starts[at]
-            return PickedRows(found, **{self._field: turns})
+            return PickedRows(found, runs=None, **{self._field: turns})
 
         return pick
 

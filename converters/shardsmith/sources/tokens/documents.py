@@ -10,8 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardsmith.kernels import pool
 from shardsmith.parsing import text
 from shardsmith.parsing.text import TextFile
+
+Utf8 = bytes | bytearray
 
 MAX_DOCUMENT_BYTES = 1 << 20  # a larger file is cut
 SECTION_BYTES = 8 << 20
@@ -38,7 +41,7 @@ def _bounds(window: memoryview, number: int) -> tuple[int, int]:
 
 def section(file: TextFile, number: int) -> tuple[int, memoryview]:
     """Returns the offset and the undecoded bytes of one section of a file that can seek. It may be empty."""
-    window = np.empty(_WINDOW_BYTES, np.uint8).data
+    window = pool.empty((_WINDOW_BYTES,), np.uint8).data
     with file.undecoded(number * SECTION_BYTES) as stream:
         window = window[: text.fill(stream, window)]
     start, end = _bounds(window, number)
@@ -47,7 +50,7 @@ def section(file: TextFile, number: int) -> tuple[int, memoryview]:
 
 def sections(file: TextFile) -> Iterator[memoryview]:
     """Yields the undecoded bytes of all sections of any file. Each is valid until the next one is taken."""
-    buffer, size = np.empty(_WINDOW_BYTES, np.uint8).data, 0
+    buffer, size = pool.empty((_WINDOW_BYTES,), np.uint8).data, 0
     with file.undecoded() as stream:
         for number in itertools.count():
             size += text.fill(stream, buffer[size:])
@@ -57,7 +60,7 @@ def sections(file: TextFile) -> Iterator[memoryview]:
             buffer[:size] = buffer[SECTION_BYTES : SECTION_BYTES + size]
 
 
-def cut(data: bytes, level: int = 0) -> Iterator[bytes]:
+def cut(data: Utf8, level: int = 0) -> Iterator[Utf8]:
     """Yields the documents of a section. One that is still too large is cut again at the next best breaks."""
     while not _BREAKS[level].search(data):
         level += 1

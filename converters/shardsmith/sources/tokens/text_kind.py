@@ -2,10 +2,9 @@
 
 import functools
 import io
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 import xxhash
@@ -32,6 +31,7 @@ from shardsmith.schema.summary import InputSummary
 from shardsmith.sources.sample_reading import SamplePiece, SampleRules
 from shardsmith.sources.sequences import NAME
 from shardsmith.sources.tokens import documents
+from shardsmith.sources.tokens.documents import Utf8
 from shardsmith.sources.tokens.kind import OTHER_ENDINGS, TokensKind
 from shardsmith.sources.tokens.options import Tokens
 from shardsmith.store.schema import Schema
@@ -66,11 +66,17 @@ class DocumentPiece(SamplePiece):
         return ((file := self.file()).can_seek or not ranges[0][0]) and file.holds(ranges)
 
 
+class TextSection(NamedTuple):
+    line: int  # that it begins on
+    data: Utf8
+    is_cut: bool  # whether its file is large enough to have several documents
+
+
 @dataclass(slots=True)
 class Document:
     """A text in UTF-8, and the hash that decides its split."""
 
-    data: bytes
+    data: Utf8
     key: int
 
     def __len__(self) -> int:
@@ -86,7 +92,7 @@ class DocumentRules(SampleRules):
         return self.with_contents(Text(name=NAME))
 
     def column(self, values: list[Document], feature: Any) -> pa.Array:
-        return arrays.from_bytes([each.data for each in values], pa.string())
+        return arrays.from_bytes(cast(list[bytes], [each.data for each in values]), pa.string())
 
     def content_hash(self, value: Document, digest: str) -> int:
         return value.key
@@ -108,17 +114,12 @@ class TextKind(TokensKind):
                 raise UsageError(f"--{option.replace('_', '-')} has no effect with --tokenizer. Remove one of them.")
         found = super().list_inputs(finder)
         if any(text.ending(path) in _TABLE_ENDINGS for spec in self.options.sources for path in spec.paths):
-            tables = (input.path for input, _ in found if text.ending(input.path) in _TABLE_ENDINGS)
-            cause = "{} looks like a table, but would be tokenized whole, with its syntax and all of its columns."
-            fix = "To tokenize a column, use `convert table` with --tokenizer and --tokenize."
-            self.notes += [
-                Doubt("table-as-text", cause.format(shown(path)), fix) for path in itertools.islice(tables, 1)
-            ]
+            self.notes += _table_doubts([input.path for input, _ in found])
         return found
 
     def cut(self, input: Input, spec: Tokens, scan: Scan) -> list[SamplePiece]:
         codec, size = codec_for(spec.encoding, input.path) or "utf-8", input.size
-        whole = DocumentPiece(input=input, estimated_bytes=size // 2 + 100, input_bytes=size, options=(codec,))
+        whole = DocumentPiece(input=input, estimated_bytes=size + 100, input_bytes=size, options=(codec,))
         if size <= self.max_unscanned_bytes:
             return [whole]
         try:
@@ -126,13 +127,13 @@ class TextKind(TokensKind):
         except (EncodingError, UnreadableInput):  # its task rejects it
             return [whole]
         if not file.can_seek:
-            return [whole.replace(estimated_bytes=3 * size // 2 if file.compression else size // 4)]
+            return [whole.replace(estimated_bytes=3 * size if file.compression else size)]
         pieces: list[SamplePiece] = []
         numbers, line = range(-(-size // documents.SECTION_BYTES)), 1
         measure = functools.partial(_measure, file)
         for start, length, lines, digest in resources.map_in_threads(measure, numbers, _SCAN_THREADS):
             if length:
-                sizes = {"estimated_bytes": length // 2, "input_bytes": length}
+                sizes = {"estimated_bytes": length, "input_bytes": length}
                 pieces.append(whole.replace(start=start, end=start + length, line=line, digest=digest, **sizes))
             line += lines
             scan.report(length)
@@ -153,6 +154,15 @@ class TextKind(TokensKind):
     def parse_texts(self, texts: dict[str, Spans], schema: Schema) -> Batch:
         columns = {name: spans.to_arrow(pa.string()) for name, spans in texts.items()}
         return Batch(columns, len(next(iter(texts.values()))))
+
+
+def _table_doubts(paths: Sequence[str]) -> Iterator[Doubt]:
+    if table := next((path for path in paths if text.ending(path) in _TABLE_ENDINGS), None):
+        yield Doubt(
+            "table-as-text",
+            f"{shown(table)} looks like a table, but would be tokenized whole, with its syntax and all of its columns.",
+            "To tokenize a column, use `convert table` with --tokenizer and --tokenize.",
+        )
 
 
 @functools.lru_cache(1)
@@ -178,10 +188,8 @@ def _read(piece: DocumentPiece, reader: InputReader) -> Iterator[tuple[Document,
         start = 0
         for document in documents.cut(data) if is_cut else filter(None, [data]):
             if (at := _first_fault(document)) >= 0:
-                found = document[max(at - 30, document.rfind(b"\n", 0, at) + 1) : at + 30].partition(b"\n")[0]
-                error = EncodingError(
-                    piece.input.path, line + data.count(b"\n", 0, start + at), piece.options[0], found
-                )
+                own_line = line + data.count(b"\n", 0, start + at)
+                error = EncodingError(piece.input.path, own_line, piece.options[0], _around(document, at))
                 reader.rejects.append(chunks.rejected(error).reject)
             else:
                 # Only its start counts, so that the last document keeps its split when the file grows.
@@ -190,7 +198,7 @@ def _read(piece: DocumentPiece, reader: InputReader) -> Iterator[tuple[Document,
             start += len(document)
 
 
-def _first_fault(data: bytes) -> int:
+def _first_fault(data: Utf8) -> int:
     """Returns the offset of a byte that is zero or is not UTF-8, or -1."""
     try:
         if not data.isascii():
@@ -200,33 +208,39 @@ def _first_fault(data: bytes) -> int:
     return data.find(0)
 
 
-def _parts(piece: DocumentPiece) -> tuple[str, Iterator[tuple[int, bytes, bool]]]:
-    """Returns the digest of a piece, and its sections: the first line, the text, and whether it is to be cut."""
+def _around(data: Utf8, at: int) -> bytes:
+    """Returns a few bytes on each side of an offset, within its line."""
+    return bytes(data[max(at - 30, data.rfind(b"\n", 0, at) + 1) : at + 30].partition(b"\n")[0])
+
+
+def _parts(piece: DocumentPiece) -> tuple[str, Iterator[TextSection]]:
+    """Returns the digest of a piece, and its sections."""
     path = piece.input.path
     if piece.end:
         with (file := piece.file()).undecoded(piece.start) as stream:
             text.fill(stream, memoryview(data := bytearray(piece.end - piece.start)))
         if xxhash.xxh3_128_hexdigest(data) != piece.digest:
             raise piece.input.changed()
-        return piece.digest, iter([(piece.line, _decoded(file, data), piece.end > documents.MAX_DOCUMENT_BYTES)])
+        is_cut = piece.end > documents.MAX_DOCUMENT_BYTES
+        return piece.digest, iter([TextSection(piece.line, _decoded(file, data), is_cut)])
     if piece.input.size <= documents.MAX_DOCUMENT_BYTES and piece.options[0] == "utf-8":
         with filesystems.open(path) as opened:
             whole = opened.read(piece.input.size + 1)
         if len(whole) == piece.input.size and text.is_plain(whole[:16]):
-            return files.combine_digests([xxhash.xxh3_128_digest(whole)]), iter([(1, whole, False)])
+            return files.combine_digests([xxhash.xxh3_128_digest(whole)]), iter([TextSection(1, whole, False)])
     return piece.read_digest(), _streamed(piece)
 
 
-def _streamed(piece: DocumentPiece) -> Iterator[tuple[int, bytes, bool]]:
+def _streamed(piece: DocumentPiece) -> Iterator[TextSection]:
     file, line, size = piece.file(), 1, 0
     for data in documents.sections(file):
         size += len(data)
-        yield line, _decoded(file, data), size > documents.MAX_DOCUMENT_BYTES
+        yield TextSection(line, _decoded(file, bytes(data)), size > documents.MAX_DOCUMENT_BYTES)
         line += documents.count_lines(data)
     piece.input.check_unchanged()
 
 
-def _decoded(file: TextFile, data: bytearray | memoryview) -> bytes:
+def _decoded(file: TextFile, data: Utf8) -> Utf8:
     if file.encoding == "utf-8" or not file.keeps_ascii:
-        return bytes(data)
+        return data
     return b"".join(map(bytes, text.chunks(file.decode(io.BytesIO(data)))))
