@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import shardsmith
-from helpers import files_in, run_cli
+from helpers import files_in, run_cli, write_files
 from shardsmith import reader
 
 LAST_TWO_DAYS = {"split_by": "ts", "split_last": {"val": "2d"}, "workers": 1}
@@ -136,7 +136,7 @@ def _partitions(folder, count):
 
 def _json_lines(folder, count):
     write = lambda rows, path: rows.to_json(path, orient="records", lines=True, date_format="iso")  # noqa: E731
-    return shardsmith.Table(_write(folder, count, "{}.jsonl", write), types={"ts": "timestamp"})
+    return shardsmith.Table(_write(folder, count, "{}.jsonl", write))
 
 
 def _one_log(folder, count):
@@ -189,6 +189,16 @@ def test_every_source_with_a_time(tmp_path, make, by, period):
     assert (days_in(data.select(since=2)), days_in(data.select("val", since=2))) == new
 
 
+def test_dates_in_the_paths_of_samples(tmp_path):
+    source, out = shardsmith.Tokens(tmp_path / "raw", extract={"day": "[0-9-]{10}"}, vocab_size=9), tmp_path / "out"
+    for night in ([1, 2, 3], [4]):
+        write_files(tmp_path / "raw", {f"{c}/2024-03-0{n}.txt": f"{c} {n}" for n in night for c in "78"})
+        shardsmith.convert(source, out, split_by="day", split_last={"val": "1d"}, workers=1)
+    data = reader.open(out)
+    assert data.read("val")["day"].to_pylist() == ["2024-03-04"] * 2
+    assert data.select(since=1).read()["day"].to_pylist() == ["2024-03-03"] * 2
+
+
 def test_repair_and_rollback(tmp_path):
     logs, out = add_days(tmp_path / "logs", 1, 2, 3, 4), tmp_path / "out"
     for day in (5, 6, 7):
@@ -217,7 +227,7 @@ def test_repair_and_rollback(tmp_path):
         ({"split_last": {"val": "1d", "test": "24h"}}, "write val=14d,test=7d"),
         ({"split_from": {"val": "2024-03-02"}}, "also in --split-from"),
         ({"split_by": "id"}, r"must be a number.*timestamp\[s\]"),
-        ({"split_by": "item"}, "neither times nor numbers"),
+        ({"split_by": "item"}, 'is text.*it has "i[123]"'),
         ({"split_last": {"val": "1w"}}, "shorten the period"),
     ],
 )

@@ -35,7 +35,7 @@ class LatestPeriods:
         is_time, subject = pa.types.is_timestamp(key_type), f"--split-last: {wording.quote(name)}"
         as_time = f"If it holds times, read them with --type {name}=timestamp, or timestamp[s] for Unix times."
         if not (is_time or pa.types.is_integer(key_type) or pa.types.is_floating(key_type)):
-            raise UsageError(f"{subject} holds neither times nor numbers, so it has no periods. {as_time}")
+            raise UsageError(f"{subject} holds neither times nor numbers, so it has no periods.")
         lengths = {}
         for split, text in written.items():
             lengths[split], is_duration = periods.parse(text)

@@ -48,7 +48,20 @@ class Splitter:
         """Returns, as JSON, what decides the split of a record. Starts can move, so `fits` judges those."""
         by = self.key.feature or sorted(self.key.row)
         starts = self.starts if self.key.is_alphabetical else dict.fromkeys([*self.starts, *self.last])
-        return [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, starts]
+        form = [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, starts]
+        return [*form, "as times"] if self._reads_times else form
+
+    @property
+    def _reads_times(self) -> bool:
+        """Periods need times, so `--split-last` reads a key that is text as those."""
+        return bool(self.last) and self.key_type == pa.string()
+
+    @property
+    def _ordered_type(self) -> pa.DataType:
+        return split_rules.TIME if self._reads_times else self.key_type
+
+    def _ordered(self, keys: pa.Array) -> pa.Array:
+        return split_rules.as_times(self._by, keys) if self._reads_times else keys
 
     @property
     def can_move(self) -> bool:
@@ -59,12 +72,12 @@ class Splitter:
         """The starts that can move, the earliest first."""
         if not self.can_move:
             return {}
-        found = {name: split_rules.position(self._by, self.key_type, start) for name, start in self.starts.items()}
+        found = {name: split_rules.position(self._by, self._ordered_type, start) for name, start in self.starts.items()}
         return dict(sorted(found.items(), key=lambda pair: pair[1]))
 
     @cached_property
     def periods(self) -> LatestPeriods | None:
-        return LatestPeriods.of(self._by, self.key_type, self.last) if self.last and self.can_move else None
+        return LatestPeriods.of(self._by, self._ordered_type, self.last) if self.last and self.can_move else None
 
     @property
     def _by(self) -> str:
@@ -79,7 +92,7 @@ class Splitter:
         for values in self.listed.values():
             is_ruled = is_ruled & ~split_rules.among(self._by, keys, values)
         keys = keys if is_ruled.all() else keys.filter(arrays.from_values(pa.bool_(), is_ruled))
-        return TimeRanges.of(keys, self.positions, with_clusters=bool(self.last))
+        return TimeRanges.of(self._ordered(keys), self.positions, with_clusters=bool(self.last))
 
     def fits(self, times: TimeRanges | None) -> bool:
         """Whether rows with these keys are still in their splits, and are known well enough to find the latest."""
@@ -128,7 +141,7 @@ class Splitter:
 
     def _reached(self, by: str, column: pa.Array, counts: Counter[str]) -> split_rules.Reached:
         if not self.key.is_alphabetical:
-            return split_rules.from_starts(by, column, self.starts)
+            return split_rules.from_starts(by, self._ordered(column), self.starts)
         reached, names = split_rules.alphabetically(column, self.starts), list(self.starts)
         try:
             right = _last_match(split_rules.from_starts(by, column, self.starts), names, len(column))

@@ -1,5 +1,6 @@
 """Finds the rows that `--split-values` and `--split-from` name. `--split-last` comes down to the latter."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,8 +18,9 @@ Reached = list[tuple[str, arrays.Mask]]  # each split with the rows from its sta
 Number = int | float
 Position = tuple[Number, ...]  # of a key in the order of time: its value, or the numbers in a text
 
+TIME = pa.timestamp("us")
 NUMPY_TYPES: dict[pa.DataType, Any] = {
-    pa.timestamp("us"): np.int64,
+    TIME: np.int64,
     pa.int64(): np.int64,
     pa.uint64(): np.uint64,
     pa.float32(): np.float32,
@@ -32,24 +34,39 @@ _YEAR_FIRST = re.compile(r"(?![0-9]+[.,][0-9]+$)[^0-9]*[0-9]{4}([^0-9]+[0-9]+)+[
 _HOW_TO_ORDER = "Use a column of times or numbers, or list the values of each split with --split-values."
 
 
-def _like(name: str, column: pa.Array, values: Sequence[str], flag: str) -> pa.Array:
-    kinds = [column.type, *([pa.timestamp("us", "UTC")] if pa.types.is_timestamp(column.type) else [])]
-    for kind in kinds:
-        try:
-            return arrays.from_strings(values).cast(kind).view(column.type)
-        except pa.ArrowException:
-            continue
-    raise UsageError(
-        f"{flag}: {wording.quote(name)} holds {column.type}, and {wording.listing(values, 4)} is not of that type. "
-        "Write a time as 2024-03-31 or 2024-03-31T08:00:00."
-    )
+def _cast(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    for each in [kind, pa.timestamp("us", "UTC")] if kind == TIME else [kind]:
+        with contextlib.suppress(pa.ArrowException):
+            return texts.cast(each).view(kind)
+    return None
+
+
+def _like(name: str, kind: pa.DataType, values: Sequence[str], flag: str) -> pa.Array:
+    if (found := _cast(arrays.from_strings(values), kind)) is None:
+        raise UsageError(
+            f"{flag}: {wording.quote(name)} holds {kind}, and {wording.listing(values, 4)} is not of that type. "
+            "Write a time as 2024-03-31 or 2024-03-31T08:00:00."
+        )
+    return found
+
+
+def as_times(name: str, texts: pa.Array) -> pa.Array:
+    """Reads text for `--split-last`, such as dates in JSON or in the paths of samples."""
+    if (found := _cast(texts, TIME)) is None:
+        odd = next((text for text in texts.unique() if _cast(pa.repeat(text, 1), TIME) is None), texts[0])
+        raise DataError(
+            f"--split-last: {wording.quote(name)} is text, so all of it must be written alike, as 2024-03-31 or "
+            f"2024-03-31T08:00:00, but it has {wording.quote(odd.as_py())}. To read a column of other dates, use "
+            f"--type {name}=timestamp, or timestamp[s] for Unix times."
+        )
+    return found
 
 
 def among(name: str, column: pa.Array, values: Sequence[str]) -> arrays.Mask:
     """A listed number also stands for text that pads it with zeros, as P003 does."""
     import pyarrow.compute as pc
 
-    wanted = _like(name, column, values, "--split-values")
+    wanted = _like(name, column.type, values, "--split-values")
     found = arrays.values(pc.is_in(column, value_set=wanted), np.bool_)
     if pa.types.is_string(column.type):
         unpadded = pc.replace_substring_regex(column, r"^0+([0-9]+)$", r"\1")
@@ -71,7 +88,7 @@ def position(name: str, kind: pa.DataType, start: str) -> Position:
     _require_order(name, kind)
     if pa.types.is_string(kind):
         return text_position(start)
-    return tuple(numbers_of(_like(name, pa.nulls(0, kind), [start], "--split-from")).tolist())
+    return tuple(numbers_of(_like(name, kind, [start], "--split-from")).tolist())
 
 
 def _require_order(name: str, kind: pa.DataType) -> None:
@@ -89,7 +106,7 @@ def from_starts(name: str, column: pa.Array, starts: Mapping[str, str]) -> Reach
             "Give it a value, or leave it out."
         )
     if not pa.types.is_string(column.type):
-        return _compared(column, _like(name, column, list(starts.values()), "--split-from"), list(starts))
+        return _compared(column, _like(name, column.type, list(starts.values()), "--split-from"), list(starts))
     coded = column.dictionary_encode()
     codes = arrays.values(coded.indices, np.int32)
     in_order = sorted(starts.items(), key=lambda pair: text_position(pair[1]))
