@@ -23,7 +23,10 @@ _CACHED_OUTPUTS = 6  # the splits of one task in two versions, so that its many 
 class RecordHasher:
     """Hashes the records of pieces by the features that come from their own input and are stored as before."""
 
-    def __init__(self, context: RunContext, published: PublishedVersion, transforms: TransformPlan) -> None:
+    def __init__(
+        self, context: RunContext, published: PublishedVersion, transforms: TransformPlan, only: str | None = None
+    ) -> None:
+        """`only` names a feature that is enough to compare, if it is among those."""
         manifest, schema = published.manifest, transforms.schema
         self._folder = StagedFolder(context.workers.staging)
         self._old, self._new = manifest.features, transforms.features
@@ -40,6 +43,7 @@ class RecordHasher:
             if new.name in names and new.name in old
             if new.form() == old[new.name].form() or new.is_wider_than(old[new.name])
         ]
+        self._compared = [feature for feature in self._compared if feature.name == only] or self._compared
         self._cache: dict[tuple[str, ...], tuple[Hashes, Ints]] = {}
 
     def published(self, pieces: Sequence[PieceResult | KeptPiece], split: str) -> Hashes:

@@ -165,7 +165,7 @@ class FrozenScaling(Stored):
     """The hashes of the shards of train that hold the values, while the dataset has them all."""
 
     distributions: File | None = None
-    """Afterwards, a Parquet file that summarizes the values."""
+    """A Parquet file that summarizes all values instead or, beside `shards`, lists the values that follow theirs."""
 
     original: VersionReference | None = None
     """After --schema-from, the dataset that has the values."""

@@ -93,6 +93,8 @@ class _RowMatcher:
         recipe, transforms = context.recipe, done.settings.plan
         self._plan, self._published = plan, published.provenance.results
         self._hasher = RecordHasher(context, published, transforms)
+        key = done.settings.splitter.key.feature if done.settings.stores_key else None
+        self._key_hasher = RecordHasher(context, published, transforms, key)
         self._has_same_rules = _SPLIT_OPTIONS.isdisjoint(published.changes(recipe.data_options()))
         self._only_appends = done.settings.splitter.starts == published.starts and not (
             context.rebuild or recipe.transform("lags") or transforms.schema.joins
@@ -154,12 +156,15 @@ class _RowMatcher:
         had_rejects = any(piece.result.rejected[piece.place] for piece in before)
         has_grown = self._only_appends and not (had_rejects and self._may_accept_rejects) and old_counts <= new_counts
         begins_alike = self._has_same_rules and (old_counts == new_counts or has_grown)
+        # Where only a start has moved, rows with equal keys have stayed together.
+        has_same_rows = self._has_same_rules and old_counts.total() == new_counts.total()
+        hasher = self._key_hasher if has_same_rows else self._hasher
         for split in old_counts & new_counts:
             old, new = self._before.ranges(before, split), self._now.ranges(now, split)
             if begins_alike:
                 self._links[split] += _first_rows(old, new)
                 continue
-            masks = in_both(self._hasher.published(before, split), self._hasher.converted(now, split))
+            masks = in_both(hasher.published(before, split), hasher.converted(now, split))
             old_rows, new_rows = (_numbers(ranges)[mask] for ranges, mask in zip((old, new), masks, strict=True))
             firsts = np.flatnonzero((np.diff(old_rows, prepend=-2) != 1) | (np.diff(new_rows, prepend=-2) != 1))
             counts = np.diff(firsts, append=len(new_rows))
