@@ -6,59 +6,59 @@ import subprocess
 import sys
 from pathlib import Path
 
-import made_up
-import photos
 import pytest
-import segments
 
+import page_files
 from benchmarks import chart
-from helpers import run_cli
+from shardsmith.conversion import recipe_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
-MORE_FILES = {
-    "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
-    "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
-    "pairs.md": lambda folder: made_up.matching(folder, 40),
-    "images.md": lambda folder: photos.make_photos(folder / "photos", 30),
-    "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
-    "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
-    "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
-}
-WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "numbers.md")
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def examples(page):
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+    """Leaves out the project's own scripts, which set up environments. CI runs those itself."""
+    blocks = re.findall(r"```(sh|python|toml)\n(.*?)```", page.read_text(), re.DOTALL)
     return [(language, code) for language, code in blocks if not code.startswith("scripts/")]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    Path("logs").mkdir()
-    rows = [f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)]
-    if page.name in WITH_MISSING_VALUES:
-        rows[::5] = [f",{i % 9 or ''},{i % 2}\n" for i in range(60)]
-    for name in ("logs/day1.csv", "holdout.csv"):
-        Path(name).write_text("price,position,clicked\n" + "".join(rows))
-    if page.name in ("reading.md", "training.md", "looking.md", "selections.md"):
-        run_cli("convert", "table", "logs", "-o", "clicks", "--label", "clicked", "--split", "train=0.9,val=0.1")
-    MORE_FILES.get(page.name, str)(tmp_path)
+    Path("scripts").symlink_to(ROOT / "scripts")
+    page_files.write(name_of(page), tmp_path)
     names = {}
     for language, code in examples(page):
         if language == "sh":
             assert subprocess.run(["bash", "-ec", code]).returncode == 0, code
-        else:
+        elif language == "python":
             exec(code, names)
+        elif "[[sources]]" in code:  # a recipe, which a comment in its first line may name for the examples after it
+            named = re.match(r"# (\S+\.toml)\n", code)
+            (recipe := tmp_path / (named[1] if named else "recipe.toml")).write_text(code)
+            recipe_file.load(recipe)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)$", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    ):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
 
 
 def test_the_chart_shows_the_figures_of_the_page():

@@ -89,11 +89,11 @@ def test_the_examples_pass_mypy_and_mistakes_do_not(tmp_path):
     """A page's examples continue each other, so they make one file."""
     (tmp_path / "mypy.ini").write_text(CONFIG)
     (tmp_path / "calls.py").write_text(CALLS)
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         lines, text = [], page.read_text()
         for block in re.finditer(r"```python\n(.*?)```", text, re.DOTALL):
             lines += [""] * (text.count("\n", 0, block.start(1)) - len(lines)) + block[1].splitlines()
-        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text("\n".join(lines))
+        (tmp_path / f"page_{page.parent.name}_{page.stem}.py".replace("-", "_")).write_text("\n".join(lines))
     command = [sys.executable, "-m", "mypy", "."]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     found = re.findall(r"^(\S+):(\d+): error: .*\[([a-z-]+)\]$", done.stdout, re.MULTILINE)

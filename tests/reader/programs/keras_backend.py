@@ -44,8 +44,13 @@ def fit_sees_whole_epochs_in_the_loaders_order():
         model.fit(loader.keras(), epochs=5, verbose=0)
 
 
+def with_dropped_tokens(batch, rng):
+    batch[0]["tokens"][rng.random(batch[0]["tokens"].shape) < 0.2] = 0
+    return batch
+
+
 def an_interrupted_fit_resumes():
-    loader = training.loader(kinds, drop_remainder=True)  # one shape, and so one compilation
+    loader = training.loader(kinds, drop_remainder=True, map=with_dropped_tokens)  # one shape, and so one compilation
     undisturbed = training.model(loader)
     training.fit(undisturbed, loader, folder / "whole")
     with contextlib.suppress(training.Interrupted):

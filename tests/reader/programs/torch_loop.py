@@ -55,6 +55,16 @@ def sparse_rows_and_text_arrive(kinds):
     assert torch.equal(features["big"], label + (1 << 40))
 
 
+def with_noise(batch, rng):
+    return {"noise": rng.random((len(batch[1]), 4))[:, ::-1]}, batch[1]
+
+
+def a_function_gives_the_same_in_workers(kinds):
+    loader = reader.Loader(kinds / "table", batch_size=8, fill=0, map=with_noise)
+    for (found, _), (expected, _) in zip(loader.torch(num_workers=2), loader.epoch(0), strict=True):
+        assert np.array_equal(found["noise"], expected["noise"])
+
+
 if __name__ == "__main__":
     import pytest
 
@@ -62,6 +72,7 @@ if __name__ == "__main__":
     workers_give_the_loaders_batches(numbered)
     no_worker_decodes_what_it_does_not_deliver(kinds)
     sparse_rows_and_text_arrive(kinds)
+    a_function_gives_the_same_in_workers(kinds)
     with pytest.raises(ValueError, match="takes no batch_size"):
         reader.Loader(numbered).torch(batch_size=8)
     print("tensorflow" in sys.modules, "keras" in sys.modules)

@@ -1,0 +1,35 @@
+"""The files that the examples of each reference page expect. A guide makes its own."""
+
+import made_up
+import photos
+import segments
+
+import shardsmith
+
+_MORE_FILES = {
+    "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
+    "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
+    "pairs.md": lambda folder: made_up.matching(folder, 40),
+    "images.md": lambda folder: photos.make_photos(folder / "photos", 30),
+    "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
+    "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
+    "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
+}
+_WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "numbers.md")
+_WITH_DATASET = ("reading.md", "training.md", "looking.md", "selections.md")
+
+
+def write(page, folder):
+    if page.startswith("guides/"):
+        return
+    (folder / "logs").mkdir()
+    rows = [f"{i / 4},{i % 9},{i % 2}\n" for i in range(300)]
+    if page in _WITH_MISSING_VALUES:
+        rows[::5] = [f",{i % 9 or ''},{i % 2}\n" for i in range(60)]
+    for name in ("logs/day1.csv", "holdout.csv"):
+        (folder / name).write_text("price,position,clicked\n" + "".join(rows))
+    if page in _WITH_DATASET:
+        source = shardsmith.Table(folder / "logs", label="clicked")
+        shardsmith.convert(source, folder / "clicks", split={"train": 0.9, "val": 0.1})
+    if page in _MORE_FILES:
+        _MORE_FILES[page](folder)
