@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from shardsmith.reader.views.sparse import SparseBatch
 
 Place = tuple[Any, ...]  # the keys and the indexes that lead to an array
@@ -18,7 +20,7 @@ def has_parts(value: object) -> bool:
 
 def converted(batch: Any, convert: Callable[[Place, Any], Any], place: Place = ()) -> Any:
     """Returns a batch of the same structure, with `convert(place, array)` in the place of each array."""
-    if not has_parts(batch):
+    if isinstance(batch, np.ndarray) or not has_parts(batch):
         return convert(place, batch)
     if isinstance(batch, Mapping):
         return {key: converted(part, convert, (*place, key)) for key, part in batch.items()}

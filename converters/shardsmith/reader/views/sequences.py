@@ -222,7 +222,8 @@ class _BoundWindow(BoundView):
         sizes = short.sizes.astype(np.int64)
         segments = blocks.segments[self._name]
         long = np.flatnonzero(~columns[0].present)
-        first, last = segments.bounds[samples.blocks[long]], segments.bounds[samples.blocks[long] + 1]
+        owners = samples.blocks[long] if len(long) else long  # finding the block of every sample is slow
+        first, last = segments.bounds[owners], segments.bounds[owners + 1]
         is_some = last > first
         long, first, last = long[is_some], first[is_some], last[is_some]
         sizes[long] = (last - first - 1) * SEGMENT_BYTES + segments.sizes[last - 1]
