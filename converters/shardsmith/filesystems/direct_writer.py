@@ -14,6 +14,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
 from pathlib import Path
 
+import numpy as np
+
 _BUFFER = 4 << 20
 _MAX_BUFFERS = 18  # buffers in a process: enough to go on working while the disk flushes another shard
 _O_DIRECT: int = getattr(os, "O_DIRECT", 0)
@@ -45,7 +47,7 @@ class DirectWriter:
         rest = memoryview(data)
         while rest:
             size = min(len(rest), _BUFFER - self._used)
-            self._buffer[self._used : self._used + size] = rest[:size]
+            np.asarray(self._buffer)[self._used : self._used + size] = rest[:size]  # NumPy copies without the GIL
             self._used, rest = self._used + size, rest[size:]
             if self._used == _BUFFER:
                 if _O_DIRECT and not self._writing:
@@ -59,8 +61,10 @@ class DirectWriter:
     def close(self) -> None:
         try:
             _spare.extend([writing.result() for writing in self._writing])
+            whole = self._used - self._used % mmap.PAGESIZE
+            self._write_all(self._buffer[:whole])
             self._stop_direct()  # the tail is not a whole number of sectors
-            self._write_all(self._buffer[: self._used])
+            self._write_all(self._buffer[whole : self._used])
             _spare.append(self._buffer)
         finally:
             self.abandon()

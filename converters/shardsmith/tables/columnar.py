@@ -1,5 +1,6 @@
 """What Parquet and Arrow files share: they have a schema, and groups of rows that can be read on their own."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -77,10 +78,11 @@ def pieces(
     found: list[P] = []
     start = first_row = rows = size = 0
     all_rows = sum(group.rows for group in groups)
+    sizes = [group.size + group.rows * block.overhead(columns) for group in groups]
+    ends = _even_ends(sizes, scan.estimated_bytes)
     for end, group in enumerate(groups, 1):
-        rows += group.rows
-        size += group.size + group.rows * block.overhead(columns)
-        if rows and (end == len(groups) or size * (end - start + 1) > scan.estimated_bytes * (end - start)):
+        rows, size = rows + group.rows, size + sizes[end - 1]
+        if rows and end in ends:
             found.append(
                 kind(
                     input=input,
@@ -99,6 +101,14 @@ def pieces(
             )
             start, first_row, rows, size = end, first_row + rows, 0, 0
     return block.marking_last(found)
+
+
+def _even_ends(sizes: Sequence[int], most: int) -> set[int]:
+    """Returns where runs of about equal size end. If it can, it makes an even number, so that no core works alone."""
+    total = sum(sizes)
+    count = 2 * math.ceil(total / most / 2) if total > most else 1
+    runs = (np.cumsum(sizes) - np.array(sizes) / 2) * count // max(total, 1)  # the one that has each group's middle
+    return {*(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(sizes)}
 
 
 def open_native(path: str) -> pa.NativeFile:
@@ -170,5 +180,7 @@ def longest_strings(array: pa.Array) -> Iterator[int]:
             yield from longest_strings(child)
     elif pa.types.is_decimal(array.type):
         yield array.type.byte_width
+    elif len(array) > array.null_count and pa.types.is_string(array.type):
+        yield int(np.diff(arrays.offsets(array)).max())
     elif len(array) > array.null_count and typed.target(array.type) in (pa.string(), pa.binary()):
         yield pc.max(pc.binary_length(array.cast(pa.large_binary()))).as_py()

@@ -25,7 +25,7 @@ from shardsmith.store.manifest import StoredJoin
 from shardsmith.store.schema import Schema
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnPiece
-from shardsmith.tables.parquet import ParquetPiece
+from shardsmith.tables.columnar import ColumnarPiece
 
 _SAMPLES = 12
 _WIDE_COLUMNS = 400  # from which a sample's cost is mostly per column, so that a few large ones are cheaper
@@ -147,11 +147,11 @@ def infer(
     rules = ColumnRules.of(options, policy, column_names(pieces), read)
     rules = replace(rules, may_add=options.adds_columns, **fields)
     is_wide = any(len(piece.column_names) >= _WIDE_COLUMNS for piece in pieces[:1])
-    # A sample of Parquet decodes whole dictionaries, which is a tenth of the work on its piece.
-    is_short_parquet = len(pieces) <= _SAMPLES and all(
-        isinstance(piece, ParquetPiece) and piece.input == pieces[0].input for piece in pieces
+    # A sample of Parquet or Arrow decodes whole dictionaries or batches, which is a tenth of the work on its piece.
+    is_short_columnar = len(pieces) <= _SAMPLES and all(
+        isinstance(piece, ColumnarPiece) and piece.input == pieces[0].input for piece in pieces
     )
-    chosen = spread(pieces, 2 if is_wide or is_short_parquet else _SAMPLES, with_last=True)
+    chosen = spread(pieces, 2 if is_wide or is_short_columnar else _SAMPLES, with_last=True)
     if rules.optional:  # a column that no sample shows would cost a second round
         unseen = set(rules.optional).difference(*(piece.column_names for piece in chosen))
         firsts = {name: piece for piece in reversed(pieces) for name in unseen.intersection(piece.column_names)}
