@@ -1,5 +1,6 @@
 """The steps between what a source yields and what is stored."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -153,12 +154,19 @@ class TransformPlan:
 
     def _ids(self, name: str, texts: pa.Array) -> NDArray[np.int64]:
         if isinstance(texts, pa.DictionaryArray):
-            if len(texts.dictionary) < len(texts):
-                return self._ids(name, texts.dictionary).take(arrays.values(texts.indices, np.int32))
-            texts = texts.dictionary_decode()
+            key, words = (name, threading.get_ident()), texts.dictionary
+            last = self._dictionaries.get(key)
+            if not last or last[0].buffers()[1].address != words.buffers()[1].address:
+                last = self._dictionaries[key] = words, self._ids(name, words)
+            return last[1].take(arrays.values(texts.indices, np.int32))
         if size := self.steps.hashed.get(name):
             return self._buckets(self.steps.lagged.get(name, name), texts, size)
         return _lexicon(self.vocabularies[self.counted[name]]).find(Spans.of(texts), UNKNOWN)
+
+    @cached_property
+    def _dictionaries(self) -> dict[tuple[str, int], tuple[pa.Array, NDArray[np.int64]]]:
+        """By feature and thread, the last dictionary of lags with its ids. All batches of a segment share one."""
+        return {}
 
     @cached_property
     def _class_ids(self) -> Lexicon:

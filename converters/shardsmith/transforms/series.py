@@ -4,7 +4,7 @@ Each segment leaves a *log*: a table with the last rows of each of its series. A
 what its own series need, so memory does not depend on the number of series.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardsmith.kernels import arrays, lexicon
-from shardsmith.kernels.jit import Ints, OutInts, OutIntTable, kernel
+from shardsmith.kernels.jit import Int32s, Ints, OutInt32s, OutInt32Table, OutInts, kernel
 from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import lags_of
@@ -21,7 +21,7 @@ from shardsmith.transforms.lags import LagOptions, has_value
 # The columns of a log beside the lagged ones. No feature's name has a slash.
 SERIES, TIME, PIECE = "/series", "/time", "/piece"
 NO_TIME = -(1 << 63)
-_MAX_EARLIER_VALUES = 6 << 20
+_MAX_EARLIER_VALUES = 4 << 20
 
 Columns = Mapping[str, pa.Array]
 
@@ -69,7 +69,7 @@ class SeriesRows:
 
 @dataclass(frozen=True)
 class SeriesLog:
-    """The rows of a segment that later ones can need. Those of a series lie together, the oldest first."""
+    """The rows of a segment that later ones can need. They are sorted by series, and then from old to new."""
 
     table: pa.RecordBatch
     is_cut: bool  # whether all series have a gap before it
@@ -89,20 +89,27 @@ class Segment:
         """Each block comes with the number of its piece."""
         parts, pieces = zip(*blocks, strict=True)
         table, bounds = pa.concat_batches([part.table for part in parts]), np.cumsum([0, *(len(p.rows) for p in parts)])
-        self._lags, self._series = lags, Lexicon.empty()
-        self._types = {name: table[name].type for name in lags.columns}
+        self._lags, self._types = lags, {name: table[name].type for name in lags.columns}
         self._words = {name: Lexicon.empty() for name, kind in self._types.items() if _is_text(kind)}
         for words in self._words.values():
             words.add(Spans.of_bytes([b""]))
-        self._numbers = _in_steps(self._series, _as_spans(_ints(table[SERIES])))
+        self._series, self._numbers = _ranked(_ints(table[SERIES]))
         self._rows = self._numbered(table)
-        breaks = np.concatenate([part.breaks + start for part, start in zip(parts, bounds, strict=False)])
-        self._eras = breaks.searchsorted(np.arange(len(table)), "right") if len(breaks) else None
-        order, starts = _grouped(self._numbers, len(self._series))
-        self._first_times = _ints(table[TIME])[order[starts[:-1]]]
-        if self._eras is not None:
-            order = order[self._eras[order] == len(breaks)]
-        self.log = SeriesLog(self._latest(table, order, np.repeat(pieces, np.diff(bounds))), bool(len(breaks)))
+        self._breaks = np.concatenate([part.breaks + start for part, start in zip(parts, bounds, strict=False)])
+        self._order, self._bounds = _grouped([self._numbers], len(self._series))
+        self._pieces = np.repeat(np.array(pieces, np.int32), np.diff(bounds))
+
+    def log(self) -> SeriesLog:
+        """Takes the last rows of each series in each piece, so that a piece's part of a log can be used alone."""
+        taken, first_row = np.empty(len(self._order), np.int64), int(self._breaks.max(initial=0))
+        times = _ints(self._rows[TIME])
+        start = _take_latest(self._bounds, self._order, times, self._pieces, first_row, self._lags.depth, taken)
+        rows = taken[start:]
+        keys = {
+            SERIES: arrays.from_ints(self._series[self._numbers[rows]]),
+            PIECE: arrays.from_values(pa.int32(), self._pieces[rows]),
+        }
+        return SeriesLog(pa.RecordBatch.from_pydict(keys | self._taken(self._rows, rows)), bool(len(self._breaks)))
 
     def _numbered(self, table: pa.RecordBatch) -> pa.RecordBatch:
         columns = {name: table[name] for name in (TIME, *self._types)}
@@ -115,59 +122,42 @@ class Segment:
             columns[name] = arrays.from_values(pa.int32(), numbers.astype(np.int32))
         return pa.RecordBatch.from_pydict(columns)
 
-    def _as_texts(self, name: str, numbers: pa.Array) -> pa.Array:
-        words = pa.concat_arrays([self._words[name].words().view(self._types[name])])  # a copy has no spare bytes
-        return pa.DictionaryArray.from_arrays(numbers, words, safe=False)
-
-    def _latest(self, table: pa.RecordBatch, order: Ints, pieces: Ints) -> pa.RecordBatch:
-        """Takes the last rows of each series in each piece, so that a piece's part of a log can be used alone."""
-        times, bounds = _ints(table[TIME])[order], _runs(self._numbers[order], pieces[order])
-        runs = np.arange(len(bounds) - 1)
-        chosen = order[_recent(bounds, runs, times, times[bounds[1:] - 1], self._needs(len(runs)))[0]]
-        rows = self._rows.take(arrays.from_ints(chosen))
-        columns = {
-            name: self._as_texts(name, rows[name]) if name in self._words else rows[name] for name in self._types
-        }
-        keys = {SERIES: arrays.from_ints(_ints(table[SERIES])[chosen]), TIME: rows[TIME]}
-        return pa.RecordBatch.from_pydict(
-            {**keys, PIECE: arrays.from_values(pa.int32(), pieces[chosen].astype(np.int32)), **columns}
-        )
-
-    def _needs(self, count: int) -> NDArray[np.int64]:
-        return np.full((count, 2), self._lags.depth)
+    def _taken(self, table: pa.RecordBatch, rows: Ints) -> dict[str, pa.Array]:
+        """Returns some rows of numbered columns, with a dictionary for each text."""
+        columns = dict(zip(table.schema.names, table.take(arrays.from_ints(rows)).columns, strict=True))
+        for name, words in self._words.items():
+            texts = pa.concat_arrays([words.words().view(self._types[name])])  # a copy has no spare bytes
+            columns[name] = pa.DictionaryArray.from_arrays(columns[name], texts, safe=False)
+        return columns
 
     def windows(self, logs: Iterator[SeriesLog], *, may_refuse: bool) -> "Windows | None":
         """Takes the earlier logs, the newest first. With `may_refuse`, it returns None if memory would not suffice."""
-        needs, parts, owners = self._needs(len(self._series)), [self._rows], [self._numbers]
-        room = _MAX_EARLIER_VALUES // len(self._types)
+        parts, owners, room = [self._rows], [self._numbers], _MAX_EARLIER_VALUES // len(self._types)
+        needs = np.full((len(self._series), 2), self._lags.depth, np.int32)
+        first_times = _ints(self._rows[TIME])[self._order[self._bounds[:-1]]]
         for log in logs:
-            keys = _ints(log.table[SERIES])
-            bounds = _runs(keys)
-            found = self._series.find(_as_spans(keys[bounds[:-1]]))
-            rows, numbers = _recent(bounds, found, _ints(log.table[TIME]), self._first_times, needs)
-            if (room := room - len(rows)) < 0 and may_refuse:
+            rows, numbers = np.empty(len(log.table), np.int64), np.empty(len(log.table), np.int32)
+            keys, times = _ints(log.table[SERIES]), _ints(log.table[TIME])
+            start = _take_needed(keys, times, self._series, first_times, needs, rows, numbers)
+            if (room := room - len(rows) + start) < 0 and may_refuse:
                 return None
-            table = log.table.select([TIME, *self._types])
-            parts.insert(0, self._numbered(table if len(rows) == len(keys) else table.take(arrays.from_ints(rows))))
-            owners.insert(0, numbers)
+            parts.insert(0, self._numbered(log.table.select([TIME, *self._types]).take(arrays.from_ints(rows[start:]))))
+            owners.insert(0, numbers[start:].copy())
             if log.is_cut or not needs[:, 0].any():
                 break
+        order, bounds = _grouped(owners, len(self._series)) if len(parts) > 1 else (self._order, self._bounds)
         table, earlier = pa.concat_batches(parts), sum(map(len, parts[:-1]))
-        order, bounds = _grouped(np.concatenate(owners), len(self._series))
         del parts, owners
-        ends = np.empty(len(self._numbers), np.int64)
+        firsts, ends = bounds[self._numbers], np.empty(len(self._numbers), np.int64)
         _find_ends(bounds, order, _ints(table[TIME]), earlier, ends)
         if (ends < 0).any():
             raise OutOfOrder(int((ends < 0).argmax()))
-        firsts = bounds[self._numbers]
-        if self._eras is not None:
-            eras = np.append(np.zeros(earlier, np.int64), self._eras)[order]
-            stretches = _runs(eras)
-            starts = stretches[stretches.searchsorted(ends, "right") - 1]
-            firsts = np.where(eras[ends] == self._eras, np.maximum(firsts, starts), ends)
-        values = table.select(list(self._types)).take(arrays.from_ints(order))
-        columns = {n: self._as_texts(n, values[n]) if n in self._words else values[n] for n in self._types}
-        return Windows(self._lags, columns, firsts, ends)
+        if len(self._breaks):
+            eras = self._breaks.searchsorted(order - earlier, "right")  # the number of breaks before each row
+            starts = np.flatnonzero(np.diff(eras, prepend=-1))
+            is_unbroken = eras[ends] == self._breaks.searchsorted(np.arange(len(ends)), "right")
+            firsts = np.where(is_unbroken, np.maximum(firsts, starts[starts.searchsorted(ends, "right") - 1]), ends)
+        return Windows(self._lags, self._taken(table.select(list(self._types)), order), firsts, ends)
 
 
 class Windows:
@@ -235,8 +225,12 @@ def _numbers(column: pa.Array) -> NDArray[np.unsignedinteger]:
     return arrays.values(column, f"u{column.type.byte_width}")
 
 
-def _as_spans(keys: Ints) -> Spans:
-    return Spans(keys.view(np.uint8), np.arange(0, 8 * len(keys), 8, dtype=np.int32), np.full(len(keys), 8, np.int32))
+def _ranked(keys: Ints) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """Returns the distinct keys in ascending order, and the place of each key among them. Only those are sorted."""
+    starts, sizes = np.arange(0, 8 * len(keys), 8, dtype=np.int32), np.full(len(keys), 8, np.int32)
+    numbers = _in_steps(table := Lexicon.empty(), Spans(keys.view(np.uint8), starts, sizes))
+    distinct, ranks = np.unique(table.heap[: 8 * len(table)].view(np.int64), return_inverse=True)
+    return distinct, ranks.astype(np.int32)[numbers]
 
 
 def _in_steps(table: Lexicon, words: Spans) -> NDArray[np.int64]:
@@ -277,51 +271,69 @@ def _is_gap(column: pa.Array) -> arrays.Mask:
     return np.equal(_numbers(column.indices), 0) if pa.types.is_dictionary(column.type) else ~has_value(column)
 
 
-def _runs(*columns: Ints) -> NDArray[np.int64]:
-    """Returns the bounds of the runs in which every column has one value."""
-    changes = np.ones(len(columns[0]) + 1, np.bool_)
-    changes[1:-1] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
-    return np.flatnonzero(changes)
-
-
-def _grouped(numbers: Ints, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _grouped(parts: Sequence[Int32s], count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Returns the order that sorts numbers below `count` stably, and the bounds of each number in it."""
-    order, bounds = np.empty(len(numbers), np.int64), np.append(0, np.cumsum(np.bincount(numbers, minlength=count)))
-    _distribute(numbers, bounds[:-1].copy(), order)
-    return order, bounds
-
-
-def _recent(bounds: Ints, owners: Ints, times: Ints, limits: Ints, needs: Ints) -> tuple[Ints, Ints]:
-    """Returns the rows that `_take_recent` takes, and the owner of each."""
-    taken = np.empty((2, len(times)), np.int64)
-    first = _take_recent(bounds, owners, times, limits, needs, taken)
-    return taken[0, first:], taken[1, first:].copy()
+    numbers = np.concatenate(parts)
+    order, bounds = np.empty(len(numbers), np.int64), np.zeros(count + 2, np.int64)
+    _distribute(numbers, bounds, order)
+    return order, bounds[:-1]
 
 
 @kernel
-def _distribute(numbers: Ints, places: OutInts, order: OutInts) -> None:
+def _distribute(numbers: Int32s, bounds: OutInts, order: OutInts) -> None:
     for row in range(len(numbers)):
-        order[places[numbers[row]]] = row
-        places[numbers[row]] += 1
+        bounds[numbers[row] + 2] += 1
+    for number in range(2, len(bounds)):
+        bounds[number] += bounds[number - 1]
+    for row in range(len(numbers)):
+        order[bounds[numbers[row] + 1]] = row
+        bounds[numbers[row] + 1] += 1
 
 
 @kernel
-def _take_recent(bounds: Ints, owners: Ints, times: Ints, limits: Ints, needs: OutIntTable, out: OutIntTable) -> int:
-    """Takes the last rows of each run whose owner is not -1. It fills `out` from the end, and returns the start.
+def _take_latest(
+    bounds: Ints, order: Ints, times: Ints, pieces: Int32s, first_row: int, depth: int, out: OutInts
+) -> int:
+    """Fills `out` from its end, and returns the start.
 
-    The owner's next row has the time in `limits`, and cannot see rows of that time, while the rows after it can. So
-    `needs` counts down both how many rows of other times an owner still needs, and how many of that time.
+    A later row with the same time as the last ones cannot see those, while any other can. So this takes `depth` rows
+    of the last time, and as many before them.
     """
-    at = len(times)
-    for run in range(len(owners) - 1, -1, -1):
-        owner, row = owners[run], bounds[run + 1] - 1
-        while owner >= 0 and row >= bounds[run] and needs[owner, 0] > 0:
-            kind = 1 if times[row] == limits[owner] and times[row] != NO_TIME else 0
-            if needs[owner, kind] > 0:
-                needs[owner, kind] -= 1
+    at = len(out)
+    for series in range(len(bounds) - 2, -1, -1):
+        piece, last_time, tied, others = -1, NO_TIME, 0, 0
+        for place in range(bounds[series + 1] - 1, bounds[series] - 1, -1):
+            row = order[place]
+            if pieces[row] != piece:
+                piece, last_time, tied, others = pieces[row], times[row], 0, 0
+            if row < first_row or (others >= depth and piece == pieces[order[bounds[series]]]):
+                break
+            is_tied = times[row] == last_time and last_time != NO_TIME
+            tied, others = tied + is_tied, others + (not is_tied)
+            if (tied if is_tied else others) <= depth:
                 at -= 1
-                out[0, at], out[1, at] = row, owner
-            row -= 1
+                out[at] = row
+    return at
+
+
+@kernel
+def _take_needed(
+    keys: Ints, times: Ints, series: Ints, first_times: Ints, needs: OutInt32Table, rows: OutInts, numbers: OutInt32s
+) -> int:
+    """Merges a log with a segment's series. It fills `rows` and `numbers` from their ends, and returns the start.
+
+    For each series, `needs` counts down the rows from before its first time in the segment, and those of that time.
+    """
+    at, number = len(keys), len(series) - 1
+    for row in range(len(keys) - 1, -1, -1):
+        while number >= 0 and series[number] > keys[row]:
+            number -= 1
+        if number >= 0 and series[number] == keys[row]:
+            kind = 1 if times[row] == first_times[number] and times[row] != NO_TIME else 0
+            if needs[number, kind] > 0:
+                needs[number, kind] -= 1
+                at -= 1
+                rows[at], numbers[at] = row, number
     return at
 
 

@@ -19,7 +19,7 @@ from shardsmith.store.scratch import Scratch
 from shardsmith.transforms.lags import LagOptions
 from shardsmith.transforms.series import OutOfOrder, Segment, SeriesLog, SeriesRows
 
-_SEGMENT_ROWS, _SEGMENT_BYTES = 1 << 20, 64 << 20
+_SEGMENT_ROWS, _SEGMENT_BYTES = 750_000, 48 << 20
 
 LogLoader = Callable[[], SeriesLog]
 LogKeeper = Callable[[SeriesLog, str | None], LogLoader]  # takes a log with the split that its inputs are bound to
@@ -58,23 +58,23 @@ class LagHistory:
     def add_lists(self, batches: Iterable[Batch], pieces: Sequence[Piece]) -> Generator[Batch, None, None]:
         """Yields the batches with their lists. Rows with too little history are counted as skipped."""
         for held in _segments(batches, pieces):
-            if held[0].series is None:
-                yield from held
-                continue
-            split, segment = pieces[held[0].piece].input.split, self._segment(held)
-            earlier = list(self.logs[split])
-            self.logs[split].append(self._keep(segment.log, split))
-            yield from self._with_lists(held, segment, earlier, pieces)
+            yield from held if held[0].series is None else self._with_log(held, pieces)
 
     def pass_over(self, batches: Iterable[Batch], pieces: Sequence[Piece], report: Callable[[int], None]) -> None:
         """Only keeps the logs that `add_lists` would."""
         for held in _segments(batches, pieces):
             if held[0].series is not None:
-                self._keep(self._segment(held).log, pieces[held[0].piece].input.split)
+                self._keep(self._segment(held).log(), pieces[held[0].piece].input.split)
             report(sum(batch.input_bytes for batch in held))
 
     def _segment(self, held: Sequence[Batch]) -> Segment:
         return Segment(self._lags, ((_series(batch), batch.piece) for batch in held))
+
+    def _with_log(self, held: Sequence[Batch], pieces: Sequence[Piece]) -> Iterator[Batch]:
+        split, segment = pieces[held[0].piece].input.split, self._segment(held)
+        earlier = list(self.logs[split])
+        self.logs[split].append(self._keep(segment.log(), split))
+        return self._with_lists(held, segment, earlier, pieces)
 
     def _with_lists(
         self, held: Sequence[Batch], segment: Segment, earlier: list[LogLoader], pieces: Sequence[Piece]
@@ -88,8 +88,9 @@ class LagHistory:
         if windows is None:
             for half in (held[: len(held) // 2], held[len(held) // 2 :]):
                 segment = self._segment(half)
+                log = in_memory(segment.log())
                 yield from self._with_lists(half, segment, earlier, pieces)
-                earlier = [*earlier, in_memory(segment.log)]
+                earlier = [*earlier, log]
             return
         for batch, start in zip(held, starts, strict=False):
             assert batch.kept is not None
@@ -129,6 +130,7 @@ def _segments(batches: Iterable[Batch], pieces: Sequence[Piece]) -> Iterator[lis
             size += sum(column.nbytes for column in batch.columns.values()) + 256 * len(batch.rejects)
             if rows >= _SEGMENT_ROWS or size >= _SEGMENT_BYTES:
                 yield held
-                held, rows, size = [], 0, 0
+                held.clear()  # before the next ones are read
+                rows = size = 0
         if held:
             yield held
