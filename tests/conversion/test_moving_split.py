@@ -45,7 +45,9 @@ class Logs:
     def add_day(self):
         self.day += 1
         late = [self.random.randint(1, self.day)] if self.random.random() < 0.4 else []
-        self.write(f"day{self.day:02}.csv", self.rows(self.random.randint(8, 20), [self.day] * 4 + late))
+        rows = self.rows(self.random.randint(8, 20), [self.day] * 4 + late)
+        is_sorted = self.random.random() < 0.7
+        self.write(f"day{self.day:02}.csv", sorted(rows, key=lambda row: row["ts"]) if is_sorted else rows)
 
     def change(self, on_missing):
         present = [name for name in self.files if name not in self.kept]

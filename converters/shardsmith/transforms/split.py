@@ -48,7 +48,7 @@ class Splitter:
         """Returns, as JSON, what decides the split of a record. Starts can move, so `fits` judges those."""
         by = self.key.feature or sorted(self.key.row)
         starts = self.starts if self.key.is_alphabetical else dict.fromkeys([*self.starts, *self.last])
-        form = [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, starts]
+        form: list[object] = [self.shares, by, self.key.is_alphabetical, self.seed, self.listed, starts]
         return [*form, "as times"] if self._reads_times else form
 
     @property

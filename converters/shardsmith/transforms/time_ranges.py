@@ -25,6 +25,7 @@ class TimeRanges(Stored):
     # By split, the earliest first: the last key before its start, and the first key at or after it.
     around: dict[str, tuple[Position | None, Position | None]] = {}  # noqa: RUF012
     clusters: tuple[Cluster, ...] = ()  # only for `--split-last`: the keys, divided at their largest gaps
+    rising: tuple[Number, Number] | None = None  # the first and the last key, if the rows are sorted by it
 
     @classmethod
     def of(cls, keys: pa.Array, starts: Mapping[str, Position], *, with_clusters: bool) -> Self:
@@ -42,9 +43,10 @@ class TimeRanges(Stored):
                 for name, at in starts.items()
             }
             return cls(rows=len(keys), around=around)
-        values = split_rules.numbers_of(keys)
+        values = np.nan_to_num(split_rules.numbers_of(keys))  # JSON has no infinity
         around = {name: _neighbours(values, at) for name, (at,) in starts.items()}
-        return cls(rows=len(keys), around=around, clusters=_clusters(values) if with_clusters else ())
+        rising = (values[0].item(), values[-1].item()) if (values[:-1] <= values[1:]).all() else None
+        return cls(rows=len(keys), around=around, clusters=_clusters(values) if with_clusters else (), rising=rising)
 
     @classmethod
     def unknown(cls, starts: Mapping[str, Position]) -> Self:
@@ -59,7 +61,9 @@ class TimeRanges(Stored):
             before, after = (list(filter(None, pair)) for pair in zip(own, other.around[name], strict=True))
             around[name] = max(before, default=None), min(after, default=None)
         clusters = _fewer(joined([*self.clusters, *other.clusters]))
-        return TimeRanges(rows=self.rows + other.rows, around=around, clusters=clusters)
+        first, second = self.rising, other.rising
+        rising = (first[0], second[1]) if first and second and first[1] <= second[0] else None
+        return TimeRanges(rows=self.rows + other.rows, around=around, clusters=clusters, rising=rising)
 
     def is_crossed_by(self, starts: Mapping[str, Position]) -> bool:
         """Whether these starts, the earliest first, may give any of the rows another split."""
@@ -83,7 +87,7 @@ def _neighbours(values: NDArray[Any], start: Number) -> tuple[Position | None, P
 
 
 def _clusters(values: NDArray[Any]) -> tuple[Cluster, ...]:
-    values = np.sort(np.nan_to_num(values))
+    values = np.sort(values)
     gaps = np.subtract(values[1:], values[:-1], dtype=np.float64)
     cuts = np.flatnonzero(gaps)
     if len(cuts) >= _MAX_CLUSTERS:

@@ -1,7 +1,8 @@
 """Finds out which published row each row of the next version is, if any. `since` follows from that.
 
 The rows of an input that is unchanged, has grown or has moved keep their order. So the counts of each piece usually
-tell which are old. Only where rows may have come in between, as when a start has moved, are the records compared.
+tell which are old. Only where rows may have come in between, as in an unsorted file that a start has crossed, are the
+records compared.
 """
 
 import itertools
@@ -100,6 +101,7 @@ class _RowMatcher:
             context.rebuild or recipe.transform("lags") or transforms.schema.joins
         )
         self._may_accept_rejects = recipe.grow_vocab or recipe.add_columns or not listing.is_self_contained
+        self._first_split = next(iter(recipe.split)) if len(recipe.split) == 1 and not recipe.split_values else None
         self._links: dict[str, list[_Link]] = defaultdict(list)
 
     def origins(self, tasks: Sequence[TaskRecord]) -> dict[str, Runs]:
@@ -159,18 +161,25 @@ class _RowMatcher:
         # Where only a start has moved, rows with equal keys have stayed together.
         has_same_rows = self._has_same_rules and old_counts.total() == new_counts.total()
         hasher = self._key_hasher if has_same_rows else self._hasher
+        old_starts, new_starts = self._starts_in(before), self._starts_in(now)
         for split in old_counts & new_counts:
             old, new = self._before.ranges(before, split), self._now.ranges(now, split)
             if begins_alike:
                 self._links[split] += _first_rows(old, new)
-                continue
-            masks = in_both(hasher.published(before, split), hasher.converted(now, split))
-            old_rows, new_rows = (_numbers(ranges)[mask] for ranges, mask in zip((old, new), masks, strict=True))
-            firsts = np.flatnonzero((np.diff(old_rows, prepend=-2) != 1) | (np.diff(new_rows, prepend=-2) != 1))
-            counts = np.diff(firsts, append=len(new_rows))
-            self._links[split] += zip(
-                new_rows[firsts].tolist(), old_rows[firsts].tolist(), counts.tolist(), strict=True
-            )
+            elif has_same_rows and split in old_starts and split in new_starts:
+                shift = new_starts[split] - old_starts[split]
+                self._links[split] += _first_rows([old[0][max(shift, 0) :]], [new[0][max(-shift, 0) :]])
+            else:
+                old_mask, new_mask = in_both(hasher.published(before, split), hasher.converted(now, split))
+                self._links[split] += _runs(_numbers(old)[old_mask], _numbers(new)[new_mask])
+
+    def _starts_in(self, pieces: Sequence[PieceResult]) -> dict[str, int]:
+        """If this is one piece that is sorted by time, returns how many of its rows come before each split."""
+        times = pieces[0].result.conditions.times if len(pieces) == 1 else None
+        if not (times and times.rising and self._first_split) or self._first_split in times.around:
+            return {}
+        splits, counts = [self._first_split, *times.around], by_split(pieces)
+        return dict(zip(splits, itertools.accumulate((counts[split] for split in splits), initial=0), strict=False))
 
 
 def _is_same(first: InputRow, second: InputRow) -> bool:
@@ -179,6 +188,12 @@ def _is_same(first: InputRow, second: InputRow) -> bool:
 
 def _numbers(ranges: Sequence[range]) -> Ints:
     return arrays.joined_ranges(np.array([each.start for each in ranges]), np.array([len(each) for each in ranges]))
+
+
+def _runs(old: Ints, new: Ints) -> Iterator[_Link]:
+    """Links rows pair by pair."""
+    firsts = np.flatnonzero((np.diff(old, prepend=-2) != 1) | (np.diff(new, prepend=-2) != 1))
+    return zip(new[firsts].tolist(), old[firsts].tolist(), np.diff(firsts, append=len(new)).tolist(), strict=True)
 
 
 def _first_rows(old: list[range], new: list[range]) -> Iterator[_Link]:
