@@ -1,4 +1,4 @@
-"""Reading ordinary numeric data from the packed layout, against fancy indexing of a memory-mapped `.npy` file."""
+"""Reading ordinary numeric data in both layouts, against fancy indexing of a memory-mapped `.npy` file."""
 
 import shutil
 import statistics
@@ -34,20 +34,26 @@ CASES = {
 
 
 def rows(bench: Bench) -> Iterator[Row]:
+    yield from _layout_rows(bench, "packed")
+    yield from _layout_rows(bench, "rows")
+
+
+def _layout_rows(bench: Bench, layout: str) -> Iterator[Row]:
     ratios = []
     for name, (count, ways) in CASES.items():
         shutil.rmtree(folder := bench.folder / "case", ignore_errors=True)
-        measure("ordinary_reading.write_data", name, folder, bench.scaled(count))
+        size = count // 4 if (name, layout) == ("pixels", "rows") else count  # each cell takes 18 bytes there
+        measure("ordinary_reading.write_data", name, folder, bench.scaled(size), layout)
         for title, *way in ways:
             ours = measure("ordinary_reading.loader_epochs", folder, *way, bench.repeats)
             peer = measure("ordinary_reading.memmap_epochs", folder, *way, bench.repeats)
             require_same("The rows and their labels", (ours["items"], ours["total"]), (peer["items"], peer["total"]))
             ratios.append(peer["wall"] / ours["wall"])
-            yield rates(f"{title}, against a memory map", "rows", ours, peer)
+            yield rates(f"{title}, `{layout}`, against a memory map", "rows", ours, peer)
     yield f"The geometric mean of these {len(ratios)}", "", "", f"{statistics.geometric_mean(ratios):.2f}x faster"
 
 
-def write_data(name: str, place: str, count: int) -> dict[str, Any]:
+def write_data(name: str, place: str, count: int, layout: str) -> dict[str, Any]:
     """Writes the dataset, and the same values as `x.npy` and `y.npy` in the type that the loader delivers."""
     folder, random = Path(place), np.random.default_rng(0)
     folder.mkdir()
@@ -64,7 +70,7 @@ def write_data(name: str, place: str, count: int) -> dict[str, Any]:
         source = shardsmith.Arrays({"x": x, LABEL: y}, label=LABEL)
     np.save(folder / "x.npy", x)
     np.save(folder / "y.npy", y)
-    shardsmith.convert(source, folder / "out", layout="packed")
+    shardsmith.convert(source, folder / "out", layout=layout)
     return {}
 
 

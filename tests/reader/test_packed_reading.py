@@ -206,3 +206,14 @@ def test_damage_anywhere_in_a_large_index_is_found_by_the_reader_that_uses_it(cl
         with pytest.raises(shardsmith.DatasetError, match="columns is damaged"):
             clicks.data.read(features=["C26"])
     assert len(clicks.data.read(features=["C25"])) == 20_000
+
+
+@pytest.mark.parametrize(
+    ("options", "is_preloaded"),
+    [({}, True), ({"shuffle": False}, False), ({"rank": 0, "world_size": 2}, False), ({"features": ["label"]}, False)],
+)
+def test_shards_are_preloaded_only_if_an_epoch_shuffles_all_of_them(packed, options, is_preloaded, monkeypatch):
+    paths, preload = [], range_reading.preload
+    monkeypatch.setattr(range_reading, "preload", lambda path: paths.append(path) or preload(path))
+    next(iter(reader.Loader(packed, fill=0, **options)))
+    assert [*map(os.path.basename, paths)] == [*map(os.path.basename, reader.open(packed).files())] * is_preloaded

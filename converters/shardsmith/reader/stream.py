@@ -32,6 +32,7 @@ _MAPPED_STEPS = 8  # in a chunk, because a function can be slow, and can make it
 _FETCH_BYTES = 8 << 20
 # The limit on chunks that are being decoded or wait to be taken. There is always room for one.
 _AHEAD_BYTES = min(256 << 20, resources.memory_bytes() // 8)
+_PRELOADED_BYTES = min(1 << 30, resources.memory_bytes() // 8)  # of shards. More would delay the first batch.
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ class BatchStream:
         plan, size = self.schedule(epoch, start_step, stride), self.steps_per_chunk
         if not plan:
             return
+        if self._shuffles_every_byte() and sum(shard.bytes for shard in self.blocks.shards) <= _PRELOADED_BYTES:
+            self.blocks.folder.preload(self.blocks.shards)
         # The jobs of views need their own pool, or they would queue behind the chunks that wait for them. They often
         # wait for the GIL, so that pool has more threads than there are cores.
         pool, helpers = _ThreadPool(1), _ThreadPool(2)
@@ -134,6 +137,13 @@ class BatchStream:
         finally:
             pool.close()
             helpers.close()
+
+    def _shuffles_every_byte(self) -> bool:
+        """Whether an epoch reads all of the shards, in a shuffled order."""
+        layout = self.spec.layout
+        has_all_rows = isinstance(self.sampler, Sampler) and self.order.world_size == 1
+        has_all_keys = layout.has_row_records or len(layout.wanted) == len(layout.features)
+        return self.order.shuffle and has_all_rows and has_all_keys and not self.blocks.is_long.any()
 
     def _fetch(self, window: ShuffleWindow, spare: NDArray[np.uint8] | None) -> "_WindowFetch":
         if isinstance(window, DrawnWindow):

@@ -164,6 +164,12 @@ class DatasetFolder:
         with self._reading(file):
             range_reading.read(self.root, file, offsets, sizes, out, at, self._cache, gap)
 
+    def preload(self, files: Iterable[File]) -> None:
+        """Brings files that are about to be read whole into the system's cache, if they are read from a disk."""
+        if self.filesystem.is_local and not self._cache:
+            for file in files:
+                range_reading.preload(self.locate(file))
+
     def read(self, file: File) -> bytes:
         with self._reading(file):
             data = range_reading.read_whole(self.root, file, self._cache)

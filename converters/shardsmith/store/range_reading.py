@@ -1,7 +1,9 @@
 """Reads ranges of a dataset's files: from a disk, from an object store, or through a cache."""
 
+import contextlib
 import functools
 import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -55,6 +57,18 @@ def read(
 def read_whole(root: str, file: File, cache: PageCache | None) -> bytes:
     source = functools.partial(_fetch, root, file)
     return bytes(cache.read(file, 0, file.bytes, source)) if cache else source(0, file.bytes)
+
+
+@functools.lru_cache(4096)
+def preload(path: str) -> None:
+    """Has Linux read a local file into its page cache from start to end, once in a process. It copies nothing.
+
+    That is quicker than shuffled reads from the disk. It also fills the cache with large pages, which halves the cost
+    of every later read.
+    """
+    with contextlib.suppress(OSError), open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+        while sys.platform == "linux" and os.sendfile(nowhere.fileno(), file.fileno(), None, _MAX_JOINED_BYTES):
+            pass
 
 
 def _joined(offsets: Ints, sizes: Ints, gap: int) -> list[Ints]:
