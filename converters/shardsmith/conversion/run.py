@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from shardsmith.conversion import disk_space, input_records, kept_records
 from shardsmith.conversion import dry_run as previews
-from shardsmith.conversion import input_records, kept_records
 from shardsmith.conversion.commit import assemble, scaling, version
 from shardsmith.conversion.commit.drift import Drift
 from shardsmith.conversion.context import RunContext, explaining
@@ -165,9 +165,12 @@ def _convert(
         return outcome
     inference = plan.inference
     plan = rounds.with_starts(context, plan, inference)
+    space = disk_space.notes(context, plan, inference, store)
+    enforce(space, context.recipe.allow)
     if dry_run:
         lines, notes = previews.reasons(context, plan, inference, store)
-        return _Outcome(context.published, (), len(plan.groups), len(lines), [*plan.run_notes, *notes], would_run=lines)
+        said = [*plan.run_notes, *notes, *space]
+        return _Outcome(context.published, (), len(plan.groups), len(lines), said, would_run=lines)
     with room_for_columns(len(inference.schema.features)):  # which also undoes what tasks in threads have set
         done = rounds.execute(context, plan, inference, store)
         if with_kept := kept_records.replan(context, plan, done):

@@ -37,6 +37,10 @@ class Piece:
         """The bytes of shards that a table would make in the time that this takes."""
         return self.estimated_bytes
 
+    def raw_pixel_bytes(self) -> int:
+        """Returns about how many bytes its images take as raw pixels, without decoding them."""
+        return 0
+
     @property
     def known_columns(self) -> int:
         """The number of its columns, or 0 if that is not known before it is read."""

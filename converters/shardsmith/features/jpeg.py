@@ -29,11 +29,6 @@ def decode(data: Any, height: int, width: int, scale: float) -> Pixels:
     return pixels
 
 
-def is_far(height: Any, new_height: Any) -> Any:
-    """Whether scaling would leave out whole rows if it were bilinear. It takes numbers or arrays."""
-    return 2 * new_height < height
-
-
 def resize(pixels: Pixels, out: Pixels) -> None:
     """Scales bilinearly, or by the mean of each area to less than half the size."""
     if pixels.shape == out.shape:
@@ -41,5 +36,5 @@ def resize(pixels: Pixels, out: Pixels) -> None:
         return
     import cv2
 
-    method = cv2.INTER_AREA if is_far(len(pixels), len(out)) else cv2.INTER_LINEAR
+    method = cv2.INTER_AREA if 2 * len(out) < len(pixels) else cv2.INTER_LINEAR
     cv2.resize(pixels, out.shape[1::-1], out, interpolation=method)

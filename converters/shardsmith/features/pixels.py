@@ -114,7 +114,7 @@ def scale(images: Pixels, out: Pixels, flip: bool) -> None:
     """Scales [image, row, column, channel] into `out`, and perhaps mirrors each image from left to right."""
     if not images.size:
         raise ValueError("it is smaller than its size says")
-    if images.shape[3] == 3 and not jpeg.is_far(images.shape[1], out.shape[1]):
+    if images.shape[3] == 3 and scaling.can_scale(*images.shape[1:3], *out.shape[1:3]):
         scaling.scale_images(images, out[: len(images)], flip, scaling.scratch_for(images.shape[2], out.shape[2]))
         return
     for pixels, own in zip(images, out, strict=False):

@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from shardsmith.kernels.jit import Bytes, OutBytes, inline
-from shardsmith.kernels.machine import call, instruction, pointer, prefetch
+from shardsmith.kernels.machine import call, has_features, instruction, pointer, prefetch
 
 Lanes = int  # for type checkers, since a vector has the operators of an integer
 
@@ -48,10 +48,6 @@ def _define_operator(function: Callable[..., Any], name: str) -> None:
 
 for _python_name, _llvm_name in _OPERATORS.items():
     _define_operator(getattr(operator, _python_name), _llvm_name)
-
-
-def _has(context: Any, *features: str) -> bool:
-    return {f"+{name}" for name in features} <= {*context.codegen().magic_tuple()[2].split(",")}
 
 
 def _vector_of(builder: Any, values: list[Any]) -> Any:
@@ -104,7 +100,7 @@ def _above(_: Any, builder: Any, left: Any, right: Any) -> Any:
 
 
 def _expand(context: Any, builder: Any, base: Any, at: Any, mask: Any) -> Any:
-    if _has(context, "avx512f"):
+    if has_features(context, "avx512f"):
         vector = _read(builder, base, at, _VECTOR)
         return call(builder, "llvm.x86.avx512.mask.expand.v8i64", _VECTOR, vector, _ZEROS, _flags(builder, mask))
     words = []
@@ -115,7 +111,7 @@ def _expand(context: Any, builder: Any, base: Any, at: Any, mask: Any) -> Any:
 
 
 def _pick(context: Any, builder: Any, base: Any, at: Any, numbers: Any) -> Any:
-    if _has(context, "avx512f"):
+    if has_features(context, "avx512f"):
         return call(builder, "llvm.x86.avx512.permvar.di.512", _VECTOR, _read(builder, base, at, _VECTOR), numbers)
     offsets = (builder.shl(builder.extract_element(numbers, _I32(lane)), _I64(3)) for lane in range(8))
     return _vector_of(builder, [_read(builder, base, builder.add(at, offset), _I64) for offset in offsets])
@@ -124,7 +120,7 @@ def _pick(context: Any, builder: Any, base: Any, at: Any, numbers: Any) -> Any:
 def _unpack(context: Any, builder: Any, base: Any, at: Any, bits: Any) -> Any:
     places = builder.mul(ir.Constant(_VECTOR, list(range(8))), _splat(context, builder, bits))
     offsets = builder.lshr(places, ir.Constant(_VECTOR, 3))
-    if _has(context, "avx512vbmi"):
+    if has_features(context, "avx512vbmi"):
         firsts = builder.bitcast(builder.mul(offsets, ir.Constant(_VECTOR, 0x0101010101010101)), _BYTES)
         order = builder.add(firsts, ir.Constant(_BYTES, list(range(8)) * 8))
         taken = call(builder, "llvm.x86.avx512.permvar.qi.512", _BYTES, _read(builder, base, at, _BYTES), order)
@@ -139,7 +135,7 @@ def _unpack(context: Any, builder: Any, base: Any, at: Any, bits: Any) -> Any:
 
 
 def _can_fold(context: Any, *_: Any) -> Any:
-    return _I64(int(_has(context, "avx512f", "vpclmulqdq")))
+    return _I64(int(has_features(context, "avx512f", "vpclmulqdq")))
 
 
 def _fold(context: Any, builder: Any, vector: Any, even: Any, odd: Any) -> Any:

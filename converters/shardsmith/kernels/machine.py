@@ -56,6 +56,10 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def has_features(context: Any, *features: str) -> bool:
+    return {f"+{name}" for name in features} <= {*context.codegen().magic_tuple()[2].split(",")}
+
+
 def _loader(bits: int) -> Callable[..., int]:
     def emit(_: Any, builder: Any, base: Any, at: Any) -> Any:
         return builder.zext(builder.load(pointer(builder, base, at, ir.IntType(bits)), align=1), _I64)

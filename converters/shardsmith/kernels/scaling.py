@@ -1,8 +1,9 @@
 """Bilinear scaling of RGB pixels, with the integer arithmetic of `cv2.resize` on x86 and several times its speed.
 
 Each source row that is needed is stretched to the new width once, as 16-bit values, and each row of the result blends
-two of those. A plan says how to stretch. For each 4 pixels it has 12 pairs of 16-bit weights, one pair for each byte,
-and then the 32-bit offsets of their 4 left neighbours in the source row.
+two of those. A plan says how to stretch, in 128 bytes for each 4 pixels: a pair of 16-bit weights for each of their 12
+bytes, and the 32-bit offsets of their 4 left neighbours in the source row. For a CPU that can permute 64 bytes at once,
+the 12 pairs of neighbours follow as 16-bit distances from the lowest of those offsets, which comes last.
 """
 
 import math
@@ -14,7 +15,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from shardsmith.kernels.jit import Bytes, IntTable, OutBytes, inline, kernel
-from shardsmith.kernels.machine import instruction, move, pointer, store32
+from shardsmith.kernels.machine import call, has_features, instruction, move, pointer, store32
 
 # [image, row, column, channel], with any gaps between rows and between images
 Images = Annotated[NDArray[np.uint8], types.Array(types.uint8, 4, "A", readonly=True)]
@@ -29,15 +30,32 @@ def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
-def _emit_stretch(_: Any, builder: Any, scratch: Any, to: Any, plan: Any, source: Any, row: Any) -> None:
+def _offset(builder: Any, scratch: Any, plan: Any, at: int) -> Any:
+    return builder.zext(builder.load(pointer(builder, scratch, builder.add(plan, _I64(at)), _I32), align=1), _I64)
+
+
+def _gathered_pairs(builder: Any, scratch: Any, plan: Any, row: Any) -> Any:
     words = ir.Constant(ir.VectorType(_I64, 4), None)
     for pixel in range(4):
-        offset = builder.load(pointer(builder, scratch, builder.add(plan, _I64(48 + 4 * pixel)), _I32), align=1)
-        word = builder.load(pointer(builder, source, builder.add(row, builder.zext(offset, _I64)), _I64), align=1)
+        word = builder.load(pointer(builder, row, _offset(builder, scratch, plan, 48 + 4 * pixel), _I64), align=1)
         words = builder.insert_element(words, word, _I32(pixel))
     order = [8 * pixel + channel + side for pixel in (0, 1, 2, 3, 3, 3) for channel in range(3) for side in (0, 3)]
+    pairs = _pick(builder, builder.bitcast(words, ir.VectorType(_I8, 32)), order[:32])
+    return builder.zext(pairs, ir.VectorType(_I16, 32))
+
+
+def _permuted_pairs(builder: Any, scratch: Any, plan: Any, row: Any) -> Any:
+    vector, pairs = ir.VectorType(_I8, 64), ir.VectorType(_I16, 32)
+    window = builder.load(pointer(builder, row, _offset(builder, scratch, plan, 124), vector), align=1)
+    order = builder.load(pointer(builder, scratch, builder.add(plan, _I64(64)), vector), align=1)
+    taken = call(builder, "llvm.x86.avx512.permvar.qi.512", vector, window, order)
+    return builder.and_(builder.bitcast(taken, pairs), ir.Constant(pairs, 0xFF))
+
+
+def _emit_stretch(context: Any, builder: Any, scratch: Any, to: Any, plan: Any, source: Any, row: Any) -> None:
+    neighbours = _permuted_pairs if has_features(context, "avx512vbmi") else _gathered_pairs
     wide, sums = ir.VectorType(_I32, 32), ir.VectorType(_I32, 16)
-    pairs = builder.zext(_pick(builder, builder.bitcast(words, ir.VectorType(_I8, 32)), order[:32]), wide)
+    pairs = builder.sext(neighbours(builder, scratch, plan, builder.add(source, row)), wide)
     weights = builder.load(pointer(builder, scratch, plan, ir.VectorType(_I16, 32)), align=1)
     products = builder.mul(pairs, builder.sext(weights, wide))
     total = builder.add(*(_pick(builder, products, [*range(side, 32, 2)]) for side in (0, 1)))
@@ -57,15 +75,20 @@ def _emit_blend(_: Any, builder: Any, target: Any, to: Any, scratch: Any, upper:
     builder.store(blended, pointer(builder, target, to, blended.type), align=1)
 
 
-# (scratch, to, plan, source, row) stretches 4 pixels. It reads 8 bytes at each offset, and writes 8 bytes too many.
+# (scratch, to, plan, source, row) stretches 4 pixels. It reads 64 bytes at an offset, and writes 8 bytes too many.
 _stretch4 = instruction(types.none, 5, _emit_stretch)
 # (target, to, scratch, upper, lower, weights) blends 32 values of two stretched rows into bytes.
 _blend32 = instruction(types.none, 6, _emit_blend)
 
 
+def can_scale(height: Any, width: Any, rows: Any, columns: Any) -> Any:
+    """Whether no source row is left out, and the neighbours of 4 pixels lie within 64 bytes."""
+    return (height <= 2 * rows) & (width <= 6 * columns)
+
+
 def scratch_for(source_width: int, width: int) -> NDArray[np.uint8]:
     """Returns the memory that the kernels need for rows of at most these widths."""
-    return np.empty(28 * width + 3 * source_width + 6 * _SLACK, np.uint8)
+    return np.empty(44 * width + 3 * source_width + 10 * _SLACK, np.uint8)
 
 
 @inline
@@ -80,20 +103,25 @@ def _neighbours(place: int, step: float) -> tuple[int, int]:
 @inline
 def _plan(width: int, columns: int, is_flipped: bool, scratch: OutBytes) -> None:
     step = 1 / (columns / width)
-    for column in range((columns + 3) & ~3):
-        left, weights = _neighbours(columns - 1 - column if is_flipped else column, step)
-        if left < 0 or left >= width - 1:
-            left, weights = min(max(left, 0), width - 1), _ONE
-        group, pixel = 64 * (column >> 2), column & 3
-        for channel in range(3):
-            store32(scratch, group + 12 * pixel + 4 * channel, weights)
-        store32(scratch, group + 48 + 4 * pixel, 3 * left)
+    for group in range((columns + 3) >> 2):
+        first = columns - 4 - 4 * group if is_flipped else 4 * group  # the column that is leftmost in the source
+        lowest = 3 * min(max(_neighbours(first, step)[0], 0), width - 1)
+        for pixel in range(4):
+            left, weights = _neighbours(first + (3 - pixel if is_flipped else pixel), step)
+            if left < 0 or left >= width - 1:
+                left, weights = min(max(left, 0), width - 1), _ONE
+            for channel in range(3):
+                at, distance = 128 * group + 12 * pixel + 4 * channel, 3 * left + channel - lowest
+                store32(scratch, at, weights)
+                store32(scratch, at + 64, distance | (distance + 3) << 16)
+            store32(scratch, 128 * group + 48 + 4 * pixel, 3 * left)
+        store32(scratch, 128 * group + 124, lowest)
 
 
 @inline
 def _stretch(source: Bytes, row: int, columns: int, scratch: OutBytes, to: int) -> None:
     for group in range((columns + 3) >> 2):
-        _stretch4(scratch, to + 24 * group, 64 * group, source, row)
+        _stretch4(scratch, to + 24 * group, 128 * group, source, row)
 
 
 @inline
@@ -107,14 +135,18 @@ def _scale(
         for row in range(rows):
             move(out, to + row * out_stride, source, start + row * stride, 3 * width)
         return
+    scratch = scratch[-scratch.ctypes.data & 63 :]  # so that no vector spans two cache lines
     _plan(width, columns, is_flipped, scratch)
-    stretched, size = 16 * columns + _SLACK, 6 * columns + _SLACK  # even and odd rows each have their own place
+    stretched, size = (
+        (32 * columns + 127) & ~127,
+        (6 * columns | 63) + 1 + _SLACK,
+    )  # even and odd rows each have their own place
     spare, step, done = stretched + 2 * size, 1 / (rows / height), 0
     for row in range(rows):
         before, weights = _neighbours(row, step)
         first, last = max(before, 0), min(before + 1, height - 1)
         for needed in range(max(first, done), last + 1):
-            if (height - 1 - needed) * stride >= 8:
+            if (height - 1 - needed) * stride >= 64:
                 _stretch(source, start + needed * stride, columns, scratch, stretched + (needed & 1) * size)
             else:  # the source may end with this row
                 move(scratch, spare, source, start + needed * stride, 3 * width)

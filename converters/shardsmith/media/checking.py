@@ -1,5 +1,6 @@
 """Converts an image to its stored form, which is upright 8-bit RGB, and decodes it to check for damage."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ import numpy as np
 import simplejpeg
 import xxhash
 
+from shardsmith import filesystems
 from shardsmith.discovery import files
 from shardsmith.features import jpeg, raw_pixels
 from shardsmith.features.jpeg import Pixels
@@ -154,6 +156,17 @@ def scaled_size(size: tuple[int, ...], short_side: int | None) -> tuple[int, ...
     if not short_side or short_side >= min(size):
         return size
     return tuple(max(round(side * short_side / min(size)), 1) for side in size)
+
+
+def raw_bytes(path: str, short_side: int | None, channels: int = 3) -> int:
+    """Returns what an image file takes as raw pixels, by its header. It is 0 if the file will be rejected."""
+    from PIL import Image
+
+    errors = OSError, ValueError, SyntaxError, Image.DecompressionBombError
+    with contextlib.suppress(*errors), filesystems.open(path) as file:
+        height, width = scaled_size(Image.open(file, formats=decoding.known(FOR_IMAGES.names)).size[::-1], short_side)
+        return raw_pixels.stored_bytes(height, width, channels) if height * width <= MAX_PIXELS else 0
+    return 0
 
 
 def check_raw_size(path: str, size: tuple[int, ...]) -> None:

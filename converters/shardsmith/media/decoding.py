@@ -21,6 +21,14 @@ _ORIENTATION_TAG = 0x0112
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
 
 
+def known(formats: Sequence[str]) -> list[str]:
+    """Returns Pillow's names of those formats that it can open. AVIF came with Pillow 11.2."""
+    from PIL import Image
+
+    Image.init()
+    return [name.upper() for name in formats if name.upper() in Image.OPEN]
+
+
 def check_size(path: str, height: int, width: int, max_pixels: int) -> None:
     if height * width > max_pixels:
         raise Rejected(path, f"it is past the limit of {max_pixels:,} pixels", f"{width}x{height}")
@@ -32,13 +40,11 @@ def upright_rgb(path: str, data: bytes, counts: Counter[str], formats: Sequence[
     """`formats` has Pillow's names, in any case."""
     from PIL import Image, UnidentifiedImageError
 
-    Image.init()
-    known = [name.upper() for name in formats if name.upper() in Image.OPEN]  # AVIF came with Pillow 11.2
     page = None
     try:
         with warnings.catch_warnings(action="ignore"):
             page = tiff.main_page(path, data)
-            with Image.open(io.BytesIO(data), formats=known) as image:
+            with Image.open(io.BytesIO(data), formats=known(formats)) as image:
                 if page:
                     image.seek(page.number)
                 elif image.format != "MPO" and getattr(image, "is_animated", False):  # an MPO is a photo with extras

@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from shardsmith import filesystems
+from shardsmith.features import raw_pixels
 from shardsmith.features.jpeg import Pixels
 from shardsmith.media import checking, containers
 from shardsmith.media.orientation import UPRIGHT, Orientation
@@ -70,6 +71,17 @@ def frame_count(path: str) -> int:
     """Counts the frames in a file without decoding them, including any that an edit list hides."""
     with _opened(path, ignore_editlist="1") as stream:
         return sum(packet.size > 0 for packet in stream.container.demux(stream))
+
+
+def raw_bytes(path: str, short_side: int | None, fps: float | None) -> int:
+    """Returns about what the frames of a file take as raw pixels. It is 0 if the file will be rejected."""
+    with contextlib.suppress(Rejected), _opened(path) as stream:
+        if codec := stream.codec_context:
+            seconds = (stream.container.duration or 0) / 1e6 or frame_count(path) / _rate(stream)
+            size = codec.height, round(codec.width * (stream.sample_aspect_ratio or 1))
+            count = seconds * fps if fps else frame_count(path)
+            return round(count * raw_pixels.stored_bytes(*checking.scaled_size(size, short_side)))
+    return 0
 
 
 def frames(path: str, fps: float | None, counts: Counter[str] | None = None) -> Iterator[tuple[Pixels, int]]:

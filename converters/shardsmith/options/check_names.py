@@ -15,6 +15,7 @@ CHECKS = (
     "broken-link",
     "carriage-return",
     "damaged-input-list",
+    "disk-space",
     "empty-texts",
     "exif-annotations",
     "float32-rounding",

@@ -95,7 +95,7 @@ class _BoundClip(BoundView):
         self._drawn_as, self._channels, self._is_raw = (
             feature.drawn_as,
             feature.channels,
-            getattr(feature, "has_raw_pixels", False),
+            feature.has_raw_pixels,
         )
         self.fields = [
             ArraySpec(context.name, feature.dtype, (view.length, *self._size, self._images * feature.channels))

@@ -5,7 +5,7 @@ import abc
 import numpy as np
 from numpy.typing import NDArray
 
-from shardsmith.features import image, jpeg, pixels, raw_pixels
+from shardsmith.features import image, pixels, raw_pixels
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays, scaling
 from shardsmith.kernels.spans import Spans
@@ -133,7 +133,7 @@ def _sizes(data: Bytes, starts: NDArray[np.integer]) -> NDArray[np.uint32]:
 
 def _scale(data: Bytes, table: Ints, out: Bytes) -> None:
     """Takes the table of `scaling.scale_boxes`."""
-    flat, is_far = out.reshape(-1), jpeg.is_far(table[:, 2], table[:, 6])
+    flat, is_far = out.reshape(-1), ~scaling.can_scale(table[:, 2], table[:, 3], table[:, 6], table[:, 7])
     scaling.scale_boxes(data, table[~is_far], flat, scaling.scratch_for(int(table[:, 3].max()), out.shape[2]))
     for *regions, flip in table[is_far].tolist():
         pixels.scale(_region(data, *regions[:4]), _region(flat, *regions[4:]), bool(flip))

@@ -55,6 +55,14 @@ class VideoPiece(SamplePiece):
     def estimated_cost(self) -> int:
         return self.input.size * (200 if video.is_video(self.input.path) else 16 if self.options[0] else 4)
 
+    def raw_pixel_bytes(self) -> int:
+        members, (short_side, fps, *_) = self.member_files(), self.options
+        if members == [self.input.path]:
+            return video.raw_bytes(self.input.path, short_side, fps)
+        flows = set(filter(folders.is_flow, members)) if self.has_flow else set()
+        series = {3: [path for path in members if path not in flows], 1: sorted(flows)}  # by their channels
+        return sum(len(own) * checking.raw_bytes(own[0], short_side, n) for n, own in series.items() if own)
+
     def member_files(self) -> list[str]:
         path = self.input.path
         if self.input.size == ABSENT:

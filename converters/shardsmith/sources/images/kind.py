@@ -68,6 +68,9 @@ class ImagePiece(SamplePiece):
     def estimated_cost(self) -> int:
         return self.input.size * (16 if self.options[0] else 4) + (32 << 10)
 
+    def raw_pixel_bytes(self) -> int:
+        return checking.raw_bytes(self.input.path, self.options[0])
+
 
 @dataclass(frozen=True, kw_only=True)
 class ImageRules(SampleRules):

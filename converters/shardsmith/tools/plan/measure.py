@@ -26,6 +26,7 @@ class Measurement:
     batches_per_second: float
     stages: dict[str, float]  # seconds of one thread for a batch
     slowest: str
+    needs_raw_pixels: bool  # whether most of the time goes into decoding images
 
 
 def measure(loader: Loader) -> Measurement:
@@ -39,7 +40,13 @@ def measure(loader: Loader) -> Measurement:
         count += 1
     del batches
     stages = _stages(loader._stream)
-    return Measurement(start - began, count, count / taken, stages, max(stages, key=stages.__getitem__))
+    slowest, spec = max(stages, key=stages.__getitem__), loader._stream.spec
+    decodes_images = any(
+        (feature.takes_view("Image") or feature.takes_view("Clip"))
+        and not (feature.has_raw_pixels or field.dtype.hasobject)
+        for field, feature in zip(spec.fields, spec.owners, strict=True)
+    )
+    return Measurement(start - began, count, count / taken, stages, slowest, decodes_images and slowest == "views")
 
 
 class _TimedBlocks(Blocks):

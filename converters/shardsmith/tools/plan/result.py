@@ -16,11 +16,15 @@ from shardsmith.tools.plan.padding import PaddingSummary, ViewFit
 _ROWS = 40
 _LAYERS = 8
 _WORTH_HASHING = 1000  # distinct texts
+_RAW_PIXELS = (
+    "If training waits for data, convert with --pixels raw and a --short-side, which makes reading images about three "
+    "times as fast. They then take about ten times the disk, and --dry-run gives the size."
+)
 _STAGES = {
     "fetch": ("reading and checking bytes", "Use a faster disk, or cache_dir for an object store."),
     "shuffle": ("ordering samples", "This cost is normal when records are small."),
     "decode": ("parsing records", "Read fewer features, or use more cores."),
-    "views": ("padding, cropping and decoding JPEGs", "Use smaller views or more cores."),
+    "views": ("padding, cropping and decoding images", "Use smaller views or more cores."),
     "text": ("making Python strings", "Use `reader.load`, or store ids with --vocab or --hash instead of text."),
 }
 
@@ -310,4 +314,5 @@ def _measured(plan: TrainingPlan, found: Measurement) -> list[str]:
         *text_layout.wrap([sentences]),
         *_table(["stage", "", "time for a batch in one thread", "share"], rows, 2),
         f"The slowest stage is {found.slowest}. {_STAGES[found.slowest][1]}",
+        *text_layout.wrap([_RAW_PIXELS] if found.needs_raw_pixels else []),
     ]
