@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import random
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -148,3 +149,15 @@ def test_the_command_suggests_packing_and_the_preprocessor_takes_files_and_texts
         assert features["tokens"].tolist() == [[97, 98, 99], [256, 0, 0]]
     big = write_files(tmp_path, {"big.txt": "a line\n" * 200_000}) / "big.txt"
     assert prepare(big)["tokens"].size > 1_400_000
+
+
+def test_edited_and_grown_files_replace_their_documents_and_a_lost_shard_is_repaired(text, tmp_path):
+    whole = paragraphs(1_500_000)
+    text({"big.txt": whole, "small.txt": "Small\n"})
+    files = {"big.txt": whole.replace("700 é", "700 è"), "small.txt": "Small\n" + whole.upper()}
+    data = text(files)
+    assert sorted("".join(texts(data))) == sorted("".join(files.values()))
+    before = texts(data)
+    Path(data.files()[0]).resolve().unlink()
+    assert run_cli("verify", tmp_path / "out", "--repair").returncode == 0
+    assert texts(reader.open(tmp_path / "out")) == before

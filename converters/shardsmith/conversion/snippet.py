@@ -18,6 +18,7 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
     split = validation.chosen_split(manifest.splits)
     records, labelled = manifest.splits[split].records, manifest.splits[split].labelled
     views, needs_fill, batch_size = {}, False, _BATCH_SIZE
+    corpus = corpus_feature(manifest)
     for feature in manifest.features:
         if feature.role == "meta" or (feature.role == "label" and not labelled):
             continue
@@ -26,7 +27,7 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
         needs_fill |= bool(found and found.has_missing)
         needs_mask = bool(found and found.has_padding and found.overall.holds_zero is not False)
         arguments = ["mask=True"] if needs_mask else []
-        if _is_corpus(manifest, feature):
+        if feature is corpus:
             views[feature.name], length, batch_size = f"Pack({_PACKED})", _PACKED, _PACKED_BATCH_SIZE
         elif is_long:
             views[feature.name], length = f"Window({', '.join([str(_WINDOW), *arguments])})", _WINDOW
@@ -45,11 +46,11 @@ def reading(manifest: Manifest, output: str, *, in_order: bool) -> str:
     return f"from shardsmith import reader; loader = reader.Loader({', '.join(options)}); batches = loader.keras()"
 
 
-def _is_corpus(manifest: Manifest, feature: Feature) -> bool:
-    """Whether the dataset has nothing to learn from but this text, and its tokenizer can separate the documents."""
-    tokenizer = getattr(feature, "tokenizer", None)
-    is_alone = all(each is feature or each.role == "meta" for each in manifest.features)
-    return is_alone and tokenizer is not None and tokenizer.end_id is not None
+def corpus_feature(manifest: Manifest) -> Feature | None:
+    """Returns a tokenized text if the dataset has nothing else to learn from, and `Pack` knows its separator."""
+    [*others, last] = [feature for feature in manifest.features if feature.role != "meta"] or manifest.features
+    tokenizer = getattr(last, "tokenizer", None)
+    return last if not others and tokenizer and tokenizer.end_id is not None else None
 
 
 def _fits(feature: Feature, length: int, rows: int) -> bool:

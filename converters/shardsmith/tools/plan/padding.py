@@ -11,7 +11,8 @@ from shardsmith.reader import Clip
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.order import EpochOrder
 from shardsmith.reader.sampler import Sampler
-from shardsmith.reader.views.base import ArraySpec
+from shardsmith.reader.views.base import ArraySpec, BoundView
+from shardsmith.reader.views.pack import BoundPack
 from shardsmith.reader.views.saved import SavedView
 from shardsmith.store.blocks import Ints
 from shardsmith.tools.block_sample import BlockSample
@@ -85,6 +86,8 @@ class PaddingEstimator:
         view = self._request.views.get(feature.name) or self._request.views.get(feature.drawn_as)
         if feature.is_sequence:
             view = view or _bucket_view(spec.buckets.get(feature.name, field.shape[:1]))
+            if spec.windows:
+                return self._whole_sequences(feature, view, spec.bound[feature.name])
             return self._tokens(feature, view, field.shape[0], limit)
         if feature.takes_view("Clip"):
             kind, options = feature.default_view
@@ -113,6 +116,17 @@ class PaddingEstimator:
         # A short video loops, and then a stride that shares a factor with its length meets only some frames.
         used = np.minimum(length, have // np.gcd(have, clip.stride if isinstance(clip, Clip) else 1))
         return PaddingSummary(percentiles(have), _fit(view, have, used, length * len(have)), [], len(have))
+
+    def _whole_sequences(self, feature: Feature, view: str, bound: BoundView) -> PaddingSummary:
+        """Under `Windows` or `Pack` a sample is not one record, so the order cannot be simulated with other views."""
+        have, length = self._blocks.lengths[feature.name], bound.fields[0].shape[0]
+        if bound.is_even:
+            fit = _fit(view, have.astype(np.int64), np.minimum(have, length, dtype=np.int64), length * len(have))
+        else:
+            used = bound.places(have) if isinstance(bound, BoundPack) else have
+            waste = 1 - int(used.sum()) / (length * int(self._order.records.sum()))
+            fit = ViewFit(view, length, max(waste, 0), 0, 0)  # windows can overlap
+        return PaddingSummary(percentiles(have), fit, [], len(have))
 
     def _tokens(self, feature: Feature, view: str, length: int, limit: int | None) -> PaddingSummary:
         lengths = self._blocks.lengths[feature.name]

@@ -1,9 +1,11 @@
 """Puts a plan together."""
 
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from shardsmith.conversion import snippet
 from shardsmith.features.base import MAX_UNASKED_BYTES, Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
@@ -81,6 +83,7 @@ def plan(
         shape = [rows, *field.static_shape]
         found[field.name] = ArrayPlan(field.type_name, shape, field.entries is not None, rows * size)
     mean = sum(array.bytes for array in found.values()) / rows
+    samples = int(order.records.sum())
     recommended = _recommended(paddings, request, too_long)
     pasted, closed = replace(request, views=request.views | recommended).without_gaps(data)
     return TrainingPlan(
@@ -88,13 +91,13 @@ def plan(
         version=manifest.version,
         split=request.split,
         records=split.records,
-        samples=split.records * spec.repeats,
+        samples=samples,
         batch_size=request.batch_size,
         world_size=request.world_size,
         steps=len(loader),
         batch_bytes=round(rows * mean),
         largest_batch_bytes=round(rows * sum(sizes)),
-        split_bytes=round(split.records * spec.repeats * mean),
+        split_bytes=round(samples * mean),
         reader_bytes=reading.bytes(rows),
         arrays=found,
         padding=paddings,
@@ -105,7 +108,7 @@ def plan(
         model=step.size if step else None,
         memory=verdict,
         measured=measured,
-        notes=[*notes, *_gap_notes(closed, request), *_xla_notes(spec.fields)],
+        notes=[*notes, *_gap_notes(closed, request), *_packing_notes(manifest, chosen), *_xla_notes(spec.fields)],
         code=pasted.code(pasted.spec(manifest, order.shuffle)),
     )
 
@@ -127,6 +130,12 @@ def _gap_notes(closed: OpenGaps, request: PlanRequest) -> Iterator[str]:
     if closed.padded:
         remedy = "adds a mask" if request.as_dict else "pads with 0 all the same, as the model has no input for a mask"
         yield f"{filling.zero_in(closed.padded)} The code {remedy}. To pad with another value instead, use --fill."
+
+
+def _packing_notes(manifest: Manifest, chosen: Collection[str]) -> Iterator[str]:
+    if (text := snippet.corpus_feature(manifest)) and text.name not in chosen:
+        view = shlex.quote(f"{text.name}=Pack(1024)")
+        yield f"For a language model, --view {wording.printable(view)} fills every sample with tokens and crops none."
 
 
 def _xla_notes(fields: Sequence[ArraySpec]) -> Iterator[str]:
