@@ -1,7 +1,6 @@
 """The files that the examples of each reference page expect. A guide makes its own."""
 
 import made_up
-import photos
 import segments
 
 import shardsmith
@@ -10,7 +9,7 @@ _MORE_FILES = {
     "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
     "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
     "pairs.md": lambda folder: made_up.matching(folder, 40),
-    "images.md": lambda folder: photos.make_photos(folder / "photos", 30),
+    "images.md": lambda folder: made_up.photos(folder / "photos", 30),
     "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
     "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),

@@ -77,6 +77,14 @@ def test_segments_learns_the_discs_and_finds_them_in_new_images(tmp_path):
         assert top < rows.mean() < bottom
 
 
+@pytest.mark.needs("torch")
+def test_torch_photos_learns_from_augmented_raw_pixels(tmp_path):
+    photos = importlib.import_module("torch_photos")
+    photos.torch.manual_seed(0)
+    assert photos.train(photos.make(tmp_path), photos.MADE_UP, 16, 6, save_to=tmp_path / "model") > 0.8
+    assert sum(Path(path).parent.name == name for path, name in predictions(photos, tmp_path).items()) >= 5
+
+
 def test_actions_learns_a_motion_that_no_frame_shows(tmp_path):
     actions = example("actions")
     assert actions.train(actions.make(tmp_path), actions.MADE_UP, 16, 6, save_to=tmp_path / "model") > 0.8
@@ -171,7 +179,7 @@ def coco_folders(folder):
         ("annotated", coco_folders, 5),
         ("ntu", ntu_videos, 2),
         ("ucf101", ucf_videos, 2),
-        ("images", lambda folder: example("photos").make_photos(folder / "photos", 60), 60),
+        ("images", lambda folder: made_up.photos(folder / "photos", 60), 60),
     ],
 )
 def test_the_recipes_run(tmp_path, name, write, records):

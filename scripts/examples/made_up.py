@@ -142,6 +142,19 @@ def matching(folder, queries=1500, topics=20):
     return folder / "relations.txt", folder / "queries.tsv", folder / "documents.tsv"
 
 
+def photos(folder, count=240):
+    """Noisy stripes of any colour, which run across, down or both ways. The images differ in size."""
+    random = np.random.default_rng(count)
+    for number in range(count):
+        name = ("across", "down", "grid")[number % 3]
+        rows, columns = np.sin(np.indices(random.integers(48, 80, 2)) / random.uniform(1.5, 2.5))
+        waves = {"across": rows, "down": columns, "grid": (rows + columns) / 2}[name]
+        pixels = 128 + waves[..., None] * random.uniform(50, 110, 3) + random.normal(0, 10, (*waves.shape, 3))
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{number}.jpg")
+    return folder
+
+
 def actions(folder, videos=160):
     """A pattern drifts left, right, up or down, and wraps around. No single frame shows which."""
     random = np.random.default_rng(0)

@@ -7,9 +7,7 @@ import sys
 
 import keras
 import made_up
-import numpy as np
 from keras import layers
-from PIL import Image
 
 import shardsmith
 from shardsmith import reader
@@ -18,21 +16,8 @@ REAL = reader.Image(224, flip=True, center=0.875)
 MADE_UP = reader.Image(32, flip=True, scale=(0.5, 1))
 
 
-def make_photos(folder, count=240):
-    """Noisy stripes of any colour, which run across, down or both ways. The images differ in size."""
-    random = np.random.default_rng(count)
-    for number in range(count):
-        name = ("across", "down", "grid")[number % 3]
-        rows, columns = np.sin(np.indices(random.integers(48, 80, 2)) / random.uniform(1.5, 2.5))
-        waves = {"across": rows, "down": columns, "grid": (rows + columns) / 2}[name]
-        pixels = 128 + waves[..., None] * random.uniform(50, 110, 3) + random.normal(0, 10, (*waves.shape, 3))
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{number}.jpg")
-    return folder
-
-
 def make(folder):
-    source = shardsmith.Images(make_photos(folder / "raw"))
+    source = shardsmith.Images(made_up.photos(folder / "raw"))
     return shardsmith.convert(source, folder / "out", split={"train": 0.75, "val": 0.25}).path
 
 
@@ -68,7 +53,7 @@ def predict(folder, new):
 
 
 def make_new(folder):
-    return make_photos(folder / "new", 6)
+    return made_up.photos(folder / "new", 6)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ Images = Annotated[NDArray[np.uint8], types.Array(types.uint8, 4, "A", readonly=
 OutImages = Annotated[NDArray[np.uint8], types.Array(types.uint8, 4, "A")]
 
 _ONE = 2048  # as a weight
+_ROW_WEIGHTS = 112  # a gap in the plan, which holds the weights of the two rows that are being blended
 _SLACK = 64  # after each part of the scratch memory, because whole vectors are read and written
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 
@@ -63,9 +64,10 @@ def _emit_stretch(context: Any, builder: Any, scratch: Any, to: Any, plan: Any, 
     builder.store(values, pointer(builder, scratch, to, values.type), align=1)
 
 
-def _emit_blend(_: Any, builder: Any, target: Any, to: Any, scratch: Any, upper: Any, lower: Any, weights: Any) -> None:
+def _emit_blend(_: Any, builder: Any, target: Any, to: Any, scratch: Any, upper: Any, lower: Any) -> None:
     narrow, wide = ir.VectorType(_I16, 32), ir.VectorType(_I32, 32)
-    both = builder.bitcast(builder.trunc(weights, _I32), ir.VectorType(_I16, 2))
+    # Loaded each time, because LLVM finds the 16-bit multiplication only if both factors are widened in the loop.
+    both = builder.load(pointer(builder, scratch, _I64(_ROW_WEIGHTS), ir.VectorType(_I16, 2)), align=1)
     total = ir.Constant(narrow, 2)
     for side, at in enumerate((upper, lower)):
         values = builder.zext(builder.load(pointer(builder, scratch, at, narrow), align=1), wide)
@@ -77,8 +79,8 @@ def _emit_blend(_: Any, builder: Any, target: Any, to: Any, scratch: Any, upper:
 
 # (scratch, to, plan, source, row) stretches 4 pixels. It reads 64 bytes at an offset, and writes 8 bytes too many.
 _stretch4 = instruction(types.none, 5, _emit_stretch)
-# (target, to, scratch, upper, lower, weights) blends 32 values of two stretched rows into bytes.
-_blend32 = instruction(types.none, 6, _emit_blend)
+# (target, to, scratch, upper, lower) blends 32 values of two stretched rows into bytes.
+_blend32 = instruction(types.none, 5, _emit_blend)
 
 
 def can_scale(height: Any, width: Any, rows: Any, columns: Any) -> Any:
@@ -152,14 +154,15 @@ def _scale(
                 move(scratch, spare, source, start + needed * stride, 3 * width)
                 _stretch(scratch, spare, columns, scratch, stretched + (needed & 1) * size)
         done = last + 1
+        store32(scratch, _ROW_WEIGHTS, weights)
         upper, lower, at = stretched + (first & 1) * size, stretched + (last & 1) * size, to + row * out_stride
         if 3 * columns < 32:
-            _blend32(scratch, spare, scratch, upper, lower, weights)
+            _blend32(scratch, spare, scratch, upper, lower)
             move(out, at, scratch, spare, 3 * columns)
         else:
             for part in range((3 * columns + 31) >> 5):
                 byte = min(32 * part, 3 * columns - 32)
-                _blend32(out, at + byte, scratch, upper + 2 * byte, lower + 2 * byte, weights)
+                _blend32(out, at + byte, scratch, upper + 2 * byte, lower + 2 * byte)
 
 
 @kernel
