@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from benchmarks.bench import Bench, Row, peak, rates, require_same
+from benchmarks.bench import Bench, Row, rates, require_same
 from benchmarks.frames import picture
 from benchmarks.images import write_images
 from benchmarks.meter import measure, timed
@@ -56,9 +56,11 @@ def limits(bench: Bench) -> Iterator[Row]:
             (photo := bench.folder / f"{number}.jpg").write_bytes(picture(number, 64, 48))
         (raw / f"{number:012}.jpg").hardlink_to(photo)
     write_coco(coco := bench.folder / "instances.json", [f"{number:012}.jpg" for number in range(count)], 64, 48, 32)
-    run = bench.convert("Images", raw, None, {"boxes": coco}, repeats=1)
-    require_same("The images", run["items"], count)
-    yield peak(f"Convert {count:,} images with a COCO file of {coco.stat().st_size / 1e6:.0f} MB", run)
+    ours, without = (bench.convert("Images", raw, None, options, repeats=1) for options in ({"boxes": coco}, {}))
+    require_same("The images", ours["items"], without["items"])
+    title = f"Convert {count:,} images with a COCO file of {coco.stat().st_size / 1e6:.0f} MB, against without it"
+    ratio = f"{ours['peak'] / without['peak']:.2f}x the memory"
+    yield title, *(f"{run['peak'] / 1e6:.0f} MB" for run in (ours, without)), ratio
 
 
 def crops(dataset: str, repeats: int) -> dict[str, Any]:
