@@ -43,7 +43,8 @@ class TimeRanges(Stored):
                 for name, at in starts.items()
             }
             return cls(rows=len(keys), around=around)
-        values = np.nan_to_num(split_rules.numbers_of(keys))  # JSON has no infinity
+        values = split_rules.numbers_of(keys)
+        values = np.nan_to_num(values) if values.dtype.kind == "f" else values  # JSON has no infinity
         around = {name: _neighbours(values, at) for name, (at,) in starts.items()}
         rising = (values[0].item(), values[-1].item()) if (values[:-1] <= values[1:]).all() else None
         return cls(rows=len(keys), around=around, clusters=_clusters(values) if with_clusters else (), rising=rising)
@@ -82,8 +83,9 @@ class TimeRanges(Stored):
 
 def _neighbours(values: NDArray[Any], start: Number) -> tuple[Position | None, Position | None]:
     is_before = values < start
-    before, after = values[is_before], values[~is_before]
-    return (before.max().item(),) if len(before) else None, (after.min().item(),) if len(after) else None
+    if is_before.all() or not is_before.any():  # as in most batches, which then need no copies
+        return ((values.max().item(),), None) if is_before[0] else (None, (values.min().item(),))
+    return (values[is_before].max().item(),), (values[~is_before].min().item(),)
 
 
 def _clusters(values: NDArray[Any]) -> tuple[Cluster, ...]:
