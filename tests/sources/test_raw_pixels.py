@@ -11,8 +11,21 @@ import shardsmith
 from shardsmith import reader
 from shardsmith.store.blocks import Blocks
 from shardsmith.tools.head import first_records
+from shardsmith.tools.plan import measure
 
-SIZES = [(1, 1), (32, 32), (104, 105), (105, 104), (300, 90), (70, 900), (260, 330), (200, 250)]
+SIZES = [
+    (1, 1),
+    (32, 32),
+    (104, 105),
+    (105, 104),
+    (300, 90),
+    (70, 900),
+    (260, 330),
+    (200, 250),
+    (15, 800),
+    (16, 801),
+    (17, 700),
+]
 
 
 def save(path, pixels):
@@ -61,7 +74,7 @@ def test_only_the_rows_of_a_crop_are_read_and_they_are_checked(tmp_path, monkeyp
     read = Blocks.read_segments
     monkeypatch.setattr(Blocks, "read_segments", lambda *given: sizes.append(len((found := read(*given))[0])) or found)
     by_source(path, "image", reader.Image(64), training=False)
-    assert sum(sizes) <= 4 << 14
+    assert sum(sizes) <= 9 * 16 * 306  # 100 rows of 306 bytes, in segments of 16
     [shard] = path.glob("shards/*")
     data = bytearray(shard.read_bytes())
     data[len(data) // 2] ^= 1
@@ -78,6 +91,7 @@ def test_the_tools_and_the_next_night_work_on_raw_images(tmp_path):
     assert convert(source, path).records == {"train": len(originals)}
     shardsmith.compact(path)
     shardsmith.verify(path)
+    shardsmith.plan(path, batch_size=2)
     shardsmith.report(path, tmp_path / "report.html")
     assert "data:image/jpeg" in (tmp_path / "report.html").read_text()
     shown = {row["source"]: row["image"] for row in first_records(str(path), None, 20, 0, (), None, None)}
@@ -100,6 +114,16 @@ def test_the_size_is_known_ahead_and_a_full_disk_stops_the_run(tmp_path, monkeyp
         convert(source, tmp_path / "out")
     assert not list(tmp_path.glob("out/**/*.tfrecord"))
     assert convert(source, tmp_path / "out", allow=["disk-space"]).published
+
+
+@pytest.mark.parametrize("pixels", ["raw", "encoded"])
+def test_plan_advises_raw_pixels_where_decoding_is_the_slowest_stage(tmp_path, monkeypatch, pixels):
+    photos(tmp_path / "in")
+    path = convert(shardsmith.Images(tmp_path / "in", pixels=pixels), tmp_path / "out").path
+    monkeypatch.setattr(measure, "SECONDS", 0.01)
+    monkeypatch.setattr(measure, "_stages", lambda _: {"fetch": 1.0, "views": 9.0})
+    text = " ".join(str(shardsmith.plan(path, batch_size=2, measure=True)).split())
+    assert ("--pixels raw" in text) == (pixels == "encoded")
 
 
 def test_an_image_that_is_too_wide_is_rejected(tmp_path):

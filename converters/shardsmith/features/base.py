@@ -235,6 +235,10 @@ class Feature(pydantic.BaseModel):
         show = self.element.preview
         return [ListPreview(show(row.values[:limit], names), len(row)) if row.is_valid else None for row in column]
 
+    def segment_bytes(self, value: NDArray[np.uint8]) -> int | None:
+        """Returns the size of the parts in which a long value can be read, if it is not the layout's usual one."""
+        return None
+
     def preview_long(self, sizes: NDArray[Any], read: SegmentReader, names: pa.Array | None, limit: int | None) -> Any:
         """Does what `preview` does for one long value, given the sizes of its segments."""
         raise NotImplementedError

@@ -11,7 +11,7 @@ from shardsmith.features import tfds
 from shardsmith.features.base import Feature, SegmentReader
 from shardsmith.features.gathering import Gatherer, ValueGatherer
 from shardsmith.features.preview import ImagePreview
-from shardsmith.features.raw_pixels import PNG_SIGNATURE, SIZE_AT
+from shardsmith.features.raw_pixels import PNG_SIGNATURE, SEGMENT_ROWS, SIZE_AT, row_stride
 from shardsmith.records import wire
 
 
@@ -58,6 +58,9 @@ class ImageFeature(PixelFeature):
     @property
     def can_be_long(self) -> bool:  # type: ignore[override]
         return self.has_raw_pixels  # of which a view reads only some rows
+
+    def segment_bytes(self, value: NDArray[np.uint8]) -> int:
+        return SEGMENT_ROWS * row_stride(size_of(value)[1])
 
     def gatherer(self, unknown_id: int | None = None) -> Gatherer:
         return ValueGatherer(self.dtype, is_list=False, has_classes=False, unknown_id=None)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 SIZE_AT = 16  # of the width and the height, as two big-endian numbers of 32 bits
 MAX_WIDTH = 21_844  # a deflate block holds at most 65,535 bytes
+SEGMENT_ROWS = 16  # give the size of a long image's segments, so that the index alone tells its width
 
 _HEAD_BYTES, _ROW_HEAD_BYTES, _TAIL_BYTES = 43, 6, 20
 FIRST_PIXEL = _HEAD_BYTES + _ROW_HEAD_BYTES
@@ -27,6 +28,12 @@ def row_stride(width: Number, channels: int = 3) -> Number:
 
 def stored_bytes(height: Number, width: Number, channels: int = 3) -> Number:
     return _HEAD_BYTES + height * row_stride(width, channels) + _TAIL_BYTES
+
+
+def sizes_of(lengths: NDArray[np.int64], segment_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Returns the heights and widths of RGB images with several segments."""
+    strides = np.maximum(segment_bytes // SEGMENT_ROWS, 1)
+    return np.column_stack([(lengths - _HEAD_BYTES - _TAIL_BYTES) // strides, (strides - _ROW_HEAD_BYTES) // 3])
 
 
 def encode(pixels: NDArray[np.uint8]) -> bytes:

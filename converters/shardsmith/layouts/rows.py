@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays, spans
 from shardsmith.kernels.jit import Bytes, IntTable, OutInts, kernel
 from shardsmith.kernels.machine import widen
@@ -60,7 +61,10 @@ class RowsLayout(Layout):
                 yield from whole.encode(rows[done:stop])
             if stop < len(rows):
                 stub, _ = next(stubs.encode(rows[stop : stop + 1]))
-                yield LongRecord(stub.tobytes(), {name: _items(c, rows[stop]) for name, c in self._sequences.items()})
+                values = {
+                    f.name: _items(f, self._sequences[f.name], rows[stop]) for f in self.features if f.can_be_long
+                }
+                yield LongRecord(stub.tobytes(), values)
             done = stop + 1
 
     @staticmethod
@@ -142,8 +146,9 @@ def locate_records(data: NDArray[np.uint8], start: int, end: int, digest: int, a
         raise MalformedRecord(0, "and those after it are not the ones that were written")
 
 
-def _items(column: pa.Array | Items, row: int) -> Items:
+def _items(feature: Feature, column: pa.Array | Items, row: int) -> Items:
     if isinstance(column, Items):
         return column
     start, end = arrays.offsets(column)[row : row + 2].tolist()
-    return Items([end - start], [arrays.heap(column)[start:end]], SEGMENT_BYTES)
+    value = arrays.heap(column)[start:end]
+    return Items([end - start], [value], feature.segment_bytes(value) or SEGMENT_BYTES)

@@ -9,7 +9,6 @@ from shardsmith.features import image, pixels, raw_pixels
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays, scaling
 from shardsmith.kernels.spans import Spans
-from shardsmith.layouts.rows import SEGMENT_BYTES
 from shardsmith.reader.views.samples import ViewSamples
 from shardsmith.records.decode import Column
 
@@ -92,19 +91,24 @@ class _RawImages(StoredImages):
         super().__init__(name, column, samples)
         self._is_long, self._first_segments = ~column.present, np.zeros(len(samples), np.int64)
         self.sizes = np.empty((len(samples), 2), np.int64)
-        self.sizes[column.present] = _sizes(self._spans.data, self._spans.starts[column.present])
+        if len(short := np.flatnonzero(column.present)):
+            self.sizes[short] = _sizes(self._spans.data, self._spans.starts[short])
         if len(long := np.flatnonzero(self._is_long)):
-            segments, blocks = samples.store.segments[name], samples.blocks[long]
-            first, last = segments.bounds[blocks], segments.bounds[blocks + 1] - 1
-            self._first_segments[long], self._lengths[long] = (
-                first,
-                (last - first) * SEGMENT_BYTES + segments.sizes[last],
-            )
-            data, bounds = samples.store.read_segments(name, first)
-            self.sizes[long] = _sizes(data, bounds[:-1])
+            self._measure_long(long)
         is_wrong = (raw_pixels.stored_bytes(*self.sizes.T) != self._lengths) | (self.sizes < 1).any(axis=1)
         if (is_wrong := is_wrong | (self.sizes[:, 1] > raw_pixels.MAX_WIDTH)).any():
             raise self._damaged(int(is_wrong.argmax()), "its size is not that of its raw pixels")
+
+    def _measure_long(self, rows: Ints) -> None:
+        store, blocks = self._samples.store, self._samples.blocks[rows]
+        segments = store.segments[self._name]
+        first, last = segments.bounds[blocks], segments.bounds[blocks + 1] - 1
+        each = segments.sizes[first].astype(np.int64)
+        self._first_segments[rows], self._lengths[rows] = first, (last - first) * each + segments.sizes[last]
+        self.sizes[rows] = raw_pixels.sizes_of(self._lengths[rows], each)
+        if (is_flat := first == last).any():  # with fewer rows than a segment, so only its header tells
+            data, bounds = store.read_segments(self._name, first[is_flat])
+            self.sizes[rows[is_flat]] = _sizes(data, bounds[:-1])
 
     def _draw(self, rows: Ints, boxes: Ints, targets: Ints, flips: Flags, out: Bytes, is_fast: bool) -> None:
         strides, is_long = raw_pixels.row_stride(self.sizes[rows, 1]), self._is_long[rows]
@@ -117,11 +121,12 @@ class _RawImages(StoredImages):
             _scale(self._spans.data, short, out)
         if len(long := table[is_long]):
             start, stride, height, width = long[:, :4].T
-            skipped = start // SEGMENT_BYTES
-            counts = (start + (height - 1) * stride + 3 * width - 1) // SEGMENT_BYTES + 1 - skipped
+            each = raw_pixels.SEGMENT_ROWS * stride
+            skipped, within = np.divmod(start, each)
+            counts = (within + (height - 1) * stride + 3 * width - 1) // each + 1
             numbers = arrays.joined_ranges(self._first_segments[rows[is_long]] + skipped, counts)
             data, bounds = self._samples.store.read_segments(self._name, numbers)
-            long[:, 0] = bounds[np.cumsum(counts) - counts] + start % SEGMENT_BYTES
+            long[:, 0] = bounds[np.cumsum(counts) - counts] + within
             _scale(data, long, out)
 
 
