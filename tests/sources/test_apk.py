@@ -307,3 +307,18 @@ def test_a_fuzzed_apk_is_rejected_or_gives_all_its_tokens(tmp_path, name):
         rejected += found is None
         assert found in (None, wanted)
     assert 10 < rejected < 60
+
+
+def test_lists_name_apps_by_a_hash_in_either_case_or_by_their_package(build, tmp_path):
+    files = dict.fromkeys([f"{'AB' * 32}.apk", "cd" * 16, "com.shop.lite", "com.shop.pro"], one_apk(NOP))
+    rows = {"ab" * 32: 1, "CD" * 16: 2, "com.shop.lite": 3, "com.shop.pro": 4, "com.shop.absent": 5}
+    (tmp_path / "list.csv").write_text("name,score\n" + "".join(f"{name},{score}\n" for name, score in rows.items()))
+    result = build(Smali(write_files(tmp_path / "raw", files), labels=tmp_path / "list.csv"))
+    found = result.data.read(features=["source", "label"]).to_pydict()
+    assert dict(zip(found["source"], found["label"], strict=True)) == dict(zip(files, [1, 2, 3, 4], strict=True))
+
+
+def test_a_bundle_is_rejected_and_not_passed_over(build, tmp_path):
+    files = {"a/good.apk": one_apk(NOP), "a/shop.xapk": zipped({"base.apk": one_apk(NOP)})}
+    [reject] = build(Smali(write_files(tmp_path / "raw", files)), max_bad=1).data.rejects().to_pylist()
+    assert "such as a bundle" in reject["reason"]

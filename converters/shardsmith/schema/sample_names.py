@@ -6,6 +6,7 @@ in the sample's whole `source`, as a path from another machine does. The fit wit
 
 import functools
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from shardsmith.discovery import split_names
 from shardsmith.messages import wording
 from shardsmith.options.errors import DataError
 from shardsmith.options.paths import normal, shown
+
+_HASH = re.compile(r"[0-9a-fA-F]{32,}")
 
 
 class NameFit(NamedTuple):
@@ -32,7 +35,7 @@ class SampleNames:
         With `loose`, a name also fits a sample in any other folder, and if `loose` spells both alike.
         """
         self.sources, self._is_loose = sources, bool(loose)
-        last = loose or _without_zeros
+        last = loose or _as_number
         self._spellings = (str, str), (str, _stem), (_stem, str), (_stem, _stem), (last, last)  # of a name and a path
         self._index = functools.cache(self._new_index)
         # The folders further up are the same for all samples.
@@ -66,16 +69,16 @@ class SampleNames:
         # If train/2.jpg fits with its folder, then test/1.jpg is not the sample 1.jpg in that folder.
         best = max((fit.agreement for fit in fits.values()), default=0)
         fits = {row: fit for row, fit in fits.items() if fit.is_whole or fit.agreement == best}
+        # a.png is not a.jpg, nor is com.shop.lite com.shop.pro, if that is listed too.
+        exact = {fit.paths[0] for fit in fits.values() if not fit.is_respelt}
+        fits = {row: fit for row, fit in fits.items() if not (fit.is_respelt and exact.issuperset(fit.paths))}
         for row, fit in fits.items():
             if len(fit.paths) > 1:
                 raise DataError(
                     f"{place(row)}: {wording.quote(names[row], 200)} could be {shown(fit.paths[0])} or "
                     f"{shown(fit.paths[1])}. Write it with its folder."
                 )
-        exact = {
-            fit.paths[0] for fit in fits.values() if not fit.is_respelt
-        }  # a.png is not a.jpg if that is listed too
-        return {row: fit.paths[0] for row, fit in fits.items() if not (fit.is_respelt and fit.paths[0] in exact)}
+        return {row: fit.paths[0] for row, fit in fits.items()}
 
     def _new_index(self, depth: int, respell: Callable[[str], str]) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
@@ -95,9 +98,11 @@ def _stem(name: str) -> str:
     return stem if stem and extension.isalnum() and (extension == "0" or not extension.isdigit()) else name
 
 
-def _without_zeros(name: str) -> str:
-    """A spreadsheet, or a column of integers, has 139 for the file 000139.jpg."""
+def _as_number(name: str) -> str:
+    """A spreadsheet has 139 for the file 000139.jpg, and a hash can be written in either case."""
     folder, slash, base = _stem(name).rpartition("/")
+    if _HASH.fullmatch(base):
+        return folder + slash + base.lower()
     return folder + slash + (base.lstrip("0") or "0") if base.isdigit() else name
 
 

@@ -126,7 +126,7 @@ def _dex_entries(file: IO[bytes]) -> list[_Entry]:
             raise DexError(f"its {name} is larger than the limit of {MAX_DEX_BYTES >> 20} MiB")
         found[name] = entry._replace(offset=entry.offset + _LOCAL_HEADER.size + name_length + extra_length)
     if "classes.dex" not in found:
-        raise DexError("it is a zip archive without a classes.dex")
+        raise DexError("it is a zip archive without a classes.dex, such as a bundle or a split APK of resources")
     if sum(max(each.size, each.packed_size) for each in found.values()) > MAX_APP_BYTES:
         raise DexError(f"its dex files together are larger than the limit of {MAX_APP_BYTES >> 20} MiB")
     return [found[name] for name in in_order(found)]

@@ -21,6 +21,7 @@ from shardsmith.sources.smali import apk, dex
 _CODE_FOLDER = re.compile(r"smali(_.+)?")
 _CLASS = re.compile(rb"\.class [a-z ]*L([^\s;]+);")
 _HASH_NAME = re.compile(r"([a-z]+_)?[0-9a-f]{32,}", re.IGNORECASE)  # as collections of malware name their files
+_APP_ENDINGS = (".apk", ".dex", ".xapk", ".apks", ".apkm", ".aab")  # bundles are apps too, and so are rejected
 _OTHER_ENDINGS = (".xml", ".png", ".jpg", ".webp", ".yml", ".json", ".csv", ".md", ".txt", ".so")  # not worth opening
 
 _CLOCK_MARGIN_NS = 3 * 10**9  # some file systems round their times to two seconds
@@ -57,7 +58,7 @@ def is_smali(path: str) -> bool:
 
 def is_compiled(path: str) -> bool:
     """Whether a file is to be read as an APK or a dex file, which includes one whose start is damaged."""
-    if is_smali(path) or text.ending(path) in (".apk", ".dex"):
+    if is_smali(path) or text.ending(path) in _APP_ENDINGS:
         return not is_smali(path)
     with filesystems.open(path) as file:
         head = file.read(4096)
@@ -69,7 +70,7 @@ def is_compiled(path: str) -> bool:
 
 def has_app_name(path: str) -> bool:
     """Whether a file's name alone shows that it is meant to be an APK or a dex file."""
-    return text.ending(path) in (".apk", ".dex") or bool(_HASH_NAME.fullmatch(os.path.basename(path)))
+    return text.ending(path) in _APP_ENDINGS or bool(_HASH_NAME.fullmatch(os.path.basename(path)))
 
 
 def is_app_file(path: str) -> bool:
