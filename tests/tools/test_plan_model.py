@@ -151,6 +151,15 @@ def test_wrappers_mixed_precision_and_frozen_layers(apps):
     assert (list(frozen.layers), frozen.gradients, frozen.weights) == (["head"], 4 * 33, whole.weights)
 
 
+@pytest.mark.parametrize("view", ["Windows({}, 50)", "Pack({}, separator=256)"])
+def test_the_largest_length_of_views_that_make_their_own_samples(apps, view):
+    def verdict(length):
+        return plan(apps, functional(stack()), views={"tokens": view.format(length)}, memory="9MB").memory
+
+    length = verdict(100).largest_length  # which is low for a tiny dataset, as longer samples are also fewer
+    assert [verdict(round(length * share)).fits for share in (1, 2)] == [True, False]
+
+
 def test_the_model_gets_what_map_returns(apps):
     def shifted(batch, rng):
         return {"tokens": np.repeat(batch[0]["tokens"], 2, 1)}, batch[1]

@@ -84,6 +84,7 @@ def _number(text: str) -> float:
 @click.option("--fill", type=_number, metavar="NUMBER", help="The value for missing numbers and for padding.")
 @click.option("--drop-remainder", is_flag=True, help="Leave out the last samples if they do not fill a batch.")
 @arguments.number("--world-size", "The number of training processes (ranks) that share the split.", 1)
+@click.option("--as-dict/--no-as-dict", default=True, help="Deliver the inputs as a dict, or the only one as it is.")
 @click.option("--embedding", multiple=True, metavar="[NAME=]WIDTH", help=_EMBEDDING)
 @click.option("--model", metavar="FILE.keras", help=_MODEL)
 @click.option("--optimizer", metavar="NAME", help=_OPTIMIZER)
