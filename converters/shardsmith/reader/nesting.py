@@ -38,7 +38,8 @@ def zipped(parts: Any) -> Iterator[Any]:
     if isinstance(parts, dict):
         values = zipped(tuple(parts.values())) if parts else itertools.repeat(())
         return map(dict, map(zip, itertools.repeat(tuple(parts)), values))
-    return iter(parts)
+    arrays: Iterator[Any] = parts
+    return arrays
 
 
 def by_place(batch: Any) -> dict[Place, Any]:

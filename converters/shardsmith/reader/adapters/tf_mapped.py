@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardsmith.reader import nesting
 from shardsmith.reader.adapters.mapped_arrays import MappedArray, MappedArrays
+from shardsmith.reader.adapters.tf_packing import map_inline
 from shardsmith.reader.stream import BatchChunk, BatchStream
 from shardsmith.reader.views.sparse import SparseBatch
 
@@ -34,7 +35,7 @@ class MappedPacker:
             packed = iter(fetch(step))
             return nesting.converted(self._arrays.batch, lambda _, array: _tensor(array, packed))
 
-        return steps.map(batch_at)
+        return map_inline(steps, batch_at)
 
 
 def _types(array: MappedArray) -> list[tf.DType]:

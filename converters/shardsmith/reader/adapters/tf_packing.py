@@ -10,11 +10,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+from tensorflow.python.data.ops import map_op
 
 from shardsmith.kernels.spans import Spans
 from shardsmith.reader.stream import BatchChunk, BatchStream
 from shardsmith.reader.views.base import ArraySpec
 from shardsmith.reader.views.sparse import SparseRows
+
+
+def map_inline(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
+    """Maps in the thread that asks for an element. `Dataset.map` hands each one to another thread and back."""
+    return map_op._MapDataset(dataset, function, use_inter_op_parallelism=False)
 
 
 class ChunkPacker:
@@ -68,10 +74,9 @@ class ChunkPacker:
 
         def chunks(finish: Callable[[tf.Tensor, list[Any]], Any]) -> tf.data.Dataset:
             if self._has_text:  # making strings is slow, so it gets threads of its own
-                fetched = steps.map(lambda step: tuple(fetch(step)))
+                fetched = map_inline(steps, lambda step: tuple(fetch(step)))
                 return fetched.map(lambda *packed: finish(*self._unpack(*packed)), 2)
-            # Each map hands its element to another thread and back, so one is quicker than two.
-            return steps.map(lambda step: finish(*self._unpack(*fetch(step))))
+            return map_inline(steps, lambda step: finish(*self._unpack(*fetch(step))))
 
         if self._batch_size is None:
             return chunks(lambda bounds, values: self._batch(bounds, values, None))
@@ -81,9 +86,10 @@ class ChunkPacker:
 
         def cut(*packed: tf.Tensor) -> tf.data.Dataset:
             bounds, values = self._unpack(*packed)
-            return tf.data.Dataset.range(tf.size(bounds, tf.int64) - 1).map(lambda i: self._batch(bounds, values, i))
+            numbers = tf.data.Dataset.range(tf.size(bounds, tf.int64) - 1)
+            return map_inline(numbers, lambda number: self._batch(bounds, values, number))
 
-        return steps.map(lambda step: tuple(fetch(step))).flat_map(cut)
+        return map_inline(steps, lambda step: tuple(fetch(step))).flat_map(cut)
 
     def _unpack(self, *packed: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
         rest, values = iter(packed), []
