@@ -149,6 +149,8 @@ def test_missing_numbers_are_masked(convert):
     assert (batch["v_lags_mask"] == (batch["v_lags"] != -1)).all()
     [batch] = reader.Loader(result.path, features=["v_lags"], views={"v_lags": reader.Standardize()}, shuffle=False)
     assert np.isfinite(batch["v_lags"]).all()
+    examples = pytest.importorskip("tensorflow").data.TFRecordDataset(result.data.files("train")).batch(5)
+    assert result.data.parse(next(iter(examples)), fill=-1)["v_lags"][3].numpy().tolist() == [5, -1, 0]
     # An integer cannot mark a gap, so its list begins after one.
     declared = convert(GAPS, lags="v=3", min_lags=0, time="t", types={"v": "int64"})
     assert declared.columns["v_lags"] == [[], [5], [], [0], [0, 8]]
@@ -244,7 +246,15 @@ def test_columns_share_a_vocabulary(tmp_path):
     found = shardsmith.Preprocessor(reader.Loader(data, features=["history"]))([{"history": [9, 11]}])
     assert found["history"].tolist() == [[5, 1]]
 
+    shardsmith.convert(Table(path), tmp_path / "like", schema_from=tmp_path / "new")
+    assert reader.open(tmp_path / "like").read().equals(data.read())
+
     # A rebuild that begins to share keeps the ids of the first column.
     shardsmith.convert(separate, out)
     shardsmith.convert(shared, out, rebuild=True)
     assert reader.open(out).vocabulary("history") == ["", "[UNK]", "7", "9", "8", "10"]
+
+
+def test_shared_columns_must_spell_numbers_alike(convert):
+    with pytest.raises(shardsmith.Error, match=r'both as 1 and as 1.0 in "items"'):
+        convert("item,last\n1,\n2,1.0\n3,2.0\n", shared_vocab="items=item,last")

@@ -106,7 +106,10 @@ class List(Feature):
 
     def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         padded = parsed[0].to_tensor(self.element.wire_value(fill), shape=[None, longest])
-        return tf.ensure_shape(self.element.from_tensor(tf, padded), [None, longest])
+        batch = self.element.from_tensor(tf, padded)
+        if self.lags and batch.dtype.is_floating:
+            batch = tf.where(tf.math.is_nan(batch), tf.cast(fill, batch.dtype), batch)
+        return tf.ensure_shape(batch, [None, longest])
 
     def tfds_form(self) -> tfds.Json:
         return tfds.sequence(self.element.tfds_form())

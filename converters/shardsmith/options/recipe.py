@@ -17,7 +17,13 @@ S = TypeVar("S", bound=Source)
 
 def merged_entries(values: Iterable[Iterable[object]]) -> list[Any]:
     """Takes the value that each source gives an option, and returns their distinct names or, of dicts, pairs."""
-    return list(dict.fromkeys(item for each in values for item in (each.items() if isinstance(each, dict) else each)))
+    entries: list[object] = []
+    for each in values:
+        if isinstance(each, dict):  # one from a manifest has lists where the options have tuples
+            entries += [(name, tuple(item) if isinstance(item, list) else item) for name, item in each.items()]
+        else:
+            entries += each
+    return list(dict.fromkeys(entries))
 
 
 def _is_set(value: object) -> bool:

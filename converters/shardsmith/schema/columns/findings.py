@@ -83,6 +83,8 @@ def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> l
                 "Rows without all their lags, at the start of a series or after a gap, are skipped. To keep them, use "
                 "--min-lags."
             )
+        elif rules.lags.min_lags or rules.lags.steps:
+            found.append("Rows with too few earlier values for --min-lags or --horizon are skipped.")
         if inputs:
             found.append(
                 f"These inputs come from the same row as the label: {wording.listing(inputs)}. "

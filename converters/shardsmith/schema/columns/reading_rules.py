@@ -8,6 +8,7 @@ from shardsmith.options.columns import Spelling, clean, matches, split_unit
 from shardsmith.options.notes import Note
 from shardsmith.options.recipe import DataOptions, Recipe
 from shardsmith.parsing import names
+from shardsmith.parsing.tally import CellTally
 from shardsmith.schema.columns import cell_checks
 from shardsmith.schema.columns.joins import SideTable
 from shardsmith.schema.inference import ReadingRules
@@ -28,6 +29,7 @@ class ColumnReadingRules(ReadingRules):
     types: tuple[tuple[str, str], ...]  # pattern and type
     given: Spelling  # by the user
     ids: tuple[str, ...]  # patterns
+    shared_ids: tuple[tuple[str, tuple[str, ...]], ...]  # the name and the patterns of each shared vocabulary
     separators: tuple[tuple[str, str], ...]  # pattern and separator
     list_literals: bool
     label_map: tuple[tuple[str, str], ...]
@@ -58,6 +60,7 @@ class ColumnReadingRules(ReadingRules):
             ids=names.patterns(
                 [*vocabulary_patterns(options), *dict(option("hash") or ()), *(option("tokenize") or ())], columns
             ),
+            shared_ids=tuple((name, names.patterns(own, columns)) for name, own in option("shared_vocab") or ()),
             separators=tuple((names.patterns([name], columns)[0], mark) for name, mark in option("multi") or ()),
             list_literals=not option("keep_brackets"),
             label_map=tuple(option("label_map") or ()),
@@ -95,6 +98,12 @@ class ColumnReadingRules(ReadingRules):
                 found += cell_checks.list_brackets(feature.name, tally)
                 if self.as_id(feature.name):
                     found += cell_checks.id_spellings(feature.name, tally)
+        for vocabulary, patterns in self.shared_ids:
+            together = CellTally()
+            for name, tally in summary.columns.items():
+                if self.as_id(name) and any(matches(name, pattern) for pattern in patterns):
+                    together.update(tally)
+            found += cell_checks.id_spellings(vocabulary, together)
         return found
 
 
