@@ -131,7 +131,7 @@ def test_fill_and_standardize(path):
 @pytest.mark.parametrize(
     ("name", "view", "message"),
     [
-        ("int8", reader.Window(2), r"variable first axis, but .* is int8 \[2, 3\]"),
+        ("int8", reader.Buckets(), r"variable first axis, but .* is int8 \[2, 3\]"),
         ("int8", reader.Fill(length=2), "length= is for lists and variable tensors"),
         ("int8", reader.Fill(300), "does not fit"),
         ("int8", reader.OneHot(), "OneHot is for"),
