@@ -140,7 +140,7 @@ def _unpacked(file: IO[bytes], entry: _Entry) -> bytes:
     try:
         if entry.method == _DEFLATED:
             data = isal_zlib.decompressobj(-15).decompress(data, entry.size + 1)
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]  # its stubs call the class an instance
         raise DexError(f"its {entry.name} is damaged: it cannot be decompressed") from None
     if len(data) != entry.size or isal_zlib.crc32(data) != entry.crc:
         raise DexError(f"its {entry.name} is damaged: its size or its checksum differs from that in the zip directory")
