@@ -39,6 +39,9 @@ class PixelFeature(Feature):
     def has_raw_pixels(self) -> bool:  # type: ignore[override]
         return self.pixels == "raw"
 
+    def form(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
     def describe(self) -> str:
         return f"{self.type} of raw pixels" if self.has_raw_pixels else self.type
 

@@ -26,6 +26,7 @@ class StoredImages(abc.ABC):
 
     sizes: Ints  # [sample, height and width]
     _job_bytes: int  # of stored and of drawn pixels, for one job of a thread
+    _least_shared_bytes = 0  # of drawn pixels, below which handing jobs to other threads costs more than it gains
 
     def __init__(self, name: str, column: Column, samples: ViewSamples) -> None:
         assert isinstance(column.items, Spans)
@@ -44,7 +45,8 @@ class StoredImages(abc.ABC):
             own = slice(first, first + step)
             self._draw(rows[own], boxes[own], targets[own], flips[own], out[own], is_fast)
 
-        list(self._samples.map(job, range(0, len(out), step)))
+        run = self._samples.map if out.nbytes >= self._least_shared_bytes else map
+        list(run(job, range(0, len(out), step)))
 
     @abc.abstractmethod
     def _draw(self, rows: Ints, boxes: Ints, targets: Ints, flips: Flags, out: Bytes, is_fast: bool) -> None:
@@ -85,7 +87,7 @@ class _EncodedImages(StoredImages):
 class _RawImages(StoredImages):
     """Raw pixels. A small image has been fetched with its record. Of a long one, only some segments are ever read."""
 
-    _job_bytes = 8 << 20
+    _job_bytes, _least_shared_bytes = 8 << 20, 24 << 20
 
     def __init__(self, name: str, column: Column, samples: ViewSamples) -> None:
         super().__init__(name, column, samples)
