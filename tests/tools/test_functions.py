@@ -81,7 +81,7 @@ def test_a_function_prints_nothing_and_its_result_is_what_the_command_prints(fre
 
 @pytest.mark.parametrize("name", ["run", "verify", "gc", "compact", "rollback", "plan", "report", "export", "adopt"])
 def test_the_arguments_are_the_flags(name):
-    flags = {each.name for each in command.commands[name].params} - {"as_json"}
+    flags = {each.name for each in command.commands[name].params} - {"as_json", "quiet"}
     assert set(inspect.signature(getattr(shardsmith, name)).parameters) - {"map"} == flags  # a function has no flag
     assert (name in shardsmith.__all__) == (name != "gc")
 
