@@ -1,0 +1,24 @@
+"""Boxes and masks in an object store."""
+
+import pytest
+
+import scenes
+import shardsmith
+from helpers import write_files
+from shardsmith import reader
+
+SCENES = scenes.scenes(range(4))
+
+
+@pytest.mark.parametrize("boxes", ["a.json", "xml", "labels"])
+def test_annotations_in_a_store_give_the_records_of_local_ones(bucket, tmp_path, boxes):
+    files = scenes.images("images", SCENES) | scenes.masks("masks", SCENES) | scenes.voc("xml", SCENES)
+    files |= scenes.yolo("labels", SCENES) | {"a.json": scenes.coco_text(SCENES), "data.yaml": "names: [r, g, b]"}
+    bucket.mirror(write_files(tmp_path / "raw", files), "raw")
+
+    def converted(root, name):
+        source = shardsmith.Images(f"{root}/images", boxes=f"{root}/{boxes}", masks=f"{root}/masks")
+        data = reader.open(shardsmith.convert(source, tmp_path / name, workers=1).path)
+        return data.vocabulary("label"), data.read().to_pylist()
+
+    assert converted(f"{bucket.url}/raw", "remote") == converted(tmp_path / "raw", "local")
