@@ -102,6 +102,11 @@ class Feature(pydantic.BaseModel):
         return names if self.role == "label" else {name: name for name in names.values()}
 
     @property
+    def source_ids(self) -> tuple[int | str | None, ...]:
+        """By class id, the id that the input gives each class, if the input has ids of its own."""
+        return ()
+
+    @property
     def is_string(self) -> bool:
         """Whether it is text or bytes."""
         return self.dtype.hasobject

@@ -45,6 +45,10 @@ class BoxesFeature(Feature):
     def measured_keys(self) -> list[wire.Key]:
         return self.keys[:-1]
 
+    @property
+    def source_ids(self) -> tuple[int | str | None, ...]:
+        return self.original_ids or ()
+
     def gatherer(self, unknown_id: int | None = None) -> Gatherer:
         return _BoxGatherer()
 

@@ -116,7 +116,8 @@ class Preprocessor:
     @property
     def original_ids(self) -> list[int | str | None] | None:
         """For each of `classes`, the id that it has in the COCO or YOLO files of boxes. It is None without those."""
-        return list(getattr(self._snapshot.source_schema.label, "original_ids", None) or ()) or None
+        label = self._snapshot.source_schema.label
+        return list(label.source_ids) if label and label.source_ids else None
 
     def __call__(self, inputs: Any) -> Any:
         """Returns a dict of arrays with a sample for each input, in order, or one array after `as_dict=False`.

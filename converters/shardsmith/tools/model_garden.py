@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardsmith.features import image
-from shardsmith.features.boxes import CORNERS, BoxesFeature
+from shardsmith.features.boxes import CORNERS
 from shardsmith.messages import wording
 from shardsmith.options.errors import UsageError
 from shardsmith.records import wire
@@ -39,14 +39,14 @@ class ModelGardenWriter:
             raise UsageError(f"the format model-garden is for images, and {folder.root} has none. Use tfds or dali.")
         if label and not label.is_annotation and label.element.dtype.kind not in "ib":
             raise UsageError(f"Model Garden takes class ids, but {wording.quote(label.name)} is {label.describe()}.")
-        wanted = ("image", "source", "image_id" if isinstance(label, BoxesFeature) else "")
+        wanted = ("image", "source", "image_id" if label and label.parts else "")
         self._features = [f for f in manifest.features if f.name in wanted or f.is_annotation or f.role == "label"]
         self._layout = manifest.decoder(self._features)
         file = manifest.vocabularies.get(label.name) if label else None
         self._names = folder.vocabulary(file) if file else []
         self._ids = list(range(len(self._names)))
-        if isinstance(label, BoxesFeature):
-            usable = [each for each in label.original_ids or () if isinstance(each, int) and each > 0]
+        if label and label.parts:
+            usable = [each for each in label.source_ids if isinstance(each, int) and each > 0]
             is_original = len(set(usable)) == len(self._names)
             self._ids = usable if is_original else [number + 1 for number in self._ids]
             ids = "their original ids" if is_original else "their ids plus 1"
@@ -84,7 +84,7 @@ class ModelGardenWriter:
             "source_id": [str(row.get("image_id", next(self._numbers)))],  # which Model Garden parses as a number
         }
         for feature in (each for each in self._features if each.name in row):
-            if isinstance(feature, BoxesFeature):
+            if feature.parts:
                 for name, items in self._objects(row[feature.name], is_crowd=feature.role == "meta").items():
                     example.setdefault(f"object/{name}", []).extend(items)
             elif feature.is_annotation:

@@ -87,10 +87,10 @@ class AnnotationResolver(LabelResolver):
 
     def _original_ids(self, old: Feature | None, known: Sequence[str]) -> tuple[int | str | None, ...] | None:
         """Where files disagree, the ids of a held-out split count, since that is the one that gets scored."""
-        earlier = old.original_ids if isinstance(old, BoxesFeature) else None
+        earlier = old.source_ids if old else ()
         if has_donor(self._options):  # equal features can be mixed
-            return earlier
-        ids = dict(zip(known, earlier or (), strict=False))
+            return earlier or None
+        ids = dict(zip(known, earlier, strict=False))
         for listed in sorted(self._numbered_lists(), key=lambda each: each.named_split not in (None, "train")):
             ids.update(zip(map(self._class_name, listed.classes), listed.original_ids, strict=True))
         return tuple(map(ids.get, self.classes)) if ids else None
