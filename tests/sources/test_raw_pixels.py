@@ -103,6 +103,17 @@ def test_the_tools_and_the_next_night_work_on_raw_images(tmp_path):
         np.testing.assert_array_equal(prepare([tmp_path / "in" / name])["image"][0], pixels)
 
 
+def test_one_source_or_a_donor_makes_all_images_raw_and_their_bytes_are_no_batch(tmp_path):
+    photos(tmp_path / "a", [(200, 200)] * 2)
+    photos(tmp_path / "b", [(200, 200)] * 2, first=2)
+    sources = [shardsmith.Images(tmp_path / "a"), shardsmith.Images(tmp_path / "b", pixels="raw")]
+    both = convert(sources, tmp_path / "both").path
+    for path in (both, convert(sources[0], tmp_path / "new", schema_from=both).path):
+        assert {len(data) for data in reader.open(path).read()["image"].to_pylist()} == {63 + 200 * 606}
+    with pytest.raises(shardsmith.UsageError, match="raw pixels"):
+        reader.Loader(both, views={"image": reader.Fill()})
+
+
 def test_the_size_is_known_ahead_and_a_full_disk_stops_the_run(tmp_path, monkeypatch):
     photos(tmp_path / "in", [(300, 400)] * 4)
     source, usage = shardsmith.Images(tmp_path / "in", short_side=150, pixels="raw"), shutil.disk_usage(tmp_path)
@@ -116,14 +127,14 @@ def test_the_size_is_known_ahead_and_a_full_disk_stops_the_run(tmp_path, monkeyp
     assert convert(source, tmp_path / "out", allow=["disk-space"]).published
 
 
-@pytest.mark.parametrize("pixels", ["raw", "encoded"])
+@pytest.mark.parametrize("pixels", ["raw", None])
 def test_plan_advises_raw_pixels_where_decoding_is_the_slowest_stage(tmp_path, monkeypatch, pixels):
     photos(tmp_path / "in")
     path = convert(shardsmith.Images(tmp_path / "in", pixels=pixels), tmp_path / "out").path
     monkeypatch.setattr(measure, "SECONDS", 0.01)
     monkeypatch.setattr(measure, "_stages", lambda _: {"fetch": 1.0, "views": 9.0})
     text = " ".join(str(shardsmith.plan(path, batch_size=2, measure=True)).split())
-    assert ("--pixels raw" in text) == (pixels == "encoded")
+    assert ("--pixels raw" in text) == (pixels is None)
 
 
 def test_an_image_that_is_too_wide_is_rejected(tmp_path):
@@ -139,7 +150,7 @@ def test_png_frames_and_flow_keep_their_pixels_and_raw_clips_equal_theirs(tmp_pa
     names = (f"flow_{axis}_{i}.png" for i in range(5) for axis in "xy")
     flows = [save(folder / name, random.integers(0, 256, (45, 61), np.uint8)) for name in names]
     paths = [
-        convert(shardsmith.Frames(tmp_path / "in", flow=True, pixels=p), tmp_path / p).path for p in ("raw", "encoded")
+        convert(shardsmith.Frames(tmp_path / "in", flow=True, pixels=p), tmp_path / str(p)).path for p in ("raw", None)
     ]
     for path in paths:
         [row] = reader.open(path).read().to_pylist()
@@ -153,7 +164,7 @@ def test_png_frames_and_flow_keep_their_pixels_and_raw_clips_equal_theirs(tmp_pa
     assert "take about 73.6 kB" in str(convert(source, tmp_path / "dry", dry_run=True))
 
 
-@pytest.mark.parametrize("pixels", ["raw", "encoded"])
+@pytest.mark.parametrize("pixels", ["raw", None])
 def test_clips_of_jpegs_and_pngs_in_one_video_have_the_same_box(tmp_path, pixels):
     picture = np.asarray(Image.radial_gradient("L").resize((320, 240)).convert("RGB"))
     for number, extension in enumerate(["jpg", "png", "png", "jpg"]):

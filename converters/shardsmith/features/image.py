@@ -62,6 +62,10 @@ class ImageFeature(PixelFeature):
     def can_be_long(self) -> bool:  # type: ignore[override]
         return self.has_raw_pixels  # of which a view reads only some rows
 
+    def takes_view(self, name: str) -> bool:
+        # A batch of whole raw images as strings would have no bound on its size.
+        return name == "Image" if self.has_raw_pixels else super().takes_view(name)
+
     def segment_bytes(self, value: NDArray[np.uint8]) -> int:
         return SEGMENT_ROWS * row_stride(size_of(value)[1])
 

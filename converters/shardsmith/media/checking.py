@@ -46,7 +46,7 @@ class ImageFormats:
     max_jpeg_pixels: int = MAX_PIXELS  # a JPEG can be checked and scaled without ever holding all of its pixels
     is_raw: bool = False  # whether every image is stored decoded
 
-    def storing(self, pixels: str) -> "ImageFormats":
+    def storing(self, pixels: str | None) -> "ImageFormats":
         """Returns the formats for a value of the option `pixels`."""
         return replace(self, is_raw=True) if pixels == "raw" else self
 

@@ -120,7 +120,7 @@ class FramesKind(SampleKind):
     def cut(self, input: Input, spec: Frames, scan: Scan) -> list[VideoPiece]:
         size, place = max(input.size, 0), self._absent.get(input.path)
         options, problem = (
-            (spec.short_side, spec.fps, spec.images, spec.pixels, None),
+            (spec.short_side, spec.fps, spec.images, self.options.shared("pixels"), None),
             place and SampleProblem("absent", (place,)),
         )
         estimated_bytes = size * (8 if video.is_video(input.path) else 1) + 100
@@ -193,7 +193,7 @@ class FramesKind(SampleKind):
             scratch=self.scratch,
             split_key=self._group or CONTENTS,
             has_flow=self._has_flow,
-            has_raw_pixels=self.options.shared("pixels") == "raw",
+            pixels=self.options.shared("pixels"),
         )
         return SchemaInference.sample([], rules)
 

@@ -30,8 +30,8 @@ class Frames(SampleSource):
     short_side: Annotated[Annotated[int, Field(ge=8, le=1 << 14)] | None, Flag("N")] = None
     """Scale larger frames down so that their shorter side has this many pixels. By default they keep their size."""
 
-    pixels: Annotated[Literal["encoded", "raw"], Flag("encoded|raw")] = "encoded"
-    """With raw, store frames decoded, after --short-side. They are read several times faster, and take more disk."""
+    pixels: Annotated[Literal["raw"] | None, Flag("raw")] = None
+    """Store frames decoded, after --short-side. They are read several times faster, and take more disk."""
 
     fps: Annotated[Annotated[float, Field(gt=0, le=1000)] | None, Flag("RATE")] = None
     """How many frames to take from each second of a video file. By default all frames are taken."""

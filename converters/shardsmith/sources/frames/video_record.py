@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -84,10 +84,10 @@ class FrameRules(SampleRules):
 
     scratch: Scratch
     has_flow: bool
-    has_raw_pixels: bool
+    pixels: Literal["raw"] | None
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        frames = FramesFeature(name="frames", pixels="raw" if self.has_raw_pixels else None)
+        frames = FramesFeature(name="frames", pixels=self.pixels)
         flows = [FlowFeature(name="flow", pixels=frames.pixels)] if self.has_flow else []
         return self.with_contents(frames, *flows)
 

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -76,10 +76,10 @@ class ImagePiece(SamplePiece):
 class ImageRules(SampleRules):
     """The schema of images, which their contents cannot change."""
 
-    has_raw_pixels: bool
+    pixels: Literal["raw"] | None
 
     def schema(self, summary: InputSummary, read_as: Spelling) -> Schema:
-        return self.with_contents(ImageFeature(name="image", pixels="raw" if self.has_raw_pixels else None))
+        return self.with_contents(ImageFeature(name="image", pixels=self.pixels))
 
     def column(self, values: list[Any], feature: Any) -> pa.Array:
         if feature.role == "input":
@@ -146,7 +146,7 @@ class ImagesKind(SampleKind):
         yield from Input.of_each(natural_sorted(filter(_is_image, inside)), match.split)
 
     def cut(self, input: Input, spec: Images, scan: Scan) -> list[ImagePiece]:
-        size, options = max(input.size, 0), (spec.short_side, spec.pixels)
+        size, options = max(input.size, 0), (spec.short_side, self.options.shared("pixels"))
         return [ImagePiece(input=input, estimated_bytes=max(size, _LEAST_BYTES), input_bytes=size, options=options)]
 
     @staticmethod
@@ -175,9 +175,8 @@ class ImagesKind(SampleKind):
     def first_guess(self, pieces: list[SamplePiece], labels: LabelRules, common: Schema) -> SchemaInference:
         if not common.label and not labels.policy.frozen:
             self.notes += _label_hint([piece.source for piece in pieces])
-        is_raw = self.options.shared("pixels") == "raw"
         return SchemaInference.sample(
-            [], ImageRules(read=self.read, labels=labels, common=common, has_raw_pixels=is_raw)
+            [], ImageRules(read=self.read, labels=labels, common=common, pixels=self.options.shared("pixels"))
         )
 
 

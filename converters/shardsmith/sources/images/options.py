@@ -31,8 +31,8 @@ class Images(SampleSource):
     short_side: Annotated[Annotated[int, Field(ge=8, le=1 << 14)] | None, Flag("N")] = None
     """Scale larger images down so that their shorter side has this many pixels. By default they keep their size."""
 
-    pixels: Annotated[Literal["encoded", "raw"], Flag("encoded|raw")] = "encoded"
-    """With raw, store images decoded, after --short-side. They are read several times faster, and take more disk."""
+    pixels: Annotated[Literal["raw"] | None, Flag("raw")] = None
+    """Store images decoded, after --short-side. They are read several times faster, and take more disk."""
 
     boxes: Annotated[Paths, Flag("PATH", repeats=True)] = ()
     """The bounding boxes to predict: a COCO file, a folder of COCO, VOC or YOLO files, or YOLO's data.yaml."""
