@@ -127,5 +127,5 @@ def test_a_wrong_view_is_refused(make):
 
 
 def test_a_view_of_another_type_is_refused(counting):
-    with pytest.raises(UsageError, match=r'Window is for token sequences .*, but "label" is class'):
+    with pytest.raises(UsageError, match=r'Window is for token sequences.*, but "label" is class'):
         Loader(counting, views={"label": Window(3)})

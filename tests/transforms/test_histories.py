@@ -258,3 +258,10 @@ def test_columns_share_a_vocabulary(tmp_path):
 def test_shared_columns_must_spell_numbers_alike(convert):
     with pytest.raises(shardsmith.Error, match=r'both as 1 and as 1.0 in "items"'):
         convert("item,last\n1,\n2,1.0\n3,2.0\n", shared_vocab="items=item,last")
+
+
+@pytest.mark.parametrize(("kind", "times"), [("uint64", [0, 0, 1, 2**63]), ("float64", [-2.5, -2.5, -1, 0.5])])
+def test_times_of_any_type_have_their_order(convert, kind, times):
+    text = "t,u,v\n" + "".join(f"{time},a,{n}\n" for n, time in enumerate(times))
+    result = convert(text, lags="v=3", min_lags=0, time="t", series="u", types={"t": kind})
+    assert result.columns["v_lags"] == [[], [], [0, 1], [0, 1, 2]]

@@ -130,7 +130,7 @@ class Segment:
             columns[name] = pa.DictionaryArray.from_arrays(columns[name], texts, safe=False)
         return columns
 
-    def windows(self, logs: Iterator[SeriesLog], *, may_refuse: bool) -> "Windows | None":
+    def windows(self, logs: Iterator[SeriesLog], *, may_refuse: bool) -> "SeriesWindows | None":
         """Takes the earlier logs, the newest first. With `may_refuse`, it returns None if memory would not suffice."""
         parts, owners, room = [self._rows], [self._numbers], _MAX_EARLIER_VALUES // len(self._types)
         needs = np.full((len(self._series), 2), self._lags.depth, np.int32)
@@ -157,10 +157,10 @@ class Segment:
             starts = np.flatnonzero(np.diff(eras, prepend=-1))
             is_unbroken = eras[ends] == self._breaks.searchsorted(np.arange(len(ends)), "right")
             firsts = np.where(is_unbroken, np.maximum(firsts, starts[starts.searchsorted(ends, "right") - 1]), ends)
-        return Windows(self._lags, self._taken(table.select(list(self._types)), order), firsts, ends)
+        return SeriesWindows(self._lags, self._taken(table.select(list(self._types)), order), firsts, ends)
 
 
-class Windows:
+class SeriesWindows:
     """The values of a segment's series, end to end, and the range of them that each of its rows may see."""
 
     def __init__(self, lags: LagOptions, columns: Columns, firsts: Ints, ends: Ints) -> None:
@@ -247,10 +247,14 @@ def _keys(column: pa.Array) -> NDArray[np.int64]:
 
 def _ordered(times: pa.Array) -> NDArray[np.int64]:
     """Returns integers that have the order of the times."""
+    if times.type == pa.uint64():
+        return _ints(times) + (NO_TIME + 1)
     if not pa.types.is_floating(times.type):
-        return _ints(times) ^ NO_TIME if times.type == pa.uint64() else _ints(times)
-    bits = (arrays.values(times.cast(pa.float64()), np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-    return np.where(bits < 0, bits ^ ~NO_TIME, bits)
+        return _ints(times)
+    numbers = arrays.values(times.cast(pa.float64()), np.float64) + 0.0  # which turns -0 into 0
+    bits: NDArray[np.int64] = numbers.view(np.int64)
+    bits[bits < 0] ^= ~NO_TIME
+    return bits
 
 
 def _without_gaps(column: pa.Array, kept: arrays.Mask) -> pa.Array:
