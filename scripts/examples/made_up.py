@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import struct
 import sys
 import tempfile
@@ -140,6 +141,21 @@ def matching(folder, queries=1500, topics=20):
             for label, topic in ((1, query), (0, query + random.integers(1, topics))):
                 file.write(f"{label} q{query} d{random.integers(50) * topics + topic % topics}\n")
     return folder / "relations.txt", folder / "queries.tsv", folder / "documents.tsv"
+
+
+def stories(folder, count=400):
+    """Writes books/ and a tokenizer.json for their words. The animal that starts a story decides what is eaten."""
+    foods = {"cat": "fish", "dog": "bones", "cow": "grass", "bee": "nectar"}
+    places = ("garden", "field", "forest", "barn", "yard")
+    random, words = np.random.default_rng(0), {"<|endoftext|>", "<unk>"}
+    (folder / "books").mkdir(exist_ok=True)
+    for number in range(count):
+        animal = random.choice(list(foods))
+        walk = "".join(f" It went to the {place} ." for place in random.choice(places, random.integers(1, 5)))
+        (folder / f"books/{number}.txt").write_text(story := f"There was a {animal} .{walk} It ate {foods[animal]} .")
+        words.update(story.split())
+    model = {"type": "WordLevel", "unk_token": "<unk>", "vocab": {word: id for id, word in enumerate(sorted(words))}}
+    (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model}))
 
 
 def photos(folder, count=240):
