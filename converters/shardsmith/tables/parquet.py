@@ -25,6 +25,7 @@ from shardsmith.tables.block import BLOCK_BYTES
 from shardsmith.tables.columnar import ColumnarPiece, RowGroup
 
 _PROBE_ROWS = 256
+_FEW_GROUPS, _MANY_ROWS = 3, 1 << 18
 _CODED_BYTES = 3  # for each value of a column. A string outside a dictionary takes 4 for its size alone.
 
 
@@ -71,6 +72,7 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
         metadata = file.metadata
         texts = [i for i in range(metadata.num_columns) if file.schema.column(i).physical_type == "BYTE_ARRAY"]
         coded = [i for i in texts if _is_coded_text(file, i, groups)]
+        has_few_tasks = metadata.num_row_groups <= _FEW_GROUPS and metadata.num_rows > _MANY_ROWS
         expanding = set(texts).difference(coded)  # as Arrow reads them
         with (
             _opened(path, metadata=metadata, read_dictionary=texts) as probe,
@@ -85,8 +87,9 @@ def _small_batches(path: str, groups: range, rows: int, size: int) -> Iterator[p
                         width += _longest_entry(probe, number, chunk.path_in_schema)
                     expanded += chunk.total_uncompressed_size + chunk.num_values * width
                 step = max(1, min(rows, size * group.num_rows // max(expanded, 1)))
-                # Samples are taken while the other cores are idle, and must decode whole dictionaries for a few rows.
-                for batch in reader.iter_batches(step, [number], use_threads=size < BLOCK_BYTES):
+                # Cores are idle while samples are taken, and where a few long groups cannot be divided among tasks.
+                has_idle_cores = size < BLOCK_BYTES or has_few_tasks
+                for batch in reader.iter_batches(step, [number], use_threads=has_idle_cores):
                     yield from columnar.slices(batch, rows, size) if coded else [batch]
 
 
