@@ -49,6 +49,19 @@ def test_it_gives_what_the_parquet_file_gives(convert, tmp_path, table, new, opt
     assert (found.summary.tasks_run > 1) == is_divided
 
 
+def test_batches_of_any_length_are_divided_into_an_even_number_of_pieces(tmp_path):
+    table, start = ENCODED.select(["word", "n"]), 0
+    with pa.ipc.new_file(path := tmp_path / "in.arrow", table.schema) as writer:
+        for length in (0, 1, 74, 0, *range(76, 1, -1)):
+            writer.write_batch(table.to_batches()[0].slice(start, length))
+            start += length
+    pieces = table_files.cut(Input.of(str(path), None), TableSource(path), Scan(45_000, lambda _: None))
+    assert len(pieces) in (4, 6)
+    assert max(piece.rows for piece in pieces) < 1.4 * min(piece.rows for piece in pieces)
+    found = [n for piece in pieces for block in piece.blocks(1 << 20) for n in block.columns["n"].to_pylist()]
+    assert found == table["n"].to_pylist()
+
+
 def test_files_of_pandas_and_polars(convert, tmp_path):
     grades = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
     pd.DataFrame({"x": [1, 2], "y": grades}, index=[5, 3]).to_feather(path := tmp_path / "part-0")

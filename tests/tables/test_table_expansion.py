@@ -43,6 +43,14 @@ def test_parquet_batches_stay_small(tmp_path, name):
     assert [value for batch in batches for value in batch.to_pylist()] == column.to_pylist()
 
 
+def test_a_column_that_is_read_as_a_dictionary_is_expanded_in_small_batches(tmp_path):
+    words = ["short", None] * 20_000 + [letter * 5000 for letter in "ab"] * 1000
+    pq.write_table(pa.table({"x": words}), path := tmp_path / "in.parquet")
+    batches = [columns["x"] for columns in blocks_of(path, 1 << 18)]
+    assert max(batch.nbytes for batch in batches) < 1 << 20
+    assert [value for batch in batches for value in batch.to_pylist()] == words
+
+
 def test_one_long_string_does_not_make_every_batch_small(tmp_path):
     pq.write_table(pa.table({"x": ["a" * 50_000] + ["b"] * 2000}), path := tmp_path / "in.parquet")
     assert len(blocks_of(path, 1 << 20)) == 1

@@ -63,11 +63,10 @@ def _estimated_groups(raw: pa.NativeFile, reader: pa.ipc.RecordBatchFileReader) 
     narrow = pa.ipc.open_file(raw, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fixed[:1]))
     sample = RowGroup(0, 0)
     for number in range(reader.num_record_batches):
-        if number % _SAMPLE_STEP == 0 or not sample.rows:
-            yield (sample := _measured(reader.get_batch(number)))
-        else:
-            rows = len(narrow.get_batch(number))
+        if number % _SAMPLE_STEP and 0 < (rows := len(narrow.get_batch(number))) <= sample.rows:
             yield RowGroup(rows, sample.size * rows // sample.rows)
+        else:
+            yield (sample := _measured(reader.get_batch(number)))
 
 
 def pieces(input: Input, spec: TableSource, scan: Scan) -> list[ArrowPiece]:

@@ -59,7 +59,8 @@ class KeyIndex:
         """Returns the number of each key, or -1. The result for a missing key means nothing."""
         if self._by_offset is not None:
             offsets = (arrays.values(keys[0], np.int64) - self._lowest).view(np.uint64)
-            return self._by_offset[np.minimum(offsets, len(self._by_offset) - 1).view(np.int64)].astype(np.int64)
+            places = np.minimum(offsets, len(self._by_offset) - 1).view(np.int64)
+            return np.asarray(self._by_offset[places], np.int64)
         numbers = [part.find(_as_bytes(column)) for part, column in zip(self._parts, keys, strict=True)]
         return numbers[0] if len(keys) == 1 else self._whole.find(_rows_as_bytes(np.stack(numbers, 1)))
 
