@@ -178,10 +178,12 @@ def test_pytorch_workers_get_the_same_batches(data):
 
 
 @pytest.mark.parametrize("view", [Pack(64, separator=END), reader.Windows(64, mask=True)], ids=["Pack", "Windows"])
-def test_plan_counts_the_samples_and_the_padding(data, view):
-    plan = shardsmith.plan(data._folder.root, batch_size=8, views={"tokens": view}, memory="1GB")
+def test_plan_counts_the_samples_and_the_padding(data, view, monkeypatch):
+    monkeypatch.setattr("shardsmith.tools.plan.measure.SECONDS", 0.01)
+    plan = shardsmith.plan(data._folder.root, batch_size=8, views={"tokens": view}, memory="1GB", measure=True)
     batches = list(reader.Loader(data, batch_size=8, views={"tokens": view}))
     arrays = [each if isinstance(each, dict) else each[0] for each in batches]
     is_real = np.concatenate([each.get("tokens_mask", each.get("tokens_segments")) > 0 for each in arrays])
     assert (plan.steps, plan.samples, set(plan.arrays) - {"label"}) == (len(batches), len(is_real), set(arrays[0]))
     assert plan.padding["tokens"].planned.waste == pytest.approx(1 - is_real.mean())
+    assert plan.measured.stages["fetch"] > 0

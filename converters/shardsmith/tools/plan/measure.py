@@ -1,16 +1,19 @@
 """Times the real loader for a few seconds, and then each of its stages alone."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardsmith.reader import Loader
-from shardsmith.reader.chunk_samples import ChunkSamples
+from shardsmith.reader.chunk_samples import ChunkSamples, Fetched
+from shardsmith.reader.selection.sampling import DrawnWindow
 from shardsmith.reader.stream import BatchStream
 from shardsmith.store.blocks import Blocks, Ints
 
@@ -66,15 +69,24 @@ def _timed(job: Callable[..., T], *arguments: object) -> tuple[T, float]:
 
 
 def _stages(stream: BatchStream) -> dict[str, float]:
-    order, spec = stream.order, stream.spec
+    spec = stream.spec
     blocks = _TimedBlocks(stream.blocks.folder, stream.blocks.shards)
-    window = order.windows(0)[-1]  # the least likely to be in a cache by now
-    fetched, fetching = _timed(blocks.fetch, window.blocks, spec.layout)
-    places, shuffling = _timed(stream.sampler.places, window)
+    window, _ = stream.schedule(0, 0)[-1]  # the least likely to be in a cache by now
+    fetched: Fetched
+    select: Callable[[range], tuple[Any, ...]]
+    if isinstance(window, DrawnWindow):  # as with Windows or Pack
+        drawn, shuffling = _timed(stream._fetch, window, None)
+        with ThreadPoolExecutor(1) as thread:
+            fetched, fetching, select = drawn.fetched, _timed(drawn.finish, thread)[1], drawn.select
+    else:
+        fetched, fetching = _timed(blocks.fetch, window.blocks, spec.layout)
+        places, shuffling = _timed(stream.sampler.places, window)
+        select = functools.partial(window.select, places)
     spent, done = dict.fromkeys(("decode", "views", "text"), 0.0), 0
     while done < len(window.bounds) - 1 and (not done or sum(spent.values()) < SECONDS / 3):
         steps = range(window.first_step + done, window.end_step)[: stream.steps_per_chunk]
-        samples = ChunkSamples(fetched, *window.select(places, steps), stream.sampler, 0, map)
+        places, bounds, *_ = select(steps)
+        samples = ChunkSamples(fetched, places, bounds, stream.sampler, 0, map)
         columns, decoding = _timed(fetched.decode, samples.records)
         values, viewing = _timed(spec.apply, columns, samples)
         for stage, seconds in zip(spent, (decoding, viewing, _timed(spec.to_numpy, values)[1]), strict=True):

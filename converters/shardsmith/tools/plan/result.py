@@ -137,8 +137,8 @@ def _batches(plan: TrainingPlan) -> list[str]:
     title += f". An epoch has {wording.count(plan.steps, 'step')}"
     if plan.world_size > 1:
         title += f" on each of {plan.world_size:,} ranks"
-    if plan.samples > plan.records:
-        title += f", for {plan.samples:,} clips"
+    if plan.samples != plan.records:
+        title += f", for {plan.samples:,} samples"
     arrays = list(plan.arrays.items())
     if len(arrays) > _ROWS:
         arrays.sort(key=lambda pair: -pair[1].bytes)
