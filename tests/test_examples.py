@@ -54,11 +54,10 @@ def test_matching_beats_chance(tmp_path):
     assert relevant > other
 
 
-def test_the_language_model_remembers_the_start_of_a_story(tmp_path):
+def test_the_language_model_remembers_the_animal_of_a_story(tmp_path):
     language_model = example("language_model")
     assert language_model.train(language_model.make(tmp_path), save_to=tmp_path / "model") < 1.5
     assert predictions(language_model, tmp_path) == "grass"
-    assert sum(run_recipe("text", tmp_path).splits.values()) == 400
 
 
 def test_photos_learns_the_direction_of_stripes(tmp_path):
@@ -172,6 +171,7 @@ def coco_folders(folder):
     [
         ("tokens", lambda folder: made_up.opcodes(folder / "raw", 20), 20),
         ("smali", smali_apps, 20),
+        ("text", lambda folder: write_files(folder / "books", {f"{i}.txt": f"Book {i}" for i in range(99)}), 99),
         ("sparse", lambda folder: [made_up.chess(folder / name, 1, 10) for name in ("chunks", "held_out")], 20),
         ("pairs", lambda folder: made_up.matching(folder, 30), 120),
         ("clicks", criteo, 100),

@@ -30,7 +30,7 @@ def make(folder, stories=400):
     (folder / "books").mkdir()
     for number in range(stories):
         animal = random.choice(list(FOODS))
-        walk = "".join(f" It went to the {place} ." for place in random.choice(PLACES, random.integers(1, 5)))
+        walk = "".join(f" The {animal} went to the {place} ." for place in random.choice(PLACES, random.integers(1, 5)))
         (folder / f"books/{number}.txt").write_text(story := f"There was a {animal} .{walk} It ate {FOODS[animal]} .")
         words.update(story.split())
     model = {"type": "WordLevel", "unk_token": "<unk>", "vocab": {word: id for id, word in enumerate(sorted(words))}}
@@ -55,7 +55,7 @@ def transformer(inputs, vocab_size):
     return keras.Model(inputs, layers.Dense(vocab_size)(layers.LayerNormalization()(x)))
 
 
-def train(dataset, epochs=16, save_to=None):
+def train(dataset, epochs=12, save_to=None):
     """Returns the perplexity on the validation text."""
     data = reader.open(dataset)
     options = {"batch_size": 8, "views": {"tokens": reader.Pack(LENGTH)}, "map": with_targets}
@@ -80,7 +80,7 @@ def predict(folder, prompt):
 
 
 def make_new(folder):
-    return "There was a cow . It went to the barn . It ate"
+    return "There was a cow . The cow went to the barn . It ate"
 
 
 if __name__ == "__main__":
