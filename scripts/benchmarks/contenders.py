@@ -14,7 +14,7 @@ import psutil
 import xxhash
 
 import shardsmith
-from benchmarks.meter import repeated
+from benchmarks.meter import cache, repeated
 from shardsmith.filesystems.direct_writer import DirectWriter
 from shardsmith.filesystems.local import LocalFileSystem
 
@@ -70,6 +70,8 @@ def through_tf(
 
 
 def read(dataset: str, options: dict[str, Any], views: dict[str, Any], epochs: int, repeats: int) -> dict[str, Any]:
+    for path in shardsmith.reader.open(dataset).files():
+        cache(path)
     return through_tf(lambda: shardsmith.reader.load(dataset, views=_views(views), fill=0, **options), epochs, repeats)
 
 

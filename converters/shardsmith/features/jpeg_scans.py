@@ -1,6 +1,6 @@
 """Cuts a region out of a JPEG's scan that has no restart markers, by stepping over its Huffman codes.
 
-That takes a fifth of the time of decoding them. A unit has some blocks of each channel. A block is the code of a size,
+That takes a third of the time of decoding them. A unit has some blocks of each channel. A block is the code of a size,
 so many bits for the difference of its DC value from the channel's previous one, and then codes for 63 AC values. Each
 of those stands for a run of zeros and a size, which is the number of bits that follow it, or for the end of the block.
 The bits of the region's units are copied as they are, apart from the DC differences at the start of each row.
