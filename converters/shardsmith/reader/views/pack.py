@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from shardsmith.features.tokens import TokensFeature
 from shardsmith.kernels import pool
 from shardsmith.kernels.jit import Bytes, Int32s, Ints, OutInt32Table, kernel
-from shardsmith.kernels.machine import load8, load16, move
 from shardsmith.kernels.spans import Spans
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader.arguments import integer
 from shardsmith.reader.views.base import ArraySpec, BoundView, View, ViewContext
 from shardsmith.reader.views.samples import ViewSamples
+from shardsmith.reader.views.sequences import copy_ids
 from shardsmith.records.decode import Column
 
 _MAX_ID = (1 << 31) - 1
@@ -64,8 +64,7 @@ class Pack(View):
         return Pack(self.length, separator=self.separator, pad_value=int(value))
 
     def _bind(self, context: ViewContext) -> BoundView:
-        feature = context.require("Pack", "token sequences")
-        assert isinstance(feature, TokensFeature)
+        feature = cast(TokensFeature, context.require("Pack", "token sequences"))
         padding = feature.padding if self.pad_value is None else int(self.pad_value)
         return BoundPack(feature, int(self.length), self._separator(feature), padding)
 
@@ -150,14 +149,7 @@ def _fill(
         used = 0
         for run in range(bounds[i], bounds[i + 1]):
             at, count, ids = starts[run], min(counts[run], length - used), tokens[i][used:]
-            if width == 1:
-                for k in range(count):
-                    ids[k] = load8(data, at + k)
-            elif width == 2:
-                for k in range(count):
-                    ids[k] = load16(data, at + 2 * k)
-            else:
-                move(ids, 0, data, at, 4 * count)
+            copy_ids(data, at, count, width, ids)
             if separator >= 0 and count < len(ids):
                 ids[count] = separator
                 count += 1

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays, pool, spans
-from shardsmith.kernels.jit import Bytes, Ints, OutInt32Table, kernel
+from shardsmith.kernels.jit import Bytes, Ints, OutInt32s, OutInt32Table, inline, kernel
 from shardsmith.kernels.machine import load8, load16, move
 from shardsmith.kernels.spans import Spans
 from shardsmith.layouts.rows import SEGMENT_BYTES
@@ -301,13 +301,19 @@ def _widen(
         ids, rest = row[offsets[i] :], row[offsets[i] + count :]
         for k in range(offsets[i]):
             row[k] = pad
-        if width == 1:
-            for k in range(count):
-                ids[k] = load8(data, at + k)
-        elif width == 2:
-            for k in range(count):
-                ids[k] = load16(data, at + 2 * k)
-        else:
-            move(ids, 0, data, at, 4 * count)
+        copy_ids(data, at, count, width, ids)
         for k in range(len(rest)):
             rest[k] = pad
+
+
+@inline
+def copy_ids(data: Bytes, at: int, count: int, width: int, ids: OutInt32s) -> None:
+    """Widens `count` stored ids of `width` bytes to int32."""
+    if width == 1:
+        for k in range(count):
+            ids[k] = load8(data, at + k)
+    elif width == 2:
+        for k in range(count):
+            ids[k] = load16(data, at + 2 * k)
+    else:
+        move(ids, 0, data, at, 4 * count)
