@@ -15,6 +15,14 @@ def test_a_failed_check_is_one_object(tmp_path):
     assert done.stderr == f"Error: {found['error']}\n"
 
 
+def test_a_limit_that_is_not_met_is_named(tmp_path):
+    numbered_csv(tmp_path / "in.csv", 20)
+    done = run_cli("convert", "table", "in.csv", "-o", "out", "--check", "min_records=21", "--json", cwd=tmp_path)
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["check"], found["checks"]) == (1, "min_records", ["min_records"])
+    assert found["error"].endswith("min_records is 21, but there are 20 records.")
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

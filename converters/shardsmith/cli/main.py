@@ -18,7 +18,7 @@ from shardsmith.cli import (
     setup_commands,
 )
 from shardsmith.options.errors import Error, UsageError
-from shardsmith.options.notes import FailedChecks
+from shardsmith.options.notes import FailedChecks, FailedLimits
 
 _INTERRUPTED = "Interrupted. Run the same command again to finish."
 _MODULES = (convert_commands, inspect_commands, exchange_commands, maintenance_commands, setup_commands)
@@ -62,7 +62,7 @@ def main() -> None:
         sys.exit(error.exit_code)
     except (Error, OSError) as error:
         printing.say_error(f"Error: {error}")
-        _report(str(error), error.checks if isinstance(error, FailedChecks) else ())
+        _report(str(error), error.checks if isinstance(error, FailedChecks | FailedLimits) else ())
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except Exception as error:
         _report(f"{type(error).__name__}: {error}")

@@ -45,6 +45,17 @@ class FailedChecks(DataError):
         return "\n".join(lines)
 
 
+class FailedLimits(DataError):
+    """The data does not meet limits that the user has set with `--check`. `checks` has their names."""
+
+    def __init__(self, message: str, checks: list[str]) -> None:
+        super().__init__(message, checks)
+        self.message, self.checks = message, checks
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def doubts_in(notes: Iterable[Note]) -> list[Doubt]:
     return [note for note in dict.fromkeys(notes) if isinstance(note, Doubt)]
 

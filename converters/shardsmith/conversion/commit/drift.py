@@ -10,7 +10,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.messages import wording
 from shardsmith.options.checks import Checks
-from shardsmith.options.errors import DataError
+from shardsmith.options.notes import FailedLimits
 from shardsmith.store.manifest import Split
 
 Drift = dict[str, Any]  # as --json prints it. Each figure is a pair of the old value and the new one.
@@ -153,7 +153,7 @@ def check(drift: Drift, checks: Checks) -> None:
         "max_class_shift": _shifts(drift),
     }
     failed = [
-        f"{name} is {limit:g}, but {text}."
+        (name, f"{name} is {limit:g}, but {text}.")
         for name, found in measured.items()
         if (limit := getattr(checks, name)) is not None
         for value, text in found
@@ -161,4 +161,5 @@ def check(drift: Drift, checks: Checks) -> None:
     ]
     if failed:
         summary = "a check failed, so nothing was published. Fix the input or change the check. Finished work is kept."
-        raise DataError("\n".join([summary, *failed[:_SHOWN]]))
+        names, lines = zip(*failed, strict=True)
+        raise FailedLimits("\n".join([summary, *lines[:_SHOWN]]), list(dict.fromkeys(names)))
