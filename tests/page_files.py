@@ -12,7 +12,7 @@ _MORE_FILES = {
     "images.md": lambda folder: made_up.photos(folder / "photos", 30),
     "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
     "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
-    "nightly.md": lambda folder: (folder / "cleaning.py").write_text("def add_ratio(table):\n    return table\n"),
+    "updating.md": lambda folder: (folder / "cleaning.py").write_text("def add_ratio(table):\n    return table\n"),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }
 _WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "numbers.md")

@@ -53,8 +53,10 @@ def convert(
         split: Shares that add up to 1, such as `{"train": 0.9, "val": 0.1}`. By default all records go to train.
         split_by: A feature whose equal values stay in one split.
         split_values: For each split, the values of `split_by` whose records go there.
-        split_from: For each split, the first time or number of `split_by` whose records go there.
+        split_from: For each split, the first time or number of `split_by` whose records go there. Text is
+            ordered by its numbers, and must all be written like the start, as in "W9" or "2024-9".
         split_last: For each split, the latest period of `split_by` whose records go there, such as `{"val": "7d"}`.
+            Rows that `on_missing="keep"` has kept move too.
         seed: The seed of the hash that assigns records to splits. The default is 0.
         shard_size: The maximum size of a shard, in bytes or as text. The default is "128MB".
         compression: "gzip" compresses the shards. `shard_size` counts their bytes before compression.
@@ -64,11 +66,21 @@ def convert(
         scheduler: The address of a Dask cluster to do the work on.
         max_bad: The rejected records to allow, as a count or a share such as "0.1%". The default is 0.
         on_missing: What to do with the records of an input that is gone: "fail", the default, "keep" or "drop".
+            For an input that has shrunk, "keep" stores the old records under a name such as "app.csv (version 3)",
+            without those whose values the input still has. From then on, it does so whenever the input loses most
+            of its records. Otherwise a rewritten input that keeps half of its length replaces its records.
         grow_vocab: Add new words and classes to the vocabularies, with the next free ids.
         add_columns: Let a file bring a new column. Other records have it as missing, and their shards stay.
+            In a first conversion, one file must have only the columns that all files share. The type is inferred
+            and then frozen, and a column without values becomes text. In that run, `types`, `multi`, `vocab` and
+            `hash` may gain entries for it without `rebuild`. If it is hashed, a missing or empty value is stored as
+            missing. If it is tokenized, or the source has a `function`, all inputs are converted again.
         stall_timeout: The seconds after which a worker that makes no progress is stopped. The default is 900.
-        schema_from: A dataset to take the types, transforms, vocabularies and classes from.
-        checks: Limits that a version must meet, such as `{"min_new_records": 1000}`.
+        schema_from: A dataset to take the types, transforms, vocabularies and classes from. Its side tables are read
+            from their original paths unless you name others. If a sample's name does not match the dataset's
+            `extract` patterns or naming scheme, the features that come from the name are missing.
+        checks: Limits that a version must meet, such as `{"min_new_records": 1000}`. The new records are those of
+            the tasks that ran, without the earlier records of tasks that only grew.
         allow: The named checks to accept, such as `["total-row"]`. The error of a failed check gives its name.
         refit: Compute the figures of `Standardize` and `Quantiles` again. They are otherwise frozen.
         rebuild: Convert everything again, which allows changed options and new columns.

@@ -171,6 +171,9 @@ class Dataset:
         The result has the same structure as a batch from `load`, but no views are applied. A packed record gives a
         batch of its rows, and several give one batch of all their rows. In a split without labels, the label is -1
         or NaN. `fill` is the value for missing numbers and for padding, as in `Loader`.
+
+        In the packed layout, a damaged block raises `InvalidArgumentError`, and so does a list that is longer than
+        any in this version. Text is not checked to be UTF-8, nor numbers to lie within the manifest's statistics.
         """
         extras.require_framework("tensorflow", "Dataset.parse")
         from shardsmith.reader.adapters import tf_parse

@@ -19,7 +19,8 @@ from shardsmith.store.history import GcResult
 def gc(dataset: StrPath, *, keep_days: float = 7, keep_versions: int = 1, dry_run: bool = False) -> GcResult:
     """Deletes old versions and the files that only they use, and never a file that Shardsmith did not write.
 
-    On a disk, it keeps any version that a reader has open.
+    On a disk, it keeps any version that a reader has open. It deletes a file only if its name matches its hash, so
+    it leaves a damaged file for you to remove.
 
         freed = shardsmith.gc("clicks", keep_days=30).bytes
 
@@ -74,6 +75,9 @@ class CompactResult(CommandResult):
 
 def compact(dataset: StrPath, *, layout: str | None = None, workers: int | None = None) -> CompactResult:
     """Publishes the same records, in the same order, in fewer shards or in another layout. It needs no input files.
+
+    Merged tasks stay merged, so a later change to one input converts all inputs of its task again. Tasks that still
+    have rows in a moving split are not merged. An adopted dataset is refused.
 
         shardsmith.compact("clicks", layout="packed")
 

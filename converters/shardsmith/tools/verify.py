@@ -71,6 +71,9 @@ def verify(
     Args:
         dataset: The dataset's folder or URL.
         repair: Rewrite damaged files from the original inputs, which must be unchanged. The version stays the same.
+            Inputs that were moved together with the dataset are found. A file must get exactly its original bytes,
+            so this fails for data in memory, your own function or kind, or shards that another release wrote
+            differently. Compressed shards need the same release of `isal` on the same kind of CPU.
         version: Check this earlier version instead of the current one.
         workers: The number of processes that rewrite shards. The default is one for each core.
     """
