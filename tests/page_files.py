@@ -1,17 +1,31 @@
 """The files that the examples of each reference page expect. A guide makes its own."""
 
+import audio
 import made_up
 import segments
 
 import shardsmith
 
+
+def _listed_photos(folder):
+    made_up.photos(folder / "photos", 30)
+    rows = [f"{i},p{i // 2},{('mole', 'wart')[i % 2]}\n" for i in range(30)]
+    (folder / "meta.csv").write_text("image_id,patient,diagnosis\n" + "".join(rows))
+
+
+def _images_and_videos(folder):
+    made_up.photos(folder / "photos", 30)
+    segments.make_scenes(folder / "scenes", 30)
+    made_up.actions(folder / "jpegs", 12)
+
+
 _MORE_FILES = {
     "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
     "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
     "pairs.md": lambda folder: made_up.matching(folder, 40),
-    "images.md": lambda folder: made_up.photos(folder / "photos", 30),
-    "boxes.md": lambda folder: segments.make_scenes(folder / "scenes", 30),
-    "frames.md": lambda folder: made_up.actions(folder / "jpegs", 12),
+    "labels.md": _listed_photos,
+    "images.md": _images_and_videos,
+    "arrays.md": lambda folder: audio.whistles(folder / "clips", 12),
     "updating.md": lambda folder: (folder / "cleaning.py").write_text("def add_ratio(table):\n    return table\n"),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }

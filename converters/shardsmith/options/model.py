@@ -51,7 +51,7 @@ class _OptionsType(BriefHelp, ModelMetaclass):
     def __init__(cls, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         options = public_options(cls)
-        lines = (f"    {name}: {field.description or ''}".rstrip() for name, field in options.items())
+        lines = (" ".join([f"    {name}:", *(field.description or "").split()]) for name, field in options.items())
         cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + _ARGUMENTS + "\n".join(lines)
 
     @property

@@ -24,6 +24,28 @@ class Arrays(ColumnSource):
     are the feature x in the splits train and test.
 
         shardsmith.convert(shardsmith.Arrays("mnist.npz", label="y"), "out")
+
+    Files:
+    - A folder is searched at every depth, and `chunk10` follows `chunk2`. To take only some `.npy` files, name them or
+      use a glob.
+    - Files are read about 8 MB at a time, or 128 MB in Fortran order. Byte order and Fortran order do not change the
+      values. Workers share the rows of a large file, unless it is a compressed `.npz`.
+    - A file that is cut short, or an `.npz` that fails its checksums, stops the run. An `.npy` file has no checksum.
+    - If one file of a chunk changes, the whole chunk is converted again. With `add_columns`, a new chunk can bring a
+      new array, unless its first axis is variable. A dict is hashed in every run, and its changed parts are converted.
+
+    HDF5:
+    - UTF-8 strings are text, other strings are bytes, and rows of variable length are variable tensors. Attributes and
+      soft links are ignored.
+    - These stop the run unless they are excluded: external links and storage, virtual datasets, a dataset that was
+      never written, one that NetCDF has packed with a `scale_factor` or an `add_offset`, and one whose compression
+      plugin is not in `HDF5_PLUGIN_PATH`.
+    - In a folder that has NumPy files too, an HDF5 file is read only if it has their arrays.
+
+    Names and types:
+    - `_`, `-`, `.` or `/` joins a split to a name. Arrays that are called just `train` and `test` are the feature x. If
+      `label` is the whole name of an array, such as `y_train`, no name is changed and none gives a split.
+    - `longdouble` is not supported. A variable tensor can be missing only as the label of a split without labels.
     """
 
     implementation = "shardsmith.sources.arrays.kind:ArraysKind"

@@ -12,7 +12,29 @@ from shardsmith.options.source import Paths
 
 
 class Frames(SampleSource):
-    """Videos. Each is a folder of numbered images or, with the video extra, a file such as .mp4 or .avi."""
+    """Videos. Each is a folder of numbered images or, with the video extra, a file such as .mp4 or .avi.
+
+    Video files:
+    - A rotation in the header is rounded to a quarter turn, and non-square pixels are scaled to the displayed width.
+    - A file is truncated if it has fewer bytes than its container declares. Durations are not compared, so a variable
+      frame rate or a longer audio track is fine.
+
+    Lists:
+    - Videos in no list are counted as skipped. One that is listed twice is stored once, or rejected if the labels
+      differ.
+    - If the folders and the numbers of a UCF101 list do not match one to one, as in `videos/a.mp4 7`, the number is the
+      label.
+    - A folder may have up to two more frames than its TSN line says, because such lists often count flow images.
+    - For lines such as `name 30 2`, the frames of up to eight videos are counted. If the first numbers match, they are
+      `n_frames`. Otherwise all numbers are labels if some line has only one number or a first number of 0, or if the
+      dataset already has several labels for a video. Any other list stops the run with the check ambiguous-list, and is
+      read as TSN if that is allowed. `list_format` also applies to a list in `labels`.
+
+    Optical flow:
+    - The first pair of flow images belongs to the first frame.
+    - A grey JPEG is stored byte for byte, a lossless image as a PNG, and any other or scaled one as a JPEG of quality
+      95.
+    """
 
     implementation = "shardsmith.sources.frames.kind:FramesKind"
     example = "jpegs/ -o out --list train=trainlist01.txt --list test=testlist01.txt --classes classInd.txt"

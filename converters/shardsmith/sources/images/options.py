@@ -17,6 +17,22 @@ class Images(SampleSource):
 
     Each file becomes one record with the features `image`, `label` and `source`. Folders named train, val and test
     above the class folders become the splits.
+
+    Images:
+    - In a folder, files without the extension of an image are skipped and listed.
+    - The size is checked before any pixel is decoded. A large JPEG takes little memory, unless it is progressive or
+      must be rotated without `short_side`. Then it takes up to 6 bytes a pixel.
+    - The other pages of a TIFF count as previews if they are marked so, or are at most half as wide and high.
+    - A TIFF is rejected if it has bands other than colours and alpha, signed bytes, deep values in which zero is white,
+      or one of a few planar and big-endian layouts. The message names the layout.
+    - The JPEGs that Shardsmith writes have a restart marker after each tile of 16 x 16 pixels. That adds about 5% to
+      their size, and lets the reader jump to the tiles of a crop.
+
+    Boxes:
+    - Of a folder, the VOC files are read if there are any, or else the COCO files (only `instances*` if there are
+      such), or else the YOLO files.
+    - A COCO file is streamed, so its polygons take no memory.
+    - If no names are found for YOLO's classes, they are called by their numbers.
     """
 
     implementation = "shardsmith.sources.images.kind:ImagesKind"

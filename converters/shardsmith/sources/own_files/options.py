@@ -17,6 +17,19 @@ class Files(ListedSource, ColumnSource):
     If it raises an exception, the whole file is rejected with that message.
 
         shardsmith.Files("clips/**/*.wav", read=read_clip, version="1", label="label")
+
+    - The function may be a lambda or a closure. For `module:name`, the module is looked for beside the recipe, in the
+      current folder, and on Python's path. The workers of a Dask cluster need it too.
+    - A folder stands for all files below it, apart from hidden ones. Use a glob to take only some.
+    - A file that gives one record is split by its contents, so its copies stay together. One that gives several, or is
+      empty, is split by `source`.
+    - The local copy of a file in an object store has a path that ends in the same folders and name.
+    - The records of a file wait until the function has ended, beyond 64 MB in a temporary file.
+    - Before the first conversion, the function runs on a sample of the files to find the features and the classes. If a
+      later file shows that guess to be wrong, it runs on all files a second time. Later runs call it for new files, and
+      for the files that share a task with a changed one.
+    - `verify --repair` does not have the function. To replace a missing shard, run the conversion again, and add
+      `--rebuild` for a damaged one.
     """
 
     implementation = "shardsmith.sources.own_files.kind:FilesKind"

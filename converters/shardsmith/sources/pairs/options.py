@@ -30,7 +30,20 @@ _Tokenizer = Annotated[str, BeforeValidator(path_as_text), AfterValidator(_token
 
 
 class Pairs(Source):
-    """Relations between queries and documents, joined to the texts of both."""
+    """Relations between queries and documents, joined to the texts of both.
+
+    - The cells of relations can be separated by tabs, commas, semicolons or spaces. Tabs and spaces can be mixed,
+      unless ids contain spaces. Title lines above a header are skipped.
+    - A line of relations that begins with `#` is a comment, unless it is a valid relation whose ids exist.
+    - Quotes in tab-separated texts are plain characters by default. They are read as in CSV if every id is quoted too,
+      if a quoted text spans several lines, or if quotes occur only around cells and one of those holds a tab or a
+      doubled quote. If every text is quoted without such a sign, the check quoted-texts stops the run.
+    - A file of ids without texts stops the run.
+    - For words, only ASCII characters are lower-cased or removed as punctuation. So Keras's
+      `TextVectorization(vocabulary=data.vocabulary("query"))` gives new text the same ids.
+    - During conversion, the texts are copied to the dataset's `staging/` folder, which needs about as much disk space
+      as they do. Only the ids are held in memory.
+    """
 
     implementation = "shardsmith.sources.pairs.kind:PairsKind"
     example = "train=train.txt val=dev.txt -o out --queries queries.tsv --documents corpus.jsonl"

@@ -14,7 +14,22 @@ from shardsmith.options.source import Paths, Source
 
 
 class Sparse(Source):
-    """Sparse rows from chunk folders, SciPy matrices, padded index matrices, or libsvm and libffm files."""
+    """Sparse rows from chunk folders, SciPy matrices, padded index matrices, or libsvm and libffm files.
+
+    - If an index matrix seems to be padded with another value than -1, the run stops and asks for `padding`.
+    - In libsvm, the commas between labels may have spaces around them. After a first line of counts, another number of
+      rows stops the run, and a row with an index or a label above its count is rejected.
+    - With `weights`, every line must begin with a label, and one without a weight gets 1. The weight is float32.
+    - Without `weights`, the line `1:0.5 4:1` stops the run with the check libsvm-weights. It is read as a row without a
+      label if it begins with a space, as scikit-learn writes it, if the file has a line of counts, or if the lines of a
+      held-out split begin with numbers unlike the labels of the other splits.
+    - The values of the libffm feature `fields` are the field of each entry.
+    - In a chunk folder, an entry for a row that does not exist stops the run. Messages count rows from 1. Other files
+      beside the chunks are skipped, but a libsvm file or a stray part of a chunk stops the run with the check
+      skipped-input.
+    - Input that is not in CSR format and has more than a few million entries is grouped into rows through temporary
+      files in the dataset's `staging/` folder. They take 20 bytes for each entry.
+    """
 
     implementation = "shardsmith.sources.sparse.kind:SparseKind"
     example = "chunks/ -o out --width 24576"

@@ -17,7 +17,20 @@ def _as_texts(value: object) -> object:
 
 
 class Tokens(SampleSource):
-    """Files that each hold one sequence: ids, words, `.opseq` opcodes, or a text for a Hugging Face tokenizer."""
+    """Files that each hold one sequence: ids, words, `.opseq` opcodes, or a text for a Hugging Face tokenizer.
+
+    In token files:
+    - Brackets around ids are ignored. A file with a cell such as "1,040" is rejected.
+    - A first line of numbers is data. If all files of words begin with the same word on a line of its own, the run
+      stops and asks for `header`.
+    - `drop` can name several tokens, and an id in it does not have to be in the valid range.
+    - Hidden files, `*.length` files and `file_lengths/` folders are ignored. READMEs, scripts, images and similar files
+      are skipped and listed in the summary.
+
+    With `tokenizer`, a document that would exceed 1 MiB for lack of blank lines is cut at line ends, or else before
+    spaces, or else between characters. Workers share a large file in sections of 8 MiB, unless it is compressed or in
+    UTF-16.
+    """
 
     implementation = "shardsmith.sources.tokens.kind:TokensKind"
     example = "opcodes/ -o out --vocab-size 257 --drop 0 --split train=0.67,val=0.33"
