@@ -151,7 +151,7 @@ def stories(folder, count=400):
     (folder / "books").mkdir(exist_ok=True)
     for number in range(count):
         animal = random.choice(list(foods))
-        walk = "".join(f" It went to the {place} ." for place in random.choice(places, random.integers(1, 5)))
+        walk = "".join(f" The {animal} went to the {place} ." for place in random.choice(places, random.integers(1, 5)))
         (folder / f"books/{number}.txt").write_text(story := f"There was a {animal} .{walk} It ate {foods[animal]} .")
         words.update(story.split())
     model = {"type": "WordLevel", "unk_token": "<unk>", "vocab": {word: id for id, word in enumerate(sorted(words))}}
