@@ -1,11 +1,11 @@
-"""Made-up pictures of trees, houses and balloons, with a COCO file of their boxes and a mask for each."""
+"""Made-up pictures of houses, trees and balloons, with a COCO file of their boxes and a mask for each."""
 
 import json
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-CLASSES = ("tree", "house", "balloon")  # their ids count from 1, since 0 is the background of a mask
+CLASSES = ("house", "tree", "balloon")  # their ids count from 1, since 0 is the background of a mask
 COLOURS = {
     "tree": ("#2d6a4f", "#1b5e3b", "#40774a"),
     "house": ("#fff3d6", "#f6dfc0", "#fde8c8"),
@@ -52,7 +52,7 @@ def landscape(random):
 
 def background(random, width, height):
     """Returns a sky with clouds above two ranges of hills."""
-    zenith = np.array([96, 165, 225]) + random.uniform(-20, 20, 3)
+    zenith = np.array([96, 165, 225]) + random.uniform(-20, 20)
     sky = np.linspace(zenith, (240, 245, 250), height).astype(np.uint8)
     image = Image.fromarray(sky[:, None]).resize((width, height))
     draw, columns = ImageDraw.Draw(image), np.linspace(0, width, 80)

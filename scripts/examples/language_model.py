@@ -15,8 +15,6 @@ import shardsmith
 from shardsmith import reader
 
 LENGTH, WIDTH = 64, 32
-FOODS = {"cat": "fish", "dog": "bones", "cow": "grass", "bee": "nectar"}
-PLACES = ("garden", "field", "forest", "barn", "yard")
 
 
 def convert(texts, output, tokenizer="hf:openai-community/gpt2"):
@@ -24,17 +22,8 @@ def convert(texts, output, tokenizer="hf:openai-community/gpt2"):
     return shardsmith.convert(source, output, split={"train": 0.9, "val": 0.1}).path
 
 
-def make(folder, stories=400):
-    """The animal at the start of a story decides what is eaten at its end. The tokenizer knows only these words."""
-    random, words = np.random.default_rng(0), {"<|endoftext|>", "<unk>"}
-    (folder / "books").mkdir()
-    for number in range(stories):
-        animal = random.choice(list(FOODS))
-        walk = "".join(f" The {animal} went to the {place} ." for place in random.choice(PLACES, random.integers(1, 5)))
-        (folder / f"books/{number}.txt").write_text(story := f"There was a {animal} .{walk} It ate {FOODS[animal]} .")
-        words.update(story.split())
-    model = {"type": "WordLevel", "unk_token": "<unk>", "vocab": {word: id for id, word in enumerate(sorted(words))}}
-    (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model}))
+def make(folder):
+    made_up.stories(folder)
     return convert(folder / "books", folder / "out", folder / "tokenizer.json")
 
 
