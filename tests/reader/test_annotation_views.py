@@ -129,3 +129,5 @@ def test_the_tools_work_and_the_report_draws_the_boxes(datasets, tmp_path, form)
         for each in re.findall(r'jpeg;base64,([^"]+)', (tmp_path / "a.html").read_text())
     ]
     assert max((np.abs(each.astype(int) - 128) < 90).any(axis=2).mean() for each in pictures) > 0.2  # tinted
+    legend = dict(re.findall(r'--own:#(\w+)"></i>(\w+)', (tmp_path / "a.html").read_text()))
+    assert sorted(legend.values()) == ["blue", "green", "red"]

@@ -15,6 +15,13 @@ _GREY = (160, 160, 160)
 _COLOURS = 255 * np.array([colorsys.hsv_to_rgb(0.618 * number % 1, 0.85, 1) for number in range(256)])
 
 
+def box_colour(feature: Feature, class_id: int) -> list[int]:
+    """Returns the colour of the mask value that the class usually has. Masks keep 0 for the background."""
+    original = feature.source_ids[class_id] if feature.source_ids and 0 not in feature.source_ids else None
+    value = original if isinstance(original, int) else class_id + 1
+    return [round(channel) for channel in _COLOURS[value % 256]]
+
+
 def draw(pixels: NDArray[np.uint8], annotations: Sequence[tuple[Feature, Any]]) -> None:
     """Takes features with their stored values. Each class has a colour, and boxes that are set apart are grey."""
     import cv2
@@ -27,5 +34,5 @@ def draw(pixels: NDArray[np.uint8], annotations: Sequence[tuple[Feature, Any]]) 
         scales = np.tile(np.divide((width - 1, height - 1), boxes["size"][::-1]), 2)
         corners = np.rint(np.transpose([boxes[name] for name in CORNERS]) * scales).astype(np.int64)
         for number, box in zip(boxes["classes"], corners.tolist(), strict=True):
-            colour = _COLOURS[number % 256].tolist() if feature.role == "label" else _GREY
+            colour = box_colour(feature, number) if feature.role == "label" else _GREY
             cv2.rectangle(pixels, box[:2], box[2:], colour, 2)

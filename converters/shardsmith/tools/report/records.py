@@ -71,6 +71,8 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
         found.append(tag("h3", charts.key(place, sample.name)))
         for feature in stills:
             found.append(tag("figure.strip", tag("div", *(_still(data, sample.blocks, feature, n) for n in numbers))))
+        if (label := data._manifest.label) and label.parts:
+            found.append(_legend(data, label, {name for row in rows.values() for name in row[label.name] or ()}))
         if not videos:
             lines: list[list[Child]] = [[str(n), *(tag("span.cell", cell) for cell in row)] for n, row in cells.items()]
             found.append(table(["record", *(wording.shorten(name, 40) for name in names)], lines, (0,)))
@@ -78,6 +80,15 @@ def samples(data: Dataset, seen: Sequence[SplitSample]) -> list[Child]:
             caption = tag("figcaption", " · ".join([f"record {number}", *cells[number]]))
             found.append(tag("figure.strip", caption, tag("div", *_strip(sample.blocks, name, number))))
     return [note(introduction), *found]
+
+
+def _legend(data: Dataset, boxes: Feature, shown: set[str]) -> Element:
+    legend = tag("p.legend")
+    for class_id, name in enumerate(data.vocabulary(boxes.name)):
+        if name in shown:
+            swatch = tag("i", style=f"--own:#{bytes(overlays.box_colour(boxes, class_id)).hex()}")
+            legend.append(tag("span.key", swatch, wording.shorten(name, 40)))
+    return legend
 
 
 def _still(data: Dataset, blocks: Blocks, feature: Feature, record: int) -> Element:
