@@ -1,4 +1,8 @@
-"""Finds the tokenizer of a run. A dataset keeps the one that it was converted with, so that its ids never change."""
+"""Finds the tokenizer of a run. A dataset keeps the one that it was converted with, so that its ids never change.
+
+The padding token, the end-of-text token and the side of truncation come from the tokenizer_config.json beside the
+tokenizer.json, or else from that file itself. The first version of a dataset fixes them.
+"""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Reduces any one Python, NumPy or pandas value to one of a few plain types. docs/values.md has the rules.
+"""Reduces any one Python, NumPy or pandas value to one of a few plain types. docs/tables.md has the rules.
 
 A plain value is None, a `bool`, `int`, `float`, `np.float32`, `Decimal`, `str` or `bytes`, a `datetime` in UTC, a
 `timedelta`, a flat list of these, or a NumPy array of numbers. A time or duration that Python's types cannot hold
@@ -41,7 +41,12 @@ _NUMBER_DTYPES = frozenset(np.dtype(name).newbyteorder(order) for name in TENSOR
 
 @dataclass(frozen=True)
 class ValueRules:
-    """The two things that decide what a value becomes, apart from the value itself."""
+    """The two things that decide what a value becomes, apart from the value itself.
+
+    Under the old rules, NaN stays a value unless it comes from a DataFrame or is among values that are not numbers.
+    In an Arrow, Parquet or DataFrame column, a UUID is 16 bytes and a time of day has all the digits of its unit.
+    An `Enum` in a DataFrame is its `str`, such as `Colour.RED`.
+    """
 
     has_tensors: bool = False  # whether an array of numbers is a tensor. In a table it is a list.
     has_old_rules: bool = False  # whether the dataset was begun in format 1 or 2, and must keep its ids and splits
