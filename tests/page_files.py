@@ -19,18 +19,24 @@ def _images_and_videos(folder):
     made_up.actions(folder / "jpegs", 12)
 
 
+def _pictures(folder):
+    shardsmith.convert(shardsmith.Images(made_up.photos(folder / "photos", 30)), folder / "pictures")
+
+
 _MORE_FILES = {
     "sequences.md": lambda folder: made_up.opcodes(folder / "raw", 20),
     "sparse.md": lambda folder: [made_up.chess(folder / name, 1, 100) for name in ("chunks", "held_out")],
     "pairs.md": lambda folder: made_up.matching(folder, 40),
     "labels.md": _listed_photos,
     "images.md": _images_and_videos,
+    "reading.md": _pictures,
+    "views.md": _pictures,
     "arrays.md": lambda folder: audio.whistles(folder / "clips", 12),
     "updating.md": lambda folder: (folder / "cleaning.py").write_text("def add_ratio(table):\n    return table\n"),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }
-_WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "numbers.md")
-_WITH_DATASET = ("reading.md", "training.md", "looking.md", "selections.md")
+_WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "views.md")
+_WITH_DATASET = ("reading.md", "training.md", "looking.md", "selections.md", "views.md")
 
 
 def write(page, folder):

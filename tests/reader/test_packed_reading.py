@@ -65,7 +65,7 @@ def test_every_view_gives_the_batches_of_the_rows_layout(kinds, packed_kinds, ki
 
 @pytest.mark.parametrize("kind", ["table", "sparse", "pairs"])
 def test_one_pipeline_serves_both_layouts(kinds, packed_kinds, kind):
-    """It is the pipeline of docs/reading.md."""
+    """It is the pipeline that docs/reading.md describes."""
 
     def batches(path):
         data = reader.open(path)

@@ -89,7 +89,11 @@ class Dataset:
         return self._manifest.split(split).statistics[name].model_dump(exclude_none=True)
 
     def quantiles(self, name: str, n: int) -> list[float]:
-        """Returns the `n - 1` boundaries that the view `Quantiles(n)` uses for a feature. It reads `train`."""
+        """Returns the `n - 1` boundaries that the view `Quantiles(n)` uses for a feature. It reads `train`.
+
+        They lie halfway between neighbouring values, and equal values get the bucket of their middle rank. They are
+        exact up to 131,071 values. Beyond that, the error of a rank is below 0.02%. Every process gets the same result.
+        """
         choose(self._manifest, [name], "quantiles")
         return list(quantiles.boundaries({name: integer("n", n, 2, MAX_QUANTILES)}, self._folder, self._manifest)[name])
 

@@ -194,7 +194,8 @@ class Loader:
 
         It raises `UsageError` if the state was saved with different data, options or shuffle algorithm. `world_size`
         may differ if `batch_size * world_size` is the same. This loader then finishes the interrupted epoch with its
-        share of the samples that no rank has seen.
+        share of the samples that no rank has seen. If fewer are left than there are ranks, some ranks get the same
+        sample, and a warning is logged. Resuming reads at most one shuffle window of data that it does not deliver.
         """
         step, history = states.read(state, self._identity, len(self))
         if history != self._history:
@@ -205,7 +206,11 @@ class Loader:
         return step
 
     def tf(self, initial_epoch: int = 0) -> "tensorflow.data.Dataset":
-        """Returns a `tf.data.Dataset` of `len(self)` batches. Each iteration over it is the next epoch."""
+        """Returns a `tf.data.Dataset` of `len(self)` batches. Each iteration over it is the next epoch.
+
+        In a forked process, it and its iterators raise `UsageError`. A dataset that is derived from it hangs there,
+        like any other TensorFlow dataset.
+        """
         extras.require_framework("tensorflow", "Loader.tf")
         from shardsmith.reader.adapters import tf_data
 
@@ -242,7 +247,11 @@ class Loader:
         return keras_data.epochs(self._stream, self._cursor_at(initial_epoch))
 
     def keras_inputs(self) -> Any:
-        """Returns a new `keras.Input` of the right name, shape and type for each input array, nested as in a batch."""
+        """Returns a new `keras.Input` of the right name, shape and type for each input array, nested as in a batch.
+
+        A size is None where a later version may have longer values. If a SavedModel cannot hold a column's name, the
+        input is named without spaces and accents. Its key stays the column's name, so pass the whole dict to the model.
+        """
         extras.require_framework("keras", "Loader.keras_inputs")
         from shardsmith.reader.adapters import keras_data
 
@@ -252,7 +261,8 @@ class Loader:
         """Returns a PyTorch `DataLoader`. Each iteration over it is the next epoch, with any number of workers.
 
         The first iteration begins at `start_step`, which counts across all epochs. `options` are passed to
-        `DataLoader`, for example `num_workers` and `pin_memory`.
+        `DataLoader`, for example `num_workers` and `pin_memory`. Each worker decodes only its own batches, but keeps
+        the rank's whole shuffle window in memory. Sparse rows are COO tensors, and text is a NumPy array of `str`.
         """
         extras.require_framework("torch", "Loader.torch")
         from shardsmith.reader.adapters import torch_data

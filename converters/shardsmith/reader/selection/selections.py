@@ -71,19 +71,29 @@ class Selection(abc.ABC):
         return wording.printable(f"<Selection of {samples} from {' and '.join(datasets)}: {steps}>")
 
     def where(self, expression: "pyarrow.compute.Expression") -> "Selection":
-        """Keeps the rows for which a pyarrow expression is true. A comparison never matches a missing value."""
+        """Keeps the rows for which a pyarrow expression is true. A comparison never matches a missing value.
+
+        A stored NaN is not missing, so find it with `is_nan()`. Write an integer from 2^63 on as
+        `pa.scalar(n, pa.uint64())`. To compare names that are numbers by size, use `pc.field(name).cast("int64")`.
+        """
         return self._map(lambda rows: rows.where(expression))
 
     def sample(self, share: float, *, seed: int = 0, by: By = None) -> "Selection":
         """Keeps about this fraction of the rows. A row that is kept is still kept after data has been added.
 
         Rows with the same values of the features in `by` are kept or dropped together. The default is the meta
-        feature `source` where each record comes from a file of its own, and otherwise the row's values.
+        feature `source` where each record comes from a file of its own, and otherwise the row's values. In those,
+        words that a vocabulary has gained since the first version count as unknown, so that `grow_vocab` moves no row.
+        The hash is independent of the one that assigns splits.
         """
         return self._map(lambda rows: rows.sample(share, seed=seed, by=by))
 
     def distinct(self, by: By = None) -> "Selection":
-        """Drops duplicates. It keeps the first row for each value of the features in `by`, by default all inputs."""
+        """Drops duplicates. It keeps the first row for each value of the features in `by`, by default all inputs.
+
+        Like `groups`, it compares keys by a 64-bit hash. With 100 million different keys, the probability that any two
+        collide is about 1 in 4,000. Above 2 million rows, it needs 16 bytes for each in the system's temporary folder.
+        """
         return self._map(lambda rows: rows.distinct(by))
 
     def balance(self, weights: Mapping[Any, float] | None = None, *, by: str | None = None) -> "Selection":
