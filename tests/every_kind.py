@@ -29,6 +29,10 @@ def check_kind(kind, format_version, folder):
         # The bytes of the input JPEGs depend on the version of Pillow.
         record |= {name: len(record[name]) for name in ("frames", "flow", "image") if name in record}
     assert found == expected, f"{kind}: {found} differs from {expected}"
+    if kind == "annotated":
+        [(_, label)] = reader.Loader(folder / "dataset", views={"image": reader.Image(16)}, training=False)
+        assert label["mask"][:, 8, 8].tolist() == [1, 2]
+        return
     labels = np.concatenate([label for _, label in reader.Loader(folder / "dataset", batch_size=3, fill=0)])
     [name] = (name for name, feature in reader.open(folder / "dataset").features.items() if feature.role == "label")
     assert sorted(labels.tolist()) == sorted(record[name] for record in expected["records"] if "in split" not in record)

@@ -36,6 +36,7 @@ def type_checks(tree):
         elif isinstance(node, ast.Compare) and ast.unparse(node.left).endswith(".type"):
             parts = list(ast.walk(node.comparators[0]))
             is_table = ast.unparse(node.comparators[0]).rpartition(".")[2].isupper()  # such as NUMBERS
+            is_table = is_table and not isinstance(node.comparators[0], ast.Constant)
             if is_table or TYPE_NAMES & {part.value for part in parts if isinstance(part, ast.Constant)}:
                 yield node.lineno
 

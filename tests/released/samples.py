@@ -57,6 +57,18 @@ def _listed(n):
     return {f"apps/{n}-{i}.txt": f"{n} {i} 9" for i in range(8)} | {"labels.csv": "name,label,size\n" + "".join(rows)}
 
 
+def _annotated(n):
+    Image.new("L", (16, 8), n).save(mask := io.BytesIO(), "PNG")
+    box = f"{n % 2} 0.5 0.5 0.{n + 2} 0.5\n"
+    return {f"images/{n}.jpg": _jpeg(n), f"labels/{n}.txt": box, f"masks/{n}.png": mask.getvalue()}
+
+
+def _visits(n):
+    """The third day is so soon after the second that the boundary between the splits crosses no row."""
+    rows = (f"{(0, 100, 110)[n - 1] + i},u{i % 2},i{i % 3},i{(i + 1) % 3},{10 * n + i}\n" for i in range(6))
+    return {f"{n}.csv": "time,user,item,other,y\n" + "".join(rows)}
+
+
 def _rows(n):
     rows = (f"{n}{i},{i / 4 if i % 3 else ''},Zürich {i},w{i % 2},u{n},a|b,2024-0{n}-1{i},c{i % 2}\n" for i in range(6))
     return "id,price,city,word,user,tags,day,y\n" + "".join(rows) + "too,few\n" * (n == 1)
@@ -118,7 +130,32 @@ LATER_KINDS = {
         lambda n: {f"{n}.csv": "id,word,y\n" + "".join(f"{n}{i},w{i % 3},c{i % 2}\n" for i in range(12))},
     ),
 }
-_ALL = KINDS | LATER_KINDS
+
+# The same for what is pinned from format 3 on.
+LATEST_KINDS = {
+    "annotated": (
+        lambda raw: shardsmith.Images(raw / "images", boxes=raw / "labels", masks=raw / "masks", pixels="raw"),
+        _annotated,
+    ),
+    "histories": (
+        lambda raw: shardsmith.Table(
+            raw,
+            label="y",
+            hash={"user": 99},
+            shared_vocab={"items": ["item", "other"]},
+            lags={"item": 2},
+            series="user",
+            time="time",
+            min_lags=0,
+        ),
+        _visits,
+    ),
+    "text": (
+        lambda raw: shardsmith.Tokens(raw / "texts", tokenizer=raw / "tokenizer.json"),
+        lambda n: {f"texts/c{n % 2}/{n}.txt": "hello world " * n, "tokenizer.json": tokenizer_json()},
+    ),
+}
+_ALL = KINDS | LATER_KINDS | LATEST_KINDS
 NAMES = {1: [*KINDS], 2: [*PACKED_KINDS, *LATER_KINDS], 3: [*_ALL]}  # of the datasets of each format
 
 
@@ -133,6 +170,10 @@ def convert(kind, raw, out, **options):
     source = _ALL[kind][0](raw)
     if kind in ("listed", "divided"):
         options["split"] = {"train": 0.6, "val": 0.4}
+    if kind == "histories":
+        options |= {"split_by": "time", "split_last": {"val": 50}}
+    if kind == "text" and "schema_from" in options:
+        source = source.model_copy(update={"tokenizer": None})
     if kind == "reviews":
         options["add_columns"] = True
         if "schema_from" in options:  # which brings the tokenizer
@@ -185,11 +226,16 @@ def loader(kind, path):
     return reader.Loader(path, batch_size=1, seed=5, views=views, fill=0)
 
 
+def labels_of(batch):
+    """Returns a number for each sample. For an annotated image, it is the class of the first box."""
+    return batch[1]["labels"][:, 0] if isinstance(batch[1], dict) else batch[1]
+
+
 def labels_from(loader, step):
     """Returns the labels from a step to the end of the eighth epoch, which show the order of the records."""
     first, start = divmod(step, len(loader))
     batches = (batch for epoch in range(first, 8) for batch in loader.epoch(epoch, start * (epoch == first)))
-    return [label.item() for _, label in batches]
+    return [labels_of(batch).item() for batch in batches]
 
 
 def saved_state(kind, path):
@@ -198,7 +244,9 @@ def saved_state(kind, path):
 
 def write(kind, folder, format_version):
     """Writes the inputs to `raw`, and converts them to `dataset`."""
-    layout = "packed" if format_version > 1 and kind not in ("frames", "images", "flow", "files") else "rows"
+    layout = (
+        "packed" if format_version > 1 and kind not in ("frames", "images", "flow", "files", "annotated") else "rows"
+    )
     for number in (1, 2):
         add_input(kind, folder / "raw", number)
         if number == 2 or kind == "reviews":  # whose first shard must lack the added column

@@ -37,7 +37,7 @@ def test_it_opens_with_the_same_values(old):
     pinned, folder = json.loads((old / "values.json").read_text()), DatasetFolder(old / "dataset")
     assert (samples.values(old / "dataset"), verify.problems(folder, folder.manifest())) == (pinned, {})
     loaders = [reader.Loader(old / "dataset", split, fill=0) for split in reader.open(old / "dataset").splits]
-    assert sum(len(label) for loader in loaders for _, label in loader) == len(pinned["records"])
+    assert sum(len(samples.labels_of(batch)) for loader in loaders for batch in loader) == len(pinned["records"])
 
 
 def test_a_saved_reader_state_resumes_in_the_same_order(old):

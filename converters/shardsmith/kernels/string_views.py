@@ -13,7 +13,6 @@ from shardsmith.kernels.machine import load8, load32, load64, move, store32, sto
 
 INLINE_BYTES = 12
 
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _LEAST_ROWS = 1024  # that pay for the call
 _MAX_BYTES = (1 << 31) - 1
 
@@ -24,7 +23,9 @@ def expanded(array: pa.Array) -> pa.Array | None:
     if len(array) < _LEAST_ROWS or not (is_coded or pa.types.is_string_view(array.type)):
         return None
     if is_coded:
-        if (entries := array.dictionary).type not in _STRINGS or entries.null_count or len(entries) > len(array):
+        entries = array.dictionary
+        is_text = entries.type in (pa.string(), pa.large_string(), pa.string_view())
+        if not is_text or entries.null_count or len(entries) > len(array):
             return None
         views, rows = entries.cast(pa.string_view()), array.indices.cast(pa.int32())
     own, entry = addresses.table([rows, views])
