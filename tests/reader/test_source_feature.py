@@ -68,6 +68,18 @@ def test_split_by_source_keeps_files_whole_and_stores_the_same_records(logs, bui
     assert set(listed.read("val")["file"].to_pylist()) == {2}
 
 
+def test_other_paths_must_not_rename_the_inputs_of_a_split_by_source(logs, tmp_path):
+    def convert(paths, out="out", **options):
+        halves = {"split": {"train": 0.5, "val": 0.5}, "split_by": "source"}
+        data = reader.open(shardsmith.convert(shardsmith.Table(paths), tmp_path / out, **halves, **options).path)
+        return data.read("val", features=["file", "source"])
+
+    convert(logs / "a")
+    with pytest.raises(shardsmith.UsageError, match=r'would rename "day0?\d.csv" to "a/day.*--rebuild'):
+        convert(logs)
+    assert convert(logs, rebuild=True).equals(convert(logs, "fresh"))
+
+
 def test_a_column_of_that_name_wins(convert):
     data = convert("source,x\nweb,1\napp,2\n", split_by="source", split_values={"val": ["app"]}).data
     assert data.read().to_pydict() == {"source": ["web"], "x": [1]}

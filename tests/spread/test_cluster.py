@@ -46,6 +46,22 @@ def raw(tmp_path_factory):
     return write_inputs(tmp_path_factory.mktemp("raw"))
 
 
+def test_histories_in_a_bucket_continue_on_any_worker(cluster, bucket, tmp_path):
+    def night(day, out, **options):
+        rows = "".join(f"{n},{n * 7 % 500},{n % 97}\n" for n in range(day * 9000, (day + 1) * 9000))
+        (tmp_path / f"{day}.csv").write_text(f"t,user,item\n{rows}")
+        source = shardsmith.Table(tmp_path / "*.csv", vocab="item", lags="item=3", min_lags=0, series="user")
+        shardsmith.convert(source, out, split_by="t", split_last={"val": 4000}, shard_size="70kB", **options)
+
+    night(0, bucket.url, scheduler=cluster.scheduler.address)
+    night(1, bucket.url, workers=2)
+    night(2, bucket.url, scheduler=cluster.scheduler.address)
+    data = shardsmith.reader.open(bucket.url)
+    rows, words = data.read("train").to_pydict(), data.vocabulary("item")
+    expected = [[str(n % 97) for n in range(t % 500, t, 500)[-3:]] for t in range(23_000)]
+    assert [[words[n] for n in ids] for ids in rows["item_lags"]] == expected
+
+
 def test_a_cluster_writes_the_bytes_that_joblib_does(cluster, raw, tmp_path, monkeypatch):
     wanted = {}
     for kind, source in SOURCES.items():

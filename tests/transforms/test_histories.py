@@ -1,11 +1,11 @@
 """Users' histories: lags on ids, short lists, equal times, gaps and several steps, against plain Python."""
 
 import collections
-import math
 import random
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pytest
 
 import shardsmith
@@ -47,7 +47,7 @@ def stored(data, column, split="train"):
     if data.features[column].item == "id":
         words = [None, *data.vocabulary(column)[1:]]
         return {key: [words[n] for n in ids] for key, ids in zip(rows["id"], rows[column], strict=True)}
-    return {key: [None if math.isnan(n) else n for n in own] for key, own in zip(*rows.values(), strict=True)}
+    return {key: [None if pd.isna(n) else n for n in own] for key, own in zip(*rows.values(), strict=True)}
 
 
 def histories(paths, **options):
@@ -131,17 +131,19 @@ def test_equal_times_without_a_series_are_a_doubt(convert):
 
 
 def test_hashed_lags_have_the_buckets_of_their_column(build):
-    frame = events(4).dropna()
+    frame = events(4)
     data = build(histories(frame, vocab=(), hash="item=1000")).data
-    buckets = frame.assign(item=data.read()["item"].to_pylist())
+    buckets = frame.assign(item=pd.Series(data.read()["item"].to_pylist()).where(frame["item"].notna()))
     assert stored(data, "item_lags") == {key: own[-5:] for key, own in earlier(buckets, "item").items()}
 
 
 GAPS = "t,v,y\n1,5,0\n2,,0\n3,0,0\n4,8,0\n5,9,0\n"
 
 
-def test_missing_numbers_are_masked(convert):
-    result = convert(GAPS, lags="v=3", min_lags=0, time="t")
+@pytest.mark.parametrize(("kind", "layout"), [("float32", "rows"), ("int64", "rows"), ("int64", "packed")])
+def test_missing_numbers_are_masked(convert, kind, layout):
+    result = convert(GAPS, lags="v=3", min_lags=0, time="t", types={"v": kind}, layout=layout)
+    assert result.data.statistics("v_lags")["mean"] == pytest.approx(23 / 6)
     [batch] = reader.Loader(
         result.path, features=["v_lags"], views={"v_lags": reader.Fill(-1, mask=True)}, shuffle=False
     )
@@ -151,9 +153,31 @@ def test_missing_numbers_are_masked(convert):
     assert np.isfinite(batch["v_lags"]).all()
     examples = pytest.importorskip("tensorflow").data.TFRecordDataset(result.data.files("train")).batch(5)
     assert result.data.parse(next(iter(examples)), fill=-1)["v_lags"][3].numpy().tolist() == [5, -1, 0]
-    # An integer cannot mark a gap, so its list begins after one.
-    declared = convert(GAPS, lags="v=3", min_lags=0, time="t", types={"v": "int64"})
-    assert declared.columns["v_lags"] == [[], [5], [], [0], [0, 8]]
+
+
+@pytest.mark.parametrize("layout", ["rows", "packed"])
+@pytest.mark.parametrize("options", [{}, {"types": {"v": "uint64"}}, {"hash": "v=50"}, {"vocab": "v"}])
+def test_the_first_gap_may_come_in_a_later_night(tmp_path, options, layout):
+    source = Table(tmp_path / "*.csv", lags="v=3", min_lags=0, time="t", **options)
+    for night, text in enumerate(["1,5\n2,6\n", "3,\n4,8\n5,9\n"]):
+        (tmp_path / f"{night}.csv").write_text(f"t,v\n{text}")
+        data = reader.open(shardsmith.convert(source, tmp_path / "out", layout=layout).path)
+    five, six, _, eight, _ = data.read()["v"].to_pylist()
+    for view, expected in [
+        (reader.Fill(mask=True), {"v_lags": [six, 0, eight], "v_lags_mask": [True, False, True]}),
+        (reader.OneHot(50), {"v_lags": [n in (six, eight) for n in range(50)]}),
+    ]:
+        loader = reader.Loader(data, features=["v_lags"], views={"v_lags": view}, shuffle=False)
+        for batch in (*loader, shardsmith.Preprocessor(loader)([{"v_lags": [6, None, 8]}])):
+            assert {name: values[-1].tolist() for name, values in batch.items()} == expected
+    assert data.read()["v_lags"][3].as_py() == [five, six, 0 if "vocab" in options else None]
+
+
+def test_a_gap_in_full_lists_needs_a_fill(convert):
+    data = convert(GAPS + "6,1,0\n7,1,0\n", lags="v=3", min_lags=2, time="t").data
+    with pytest.raises(UsageError, match='values of "v_lags" are missing'):
+        reader.Loader(data, features=["v_lags"])
+    assert len(reader.Loader(data.select().where(pc.field("t") == 7), features=["v_lags"])) == 1
 
 
 def test_a_row_without_a_series_has_no_history_and_ends_none(convert):
@@ -170,6 +194,14 @@ def test_several_steps_make_one_label(convert):
     assert labels.tolist() == [[20, 30, 50], [30, 40, 60], [40, 50, 70]]
     future = [{"t": n, "v": value} for n, value in enumerate([3, 4, None, None, None, None])]
     assert shardsmith.Preprocessor(loader)(future)["v_lags"].tolist() == [[3, 4]]
+
+
+def test_steps_are_no_classes_and_those_of_train_end_before_val(convert, tmp_path):
+    text = "t,v,w\n" + "".join(f"{n},{n // 10},1\n" for n in range(60))
+    result = convert(text, label="v", lags="w=1", horizon="1-3", split_by="t", split_last={"val": 10})
+    assert max(map(max, result.data.read("train")["v"].to_pylist())) == 4
+    shardsmith.report(result.path, tmp_path / "report.html")
+    assert "Class balance" not in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -191,7 +223,7 @@ def test_options_that_do_not_fit_are_named(build, options, message):
 
 @pytest.mark.parametrize("ids", [{}, {"vocab": (), "hash": "item=97"}])
 def test_the_preprocessor_gives_the_arrays_of_the_loader(build, tmp_path, ids):
-    frame, folder = events(5, count=300).assign(item=lambda f: f["item"].fillna("i0")), tmp_path / "in"
+    frame, folder = events(5, count=300), tmp_path / "in"
     path = build(histories(write_days(frame, folder), label="y", lags={"item": 5, "price": 2}, **ids)).path
     views = {"item_lags": reader.Window(4, pad="left", mask=True), "price_lags": reader.Fill(mask=True)}
     loader = reader.Loader(path, features=["item", *views], views=views, batch_size=300, shuffle=False)
@@ -199,7 +231,7 @@ def test_the_preprocessor_gives_the_arrays_of_the_loader(build, tmp_path, ids):
     shardsmith.Preprocessor(loader).save(tmp_path / "saved")
     prepare = shardsmith.Preprocessor.load(tmp_path / "saved")
     lists = {
-        f"{name}_lags": [[math.nan if n is None else n for n in own[-size:]] for own in earlier(frame, name).values()]
+        f"{name}_lags": [own[-size:] for own in earlier(frame, name).values()]
         for name, size in (("item", 5), ("price", 2))
     }
     for given in (folder, frame, frame.to_dict("records"), frame[["item"]].assign(**lists)):
@@ -253,6 +285,13 @@ def test_columns_share_a_vocabulary(tmp_path):
     shardsmith.convert(separate, out)
     shardsmith.convert(shared, out, rebuild=True)
     assert reader.open(out).vocabulary("history") == ["", "[UNK]", "7", "9", "8", "10"]
+
+
+def test_a_plan_has_one_embedding_for_features_with_the_same_ids(convert):
+    text = "t,a,b,c,d\n1,x,x,x,x\n2,y,y,y,y\n"
+    options = {"lags": "a=1,d=1", "min_lags": 0, "time": "t", "shared_vocab": "ab=a,b", "vocab": "c", "hash": "d=9"}
+    plan = shardsmith.plan(convert(text, **options).path, batch_size=2)
+    assert {name: table.rows for name, table in plan.embeddings.items()} == {"a+b+a_lags": 4, "c": 4, "d+d_lags": 9}
 
 
 def test_shared_columns_must_spell_numbers_alike(convert):

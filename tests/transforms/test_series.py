@@ -65,7 +65,7 @@ def test_no_window_spans_a_reject(convert, bad):
 
 
 def test_rows_out_of_order_are_refused(convert):
-    with pytest.raises(DataError, match=r'in.csv:7: "day" is "2024-01-02.*Sort the rows.*--series'):
+    with pytest.raises(DataError, match=r'in.csv:7: "day" is "2024-01-02.*sort the rows.*--series'):
         convert(DAYS.replace("01-06", "01-02"), lags="v=2")
     with pytest.raises(UsageError, match='--lags: "day" is timestamp'):
         convert(DAYS, lags="day=2")

@@ -164,6 +164,7 @@ def _convert(
             return replace(outcome, version=kept_records.publish_renamed(context, context.published, plan))
         return outcome
     inference = plan.inference
+    rounds.require_same_sources(context, plan, inference)
     plan = rounds.with_starts(context, plan, inference)
     space = disk_space.notes(context, plan, inference, store)
     enforce(space, context.recipe.allow)

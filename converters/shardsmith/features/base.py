@@ -164,9 +164,16 @@ class Feature(pydantic.BaseModel):
         """Whether it holds the earlier values of a series."""
         return False
 
+    @property
+    def gap_item(self) -> float | None:
+        """The stored item that stands for a missing value in its lists, if any does."""
+        return None
+
     def item_gaps(self, items: Items) -> arrays.Mask | None:
         """Returns which items of its lists stand for missing values, or None if none can."""
-        return None
+        if (gap := self.gap_item) is None:
+            return None
+        return np.asarray(np.isnan(np.asarray(items)) if math.isnan(gap) else np.asarray(items) == gap)
 
     @property
     def special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

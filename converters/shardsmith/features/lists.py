@@ -1,5 +1,6 @@
 """Lists of scalars, as the scalars' own list. An empty one keeps its kind, so it differs from a missing one."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,12 +10,23 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 from shardsmith.features import tfds
-from shardsmith.features.base import DefaultPart, Feature, Items
+from shardsmith.features.base import DefaultPart, Feature
 from shardsmith.features.ids import HashedId, Id
 from shardsmith.features.scalars import SCALARS
 from shardsmith.kernels import arrays
 from shardsmith.options.columns import ScalarType
 from shardsmith.records import wire
+
+# An Example's list cannot hold a missing item. In a list of lags, these stand for one.
+NO_BUCKET = -1
+_GAPS = {
+    "float32": math.nan,
+    "float64": math.nan,
+    "id": 0,
+    "hashed": NO_BUCKET,
+    "int64": -(1 << 63),
+    "uint64": (1 << 64) - 1,
+}
 
 
 class List(Feature):
@@ -27,7 +39,7 @@ class List(Feature):
     """Where the items are ids, or the classes of a multi-hot label, each is below this."""
 
     lags: Literal[True] | None = None
-    """Whether it holds the earlier values of a series, the oldest first. NaN and the id 0 are missing values there."""
+    """Whether it holds the earlier values of a series, the oldest first, among which some may be missing."""
 
     is_list, axes = True, 1
     padded_view, cropping_view = "Fill", "Fill(length=256)"
@@ -49,10 +61,23 @@ class List(Feature):
     def default_keep(self) -> DefaultPart:
         return "tail" if self.lags else "head"
 
-    def item_gaps(self, items: Items) -> arrays.Mask | None:
-        if not (self.lags and self.item in ("id", "float32", "float64")):
-            return None
-        return np.asarray(np.equal(np.asarray(items), 0) if self.item == "id" else np.isnan(np.asarray(items)))
+    @property
+    def gap_item(self) -> float | None:
+        return _GAPS.get(self.item) if self.lags else None
+
+    def items(self, column: pa.Array) -> pa.Array:
+        items = column.flatten()
+        return items.drop_null() if items.null_count else items
+
+    def _with_nulls(self, items: pa.Array) -> pa.Array:
+        """Makes the integers that stand for missing values null, so that nothing takes them for values."""
+        if not self.lags or self.item not in ("hashed", "int64", "uint64"):
+            return items
+        values = arrays.values(items, self.element.dtype)
+        return arrays.from_values(items.type, values, values != self.gap_item)
+
+    def _without_nulls(self, items: pa.Array) -> pa.Array:
+        return items.fill_null(self.gap_item) if self.lags and items.null_count else items
 
     def takes_view(self, name: str) -> bool:
         return not self.element.is_string if name == "Window" else super().takes_view(name)
@@ -90,16 +115,16 @@ class List(Feature):
         return self.model_copy(update={"item": "hashed" if is_hashed else "id", "size": size})
 
     def store_ids(self, texts: pa.Array, ids: NDArray[np.int64]) -> pa.Array:
-        return arrays.from_items(arrays.offsets(texts), arrays.from_ints(ids), arrays.present(texts))
+        return arrays.from_items(arrays.offsets(texts), self._with_nulls(arrays.from_ints(ids)), arrays.present(texts))
 
     def form(self) -> dict[str, Any]:
         return {**self.model_dump(exclude={"size", "lags"}), "item": self.element.form()}
 
     def to_wire(self, array: pa.Array) -> pa.Array:
-        return _map_items(array, self.element.to_wire)
+        return _map_items(array, lambda items: self.element.to_wire(self._without_nulls(items)))
 
     def from_wire(self, array: pa.Array) -> pa.Array:
-        return _map_items(array, self.element.from_wire)
+        return _map_items(array, lambda items: self._with_nulls(self.element.from_wire(items)))
 
     def tf_specs(self, tf: Any, fill: float) -> list[Any]:
         return [tf.io.RaggedFeature(self.element.tf_type(tf))]
@@ -107,8 +132,9 @@ class List(Feature):
     def tf_batch(self, tf: Any, parsed: list[Any], longest: int, fill: float) -> Any:
         padded = parsed[0].to_tensor(self.element.wire_value(fill), shape=[None, longest])
         batch = self.element.from_tensor(tf, padded)
-        if self.lags and batch.dtype.is_floating:
-            batch = tf.where(tf.math.is_nan(batch), tf.cast(fill, batch.dtype), batch)
+        if self.gap_item is not None:
+            is_gap = tf.math.is_nan(batch) if batch.dtype.is_floating else batch == self.gap_item
+            batch = tf.where(is_gap, tf.cast(fill, batch.dtype), batch)
         return tf.ensure_shape(batch, [None, longest])
 
     def tfds_form(self) -> tfds.Json:

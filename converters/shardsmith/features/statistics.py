@@ -54,6 +54,11 @@ class Statistics(pydantic.BaseModel):
         return (self.unknown or 0) / (self.total_length or self.present or 1)
 
     @property
+    def has_item_gaps(self) -> bool:
+        """Of lists of numbers, whether some items are missing or not finite."""
+        return (self.total_length or 0) > (self.finite or 0)
+
+    @property
     def length_varies(self) -> bool:
         return self.min_length != self.max_length
 

@@ -130,10 +130,10 @@ def _lists(
     [items] = _scalars([column], lambda item: place(int(np.searchsorted(bounds, item, "right")) - 1))
     if not target.feature.is_list:
         return _wrong_shape(target.feature, present)
-    misfits = None
-    if items.array.null_count or items.misfits is not None:  # an Example's list has no way to hold a missing item
-        is_bad = ~arrays.present(items.array) | (False if items.misfits is None else items.misfits)
-        misfits = fitting.any_item(is_bad, bounds)
+    is_bad = items.misfits
+    if items.array.null_count and not target.feature.is_lags:  # no other list has a way to hold a missing item
+        is_bad = ~arrays.present(items.array) | (False if is_bad is None else is_bad)
+    misfits = None if is_bad is None else fitting.any_item(is_bad, bounds)
     return FittedColumn(arrays.from_items(bounds, items.array, present), misfits, items.rounded)
 
 

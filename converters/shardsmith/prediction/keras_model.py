@@ -9,7 +9,7 @@ from keras import layers, ops
 from shardsmith.features.base import Feature
 from shardsmith.kernels import arrays
 from shardsmith.messages import wording
-from shardsmith.options.columns import clean, lags_of, matches
+from shardsmith.options.columns import matches
 from shardsmith.options.errors import UsageError
 from shardsmith.prediction.capturing import null_numbers
 from shardsmith.prediction.snapshot import Snapshot
@@ -117,7 +117,7 @@ class _ModelBuilder:
             ids = self._cross(name)
         elif size := self._steps.hashed.get(name):
             ids = layers.Hashing(size)(self._input(name))
-            if name in self._steps.keeps_missing:
+            if name in self._steps.keeps_missing or name in self._steps.lagged:
                 return ids, self._has_text(name)
             if self._nulls:
                 empty = fingerprint.buckets(arrays.from_strings([""]), size)[0]
@@ -181,8 +181,7 @@ class _ModelBuilder:
         if not part.is_list:
             return ()
         seen, source = self._snapshot.statistics[part.name], self._snapshot.source
-        is_lags = any(lags_of(clean(name)) == part.name for name in source.get("lags", ()))
-        if not is_lags and any(matches(part.name, pattern) for pattern in source.get("multi", ())):
+        if not part.is_lags and any(matches(part.name, pattern) for pattern in source.get("multi", ())):
             raise _Inexpressible(f"the option multi of {wording.quote(part.name)}")
         if seen.missing or seen.min_length != seen.max_length:
             raise _Inexpressible(f"the lists of different lengths in {wording.quote(part.name)}")

@@ -177,7 +177,10 @@ def _check_lengths(lags: LagOptions, found: NewRecords) -> None:
     for name, most in ((lags_of(name), count) for name, count in lags.counts if lags_of(name) in found.columns):
         least = most if lags.min_lags is None else min(lags.min_lags, most)
         lengths = np.diff(arrays.offsets(column := found.columns[name]))
-        if (is_wrong := (lengths < least) | (lengths > most)).any():
+        is_wrong = (lengths < least) | (lengths > most)
+        if lags.min_lags is None and column.values.null_count:
+            is_wrong |= fitting.any_item(~arrays.present(column.values), arrays.offsets(column))
+        if is_wrong.any():
             row, amount = int(is_wrong.argmax()), f"{most:,}" if least == most else f"{least:,} to {most:,}"
             reason = f"expects the last {amount} values, the oldest first"
             raise records.bad_value(found.place(row), name, reason, column[row].as_py() or [])

@@ -112,9 +112,11 @@ def has_missing(rows: Selection, feature: Feature, *, nan_too: bool = False) -> 
         found = [source.manifest.splits[name].statistics[feature.name] for name in source.names]
         if any(each.missing for each in found) and len(chosen) == source.size:
             return True
-        if any(each.missing or (nan_too and each.not_finite) for each in found):
+        if any(
+            each.missing or (nan_too and each.not_finite) or (feature.is_lags and each.has_item_gaps) for each in found
+        ):
             columns = (batch.column(0) for _, batch in source.scan(chosen, [feature], "Looking for missing values"))
-            values = map(feature.items, columns) if feature.is_lags else columns
+            values = (each.flatten() for each in columns) if feature.is_lags else columns
             if any(each.is_null(nan_is_null=nan_too).true_count for each in values):
                 return True
     return False

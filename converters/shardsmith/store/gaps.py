@@ -25,7 +25,7 @@ class FeatureGaps:
     def has_missing(self) -> bool:
         """Whether a value is missing. Where lengths vary, a missing list is only the shortest one."""
         if self.feature.is_lags:
-            return bool(self.own.not_finite)
+            return self.own.has_item_gaps
         return bool(self.own.missing) and not self.overall.length_varies
 
     @property

@@ -48,7 +48,7 @@ def _stored(feature: Feature, column: pa.Array | pa.ChunkedArray, given: pa.Arra
         array = pa.concat_arrays(parts).cast(kind)
     except pa.ArrowInvalid as error:
         raise ValueError(f"does not fit {kind} ({error})") from None
-    if feature.is_list and array.values.null_count:
+    if feature.is_list and not feature.is_lags and array.values.null_count:
         raise ValueError("has a list with a missing item")
     if feature.role == "label" and _has_gaps(array) and not _has_gaps(given):
         raise ValueError("is the label and has a value that is missing or NaN")

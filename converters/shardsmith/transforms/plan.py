@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from shardsmith import filesystems
 from shardsmith.features.base import Feature
 from shardsmith.features.ids import HashedId
+from shardsmith.features.lists import NO_BUCKET
 from shardsmith.kernels import arrays, hashing
 from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.kernels.spans import Spans
@@ -160,7 +161,10 @@ class TransformPlan:
                 last = self._dictionaries[key] = words, self._ids(name, words)
             return last[1].take(arrays.values(texts.indices, np.int32))
         if size := self.steps.hashed.get(name):
-            return self._buckets(self.steps.lagged.get(name, name), texts, size)
+            if name not in self.steps.lagged:
+                return self._buckets(name, texts, size)
+            buckets = self._buckets(self.steps.lagged[name], texts, size)
+            return np.where(Spans.of(texts).sizes > 0, buckets, NO_BUCKET)
         return _lexicon(self.vocabularies[self.counted[name]]).find(Spans.of(texts), UNKNOWN)
 
     @cached_property

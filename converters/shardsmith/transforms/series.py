@@ -178,9 +178,6 @@ class SeriesWindows:
                 kept = kept & (ends - firsts >= lags.depth)
                 kept &= gaps.searchsorted(ends - lags.depth) == gaps.searchsorted(ends - lags.unknown_rows)
             else:
-                if len(gaps) and pa.types.is_integer(self._columns[name].type):  # no integer can stand for a gap
-                    before = gaps.searchsorted(stops)
-                    starts = np.where(before > 0, np.maximum(starts, gaps[before - 1] + 1), starts)
                 present = stops - starts - (gaps.searchsorted(stops) - gaps.searchsorted(starts))
                 kept = kept & (present >= min(lags.min_lags, count))
             ranges[name] = starts, stops - starts
@@ -202,6 +199,9 @@ class SeriesWindows:
 
 def _ranges(column: pa.Array, starts: Ints, lengths: Ints) -> pa.Array:
     """Returns a list for each range of a column's values."""
+    if column.null_count:  # copying their bytes is faster, but would lose which integers are missing
+        items = column.take(arrays.from_ints(arrays.joined_ranges(starts, lengths)))
+        return arrays.from_items(arrays.bounds_of(lengths), items)
     values = column.indices if (is_text := pa.types.is_dictionary(column.type)) else column
     width, bounds = values.type.byte_width, arrays.bounds_of(lengths)
     spans = Spans(

@@ -15,6 +15,7 @@ from shardsmith.conversion.execution.task_results import ResultStore
 from shardsmith.conversion.groups import KeptPiece, NeedsAllInputs
 from shardsmith.conversion.planning import missing_inputs
 from shardsmith.conversion.planning.planner import TaskPlan
+from shardsmith.conversion.provenance import stored_path
 from shardsmith.conversion.published import stored_options
 from shardsmith.conversion.results import StoredLog, TaskResult
 from shardsmith.layouts.catalog import DEFAULT_LAYOUT, LAYOUTS
@@ -52,6 +53,21 @@ def with_starts(context: RunContext, plan: TaskPlan, inference: SchemaInference)
     settings = _settings(context, plan, inference)
     moving_split.require_forward(context, settings.splitter)
     return moving_split.guess(context, plan, settings) if settings.splitter.periods else plan
+
+
+def require_same_sources(context: RunContext, plan: TaskPlan, inference: SchemaInference) -> None:
+    """Refuses source paths that would give a published input another name, if its name decides its split."""
+    if context.recipe.split_by != SOURCE or not context.published or context.rebuild:
+        return
+    if names := _settings(context, plan, inference).source_names:
+        earlier = SourceNames(context.published.manifest.recipe)
+        for path in (stored_path(piece.input.path) for piece in plan.pieces):
+            if path in plan.known and earlier.of(path) != names.of(path):
+                raise UsageError(
+                    f"--split-by source: these paths would rename {wording.quote(earlier.of(path))} to "
+                    f"{wording.quote(names.of(path))}, which can change its split. Give the same folders as before, "
+                    "or use --rebuild and train again."
+                )
 
 
 def execute(context: RunContext, plan: TaskPlan, inference: SchemaInference, store: ResultStore) -> Results:

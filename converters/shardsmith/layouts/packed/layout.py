@@ -204,6 +204,8 @@ class PackedLayout(Layout):
             low, high = (0, (1 << 32) - 1) if key.kind == wire.FLOAT else (-(1 << 63), (1 << 63) - 1)
             if found and key.kind == wire.INT:
                 ends = [int(end) for each in found for end in (each.min, each.max) if end is not None]
+                if feature.gap_item is not None and any(each.has_item_gaps for each in found):
+                    ends.append(int(feature.gap_item))
                 if not ends or (may_miss and not key.many):
                     ends.append(0)  # a missing number is delivered as 0
                 low, high = (min(ends), max(ends)) if max(ends) - min(ends) < 1 << 64 else (low, high)

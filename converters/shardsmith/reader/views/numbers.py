@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shardsmith.features.base import Feature
 from shardsmith.kernels.jit import Doubles, Ints, OutDoubles, OutInts, kernel
 from shardsmith.kernels.machine import double_of, load64, opaque
 from shardsmith.messages import wording
@@ -47,14 +48,14 @@ class OneHot(View):
                 f"OneHot takes values from 0 to {depth - 1:,}, but {wording.quote(context.name)} runs from "
                 f"{low:,} to {high:,}.",
             )
-        return _BoundOneHot(ArraySpec(context.name, _FLOAT, (depth,)))
+        return _BoundOneHot(context.feature, ArraySpec(context.name, _FLOAT, (depth,)))
 
 
 class _BoundOneHot(BoundView):
     """Sets a 1 for each value of a row."""
 
-    def __init__(self, field: ArraySpec) -> None:
-        self.fields = [field]
+    def __init__(self, feature: Feature, field: ArraySpec) -> None:
+        self._feature, self.fields = feature, [field]
 
     def apply(self, columns: Sequence[Column], samples: ViewSamples) -> list[Any]:
         [column] = columns
@@ -62,7 +63,10 @@ class _BoundOneHot(BoundView):
         if column.bounds is None:
             out[column.present, values[column.present]] = 1
         else:
-            out[np.repeat(np.arange(len(out)), np.diff(column.bounds)), values] = 1
+            rows = np.repeat(np.arange(len(out)), np.diff(column.bounds))
+            if (gaps := self._feature.item_gaps(self._feature.element.to_batch(values))) is not None:
+                rows, values = rows[~gaps], values[~gaps]
+            out[rows, values] = 1
         return [out]
 
 

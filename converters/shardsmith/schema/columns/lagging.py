@@ -111,7 +111,8 @@ class LagHistory:
         way_out = "" if self._lags.series else ", or name each row's series with --series"
         return DataError(
             f"{shown(pieces[batch.piece].input.path)}:{_series(batch).lines[row]}: {subject} is earlier than the row "
-            f"before it in its series. Sort the rows from old to new{way_out}."
+            f"before it in its series. If the time of either row is wrong, correct it. Otherwise sort the rows from "
+            f"old to new{way_out}."
         )
 
 

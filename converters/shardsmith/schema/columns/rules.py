@@ -45,9 +45,8 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
         published = {feature.name: feature for feature in frozen.features} if frozen else {}
         features, optional = [] if self.policy.is_open else list(published.values()), set(self.optional)
         if self.policy.is_open or self.may_add:
-            with_gaps = self._lagged_with_gaps(summary)
             features += [
-                _feature(name, tally, self, published.get(name), keeps_gaps=name in with_gaps)
+                _feature(name, tally, self, published.get(name))
                 for name, tally in summary.columns.items()
                 if self.policy.is_open or name not in published
                 if tally.values or tally.counts["marker"] or name == labels.name or not names.UNNAMED.fullmatch(name)
@@ -79,13 +78,6 @@ class ColumnRules(ColumnReadingRules, SchemaRules):
             optional=[feature.name for feature in features if feature.name in optional],
             joins=[side.stored for side in self.joins],
         )
-
-    def _lagged_with_gaps(self, summary: InputSummary) -> set[str]:
-        """Returns the columns that have missing values, and whose lists of lags are to keep them."""
-        if not self.lags or self.lags.min_lags is None:
-            return set()
-        rows = max((tally.values for tally in summary.columns.values() if not tally.counts["list"]), default=0)
-        return {name for name, _ in self.lags.counts if name in summary.columns and summary.columns[name].values < rows}
 
     def basis(self) -> object:
         lagging = self.lags and asdict(self.lags)
@@ -185,9 +177,7 @@ def _role(name: str, tally: CellTally, rules: ColumnRules, published: Feature | 
     return "meta" if names.ROW_NUMBERS.fullmatch(name) and tally.is_mostly(tally.counts["int"]) else "input"
 
 
-def _feature(
-    name: str, tally: CellTally, rules: ColumnRules, published: Feature | None, *, keeps_gaps: bool
-) -> Feature:
+def _feature(name: str, tally: CellTally, rules: ColumnRules, published: Feature | None) -> Feature:
     role = _role(name, tally, rules, published)
     if tensor := tensor_columns.feature_for(name, role, tally, rules.declared(name), published):
         return tensor
@@ -195,8 +185,6 @@ def _feature(
     old = None if role == "label" and rules.label_map else published
     kind = rules.declared(name) or (old.as_read.element.type if old else scalar_type(tally))
     counts = tally.counts
-    if keeps_gaps and kind == "int64" and not (rules.declared(name) or old):  # in a list, only NaN can mark a gap
-        kind = kind if counts["huge"] else "float64" if counts["wide"] else "float32"
     was_list = published and published.is_list and (counts["list"] or not counts["single"])
     if was_list or rules.separator(name) or (not published and counts["list"] > counts["single"]):
         return List(name=name, role=role, item=kind)

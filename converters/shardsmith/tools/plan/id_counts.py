@@ -12,6 +12,7 @@ from shardsmith.features.base import Feature
 from shardsmith.features.statistics import Statistics
 from shardsmith.kernels import arrays, lexicon
 from shardsmith.kernels.spans import Spans
+from shardsmith.options.columns import lags_of, matches
 from shardsmith.store.manifest import Manifest
 from shardsmith.tools.block_sample import BlockSample
 from shardsmith.tools.plan.counter import ValueCounter
@@ -48,13 +49,21 @@ class IdSummary:
 
 
 def groups(manifest: Manifest, features: Sequence[Feature]) -> dict[str, list[Feature]]:
-    """Returns the features that hold ids or text, by a name. Sequences in the same vocabulary go together."""
+    """Returns the features that hold ids or text, by a name. Those with the same ids go together."""
     found: dict[object, list[Feature]] = {}
     for feature in features:
         if feature.role != "label" and (feature.element.id_count or feature.element.is_text):
             shared = manifest.vocabularies.get(feature.name), feature.id_count
-            found.setdefault(shared if feature.is_sequence else feature.name, []).append(feature)
+            found.setdefault(shared if feature.is_sequence else _id_space(manifest, feature), []).append(feature)
     return {"+".join(feature.name for feature in group): group for group in found.values()}
+
+
+def _id_space(manifest: Manifest, feature: Feature) -> object:
+    """Returns a value that is equal for a column and its lags, and for the columns of a shared vocabulary."""
+    column = feature.name.removesuffix(lags_of("")) if feature.is_lags else feature.name
+    shared = (own for source in manifest.recipe["sources"] for own in dict(source.get("shared_vocab", ())).values())
+    is_shared = column in manifest.counted and any(matches(column, pattern) for own in shared for pattern in own)
+    return manifest.vocabularies[column] if is_shared else column
 
 
 def count_ids(named: dict[str, list[Feature]], sample: BlockSample) -> dict[str, IdSummary]:
@@ -68,17 +77,19 @@ def count_ids(named: dict[str, list[Feature]], sample: BlockSample) -> dict[str,
             values = values[values >= len(RESERVED)]
         counters[name].add(values)
 
-    short = {name: group[0] for name, group in named.items() if not group[0].is_sequence}
-    if short:
-        for columns, _ in sample.batches(list(short.values()), "Counting"):
-            for name, feature in short.items():
-                items, is_text = feature.items(columns[name]), feature.element.is_text
+    # Lags repeat the values of their column, so they count only in place of it.
+    counting = {name: [each for each in group if not each.is_lags] or group for name, group in named.items()}
+    pairs = [(name, feature) for name, group in counting.items() for feature in group]
+    if short := [(name, feature) for name, feature in pairs if not feature.is_sequence]:
+        for columns, _ in sample.batches([feature for _, feature in short], "Counting"):
+            for name, feature in short:
+                items, is_text = feature.items(columns[feature.name]), feature.element.is_text
                 add(name, lexicon.hashes(Spans.of(items)) if is_text else arrays.values(items, np.int64))
-    for name, feature in ((name, each) for name, group in named.items() if name not in short for each in group):
+    for name, feature in ((name, each) for name, each in pairs if each.is_sequence):
         read[name] = min(read[name], sample.token_share(feature))
         for ids in sample.tokens(feature):
             add(name, ids)
-    return {name: _ids(manifest, group, counters[name], unknown[name], read[name]) for name, group in named.items()}
+    return {name: _ids(manifest, group, counters[name], unknown[name], read[name]) for name, group in counting.items()}
 
 
 def _ids(manifest: Manifest, group: list[Feature], counter: ValueCounter, unknown: int, read: float) -> IdSummary:

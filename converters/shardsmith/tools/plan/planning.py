@@ -169,7 +169,8 @@ def _embeddings(
 ) -> dict[str, memory.EmbeddingSize]:
     tables, unused = {}, [feature.name for feature in choose(manifest, list(filter(None, widths)), "embedding")]
     for name, group in named.items():
-        if (rows := group[0].element.id_count) and not request.views.get(name, "").startswith("OneHot"):
+        is_one_hot = all(request.views.get(each.name, "").startswith("OneHot") for each in group)
+        if (rows := group[0].element.id_count) and not is_one_hot:
             width = next((widths[each.name] for each in group if each.name in widths), widths.get(None, _WIDTH))
             size = _WEIGHT_BYTES * rows * width
             tables[name] = memory.EmbeddingSize(rows, width, size, size * (1 + memory.OPTIMIZER_SLOTS[optimizer]))

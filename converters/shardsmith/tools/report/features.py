@@ -133,6 +133,8 @@ def classes(data: Dataset, seen: Sequence[SplitSample]) -> tuple[list[str], NDAr
     """Returns the label's classes, their records as [class, split], and whether those are exact."""
     if not (label := data._manifest.label) or label.chart != "values":
         return None
+    if label.is_list and any(isinstance(source.get("horizon"), list) for source in data._manifest.recipe["sources"]):
+        return None  # it has a number for each of several steps
     own = [each.split.statistics[label.name] for each in seen]
     whole = data._manifest.overall(label.name)
     if label.has_mean and label.dtype.kind in "ib" and (whole.min, whole.max) == (0, 1):  # the mean says how many are 1
