@@ -24,6 +24,6 @@ def written(form, rows, folder):
 
 
 def give_old_rules(dataset):
-    """Marks a dataset as one whose columns and types an earlier release has chosen."""
+    """Marks a dataset as one whose columns and types were chosen in format 1 or 2."""
     for path in (dataset / "manifest.json", *dataset.glob("versions/*.json")):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"has_old_rules": True}))

@@ -81,7 +81,7 @@ def failed_checks(folder, source, **options):
 
 @pytest.fixture
 def without_the_rule(monkeypatch):
-    """Converts as a release did that took no splits from names."""
+    """Converts without taking splits from names."""
 
     def run(folder, source, **options):
         with monkeypatch.context() as patch:

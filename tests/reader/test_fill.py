@@ -283,7 +283,7 @@ def test_new_rows_without_labels_keep_their_order(tmp_path):
 def test_a_state_that_a_release_saved_resumes_with_fill(tmp_path):
     released = Path(__file__).parents[1] / "released" / "format-1" / "table"
     state = json.loads((released / "state.json").read_text())["state"]
-    state["options"]["views"] = {}  # as the release saved it for a loader without views
+    state["options"]["views"] = {}  # as format 1 has it for a loader without views
     with pytest.raises(UsageError, match='"price" are missing'):
         reader.Loader(released / "dataset", batch_size=1, seed=5)
     assert reader.Loader(released / "dataset", batch_size=1, seed=5, fill=0).resume(state) == 3

@@ -167,7 +167,7 @@ def test_a_state_from_before_a_fold_changed_is_refused_with_that_reason(by_user)
         return {name: value for name, value in reader.Loader(rows).state(1).items() if name != "folds"}
 
     fold, by_row = by_user.folds(3)[0][0], by_user.folds(3, by=list(USERS))[0][0]
-    with pytest.raises(UsageError, match="the fold has changed: folds now keep the dataset's split key together"):
+    with pytest.raises(UsageError, match="a Shardsmith release that draws folds differently"):
         reader.Loader(fold).resume(saved_by_format_2(by_row))
     assert reader.Loader(fold).resume(saved_by_format_2(fold)) == 1
     with pytest.raises(UsageError, match="saved with selection="):

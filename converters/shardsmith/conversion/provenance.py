@@ -34,16 +34,16 @@ _STATE = ("path", "split", "size", "mtime_ns", "ctime_ns", "start", "task", "var
 class InputRow(NamedTuple):
     """What a version records of one piece of input."""
 
-    path: str
-    split: str | None
+    path: str  # with " (version N)" after it, for records that were kept from an overwritten input
+    split: str | None  # the one that the input is bound to
     size: int
     mtime_ns: int = 0
-    ctime_ns: int = 0
-    start: int = 0
+    ctime_ns: int = 0  # -1 if the last row was still being written
+    start: int = 0  # in the format's own unit, such as bytes or row groups
     end: int = 0
-    hash: str = ""
+    hash: str = ""  # a digest of the piece's contents
     identity: str = ""
-    task: str = ""
+    task: str = ""  # the task's key, which is valid only for the manifest's `revision`
     scan: str | None = None  # with an input's first piece, all that its scan found
     variant: str | None = None  # equal for inputs that tell schema inference the same
 

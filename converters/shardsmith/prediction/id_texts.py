@@ -56,7 +56,7 @@ def _has_any(vocabulary: Lexicon, words: Sequence[str]) -> bool:
 
 
 def had_two_texts(cells: Iterable[Any]) -> bool:
-    """Whether there is a value that older releases stored in one way from a DataFrame, and in another from a dict."""
+    """Whether there is a value whose text in formats 1 and 2 differs between a DataFrame and a dict."""
     return any(issubclass(kind, enum.Enum | datetime.time | uuid.UUID) for kind in set(map(type, cells)))
 
 
@@ -68,7 +68,7 @@ def as_in_old_dataset(cells: Sequence[Any], vocabulary: Lexicon | None) -> list[
             in_frame = str(cell) if isinstance(cell, enum.Enum) else cell.isoformat("microseconds")
             in_dict = str(cell.value if isinstance(cell, enum.Enum) else cell)
             if vocabulary is None and in_frame != in_dict:
-                problem = "becomes an id by its text, and the release that made the dataset had two for this value"
+                problem = "becomes an id by its text, which has two forms in a dataset that began in format 1 or 2"
                 fix = f"Pass {in_frame!r} if it was converted from a DataFrame, and {in_dict!r} if from dicts"
                 raise UnstorableValue(problem, fix).at(row)
             if vocabulary is not None and _has_any(vocabulary, [in_frame]):

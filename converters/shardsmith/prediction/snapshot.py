@@ -31,11 +31,11 @@ _SAVE_AGAIN = "Copy the whole folder again, or save the preprocessor again."
 
 
 class Snapshot(Stored):
-    """The contents of preprocessor.json. docs/prediction.md describes the fields."""
+    """The contents of preprocessor.json. docs/format.md describes the main fields."""
 
     format: Literal["shardsmith-preprocessor"]
     format_version: Literal[1, 2]
-    source: dict[str, Any]
+    source: dict[str, Any]  # the kind and its options. Where the sources differ, those of the loader's split.
     source_schema: Schema
     features: tuple[AnyFeature, ...]
     views: dict[str, SavedView]
@@ -159,7 +159,7 @@ def _parse(root: str) -> Snapshot:
     except (ValueError, TypeError) as error:
         problem = error.errors()[0]["loc"] if isinstance(error, pydantic.ValidationError) else [error]
         what = wording.printable(".".join(map(str, problem)))
-        raise DatasetError(f"{place} uses something that this release lacks ({what}). Upgrade Shardsmith.") from None
+        raise DatasetError(f"{place} uses something that this Shardsmith lacks ({what}). Upgrade Shardsmith.") from None
     return snapshot
 
 

@@ -109,7 +109,7 @@ def _checked_step(state: object, own: Mapping[str, Any]) -> int:
     if {*options, *_OPTIONAL} != {*own["options"], *_OPTIONAL}:
         raise UsageError(_WRONG_KEYS)
     ours, sharing = dict.fromkeys(_OPTIONAL) | own["options"], ("batch_size", "world_size")
-    if "fill" not in options:  # the state may be from before there was such an option
+    if "fill" not in options:  # a state without it resumes with any `fill`
         del ours["fill"]
     changed = [name for name, value in ours.items() if options.get(name) != value]
     global_batch = math.prod(integer(f"the state's {name}", options[name], 1) for name in sharing)
@@ -118,9 +118,9 @@ def _checked_step(state: object, own: Mapping[str, Any]) -> int:
     is_same_data = (state["version"], state["shards"]) == (own["version"], own["shards"])
     if "selection" in changed and is_same_data and "folds" in own and state.get("folds") != own["folds"]:
         raise UsageError(
-            "cannot resume: the state was saved on other rows than this fold has. If it is from this fold, the fold "
-            "has changed: folds now keep the dataset's split key together, and nested folds are drawn anew. "
-            "Start training again, or finish with the release that saved the state."
+            "cannot resume: the state was saved on other rows than this fold has. It is from another fold, or from a "
+            "Shardsmith release that draws folds differently. Use the fold and the release that saved it, or start "
+            "training again."
         )
     if changed:
         then, now = (", ".join(f"{name}={each.get(name)!r}" for name in changed) for each in (options, ours))

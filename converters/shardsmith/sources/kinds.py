@@ -26,7 +26,8 @@ class Kind:
     """Lists the inputs of one kind, cuts them into pieces, and reads a piece. Each run makes one instance.
 
     A new kind sets `extensions` and writes `read`. It may also override `list_inputs` and `cut`. The other members
-    are private. The instance is copied to the workers, so it should not hold much data.
+    are private. The instance is copied to the workers, so it should not hold much data. The extensions also match
+    compressed files, as in `.fa.gz`.
     """
 
     extensions: ClassVar[tuple[str, ...]] = ()  # in lower case, of the files to take from a folder; by default all
@@ -61,6 +62,9 @@ class Kind:
         """Yields the records of a piece as `pyarrow.RecordBatch`es, and gives those that it cannot read to `reject`.
 
         It may be called several times for one piece, in any process, and must yield the same records each time.
+        An exception fails the run with the file's name. A value that does not fit its column's type is rejected with
+        its number among the piece's records, counted on from `start`.
+
         A built-in kind yields blocks that are not parsed yet, and has its own `infer_schema` to give them types.
         """
         raise NotImplementedError("its Kind has no read method")

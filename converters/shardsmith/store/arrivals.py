@@ -108,8 +108,8 @@ def rows_since(folder: DatasetFolder, manifest: Manifest, split: str, version: i
     if 0 < version < arrivals.first_version or arrivals.undone.get(version, True) is None:
         raise OptionError(
             "since",
-            f"{folder.root} has no record of which rows version {version} had, because an earlier release wrote that "
-            f"version or the record was lost. Train on the whole split once, and then use since={manifest.version}.",
+            f"{folder.root} has no record of which rows version {version} had, because that version has format 1 or 2 "
+            f"or the record was lost. Train on the whole split once, and then use since={manifest.version}.",
         )
     bounds = np.array([0, (version + 1) << _VERSION_SHIFT])  # of the serial numbers that it had, in pairs
     if file := arrivals.undone.get(version):

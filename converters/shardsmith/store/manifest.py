@@ -165,7 +165,11 @@ class FrozenScaling(Stored):
     """The hashes of the shards of train that hold the values, while the dataset has them all."""
 
     distributions: File | None = None
-    """A Parquet file that summarizes all values instead or, beside `shards`, lists the values that follow theirs."""
+    """A Parquet file that summarizes all values instead or, beside `shards`, lists the values that follow theirs.
+
+    It has one row. A summary has each feature's distinct values in rising order as the list NAME/values, and how many
+    values each stands for as NAME/counts. Beside `shards`, the counts are empty, and the values are in stored order.
+    """
 
     original: VersionReference | None = None
     """After --schema-from, the dataset that has the values."""
@@ -241,7 +245,7 @@ class Manifest(Stored):
     """Whether its schema came from another dataset, with --schema-from."""
 
     has_old_rules: bool = True
-    """Whether its columns and types were chosen before format 3. They are kept, although today's rules differ."""
+    """Whether its columns and types were chosen before format 3. Later versions keep the rules of that format."""
 
     spelling: Spelling
 

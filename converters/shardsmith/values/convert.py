@@ -39,7 +39,7 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 _DAY_MICROS = 86_400_000_000
 # pyarrow converts a column of objects that all have one of these types as `of_plain` does, and faster.
 _FAST_OBJECTS = ({str}, {bytes}, {datetime.date})
-# Older releases left all other objects in a DataFrame to pyarrow, and took their `str` where it failed.
+# With `has_old_rules`, all other objects in a DataFrame are left to pyarrow, and become their `str` where it fails.
 _UNCHANGED_OBJECTS = (str, bytes, int, float, datetime.date, datetime.timedelta, list, tuple, np.ndarray, np.generic)
 
 

@@ -89,7 +89,7 @@ def split(outputs: Sequence[SplitOutput], label: Feature | None, classes: int) -
 
 
 def task_record(plan: TaskPlan, settings: TaskSettings, group: PieceGroup, found: TaskResult) -> TaskRecord:
-    """Returns a task as it is published: known by its inputs' contents, and under today's vocabularies."""
+    """Returns a task as it is published: known by its inputs' contents, and under the current vocabularies."""
     if group.settled:
         return TaskRecord(found.key, found)
     if found.digests:

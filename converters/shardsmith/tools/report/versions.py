@@ -35,7 +35,7 @@ def section(data: Dataset) -> list[Child]:
         except DatasetError:
             found.append(([str(version), time, "", ""], 0, ["", "Its manifest is damaged."]))
             continue
-        # Today's names apply to a version's ids only if its classes are the first of today's.
+        # The current names apply to a version's ids only if its classes are the first of the current ones.
         known = classes if label and _has_classes(data, new, label.name, classes) else []
         changes: list[str] = _changes(old, new, known) if old else []
         if new.origin:
