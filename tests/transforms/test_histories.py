@@ -204,6 +204,23 @@ def test_steps_are_no_classes_and_those_of_train_end_before_val(convert, tmp_pat
     assert "Class balance" not in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("key", ["t", "time", "date"])
+def test_all_steps_of_a_label_lie_in_its_split_every_night(tmp_path, key):
+    source = Table(tmp_path / "logs", label="v", lags="v=1", horizon="1-3", series="s", time="t", types="date=text")
+    periods, trained = {"val": 8, "test": 4} if key == "t" else {"val": "8d", "test": "4d"}, []
+    for last in (13, 14, 16, 17):
+        frame = pd.DataFrame({"day": np.arange(last + 1).repeat(2), "s": ["a", "b"] * (last + 1)})
+        times = pd.to_datetime(frame["day"], unit="D")
+        write_days(frame.assign(t=frame["day"], v=frame["day"], time=times, date=times), tmp_path / "logs")
+        version = shardsmith.convert(source, tmp_path / "out", split_by=key, split_last=periods, workers=1).version
+        data = reader.open(tmp_path / "out")
+        for split, first, end in ("train", 1, last - 7), ("val", last - 7, last - 3), ("test", last - 3, last + 1):
+            expected = [[day, day + 1, day + 2] for day in range(first, end - 2) for _ in "ab"]
+            assert data.read(split)["v"].to_pylist() == expected
+        trained += data.select("train", since=version - 1).read()["v"].to_pylist()
+        assert trained == data.read("train")["v"].to_pylist()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -15,6 +15,8 @@ from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import typed
 from shardsmith.store.schema import Schema
 
+FIRST_STEP_KEY = "/first step"  # a column of a batch: the split key of the row that gave a label its first step
+
 
 @dataclass(frozen=True)
 class LagOptions:
@@ -27,6 +29,7 @@ class LagOptions:
     min_lags: int | None = None  # None demands full lists without gaps
     label: str | None = None  # if it becomes a list of several steps
     steps: tuple[int, ...] = ()  # those steps, of which `horizon` is the last
+    split_key: str | None = None  # if the splits go by time, so that those steps can lie in two of them
     unknown_rows: int = 0  # the rows just before a row that may lack values, as those in a forecast's horizon do
 
     @classmethod
@@ -50,10 +53,11 @@ class LagOptions:
             return lags
         if not options.shared("label") or options.shared("function_version"):
             raise UsageError("--horizon with several steps needs --label, and cannot be combined with a function.")
-        return replace(lags, horizon=horizon[-1], label=clean(options.shared("label")), steps=horizon)
+        label, key = clean(options.shared("label")), options.split_by if options.time_splits else None
+        return replace(lags, horizon=horizon[-1], label=label, steps=horizon, split_key=key and clean(key))
 
     def for_prediction(self) -> "LagOptions":
-        return replace(self, label=None, steps=(), unknown_rows=self.horizon - 1)
+        return replace(self, label=None, steps=(), split_key=None, unknown_rows=self.horizon - 1)
 
     @property
     def depth(self) -> int:
@@ -63,7 +67,7 @@ class LagOptions:
     @property
     def columns(self) -> list[str]:
         """The columns whose earlier values are needed."""
-        return list(dict.fromkeys([*dict(self.counts), *filter(None, [self.label])]))
+        return list(dict.fromkeys([*dict(self.counts), *filter(None, [self.label, self.split_key])]))
 
     def time_of(self, schema: Schema) -> str | None:
         times = [feature.name for feature in schema.features if feature.is_time]
@@ -95,6 +99,7 @@ class LagOptions:
         """Returns why the options do not fit a schema, if they do not."""
         wanted: list[tuple[str, str | None]] = [("--lags", name) for name, _ in self.counts]
         wanted += [("--horizon", self.label), ("--time", self.time), ("--series", self.series)]
+        wanted += [("--split-by with several steps", self.split_key)]
         for flag, name in ((flag, name) for flag, name in wanted if name):
             if (feature := schema.feature(name)) is None:
                 known = wording.choices(name, [f.name for f in schema.features])

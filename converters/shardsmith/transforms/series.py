@@ -16,7 +16,7 @@ from shardsmith.kernels.jit import Int32s, Ints, OutInt32s, OutInt32Table, OutIn
 from shardsmith.kernels.lexicon import Lexicon
 from shardsmith.kernels.spans import Spans
 from shardsmith.options.columns import lags_of
-from shardsmith.transforms.lags import LagOptions, has_value
+from shardsmith.transforms.lags import FIRST_STEP_KEY, LagOptions, has_value
 
 # The columns of a log beside the lagged ones. No feature's name has a slash.
 SERIES, TIME, PIECE = "/series", "/time", "/piece"
@@ -192,6 +192,9 @@ class SeriesWindows:
             steps = np.column_stack([_numbers(column)[places[kept]], own])
             bounds = arrays.bounds_of(np.full(len(steps), len(lags.steps)))
             found[lags.label] = arrays.from_items(bounds, arrays.from_values(column.type, steps.ravel()))
+            if key := lags.split_key:
+                first_keys = self._columns[key].take(arrays.from_ints(places[kept, 0]))
+                found[FIRST_STEP_KEY] = first_keys.cast(block.table[key].type)
         for name, (starts, lengths) in ranges.items():
             found[lags_of(name)] = _ranges(self._columns[name], starts[kept], lengths[kept])
         return found, kept

@@ -23,6 +23,7 @@ from shardsmith.options.errors import DataError, UsageError
 from shardsmith.parsing import typed
 from shardsmith.store.manifest import SplitKey
 from shardsmith.transforms import split_rules
+from shardsmith.transforms.lags import FIRST_STEP_KEY
 from shardsmith.transforms.latest_period import LatestPeriods
 from shardsmith.transforms.split_rules import Position
 from shardsmith.transforms.time_ranges import TimeRanges
@@ -88,6 +89,8 @@ class Splitter:
         if bound_to or not self.can_move:
             return TimeRanges()
         keys = typed.without_nan(columns[self._by])
+        if FIRST_STEP_KEY in columns:
+            keys = pa.concat_arrays([columns[FIRST_STEP_KEY], keys])
         is_ruled = arrays.present(keys)
         for values in self.listed.values():
             is_ruled = is_ruled & ~split_rules.among(self._by, keys, values)
@@ -109,9 +112,11 @@ class Splitter:
     def rows(
         self, columns: Mapping[str, pa.Array], bound_to: str | None, counts: Counter[str]
     ) -> dict[str, arrays.Mask]:
-        """Returns the rows of each split that has any, and adds to `counts` what is doubtful about them."""
-        length = next(len(column) for column in columns.values() if isinstance(column, pa.Array))
-        by = self.key.feature
+        """Returns the rows of each split that has any, and adds to `counts` what is doubtful about them.
+
+        A row whose label has steps in two splits is in neither, since it would be scored on values that were learnt.
+        """
+        length, by = column_length(columns), self.key.feature
         # In JSON Lines a column may show only later. The survey refuses one that never does.
         if bound_to or (by is not None and by not in columns):
             return {bound_to or min(self.shares): np.ones(length, np.bool_)} if length else {}
@@ -123,6 +128,9 @@ class Splitter:
             ruled = self._by_rules(by, columns[by], names, counts)
             places = np.where(ruled < 0, places, ruled)
         parts = {name: places == place for place, name in enumerate(names)}
+        if by is not None and FIRST_STEP_KEY in columns:
+            firsts = self.rows({by: columns[FIRST_STEP_KEY]}, None, Counter())
+            parts = {name: parts[name] & rows for name, rows in firsts.items()}
         return {name: rows for name, rows in parts.items() if rows.any()}
 
     def _by_rules(self, by: str, column: pa.Array, names: list[str], counts: Counter[str]) -> NDArray[np.intp]:
@@ -149,6 +157,11 @@ class Splitter:
         except (DataError, UsageError):  # it has no known order
             counts[MISORDERED] += len(column)
         return reached
+
+
+def column_length(columns: Mapping[str, pa.Array]) -> int:
+    """A value that is too long to hold is no Arrow array."""
+    return next(len(column) for column in columns.values() if isinstance(column, pa.Array))
 
 
 def _last_match(matches: Sequence[tuple[str, arrays.Mask]], names: list[str], length: int) -> NDArray[np.intp]:

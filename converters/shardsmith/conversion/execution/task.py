@@ -40,7 +40,7 @@ from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 from shardsmith.system.gc_pause import room_for_columns
 from shardsmith.transforms.plan import TransformPlan, keep_only
-from shardsmith.transforms.split import Splitter, row_hashes
+from shardsmith.transforms.split import Splitter, column_length, row_hashes
 from shardsmith.transforms.time_ranges import TimeRanges
 
 
@@ -89,8 +89,8 @@ class TaskSettings:
                 owners = batch.piece if batch.pieces is None else batch.pieces
                 batch.columns |= self.source_column(batch.columns, pieces, owners)
                 splits = self.splitter.rows(batch.columns, input.split, reading.summary.counts)
-                length = len(next(iter(splits.values()), ()))
-                batch.length, batch.skipped = length, batch.skipped + batch.length - length
+                batch.skipped += batch.length - sum(int(np.count_nonzero(rows)) for rows in splits.values())
+                batch.length = column_length(batch.columns)
             yield batch, splits
 
     def source_column(
@@ -101,8 +101,7 @@ class TaskSettings:
             return {}
         places, codes = np.unique(owners, return_inverse=True)
         names = arrays.from_strings([self.source_names.of(stored_path(pieces[i].input.path)) for i in places])
-        length = next(len(column) for column in columns.values() if isinstance(column, pa.Array))
-        return {SOURCE: names.take(arrays.from_ints(np.broadcast_to(codes.ravel(), length)))}
+        return {SOURCE: names.take(arrays.from_ints(np.broadcast_to(codes.ravel(), column_length(columns))))}
 
     @property
     def stores_key(self) -> bool:

@@ -85,6 +85,8 @@ def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> l
             )
         elif rules.lags.min_lags or rules.lags.steps:
             found.append("Rows with too few earlier values for --min-lags or --horizon are skipped.")
+        if rules.lags.split_key:
+            found.append("Rows whose label has steps in two splits are skipped.")
         if inputs:
             found.append(
                 f"These inputs come from the same row as the label: {wording.listing(inputs)}. "
