@@ -18,12 +18,19 @@ from shardsmith.options.errors import OptionError, UsageError
 
 @dataclass(frozen=True)
 class Flag:
-    """Marks a field as a command-line flag. The field's description is its help."""
+    """Makes a field a command-line flag, as in `Annotated[int, Flag("N")]`. The field's docstring is its help.
 
-    metavar: str | None = None  # None makes it a switch
-    name: str | None = None  # by default the field's name, with dashes
+    Args:
+        metavar: What the help calls the value. Without it, the flag takes no value.
+        name: Another spelling than the field's name with dashes.
+        repeats: Whether the flag can be repeated, which collects its values.
+        commas: Whether its repeats mean the same as one value with commas.
+    """
+
+    metavar: str | None = None
+    name: str | None = None
     repeats: bool = False
-    commas: bool = False  # whether its repeats mean the same as one value with commas
+    commas: bool = False
 
 
 if TYPE_CHECKING:
