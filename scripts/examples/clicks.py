@@ -54,7 +54,8 @@ def predict(folder, new):
 
 
 def make_new(folder):
-    return [{"user": 12345, "ad": "0003", "site": site, "price": "9.50"} for site in ("s1", "a new site")]
+    row = {"user": 12345, "ad": "0003", "position": 2, "price": "9.50"}
+    return [row | {"site": site} for site in ("s1", "a new site")]
 
 
 if __name__ == "__main__":

@@ -186,15 +186,17 @@ def actions(folder, videos=160):
 
 
 def clicks(path, rows=20_000):
-    """Each ad suits some sites, and cheap things are clicked more. Some prices are missing."""
+    """Each ad suits some sites. Cheap things and the top positions are clicked more. Some prices are missing."""
     random = np.random.default_rng(0)
     ads, sites, prices = random.integers(0, 12, rows), random.integers(0, 8, rows), random.gamma(2, 10, rows).round(2)
-    clicked = random.normal(0, 2, (12, 8))[ads, sites] - (prices - 20) / 10 + random.logistic(0, 0.5, rows) > 0
+    appeal = random.normal(0, 2, (12, 8))[ads, sites] - (prices - 20) / 10 + random.logistic(0, 0.5, rows)
     users = random.integers(0, 2**63, 500)[random.integers(0, 500, rows)]
-    lines = zip(
-        users, ads, sites, np.where(np.arange(rows) % 50 == 7, "", prices.astype(str)), clicked * 1, strict=True
-    )
-    path.write_text("user,ad,site,price,clicked\n" + "".join("{},{:04x},s{},{},{}\n".format(*line) for line in lines))
+    positions = random.integers(1, 6, rows)
+    clicked = appeal > (positions - 3) / 2
+    written_prices = np.where(np.arange(rows) % 50 == 7, "", prices.astype(str))
+    cells = zip(users, ads, sites, positions, written_prices, clicked * 1, strict=True)
+    lines = ("{},{:04x},s{},{},{},{}\n".format(*row) for row in cells)
+    path.write_text("user,ad,site,position,price,clicked\n" + "".join(lines))
     return path
 
 

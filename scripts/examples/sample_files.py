@@ -9,7 +9,26 @@ import numpy as np
 
 
 def click_logs(folder):
-    made_up.clicks(folder / "clicks.csv")
+    """Writes three days of a log, and new.csv, whose rows lack the label."""
+    new = made_up.clicks(folder / "new.csv", 18_005)
+    header, *rows = new.read_text().splitlines(keepends=True)
+    (folder / "logs").mkdir(exist_ok=True)
+    for day in range(3):
+        (folder / f"logs/day{day + 1}.csv").write_text(header + "".join(rows[6000 * day : 6000 * (day + 1)]))
+    new.write_text("".join(line.rpartition(",")[0] + "\n" for line in [header, *rows[-5:]]))
+
+
+def nightly_training(folder):
+    for day in range(1, 7):
+        made_up.views(folder / "days", day)
+    made_up.views(folder / "incoming", 7)
+
+
+def sparse_rows(folder):
+    made_up.chess(folder / "chunks", 5)
+    (folder / "held_out").mkdir(exist_ok=True)
+    (folder / "chunks/chunk4").replace(folder / "held_out/chunk4")
+    (made_up.chess(folder / "new_chunks", 1, 3) / "chunk0/outputs.npy").unlink()
 
 
 def set_aside(labelled, new):
@@ -40,7 +59,10 @@ def video(folder):
 
 GUIDES = {
     "click-logs": click_logs,
+    "nightly-training": nightly_training,
     "android-apps": android_apps,
+    "sparse-rows": sparse_rows,
+    "matching": made_up.matching,
     "text": made_up.stories,
     "images": images,
     "boxes-and-masks": boxes_and_masks,
