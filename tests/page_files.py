@@ -35,8 +35,8 @@ _MORE_FILES = {
     "updating.md": lambda folder: (folder / "cleaning.py").write_text("def add_ratio(table):\n    return table\n"),
     "transforms.md": lambda folder: (made_up.clicks(folder / "clicks.csv", 200), made_up.sales(folder / "sales.csv")),
 }
-_WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "looking.md", "views.md")
-_WITH_DATASET = ("reading.md", "training.md", "looking.md", "selections.md", "views.md")
+_WITH_MISSING_VALUES = ("README.md", "reading.md", "training.md", "prediction.md", "tools.md", "views.md")
+_WITH_DATASET = ("reading.md", "training.md", "tools.md", "selections.md", "views.md")
 
 
 def write(page, folder):

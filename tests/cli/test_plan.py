@@ -115,7 +115,10 @@ def test_sequences_that_the_reader_would_refuse_get_a_window(cli, kinds, monkeyp
 def test_the_pasted_code_runs_and_its_inputs_are_the_loaders(cli, kinds, kind, views, options):
     import tensorflow as tf
 
-    exec(cli("plan", kinds[kind], *flags(views, options)).partition("To paste:\n")[2], names := {})
+    shown = cli("plan", kinds[kind], *flags(views, options))
+    exec(code := shown.partition("To paste:\n")[2], names := {})
+    assert code.splitlines()[-2:] == ["batches = loader.keras()", "inputs = loader.keras_inputs()"]
+    assert (type(names["loader"]), "reader.load" in shown) == (reader.Loader, False)
     real = loader(kinds[kind], views, options)
     pasted, own = (
         {name: (each.name, each.shape, each.dtype, each.sparse) for name, each in inputs.items()}
@@ -224,8 +227,12 @@ def test_measuring_names_the_stage_in_which_the_clock_moves(cli, kinds, monkeypa
         clock.append(1.0)
         return real(*arguments)
 
+    def now():
+        clock.append(0.01)  # so that measuring ends even if later epochs skip the slow stage
+        return sum(clock)
+
     monkeypatch.setattr(f"shardsmith.{slow}", slowed)
-    monkeypatch.setattr(measure, "time", types.SimpleNamespace(perf_counter=lambda: sum(clock)))
+    monkeypatch.setattr(measure, "time", types.SimpleNamespace(perf_counter=now))
     shown = cli("plan", kinds["frames"], "--measure", "--view=frames=Clip(2, 8)")
     assert f"The slowest stage is {stage}." in shown
 

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from helpers import numbered_csv, run_cli
+from shardsmith.cli.main import shardsmith as command
 
 
 def test_a_failed_check_is_one_object(tmp_path):
@@ -40,8 +42,8 @@ def test_other_failures_have_no_check(tmp_path, arguments, status, words):
 
 def test_quiet_prints_only_errors(tmp_path):
     numbered_csv(tmp_path / "in.csv", 20)
-    for arguments in (["convert", "table", "in.csv", "-o", "out", "--quiet"], ["-q", "verify", "out"]):
-        done = run_cli(*arguments, cwd=tmp_path)
+    for words in ("convert table in.csv -o out --quiet", "-q verify out", "files out --quiet", "inspect out --quiet"):
+        done = run_cli(*words.split(), cwd=tmp_path)
         assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert json.loads(run_cli("compact", "out", "--quiet", "--json", cwd=tmp_path).stdout)["published"] is False
 
@@ -51,3 +53,17 @@ def test_quiet_prints_only_errors(tmp_path):
     assert done.returncode == 1
     assert shard.name in done.stderr
     assert json.loads(done.stdout)["error"] in done.stderr
+
+
+def test_json_has_absolute_paths(tmp_path, monkeypatch):
+    def printed(words):
+        return CliRunner().invoke(command, words.split(), catch_exceptions=False).stdout
+
+    monkeypatch.chdir(tmp_path)
+    numbered_csv(tmp_path / "in.csv", 20)
+    for words in ("convert table in.csv -o out", "compact out --layout packed", "rollback out", "plan out"):
+        assert json.loads(printed(f"{words} --json"))["path"] == str(tmp_path / "out")
+    exported = json.loads(printed("export out copy --format dali --json"))
+    assert (exported["dataset"], exported["path"]) == (str(tmp_path / "out"), str(tmp_path / "copy"))
+    adopted = json.loads(printed("adopt train=copy -o adopted --json"))
+    assert adopted["path"] == str(tmp_path / "adopted")

@@ -35,7 +35,7 @@ def test_it_runs(case, tmp_path):
     source, options, masks = CASES[case]
     summary = shardsmith.convert(source(tmp_path / "raw"), tmp_path / "out", workers=1)
     line = str(summary).splitlines()[-1]
-    assert line.endswith(f'"train", batch_size=256{options})')
+    assert line.endswith(f'"train", batch_size=256{options}); batches = loader.keras()')
     plan = shardsmith.plan(tmp_path / "out", batch_size=256)
     for code in (line, plan.code):
         exec(code, names := {})

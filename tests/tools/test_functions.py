@@ -75,8 +75,8 @@ def test_a_function_prints_nothing_and_its_result_is_what_the_command_prints(fre
     names = [field.name for field in dataclasses.fields(result)]
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(result, names[0], None)
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    assert [name for name in names if f"`{name}`" not in page or name not in type(result).__doc__] == []
+    documented = re.findall(r"^ +([\w, ]+): ", type(result).__doc__, re.MULTILINE)  # the manual refers to `help`
+    assert set(names) == set(", ".join(documented).split(", "))
 
 
 @pytest.mark.parametrize("name", ["run", "verify", "gc", "compact", "rollback", "plan", "report", "export", "adopt"])

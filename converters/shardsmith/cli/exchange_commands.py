@@ -25,6 +25,8 @@ def adopt(paths: tuple[str, ...], output: str, as_json: bool, **values: Any) -> 
     """Make a dataset of TFRecord files that another tool wrote, by indexing them. The files are not changed.
 
     FILES are files, folders or globs, and may be compressed with gzip. Write val=PATH to put one in the split val.
+    The default is train. From a folder, it takes files with names such as a.tfrecord, a.tfrec, a.tf_record,
+    a.record.gz and a.tfrecord-00000-of-00008. If the names suggest different splits, give each file its split.
 
     \b
     shardsmith adopt 'train-*.tfrecord' val=val.tfrecord -o out --label clicked

@@ -1,7 +1,5 @@
 """The commands that only read a dataset: `files`, `head`, `inspect`, `plan` and `report`."""
 
-import os
-import sys
 from typing import Any
 
 import click
@@ -21,10 +19,7 @@ def files(dataset: str, split: str | None, version: int | None) -> None:
 
     folder, manifest = inspection.open_version(dataset, version)
     for path in folder.shard_paths(manifest, split):
-        if sys.stdout.isatty():
-            printing.say(path)
-        else:  # for another program, which needs the name as it is
-            click.echo(os.fsencode(path))
+        printing.say_path(path)
 
 
 @arguments.command("Print the first records of a split or of a TFRecord file.")
@@ -35,7 +30,10 @@ def files(dataset: str, split: str | None, version: int | None) -> None:
 @arguments.as_json("Print each record in full, as a line of JSON.")
 @arguments.version
 def head(as_json: bool, **options: Any) -> None:
-    """Print the first records of a split. OUT can also be one TFRecord file from any tool, plain or gzip."""
+    """Print the first records of a split. OUT can also be one TFRecord file from any tool, plain or gzip.
+
+    With --json, bytes are hexadecimal, NaN is "nan", and a video is its numbers of frames and bytes.
+    """
     from shardsmith.tools import head
 
     records = head.first_records(items=None if as_json else 100, **options)
@@ -97,14 +95,12 @@ def plan(
     as_json: bool, views: tuple[str, ...], stack: tuple[str, ...], embedding: tuple[str, ...], **options: Any
 ) -> None:
     """Estimate what training needs: batch sizes in bytes, steps, padding and memory. Print the code to paste."""
-    import dataclasses
-
     from shardsmith.tools.plan import api, request
 
     widths, matrices = dict(map(request.parse_width, embedding)), dict(map(request.parse_stack, stack))
     result = api.plan(views=dict(map(request.parse_view, views)), stack=matrices, embedding=widths, **options)
     if as_json:
-        printing.say_json(dataclasses.asdict(result), indent=1)
+        printing.say_json(printing.fields_of(result), indent=1)
     else:
         printing.say(result)
 

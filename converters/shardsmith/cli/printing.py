@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,9 +19,21 @@ def silence() -> None:
     logging.getLogger("shardsmith").setLevel(logging.ERROR)
 
 
+def _is_silenced() -> bool:
+    return not logging.getLogger("shardsmith").isEnabledFor(logging.WARNING)
+
+
 def say(*lines: object, err: bool = False) -> None:
-    if lines and logging.getLogger("shardsmith").isEnabledFor(logging.WARNING):
+    if lines and not _is_silenced():
         click.echo(text_layout.joined(map(str, lines)), err=err)
+
+
+def say_path(path: str) -> None:
+    """Prints a path, which is escaped only for a terminal, because another program needs the name as it is."""
+    if sys.stdout.isatty():
+        say(path)
+    elif not _is_silenced():
+        click.echo(os.fsencode(path))
 
 
 def say_error(*lines: object) -> None:
@@ -30,9 +43,17 @@ def say_error(*lines: object) -> None:
 def say_result(result: Any, as_json: bool) -> None:
     """Prints the dataclass that a command returns."""
     if as_json:
-        say_json(dataclasses.asdict(result))
+        say_json(fields_of(result))
     else:
         say(result)
+
+
+def fields_of(result: Any) -> dict[str, Any]:
+    """Returns a result's fields with absolute paths, because the program that reads them may run in another folder."""
+    from shardsmith.options import paths  # which imports pydantic, and `--help` must start quickly
+
+    fields = dataclasses.asdict(result)
+    return fields | {name: paths.absolute(os.fspath(fields[name])) for name in ("path", "dataset") if name in fields}
 
 
 def failure(message: str, checks: Sequence[str] = ()) -> dict[str, Any]:

@@ -125,6 +125,14 @@ class Preprocessor:
         Tables and pairs take a list of rows, one row, a dict of columns, a DataFrame or an Arrow table. Sparse rows
         take a SciPy matrix, or a dict of matrices by feature. Arrays take a dict of arrays or a list of rows. Every
         kind also takes a path or a list of paths.
+
+        - Tables: the empty string is a real value only in a column where the dataset has stored one. A column that
+          `add_columns` has added may be left out.
+        - Lags: a row gives a sample only if it has a full history before it, or as much as `min_lags` asks for. A
+          list of lags holds the original values, not ids, with "" or NaN for a missing one.
+        - Arrays: numbers are cast to the stored dtype. The name of an `.npy` file is the name of its feature.
+        - Sparse rows: a matrix may be narrower than the dataset. Wrap a dense array in `scipy.sparse.csr_array`.
+        - Where `keras_inputs` has the size None, a value may be longer than any in the dataset.
         """
         return self._require_pipeline().features(inputs)
 
@@ -134,11 +142,17 @@ class Preprocessor:
         """Yields `(features, origin)` for any number of files, in order. The files are parsed on all cores.
 
         `origin["source"]` has the path of each sample, and `origin["line"]` has its line number, counted from 1. In a
-        format without lines it is the row number, and for a sample that is a whole file or folder it is 0.
+        format without lines it is the row number, and for a sample that is a whole file or folder it is 0. A header
+        counts as a line. Blank lines give no sample, and neither do rows that only serve as the history for lags.
+
+        A file that is named twice is read once. A compressed file, an `.npz` file and a table with lags are each read
+        by one thread. In a forked process, the iterator reads the files again up to its position, and continues there.
 
         Args:
             sources: A path, a glob or a list of them. A source such as `shardsmith.Table(paths, delimiter=";")` can
-                say how the new files are written, if that differs from the dataset's files.
+                say how the new files are written, if that differs from the dataset's files. For pairs, a path
+                with the columns `query` and `document` is read as texts if most rows have several words and name no
+                known id, and otherwise as relations.
             batch_size: The number of samples in each batch. The last batch can be smaller.
             keep: Columns of the input, such as ids, to add to `origin` as they are written in the files.
         """
@@ -178,6 +192,15 @@ class Preprocessor:
         """Returns a Keras model of standard layers that maps a table's raw columns to the same features.
 
         It needs TensorFlow. If such layers cannot express some options, it raises a `UsageError` that names them.
+        Besides tokenizers, joins, tensors, functions, timestamps and `multi`, these are:
+
+        - Lists of different lengths, and a list with `OneHot` or with a `length` other than its own.
+        - A cross of more than two columns, or of integers with missing values.
+        - A `Fill` value for text, and `null` for a text that stays text or is crossed.
+        - A `null` such as -1 for a column that has both missing values and the real value -1.0.
+
+        The model does not validate its input. Without a view or `fill`, NaN stays NaN, and an integer that a matrix of
+        floats cannot hold becomes NaN.
         """
         saved = self._snapshot
         if not saved.has_columns:

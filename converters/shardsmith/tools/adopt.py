@@ -86,10 +86,14 @@ def adopt(
 
         shardsmith.adopt({"train": "train-*.tfrecord", "val": "val.tfrecord"}, "adopted", label="clicked")
 
+    Each call reads all files twice, and publishes a new version if anything differs. A key that never holds a list
+    becomes no feature. Keras refuses "/" in a name, so `keras_inputs` leaves the input of such a key unnamed, which
+    works but causes a warning.
+
     Args:
         paths: Files, folders or globs of `tf.train.Example` records, plain or gzip. A dict gives them by split.
         output: A new or empty folder, or an adopted dataset to update. It links to plain local files, so keep them.
-        label: The key to predict.
+        label: The key to predict. Either all records of a split must have it, or none.
         exclude: The keys to leave out, as names or globs.
         on_missing: What to do if a file of the previous version is not among `paths`: "fail" or "drop".
         allow: The named checks to accept. The error of a failed check gives its name.

@@ -69,6 +69,15 @@ def export(
 
         shardsmith.export("clicks", "for_tfds", format="tfds")
 
+    In TFDS, the dataset is named after its folder, and version N is N.0.0. Its features are:
+
+    - A scalar `Tensor` for a number, boolean, id or bytes. A timestamp is int64 microseconds.
+    - `Text` for text, and a `ClassLabel` with its names for a class.
+    - A `Sequence` for a list or frames, and a `Tensor` of any length for tokens.
+    - A dict of `indices` and, unless the feature is binary, `values` for a sparse row.
+
+    For DALI, each shard is `SPLIT-00000-of-00008.tfrecord`, and its `.idx` has a line `offset size` for each record.
+
     Args:
         dataset: The dataset's folder or URL.
         destination: A new or empty local folder.

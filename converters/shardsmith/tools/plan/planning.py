@@ -109,7 +109,7 @@ def plan(
         memory=verdict,
         measured=measured,
         notes=[*notes, *_gap_notes(closed, request), *_packing_notes(manifest, chosen), *_xla_notes(spec.fields)],
-        code=pasted.code(pasted.spec(manifest, order.shuffle)),
+        code=pasted.code(),
     )
 
 

@@ -1,4 +1,4 @@
-"""The reading that is planned: the arguments of `reader.load`, which can be run and can be printed."""
+"""The reading that is planned: the arguments of `reader.Loader`, which can be run and can be printed."""
 
 import ast
 import math
@@ -9,22 +9,19 @@ from shardsmith import reader
 from shardsmith.messages import wording
 from shardsmith.options.errors import OptionError
 from shardsmith.reader import filling
-from shardsmith.reader.adapters import input_names
 from shardsmith.reader.batch_function import Function
 from shardsmith.reader.batch_spec import BatchSpec
 from shardsmith.reader.bound_views import default_view
 from shardsmith.reader.filling import OpenGaps
 from shardsmith.reader.views import saved
-from shardsmith.reader.views.base import ArraySpec, View
+from shardsmith.reader.views.base import View
 from shardsmith.reader.views.saved import VIEWS, SavedView
 from shardsmith.store.manifest import Manifest
-
-_MOST_INPUTS = 50  # that are worth spelling out
 
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """The arguments of the `reader.load` call that is planned."""
+    """The arguments of the `reader.Loader` that is planned."""
 
     path: str
     split: str
@@ -77,7 +74,7 @@ class PlanRequest:
             masked[feature.name] = view_source(replace(view, mask=True))
         return replace(self, views=self.views | masked, fill=0 if found.missing else None), found
 
-    def code(self, spec: BatchSpec) -> str:
+    def code(self) -> str:
         arguments = [_literal(self.path), _literal(self.split)]
         arguments += [f"{name}={_literal(value)}" for name, value in self._options().items()]
         lines = []
@@ -93,17 +90,9 @@ class PlanRequest:
         if self.map:
             name = getattr(self.map, "__name__", "")
             arguments.append(f"map={name if name.isidentifier() else 'function'}")
-        call, names = ", ".join(arguments), {field.name for field in spec.inputs}
-        if self.map or not self.as_dict or len(names) > _MOST_INPUTS or input_names.renamed(names):
-            lines += [f"loader = reader.Loader({call})", "batches, inputs = loader.tf(), loader.keras_inputs()"]
-            return "\n".join(["from shardsmith import reader", "", *lines])
-        lines += [f"batches = reader.load({call})", "inputs = {", *map(_input, spec.inputs), "}"]
-        return "\n".join(["import keras", "from shardsmith import reader", "", *lines])
-
-
-def _input(field: ArraySpec) -> str:
-    name, sparse = _literal(field.name), "" if field.entries is None else ", sparse=True"
-    return f'    {name}: keras.Input({field.input_shape}, dtype="{field.type_name}"{sparse}, name={name}),'
+        lines.append(f"loader = reader.Loader({', '.join(arguments)})")
+        lines += ["batches = loader.keras()", "inputs = loader.keras_inputs()"]
+        return "\n".join(["from shardsmith import reader", "", *lines])
 
 
 def _literal(value: object) -> str:

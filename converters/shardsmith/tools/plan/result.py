@@ -25,7 +25,7 @@ _STAGES = {
     "shuffle": ("ordering samples", "This cost is normal when records are small."),
     "decode": ("parsing records", "Read fewer features, or use more cores."),
     "views": ("padding, cropping and decoding images", "Use smaller views or more cores."),
-    "text": ("making Python strings", "Use `reader.load`, or store ids with --vocab or --hash instead of text."),
+    "text": ("making Python strings", "Use the TensorFlow backend, or store ids with --vocab or --hash."),
 }
 
 
@@ -50,14 +50,16 @@ class TrainingPlan(CommandResult):
         split_bytes: The size of the whole split as arrays.
         reader_bytes: The most memory that the reader holds.
         arrays: The `dtype`, `shape`, `sparse` and `bytes` of each array in a batch.
-        padding: For each padded feature, its `lengths`, and how the `planned` and `suggested` views fit them.
+        padding: For each padded feature, its `lengths`, and how the `planned` and `suggested` views fit them. Each
+            view has the mean `length`, and the shares of padding (`waste`), `cropped` samples and `lost` items.
         recommended: The views that `code` adds to the planned ones because they pad less, by feature.
         embeddings: The `rows`, `width`, `bytes` and `training_bytes` of each embedding.
         ids: For each feature with ids or text, its `distinct` values, vocabulary coverage and hash `collisions`.
         model: With `model=`, the bytes of its `weights`, `gradients`, `optimizer_state` and `activations`, and the
-            activations of its `layers`.
+            activations of its `layers`. `bytes(batch_size)` gives the peak of a step.
         memory: With `memory=`, the bytes that are `needed` and `left`, whether training `fits`, and the
-            `largest_batch_size` and `largest_length` that would. Without a model, `fits` is False or None.
+            `largest_batch_size` and `largest_length` that would. Without a model, `fits` is False or None, and
+            it has the `largest_width` and `most_rows` of the embeddings.
         measured: With `measure=True`, the `batches_per_second` and the `slowest` stage.
         notes: Warnings and advice.
         code: Python code that loads the batches and makes the `keras.Input`s.

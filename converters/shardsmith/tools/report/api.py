@@ -43,6 +43,9 @@ def report(
         for finding in shardsmith.report("clicks", "clicks.html").findings:
             print(finding)
 
+    The page has no script and loads nothing. It lists up to 200 groups of records with identical inputs, and up to 10
+    records of each, with their split, number, input file and label. A missing label does not conflict with any other.
+
     Args:
         dataset: The dataset's folder or URL.
         output: The local file to write. It holds real records, so share it as you would share the data.
