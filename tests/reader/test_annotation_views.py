@@ -81,6 +81,17 @@ def test_annotations_have_no_view_of_their_own_and_come_as_stored_with_encoded_i
         assert np.array_equal(decoded(mask), expected)
 
 
+def test_a_mask_is_no_class_to_balance(datasets):
+    with pytest.raises(UsageError, match="one value in each row"):
+        reader.Loader(datasets / "plain", label="mask", weight="balanced")
+
+
+@pytest.mark.parametrize("images", [".", ["missing.png"], [SCENES["001"][0], SCENES["002"][0]]])
+def test_boxes_go_back_only_to_files_or_sizes(datasets, images):
+    with pytest.raises(UsageError, match="the path of each image"):
+        shardsmith.Preprocessor(reader.Loader(datasets / "plain")).original_boxes([[[0, 0, 9, 9]]], images)
+
+
 def test_the_box_layers_of_keras_and_parse_take_the_batches(datasets):
     import keras
     import tensorflow as tf

@@ -104,6 +104,19 @@ CITYSCAPES = {
     for path, data in files.items()
 }
 ONE_FOLDER = images("images", ALL) | {"train.json": coco_text(TRAIN), "val.json": coco_text(VAL)}
+FLAT, FLAT_VOC = images("images", ALL) | yolo("labels", ALL), images("images", ALL) | voc("xml", ALL)
+CLASSES = "names: [red, green, blue]\n"
+RUNS = images("runs/detect/predict", VAL) | yolo("runs/detect/predict/labels", VAL)
+DAY_AND_NIGHT = {
+    path.replace("train", "day").replace("val", "night"): data
+    for path, data in (ULTRALYTICS | images("images/unlabelled", scenes.scenes([13]))).items()
+}
+ELSEWHERE = {f"set/{path}": data for path, data in ULTRALYTICS.items() if path != "data.yaml"}
+CAT = scenes.voc_object("猫", 1, 1, 9, 9)
+
+
+def lists(train, val, line="./images/{}.png"):
+    return {path: "\n".join(line.format(name, name) for name in some) for path, some in ((train, TRAIN), (val, VAL))}
 
 
 @pytest.mark.parametrize(
@@ -124,6 +137,16 @@ ONE_FOLDER = images("images", ALL) | {"train.json": coco_text(TRAIN), "val.json"
         (ROBOFLOW | voc("train", TRAIN) | voc("valid", VAL), "d", "d"),
         (DARKNET, "d", "d"),
         (ONE_FOLDER, "d/images", ["d/train.json", "d/val.json"]),
+        ({path.replace(".json", "/a.json"): data for path, data in ONE_FOLDER.items()}, "d/images", "d"),
+        (ULTRALYTICS | RUNS | {"val.json": coco_text(VAL), "old.yaml": "names: [a]"}, "d", "d/data.yaml"),
+        (ROBOFLOW_YOLO | RUNS | {"data.yaml": CLASSES + "train: ../train/images\nval: ../valid/images"}, "d", "d"),
+        (DAY_AND_NIGHT | {"data.yaml": CLASSES + "train: /x/images/day\nval: [C:\\images\\night]"}, "d", "d/labels"),
+        (FLAT | lists("a.txt", "b.txt") | {"a.yml": CLASSES + "train: a.txt\nval: b.txt\ntest: b.txt"}, "d", "d/a.yml"),
+        (FLAT | lists("Train_list.txt", "val_list.txt") | {"obj.names": "\n".join(NAMES)}, "d/images", "d/labels"),
+        (ELSEWHERE | {"cfg/a.yaml": YAML.replace("elsewhere", "set")}, "d/set", "d/cfg/a.yaml"),
+        (FLAT_VOC | lists("train.txt", "valid.txt", "images/{}.png xml/{}.xml"), "d/images", "d/xml"),
+        (FLAT_VOC | lists("ImageSets/trainval.txt", "ImageSets/test.txt") | {"ImageSets/train.txt": ""}, "d", "d"),
+        (FLAT_VOC | {"ImageSets/Main/val.txt": "\n".join(VAL)}, "d", "d"),
     ],
 )
 def test_the_usual_layouts_give_the_same_boxes_and_splits(files, paths, boxes):
@@ -153,6 +176,32 @@ def test_masks_keep_their_values(files, paths, folder):
     for split, some in zip(data.splits, (TRAIN, VAL), strict=True):
         found = {Path(row["source"]).stem[:3]: decoded(row["label"]).tolist() for row in data.read(split).to_pylist()}
         assert found == {name: mask.tolist() for name, (_, mask, _) in some.items()}
+
+
+def test_a_folder_that_is_converted_alone_is_not_held_out():
+    convert(ULTRALYTICS, "d/images/val", boxes="d/labels/val")
+    assert stored("train") == objects(VAL)
+
+
+def test_folders_that_are_named_like_roles_tell_images_apart():
+    files = {"labels/photo/a.txt": "0 .5 .5 1 1"} | images("images/mask", {"a": ALL["001"]})
+    convert(files | images("images/photo", {"a": ALL["001"]}), boxes="d/labels")
+    rows = reader.open("out").read().to_pylist()
+    assert {row["source"]: row["label"]["classes"] for row in rows} == {"mask/a.png": [], "photo/a.png": [0]}
+
+
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        ({"x/a.txt": "1 .5 .5 1 1", "data.yaml": "names: {1: cat, 2: dog}"}, "cat"),
+        ({"x/a.txt": "1 .5 .5 1 1", "classes.txt": "grade 1\ngrade 2"}, "grade 2"),
+        ({"x/a.xml": f'<Annotation xmlns="x"><Objects>{CAT.replace("object", "Object")}</Objects></Annotation>'}, "猫"),
+        ({"x/a.xml": f'<?xml version="1.0" encoding="GBK"?><annotation>{CAT}</annotation>'.encode("gbk")}, "猫"),
+    ],
+)
+def test_an_object_gets_its_class_however_the_files_are_written(files, name):
+    convert(files | images("images", {"a": ALL["001"]}), boxes="d/x")
+    assert [each[0] for each in stored()["a"]] == [name]
 
 
 def test_pycocotools_scores_the_stored_boxes_as_perfect():
@@ -270,6 +319,25 @@ def test_a_night_sees_a_change_below_data_yaml():
     shutil.rmtree("d/labels/val")
     with pytest.raises(DataError, match='annotations of split "val" are gone'):
         convert({}, "d", boxes="d/data.yaml")
+
+
+def test_a_night_stops_if_most_yolo_files_have_vanished():
+    convert(ULTRALYTICS, boxes="d/labels")
+    for path in sorted(Path("d/labels/train").iterdir())[1:]:
+        path.unlink()
+    with pytest.raises(DataError, match="had 12 boxes and would now have 1,"):
+        convert({}, boxes="d/labels")
+    convert({}, more={"on_missing": "drop"}, boxes="d/labels")
+    assert sum(map(len, stored().values())) == 1
+
+
+def test_a_night_cannot_turn_the_foreground_of_black_and_white_masks_into_padding():
+    some = {name: (pixels, np.uint8(255) * (mask > 0), own) for name, (pixels, mask, own) in TRAIN.items()}
+    convert(images("images", some) | masks("masks", some), masks="d/masks")
+    [(features, labels)] = reader.Loader("out", training=False)
+    assert features["image"][labels == 255].any(axis=1).all()
+    with pytest.raises(DataError, match="held only 0 and 255"):
+        convert(images("images", VAL) | masks("masks", VAL), masks="d/masks")
 
 
 def test_an_image_that_a_coco_file_names_is_a_reject_until_it_comes_and_must_then_stay():

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import scipy.sparse
 from PIL import Image
 
+import scenes
 import shardsmith
 from helpers import write_files
 from shardsmith import reader
@@ -56,6 +57,10 @@ def write_inputs(folder):
         "pairs/documents/d2.txt": "two blue fish",
         **{f"frames/{c}/v{c}/{i + 1}.jpg": frame[i] for c in "xy" for i in frame},
     }
+    photos = scenes.scenes(range(4)) | {"004": scenes.scene(5, 200, 300)}
+    contents |= scenes.images("scenes/images", photos) | scenes.masks("scenes/masks", photos)
+    contents |= scenes.yolo("scenes/labels", photos) | {"scenes/val.txt": "images/001.png"}
+    contents["scenes/data.yaml"] = "names: [r, g, b]\npath: /elsewhere\nval: val.txt"
     return write_files(folder, contents)
 
 
@@ -71,6 +76,9 @@ SOURCES = {
         f"{at}/pairs/relations.txt", queries=f"{at}/pairs/queries.tsv", documents=f"{at}/pairs/documents"
     ),
     "frames": lambda at: shardsmith.Frames(f"{at}/frames"),
+    "scenes": lambda at: shardsmith.Images(
+        f"{at}/scenes/images", boxes=f"{at}/scenes/data.yaml", masks=f"{at}/scenes/masks", pixels="raw"
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """Boxes and masks in an object store."""
 
+import numpy as np
 import pytest
 
 import scenes
@@ -22,3 +23,13 @@ def test_annotations_in_a_store_give_the_records_of_local_ones(bucket, tmp_path,
         return data.vocabulary("label"), data.read().to_pylist()
 
     assert converted(f"{bucket.url}/raw", "remote") == converted(tmp_path / "raw", "local")
+
+
+def test_crops_of_raw_pixels_come_from_a_store_as_from_a_disk(bucket, tmp_path):
+    some = SCENES | {"005": scenes.scene(5, 300, 400)}
+    folder = write_files(tmp_path, scenes.images("images", some) | scenes.voc("xml", some))
+    source, batches = shardsmith.Images(folder / "images", boxes=folder / "xml", pixels="raw"), []
+    for out in (bucket.url, tmp_path / "out"):
+        shardsmith.convert(source, out, workers=1)
+        batches += reader.Loader(out, views={"image": reader.Image(32, flip=True)})
+    np.testing.assert_equal(*batches)

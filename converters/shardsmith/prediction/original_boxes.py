@@ -15,6 +15,8 @@ from shardsmith.parsing.rejects import Rejected
 from shardsmith.prediction import records
 from shardsmith.reader.views.geometry import Framing
 
+_WANTED = 'images must be the path of each image, or their heights and widths as in "original_size".'
+
 
 def moved_back(boxes: Any, images: Any, framing: Framing, short_side: int | None) -> NDArray[np.float32]:
     """Takes the arguments of `Preprocessor.original_boxes`, the view's framing and the dataset's `short_side`."""
@@ -39,8 +41,10 @@ def _original_sizes(images: Any, short_side: int | None) -> NDArray[np.int64]:
             found = [checking.stored(*file, short_side, Counter(), checking.FOR_IMAGES)[1] for file in files]
         except Rejected as rejected:
             raise records.rejected(rejected.reject) from None
+        except OSError as error:
+            raise UsageError(f"{_WANTED} {paths.shown(str(error.filename))}: {error.strerror or error}.") from None
         return np.array(found, np.int64).reshape(-1, 2)
-    sizes = np.asarray(images)
+    sizes = np.asarray(images if len({np.shape(each) for each in images}) == 1 else ())
     if sizes.ndim != 2 or sizes.shape[1] != 2 or sizes.dtype.kind not in "iu" or (sizes < 1).any():
-        raise UsageError('images must be the paths of the images, or their heights and widths as in "original_size".')
+        raise UsageError(_WANTED)
     return sizes.astype(np.int64)

@@ -27,7 +27,7 @@ def choose(manifest: Manifest, names: Sequence[str], option: str) -> list[Featur
 
 
 def require_scalar(feature: Feature, option: str) -> Feature:
-    if not feature.is_scalar:
+    if not feature.is_scalar or feature.is_annotation:
         name = wording.quote(feature.name)
         raise UsageError(f"{option} needs a feature with one value in each row, but {name} is {feature.describe()}.")
     return feature

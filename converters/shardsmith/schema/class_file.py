@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from shardsmith import filesystems
 from shardsmith.messages import wording
@@ -91,7 +92,8 @@ def _numbered_lines(lines: list[str]) -> list[tuple[int, str]]:
         matches = [re.fullmatch(pattern, line) for line in lines]
         body = matches if matches[0] or len(matches) < 3 else matches[1:]  # after a header
         numbered = sorted((int(match["number"]), _unquoted(match["name"])) for match in body if match)
-        if len(numbered) == len(body) and numbered[0][0] in (0, 1):
+        is_series = len(numbered) > 1 and len({name for _, name in numbered}) == 1  # as in "grade 1" and "grade 2"
+        if len(numbered) == len(body) and numbered[0][0] in (0, 1) and not is_series:
             return numbered
     return []
 
@@ -100,15 +102,20 @@ def _unquoted(name: str) -> str:
     return name[1:-1] if name[0] == name[-1] == '"' else name
 
 
-def _from_yaml(path: str, encodings: Encodings) -> tuple[list[tuple[int, str]], list[str]]:
-    """Returns the `names` of a YOLO dataset, as `_from_json` does."""
+def yaml_entries(path: str, encodings: Encodings) -> dict[str, Any]:
+    """Returns nothing if the file is not valid YAML with keys."""
     import yaml
 
     try:  # this loader leaves names such as "no" and "1" as text
         document = yaml.load(text.TextFile.detect(path, encodings).whole(_MAX_YAML_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
-        document = None
-    names = document.get("names") if isinstance(document, dict) else None
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def _from_yaml(path: str, encodings: Encodings) -> tuple[list[tuple[int, str]], list[str]]:
+    """Returns the `names` of a YOLO dataset, as `_from_json` does."""
+    names = yaml_entries(path, encodings).get("names")
     if names and all(isinstance(name, str) for name in (names.values() if isinstance(names, dict) else names)):
         if isinstance(names, list):
             return [], names

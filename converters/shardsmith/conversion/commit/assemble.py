@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+from shardsmith.conversion.commit import annotation_changes
 from shardsmith.conversion.context import RunContext
 from shardsmith.conversion.execution.rejects import SHOWN
 from shardsmith.conversion.execution.rounds import Results
@@ -61,12 +62,7 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
             why = f"Check the {by} against --split-values and --split-from."
         raise DataError(f"split {wording.quote(empty[0])} would be empty, so nothing was published. {why}")
     if context.published and not context.rebuild and transforms.label and transforms.label.is_annotation:
-        for name, before in context.published.manifest.splits.items():
-            if before.labelled and name in found and not found[name].labelled:
-                raise DataError(
-                    f"the annotations of split {wording.quote(name)} are gone, so nothing was published. Restore them, "
-                    "or use --rebuild to store its images without labels."
-                )
+        annotation_changes.check(context.published.manifest, found, may_shrink=recipe.on_missing == "drop")
     return found
 
 

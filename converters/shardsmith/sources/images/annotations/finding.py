@@ -16,9 +16,11 @@ from shardsmith.schema import class_file
 from shardsmith.schema.class_file import ClassFile
 from shardsmith.sources.images.annotations import coco, voc, yolo
 from shardsmith.sources.images.annotations.table import AnnotationList
+from shardsmith.sources.images.annotations.yolo_dataset import YoloDataset
 from shardsmith.sources.images.options import Images
 
 _MASK_SUFFIX = re.compile(r"(?i)[-_. ](masks?|m|gt|labels?|seg|segmentation|annotation)(?=\.png$)")
+_YOLO_OUTPUT = re.compile(r"/runs/(detect|segment|pose|obb|train|val)/")
 _CITYSCAPES_SUFFIX = re.compile(r"_gt(Fine|Coarse)_label(Train)?Ids(?=\.png$)")
 
 
@@ -28,20 +30,28 @@ class NamedFiles(NamedTuple):
     entry: str
     split: str | None
     paths: list[str]
+    outputs: list[str]  # what YOLO's training and prediction have written into the folder
+    yaml: str | None
 
     def with_ending(self, ending: str) -> list[str]:
         return [path for path in self.paths if text.ending(path) == ending]
 
 
 def named_files(spec: Images, entries: Sequence[str]) -> Iterator[NamedFiles]:
-    """A YOLO dataset's YAML file stands for its folder."""
+    """A YOLO dataset's YAML file stands for the text files of that dataset."""
     finder, unsplit = InputFinder([]), spec.model_copy(update={"split": None})
     for entry in entries:
-        matches, paths = list(finder.matches(unsplit, [entry])), []
+        matches = list(finder.matches(unsplit, [entry]))
+        yaml = next((match.path for match in matches if match.path.lower().endswith(class_file.YAML)), None)
+        paths, outputs = list[str](), list[str]()
         for match in matches:
-            is_yaml = match.path.lower().endswith(class_file.YAML)
-            paths += finder.walk(match.root if is_yaml else match.path) if match.is_folder or is_yaml else [match.path]
-        yield NamedFiles(entry, matches[0].split, natural_sorted(paths))
+            top = YoloDataset.read(match.path, spec.encoding).root if match.path == yaml else match.path
+            for path in finder.walk(top) if match.is_folder or match.path == yaml else [top]:
+                if _YOLO_OUTPUT.match(path, len(top)):
+                    outputs.append(path)
+                elif match.path != yaml or text.ending(path) == ".txt":
+                    paths.append(path)
+        yield NamedFiles(entry, matches[0].split, natural_sorted(paths), outputs, yaml)
 
 
 def box_groups(
@@ -60,7 +70,7 @@ def box_groups(
         return [[listed] for listed in lists]
     by_folder = _by_folder(spec, named, ".txt")
     for listed, paths in by_folder:
-        yolo.read(listed, paths, names, notes)
+        yolo.read(listed, paths, names, named.yaml, notes)
     if lists := [listed for listed, _ in by_folder if listed.names]:
         return [lists]
     raise DataError(

@@ -1,18 +1,24 @@
 """Knows where the usual layouts of annotated datasets keep their images and their splits."""
 
+import contextlib
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from shardsmith.discovery import split_names
+from shardsmith.discovery.split_names import TRAIN
 from shardsmith.discovery.walking import FolderWalker
+from shardsmith.options.paths import ancestors
 from shardsmith.parsing import text
 from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.sample_names import SampleNames
+from shardsmith.sources.images.annotations.table import AnnotationList
+from shardsmith.sources.images.annotations.yolo_dataset import YoloDataset
 from shardsmith.sources.images.options import Images
 
 _IMAGE_FOLDER = re.compile(r"(images|(VOC[^/]*/)*JPEGImages)/", re.IGNORECASE)
-_YOLO_LIST = re.compile(r"(autosplit_)?(train|val|valid|test)(20\d\d)?\.txt")
 _VOC_MASKS = re.compile(r"(VOC[^/]*/)*Segmentation(Class|Object)[^/]*/")
+_TRAINVAL = "trainval"
 
 
 def image_folders(top: str, images: Sequence[str]) -> list[str]:
@@ -22,47 +28,129 @@ def image_folders(top: str, images: Sequence[str]) -> list[str]:
     return sorted({os.path.join(top, match[1]) for match in matches if match}) if all(matches) else []
 
 
-def voc_image_sets(spec: Images, images: Collection[str]) -> tuple[list[LabelList], list[str]]:
-    """Returns the lists of splits in the `ImageSets` beside any `JPEGImages`, and the images that are in no split."""
-    lists, unlisted, walker = [], [], FolderWalker()
-    for folder in sorted(set(map(os.path.dirname, images))):
-        if os.path.basename(folder) != "JPEGImages" or not (files := _split_files(spec, folder, walker)):
-            continue
-        by_stem = {os.path.splitext(path)[0]: path for path in images if os.path.dirname(path) == folder}
-        listed_images: set[str] = set()
-        for split, path in files.items():
-            listed = _split_list(spec, path, "train" if split == "trainval" else split)
-            stems = (os.path.join(folder, name) for name in listed.names)
-            listed.samples = {row: by_stem[stem] for row, stem in enumerate(stems) if stem in by_stem}
-            lists.append(listed)
-            listed_images.update(listed.samples.values())
-        unlisted += [path for path in by_stem.values() if path not in listed_images]
-    return lists, unlisted
+class SplitListFinder:
+    """Finds the splits that come with annotations: in YOLO's YAML file, or else in lists such as `train.txt`."""
+
+    def __init__(self, spec: Images, annotated: Sequence[AnnotationList], splits: Mapping[str, str | None]) -> None:
+        """`splits` has each image, with any split that its folder or its source has given it."""
+        self._spec, self._annotated, self._walker = spec, annotated, FolderWalker()
+        self._images = [path for path, split in splits.items() if split in (None, TRAIN)]
+        self._held_out = {split[:3] for split in splits.values() if split not in (None, TRAIN)}  # val is valid
+        self.lists: list[LabelList] = []
+        self.unlisted: set[str] = set()  # the images that the lists leave out
+
+    def search(self, own_files: Iterable[str]) -> None:
+        for path in sorted({listed.yaml for listed in self._annotated if listed.yaml}):
+            self._add_yaml(YoloDataset.read(path, self._spec.encoding))
+        if not self.lists:
+            for folder, images in self._folders_near_annotations().items():
+                for paths in self._files_of(folder):
+                    if self._add_lists(paths, images):
+                        break
+        if not self.lists and any(listed.omits_empty for listed in self._annotated):
+            self._add_lists(own_files, self._images)
+        self.unlisted.difference_update(*(listed.samples.values() for listed in self.lists))
+        is_alone = len(self.lists) == 1 and len(self.lists[0].samples) == len(self._images)
+        if is_alone and _is_split_folder(os.path.dirname(self._images[0])):  # a lone folder such as val is no split
+            self.lists = []
+
+    def _add_yaml(self, dataset: YoloDataset) -> None:
+        """An entry that is given for two splits belongs to the first, and an image to the nearest folder above it."""
+        above = {folder: [*ancestors(folder)] for folder in set(map(os.path.dirname, self._images))}
+        folders, lists = set[str]().union(*above.values()), dict[str, LabelList]()
+        for split, places in dataset.entries:
+            if place := next((each for each in places if each in folders), None):
+                lists.setdefault(place, LabelList(dataset.path, self._spec, split))
+            elif places and text.ending(places[0]) == ".txt":
+                lists.setdefault(places[0], self._read(places[0], split, self._images))
+        for image in self._images:
+            if listed := next(filter(None, map(lists.get, above[os.path.dirname(image)])), None):
+                listed.samples[len(listed.names)] = image
+                listed.names.append(image)
+                listed.lines.append(1)
+        found = [listed for listed in lists.values() if listed.samples]
+        self.lists += found
+        if any(listed.split == TRAIN for listed in found):
+            self.unlisted.update(image for image in self._images if image.startswith(f"{dataset.root}/"))
+
+    def _folders_near_annotations(self) -> dict[str, list[str]]:
+        """Returns the folders from the annotations up to the top of their dataset, each with the images concerned."""
+        by_folder: dict[str, list[str]] = {}
+        for image in self._images:
+            by_folder.setdefault(os.path.dirname(image), []).append(image)
+        found: dict[str, set[str]] = {}
+        for listed in self._annotated:
+            own = by_folder.keys() & set(map(os.path.dirname, listed.samples.values()))
+            if not own:
+                continue
+            for folder in [*ancestors(os.path.dirname(listed.files[0]))][:3]:
+                found.setdefault(folder, set()).update(own)
+                if all(each.startswith(f"{folder}/") for each in own):
+                    break
+        return {folder: [path for each in sorted(own) for path in by_folder[each]] for folder, own in found.items()}
+
+    def _files_of(self, folder: str) -> Iterator[list[str]]:
+        """Yields the files of each place where a folder can have lists. VOC has other lists for each task."""
+        with contextlib.suppress(PermissionError):
+            files, folders = self._walker.listing(folder)
+            if (sets := os.path.join(folder, "ImageSets")) in folders:
+                inside = self._walker.walk(sets)
+                for task in ("/Segmentation", "/Main", "") if self._spec.masks else ("/Main", "/Segmentation", ""):
+                    yield [path for path in inside if os.path.dirname(path) == sets + task]
+            yield files
+
+    def _add_lists(self, paths: Iterable[str], images: Collection[str]) -> bool:
+        """Adds the lists among some files, and says whether there are any. `trainval` counts if it is not divided."""
+        named = sorted((path, split) for path in paths if (split := _split_of_list(path)))
+        if not named:
+            return False
+        annotations = {listed.files[row] for listed in self._annotated for row in listed.samples}
+        lists = [self._read(path, split, images) for path, split in named if path not in annotations]
+        lists = [listed for listed in lists if listed.samples]
+        is_divided = any(listed.split == TRAIN for listed in lists)
+        held_out = {path for listed in lists if listed.split != _TRAINVAL for path in listed.samples.values()}
+        for listed in (each for each in lists if each.split == _TRAINVAL):
+            listed.split = TRAIN
+            listed.samples = {row: path for row, path in listed.samples.items() if not (is_divided or path in held_out)}
+        self.lists += lists
+        folders = {os.path.dirname(path) for listed in lists for path in listed.samples.values()}
+        folders = {each for each in folders if not _is_split_folder(each)}
+        beside = {path for path in images if os.path.dirname(path) in folders}
+        if any(listed.split == TRAIN for listed in lists):
+            self.unlisted |= beside
+        elif not any(listed.omits_empty for listed in self._annotated):  # then the annotated images are for training
+            self.unlisted |= beside.difference(*(listed.samples.values() for listed in self._annotated))
+        return bool(lists)
+
+    def _read(self, path: str, split: str, images: Collection[str]) -> LabelList:
+        """A line is the name of an image, and may go on with its annotation or its class."""
+        listed = LabelList(path, self._spec, split)
+        if split[:3] not in self._held_out:  # or else it names the images of that split, and not their namesakes
+            samples = SampleNames({image: os.path.basename(image) for image in images})
+            for number, line in text.lines(path, self._spec.encoding):
+                listed.lines.append(number)
+                listed.names.append(_name_in(line, samples))
+            listed.samples = samples.join(listed.names, listed.place)
+        return listed
 
 
-def yolo_image_lists(spec: Images, paths: Iterable[str], images: Collection[str]) -> list[LabelList]:
-    """Returns the lists of splits among some text files. Darknet and CVAT write train.txt with a path on each line."""
-    named = [(path, match[2]) for path in paths if (match := _YOLO_LIST.fullmatch(os.path.basename(path)))]
-    lists = [_split_list(spec, path, split) for path, split in named]
-    samples = SampleNames({path: os.path.basename(path) for path in images})
-    for listed in lists:
-        listed.samples = samples.join(listed.names, listed.place)
-    return [listed for listed in lists if listed.samples]
+def _name_in(line: str, samples: SampleNames) -> str:
+    words = line.split()
+    if len(words) < 2 or not samples.find(words[0]):
+        return line
+    whole = samples.find(line)
+    return line if whole and " " in os.path.basename(whole.paths[0]) else words[0]
 
 
-def _split_list(spec: Images, path: str, split: str) -> LabelList:
-    lines = dict(text.lines(path, spec.encoding))
-    return LabelList(path, spec, split, lines=list(lines), names=list(lines.values()))
+def _split_of_list(path: str) -> str | None:
+    name = os.path.basename(path).lower().removeprefix("autosplit_")
+    return (_TRAINVAL if name == "trainval.txt" else _plain_split(name)) if name.endswith(".txt") else None
 
 
-def _split_files(spec: Images, folder: str, walker: FolderWalker) -> dict[str, str]:
-    """Returns by split the lists for the task at hand. `trainval` counts only if it is not divided."""
-    sets = os.path.join(os.path.dirname(folder), "ImageSets")
-    if sets not in walker.listing(os.path.dirname(folder))[1]:
-        return {}
-    present, task = set(walker.walk(sets)), "Segmentation" if spec.masks else "Main"
-    paths = {split: os.path.join(sets, task, f"{split}.txt") for split in ("train", "val", "test", "trainval")}
-    found = {split: path for split, path in paths.items() if path in present}
-    if found.keys() & {"train", "val"}:
-        found.pop("trainval", None)
-    return found
+def _is_split_folder(folder: str) -> bool:
+    return any(map(_plain_split, folder.split("/")[-2:]))
+
+
+def _plain_split(name: str) -> str | None:
+    found = split_names.read(name)
+    return found.split if found and found.is_plain else None

@@ -28,14 +28,15 @@ def join(
 
     Each group is a COCO file or the folders of one entry, and must lie beside its images in the same way throughout.
     """
-    paths = {_without_roles(path): path for path in images}
+    kept = _distinguishing_folders(images)
+    paths = {_without_roles(path, kept): path for path in images}
     samples = SampleNames({name: name.rpartition("/")[2] for name in paths})
     taken: set[str] = set()
     for is_retry in (False, True):
         earlier = frozenset(taken)
         for group in groups:
             rows = [(listed, row) for listed in group for row in range(len(listed.names)) if row not in listed.samples]
-            names = [_name(listed, row, is_retry) for listed, row in rows]
+            names = [_without_roles(_name(listed, row, is_retry), kept) for listed, row in rows]
             for number, name in samples.join(names, functools.partial(_place, rows)).items():
                 if (path := paths[name]) not in earlier:
                     listed, row = rows[number]
@@ -88,7 +89,7 @@ def _name(listed: AnnotationList, row: int, is_retry: bool) -> str:
     name = listed.other_names[row] if is_retry else listed.names[row]
     if listed.files[row] != listed.path and name.lower().endswith(".png"):
         name = f"{name[:-4]}.mask"  # so that the masks of PNGs fit no better than those of JPEGs
-    return _without_roles(name.replace("\\", "/"))
+    return name.replace("\\", "/")
 
 
 def _place(rows: Sequence[tuple[AnnotationList, int]], number: int) -> str:
@@ -96,12 +97,22 @@ def _place(rows: Sequence[tuple[AnnotationList, int]], number: int) -> str:
     return listed.place(row)
 
 
-def _without_roles(path: str) -> str:
+def _distinguishing_folders(images: Iterable[str]) -> frozenset[str]:
+    """Returns the names that only seem to be roles, since images differ in nothing else, as mask/1 and photo/1 do."""
+    firsts, kept = dict[str, str](), set[str]()
+    for path in images:
+        if (first := firsts.setdefault(_without_roles(path, frozenset()), path)) != path:
+            kept |= set(first.split("/")) ^ set(path.split("/"))
+    return frozenset(kept)
+
+
+def _without_roles(path: str, kept: frozenset[str]) -> str:
     folder, slash, name = path.rpartition("/")
-    return _folder_without_roles(folder) + slash + name
+    return _folder_without_roles(folder, kept) + slash + name
 
 
 @functools.lru_cache(1024)
-def _folder_without_roles(folder: str) -> str:
+def _folder_without_roles(folder: str, kept: frozenset[str]) -> str:
     first, *names = folder.split("/")
-    return "/".join([first, *filter(None, (_ROLES.sub("", name).strip("-_. ") for name in names))])
+    shortened = (name if name in kept else _ROLES.sub("", name).strip("-_. ") for name in names)
+    return "/".join([first, *filter(None, shortened)])

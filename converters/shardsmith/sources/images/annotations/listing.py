@@ -30,6 +30,7 @@ class SourceAnnotations:
             for ending in (".json", ".xml", ".txt")
             for path in named.with_ending(ending)
         )
+        self.own_files.update(*(named.outputs for named in self._box_files))
         self.boxes: list[AnnotationList] = []
         self.masks: list[AnnotationList] = []
         self.split_lists: list[LabelList] = []
@@ -61,22 +62,29 @@ class SourceAnnotations:
             self.masks = joining.join([finding.mask_lists(spec, named) for named in self._mask_files], images, notes)
         self._take_splits_from_names()
         absent = [input for listed in (*self.boxes, *self.masks) for input in self._without_images(listed, origins)]
-        self.split_lists, unlisted = ([], []) if spec.labels else folder_layouts.voc_image_sets(spec, images)
-        if any(listed.omits_empty for listed in self.boxes) and not (spec.labels or self.split_lists):
-            self.split_lists = folder_layouts.yolo_image_lists(spec, sorted(self.own_files), images)
-        if self.split_lists:
-            skipped = f", and skipped {wording.count(len(unlisted), 'image')} in none of them" if unlisted else ""
-            notes.append(f"Took the splits from {shown(os.path.dirname(self.split_lists[0].path))}{skipped}.")
-        for path in unlisted:
-            del origins[path]
+        if not spec.labels:
+            self._take_splits_from_lists(images, origins)
         return absent
 
+    def _take_splits_from_lists(self, images: list[str], origins: MutableMapping[str, SampleOrigin]) -> None:
+        splits = {path: origins[path].split for path in images}
+        found = folder_layouts.SplitListFinder(self.spec, [*self.boxes, *self.masks], splits)
+        found.search(self.own_files)
+        self.split_lists, unlisted = found.lists, found.unlisted
+        if unlisted or any(listed.split != split_names.TRAIN for listed in found.lists):
+            files = wording.listing(dict.fromkeys(shown(listed.path) for listed in found.lists), 3)
+            skipped = f", and skipped {wording.count(len(unlisted), 'image')} in none of them" if unlisted else ""
+            self._notes.append(f"Took the splits from {files}{skipped}.")
+        for path in unlisted:
+            del origins[path]
+
     def _take_splits_from_names(self) -> None:
-        """With train.json and val.json, the images of both can lie in one folder."""
+        """With train.json and val.json, or train/a.json and val/a.json, the images of both can lie in one folder."""
         lists = [*self.boxes, *self.masks]
         named = split_names.read_all(listed.path for listed in lists)
+        folders = split_names.read_all(os.path.dirname(listed.path) for listed in lists).splits
         for listed in lists:
-            if listed.path in named.splits or listed.path in named.doubtful:
+            if listed.path in named.splits or listed.path in named.doubtful or os.path.dirname(listed.path) in folders:
                 listed.split = listed.named_split
 
     def _without_images(self, listed: AnnotationList, origins: MutableMapping[str, SampleOrigin]) -> Iterator[Input]:

@@ -43,6 +43,7 @@ class AnnotationList(LabelList):
     annotations: list[Annotation] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     original_ids: list[int | str] = field(default_factory=list)  # of the classes, if the format numbers them
+    yaml: str | None = None  # the file that describes its YOLO dataset
     omits_empty: bool = False  # whether an image without a row has no objects
 
     @property

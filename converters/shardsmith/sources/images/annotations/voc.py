@@ -1,6 +1,7 @@
 """Reads Pascal VOC files, each of which has the objects of one image as XML."""
 
 import os
+import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
@@ -17,21 +18,29 @@ def read(listed: AnnotationList, paths: Sequence[str]) -> None:
     classes: dict[str, int] = {}
     for path, data in zip(paths, files.read_heads(paths, MAX_FILE_BYTES), strict=True):
         try:
-            codec = codec_for(listed.spec.encoding, path)
+            codec = codec_for(listed.spec.encoding, path) or _multibyte_codec(data)
             root = ElementTree.fromstring(data.decode(codec).lstrip() if codec else data.lstrip())
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             listed.add(path, path, "", table.invalid(shown(path), f"it is not valid XML ({error})"))
             continue
-        if root.tag.lower() == "annotation":
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()  # without any namespace
+        if root.tag == "annotation":
             image = os.path.join(listed.path, root.findtext("filename", "").strip())
             listed.add(path, path, image, _boxes(root, classes, path))
     listed.classes = list(classes)
 
 
+def _multibyte_codec(data: bytes) -> str | None:
+    """Returns the encoding that a file declares, if it is one that Python's XML parser refuses."""
+    declared = re.match(rb"(?i)<\?xml[^>]*encoding=.((gb|big5|euc|shift)[-\w]*)", data)
+    return declared[1].decode() if declared else None
+
+
 def _boxes(root: ElementTree.Element, classes: dict[str, int], path: str) -> Annotation:
     """The parts of an object, such as a head, have boxes too, but are no objects."""
     objects = []
-    for element in root.iterfind("object"):
+    for element in root.iter("object"):
         name, texts = element.findtext("name", "").strip(), [element.findtext(f"bndbox/{each}", "") for each in CORNERS]
         try:
             left, top, right, bottom = (float(text.replace(",", ".")) for text in texts)

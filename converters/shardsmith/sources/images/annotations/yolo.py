@@ -23,10 +23,14 @@ _MAX_CLASSES = 100_000
 _LINE = "a line must be a class number, and then the centre, width and height of a box or the points of a polygon"
 
 
-def read(listed: AnnotationList, paths: Sequence[str], names: ClassFile | None, notes: list[Note]) -> None:
-    """Fills a list from some files. `names` are those of `--classes`."""
-    nearby = _nearby_names(listed.path)
-    has_keypoints = any(b"kpt_shape" in filesystems.read(path) for path in nearby)
+def read(
+    listed: AnnotationList, paths: Sequence[str], names: ClassFile | None, yaml: str | None, notes: list[Note]
+) -> None:
+    """Fills a list from some files. `names` are those of `--classes`, and `yaml` is the file that `--boxes` names."""
+    nearby = [yaml] if yaml and _has_names(yaml) else _nearby_names(listed.path)
+    described = (yaml, names and names.path, *nearby)
+    listed.yaml = next((path for path in described if path and path.lower().endswith(class_file.YAML)), None)
+    has_keypoints = bool(listed.yaml and b"kpt_shape" in filesystems.read(listed.yaml))
     if not names and nearby:
         names, *others = (class_file.read(path, listed.spec.encoding) for path in nearby)
         if other := next((each for each in others if each.names != names.names), None):
@@ -41,7 +45,7 @@ def read(listed: AnnotationList, paths: Sequence[str], names: ClassFile | None, 
             count = max([count, *(number + 1 for _, number, _ in objects)])
             listed.add(path, path, "", ImageBoxes(table.packed(objects), is_relative=True))
     listed.classes = list(names.names if names else map(str, range(count)))
-    listed.original_ids, listed.omits_empty = list(range(len(listed.classes))), True
+    listed.original_ids, listed.omits_empty = [_first(names) + each for each in range(len(listed.classes))], True
 
 
 def is_annotation(path: str) -> bool:
@@ -51,14 +55,20 @@ def is_annotation(path: str) -> bool:
 
 def _nearby_names(folder: str) -> list[str]:
     """Returns the nearest files that name the classes. They lie with the labels, or at the top of the dataset."""
-    is_in_split = any(map(split_names.read, folder.split("/")[-2:]))
-    for each in [*ancestors(folder)][: 3 if is_in_split else 2]:
+    upwards = folder.lower().split("/")[::-1][:5]
+    below_labels = upwards.index("labels") if "labels" in upwards else 0
+    for each in [*ancestors(folder)][: max(3 if any(map(split_names.read, upwards[:2])) else 2, below_labels + 2)]:
         with contextlib.suppress(PermissionError):
             found = sorted(FolderWalker().listing(each)[0])
             named = [path for path in found if path.lower().endswith(class_file.YAML) and _has_names(path)]
             if named := named or [path for path in found if os.path.basename(path).lower() in _NAME_FILES]:
                 return named
     return []
+
+
+def _first(names: ClassFile | None) -> int:
+    """Classes count from 0, unless their file numbers them otherwise."""
+    return names.first if names and names.first else 0
 
 
 def _has_names(path: str) -> bool:
@@ -78,11 +88,11 @@ def _objects(
             corners = _corners(values[:4] if has_keypoints else values)
         except ValueError:
             return table.invalid(f"{shown(path)}:{line_number}", _LINE, line)
-        count = len(names.names) if names else _MAX_CLASSES
-        if not (number.is_integer() and 0 <= number < count):
-            cause = f"a class must be a whole number from 0 to {count - 1:,}"
+        first, count = _first(names), len(names.names) if names else _MAX_CLASSES
+        if not (number.is_integer() and first <= number < first + count):
+            cause = f"a class must be a whole number from {first} to {first + count - 1:,}"
             return table.invalid(f"{shown(path)}:{line_number}", cause, cells[0])
-        objects.append((corners, int(number), False))
+        objects.append((corners, int(number) - first, False))
     return objects
 
 
