@@ -115,6 +115,28 @@ def test_a_night_converts_only_its_day_and_survives_maintenance(tmp_path):
     assert stored(reader.open(out), "item_lags") == {key: own[-5:] for key, own in earlier(changed, "item").items()}
 
 
+@pytest.mark.parametrize(
+    ("kind", "times"),
+    [
+        ("timestamp", ["2024-01-01 00:00:00", "2124-01-01 00:00:00", "2024-01-02 00:00:00"]),
+        ("float32", [-9, -0.1, -2]),
+        ("uint64", [1, 2**63 + 5, 2]),
+    ],
+)
+def test_a_row_out_of_order_names_the_other_time(convert, kind, times):
+    text = "t,u,v\n" + "".join(f"{times[0]},b,1\n{time},a,1\n" for time in times)
+    with pytest.raises(DataError, match=f':7: "t" is "{times[2]}", .* which has "{times[1]}"'):
+        convert(text, lags="v=1", series="u", time="t", types={"t": kind})
+
+
+def test_files_can_be_split_by_name_while_a_column_has_the_time(tmp_path):
+    frame = events(0).assign(t=lambda rows: pd.to_datetime(rows["t"], unit="h"))
+    source = histories(write_days(frame, tmp_path / "in"), time=None)
+    shardsmith.convert(source, tmp_path / "out", split_by="source", split_from={"val": "day05.csv"})
+    expected = {key: own[-5:] for key, own in earlier(frame, "item").items() if frame["day"][key] == 5}
+    assert stored(reader.open(tmp_path / "out"), "item_lags", "val") == expected
+
+
 def test_order_is_checked_across_nights(tmp_path):
     frame, folder = events(3), tmp_path / "in"
     shardsmith.convert(histories(write_days(frame, folder)), tmp_path / "out")

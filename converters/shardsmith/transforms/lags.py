@@ -13,6 +13,7 @@ from shardsmith.options.columns import clean, lags_of
 from shardsmith.options.errors import UsageError
 from shardsmith.options.recipe import DataOptions
 from shardsmith.parsing import typed
+from shardsmith.store.manifest import SOURCE
 from shardsmith.store.schema import Schema
 
 FIRST_STEP_KEY = "/first step"  # a column of a batch: the split key of the row that gave a label its first step
@@ -37,7 +38,8 @@ class LagOptions:
         if not (counts := options.transform("lags")):
             return None
         series = options.shared("series")
-        time = options.shared("time") or (options.split_by if options.time_splits else None)
+        split_time = options.split_by if options.time_splits else None
+        time = options.shared("time") or (None if split_time == SOURCE else split_time)
         is_by_series = options.split_by is not None and options.split_by == series
         if (len(options.split) > 1 or options.split_values) and not is_by_series:
             raise UsageError(
@@ -53,8 +55,8 @@ class LagOptions:
             return lags
         if not options.shared("label") or options.shared("function_version"):
             raise UsageError("--horizon with several steps needs --label, and cannot be combined with a function.")
-        label, key = clean(options.shared("label")), options.split_by if options.time_splits else None
-        return replace(lags, horizon=horizon[-1], label=label, steps=horizon, split_key=key and clean(key))
+        label, key = clean(options.shared("label")), split_time and clean(split_time)
+        return replace(lags, horizon=horizon[-1], label=label, steps=horizon, split_key=key)
 
     def for_prediction(self) -> "LagOptions":
         return replace(self, label=None, steps=(), split_key=None, unknown_rows=self.horizon - 1)
@@ -112,6 +114,8 @@ class LagOptions:
             fits = {"--lags": _can_lag(feature), "--horizon": feature.is_number, "--time": feature.is_quantity}
             if not fits.get(flag, feature.is_scalar):
                 subject = f"{flag}: {wording.quote(name)} is {feature.describe()}"
+                if flag == "--time":
+                    return f"{subject}, but --lags needs times or numbers there. Use --type {name}=timestamp."
                 return f"{subject}, which this option cannot use. To change the type, use --type."
         return None
 

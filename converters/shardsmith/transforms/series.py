@@ -78,8 +78,16 @@ class SeriesLog:
 class OutOfOrder(Exception):
     """A row of a segment has an earlier time than one before it in its series."""
 
-    def __init__(self, row: int) -> None:
-        self.row = row
+    def __init__(self, row: int, latest: int) -> None:
+        self.row, self._latest = row, latest
+
+    def latest(self, kind: pa.DataType) -> pa.Array:
+        """Returns the later time of that other row, in the type of the time column. It undoes `_ordered`."""
+        bits = np.array([self._latest])
+        if pa.types.is_floating(kind):
+            bits[bits < 0] ^= ~NO_TIME
+            return arrays.from_values(pa.float64(), bits).cast(kind)
+        return arrays.from_values(kind, bits - (NO_TIME + 1) if kind == pa.uint64() else bits)
 
 
 class Segment:
@@ -151,7 +159,9 @@ class Segment:
         firsts, ends = bounds[self._numbers], np.empty(len(self._numbers), np.int64)
         _find_ends(bounds, order, _ints(table[TIME]), earlier, ends)
         if (ends < 0).any():
-            raise OutOfOrder(int((ends < 0).argmax()))
+            row = int((ends < 0).argmax())
+            own = order[firsts[row] : bounds[self._numbers[row] + 1]]
+            raise OutOfOrder(row, int(_ints(table[TIME])[own[own < earlier + row]].max()))
         if len(self._breaks):
             eras = self._breaks.searchsorted(order - earlier, "right")  # the number of breaks before each row
             starts = np.flatnonzero(np.diff(eras, prepend=-1))

@@ -109,8 +109,13 @@ def _texts(flag: str, patterns: Mapping[str, object], known: dict[str, Feature],
                 problems.append(f"{flag}: the globs {both} disagree on {wording.quote(name)}. Give it its own entry.")
             if known[name].element.is_text or (flag == "--hash" and known[name].element.is_string):
                 taken[name] = pattern
+            elif known[name].role == "label":
+                problems.append(
+                    f"{flag}: {wording.quote(name)} is the label, but only text inputs can become ids. To predict its "
+                    "ids, leave out --label, and make it the label of the loader, as in Loader(data, label=...)."
+                )
             else:
-                what = "the label" if known[name].role == "label" else known[name].describe()
+                what = known[name].describe()
                 problems.append(f"{flag}: {wording.quote(name)} is {what}, but only text inputs can become ids.")
     return taken
 

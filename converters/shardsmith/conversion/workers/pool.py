@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -168,6 +169,8 @@ def _pool(count: int, return_as: str, owner: str | None = None) -> Any:
     """joblib reuses its workers only while their initializer has the same arguments, of which `owner` is one."""
     import joblib
 
+    # Between two jobs, loky replaces a worker that has grown by 300 MB. That loses nothing.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     start = {"initializer": _start_worker, "initargs": (os.getpid(), owner)}
     return joblib.Parallel(count, backend="loky", batch_size=1, max_nbytes=None, return_as=return_as, **start)
 

@@ -189,7 +189,9 @@ class Selection(abc.ABC):
 
     def _require_rows(self, option: str) -> None:
         if not len(self):
-            raise OptionError(option, "the selection is empty. Loosen its filters, or take a larger sample.")
+            raise OptionError(
+                option, "the selection is empty. Loosen its filters, or check len() first, as since= may find no rows."
+            )
 
 
 class DerivedSelection(Selection):

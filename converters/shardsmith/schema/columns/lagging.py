@@ -84,7 +84,7 @@ class LagHistory:
             windows = segment.windows((load() for load in reversed(earlier)), may_refuse=len(held) > 1)
         except OutOfOrder as error:
             place = int(starts.searchsorted(error.row, "right")) - 1
-            raise self._out_of_order(held[place], error.row - starts[place], pieces) from None
+            raise self._out_of_order(held[place], error.row - starts[place], error, pieces) from None
         if windows is None:
             for half in (held[: len(held) // 2], held[len(held) // 2 :]):
                 segment = self._segment(half)
@@ -102,18 +102,22 @@ class LagHistory:
             skipped = batch.skipped + batch.length - length
             yield replace(batch, columns=columns | lists, length=length, skipped=skipped, kept=kept)
 
-    def _out_of_order(self, batch: Batch, place: int, pieces: Sequence[Piece]) -> DataError:
+    def _out_of_order(self, batch: Batch, place: int, error: OutOfOrder, pieces: Sequence[Piece]) -> DataError:
         assert batch.kept is not None
         row, subject = _series(batch).rows[place], wording.quote(self._time)
+        times = batch.columns[str(self._time)]
         if batch.kept[row]:
-            time = batch.columns[str(self._time)].slice(np.count_nonzero(batch.kept[:row]), 1).cast(pa.string())
-            subject += f" is {wording.quote(time[0])}, which"
+            subject += f" is {_quoted(times.slice(np.count_nonzero(batch.kept[:row]), 1))}, which"
         way_out = "" if self._lags.series else ", or name each row's series with --series"
         return DataError(
             f"{shown(pieces[batch.piece].input.path)}:{_series(batch).lines[row]}: {subject} is earlier than the row "
-            f"before it in its series. If the time of either row is wrong, correct it. Otherwise sort the rows from "
-            f"old to new{way_out}."
+            f"before it in its series, which has {_quoted(error.latest(times.type))}. If the time of either row is "
+            f"wrong, correct it. Otherwise sort the rows from old to new{way_out}."
         )
+
+
+def _quoted(time: pa.Array) -> str:
+    return wording.quote(time.cast(pa.string())[0].as_py().removesuffix(".000000"))
 
 
 def _series(batch: Batch) -> SeriesRows:

@@ -219,15 +219,12 @@ class PairsKind(Kind):
 
     def _detect(self, policy: SchemaPolicy) -> str:
         if policy.frozen:
-            is_text = policy.frozen.features[0].is_text
-            found = "words" if policy.frozen.words or is_text else "ids"
-        else:
-            are_ids = all(holds_ids(b"\n" + b" ".join(_some(each))) is not False for each in self._lookups())
-            found = "ids" if are_ids else "words"
+            return "words" if policy.frozen.words or policy.frozen.features[0].is_text else "ids"
+        are_ids = all(holds_ids(b"\n" + b" ".join(_some(each))) is not False for each in self._lookups())
         self.notes.append(
-            f"The texts are read as {'token ids' if found == 'ids' else 'words'}. To change that, use --tokenizer."
+            f"The texts are read as {'token ids' if are_ids else 'words'}. To change that, use --tokenizer."
         )
-        return found
+        return "ids" if are_ids else "words"
 
 
 def _ignored_splits(pieces: Sequence[RelationPiece]) -> Iterator[Doubt]:

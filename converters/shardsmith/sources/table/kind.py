@@ -40,7 +40,7 @@ class TableKind(Kind):
             return "The function may have dropped them."
         has_lags = self.options.shared("lags")
         return (
-            "No series is longer than its --lags. See --min-lags."
+            "No series is longer than its --lags and --horizon. See --min-lags."
             if has_lags
             else "They are blank rows, titles or headers."
         )
