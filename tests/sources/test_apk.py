@@ -45,6 +45,23 @@ def with_checksum(data):
     return patched(data, 8, struct.pack("<I", zlib.adler32(data[12:])))
 
 
+def container(*methods):
+    """Returns a dex file of version 041 that contains one for each method, and in which later classes sort first."""
+    parts, start = [], 0
+    for number, units in enumerate(methods):
+        body, name = start + 120, f"\4L{99 - number};\0".encode()
+        code = struct.pack(f"<12xI{len(units)}H", len(units), *units)
+        at = body + 48  # after one string, type, method and class
+        rest = struct.pack("<II8x24xI4x", at + len(code), 0, at + len(code) + len(name)) + code + name
+        rest += bytes([0, 0, 1, 0, 0, 9, at & 127 | 128, at >> 7])
+        tables = 1, body, 1, body + 4, 0, 0, 0, 0, 1, body + 8, 1, body + 16
+        parts.append(
+            (struct.pack("<8s24x3I12x12I8x", b"dex\n041", 120 + len(rest), 120, 0x12345678, *tables), start, rest)
+        )
+        start += 120 + len(rest)
+    return b"".join(with_checksum(head + struct.pack("<II", start, at) + rest) for head, at, rest in parts)
+
+
 def by_source(result):
     columns = result.columns
     return {source: [i - 1 for i in ids] for source, ids in zip(columns["source"], columns["tokens"], strict=True)}
@@ -104,6 +121,7 @@ def test_each_form_of_an_app(build, tmp_path):
     apps = {
         **dict.fromkeys(["a/x.apk", "a/Y.APK", "a/plain", f"a/{HASH}", "a/com.example.app", "a/lib.jar"], whole),
         **dict.fromkeys(["b/x.dex", "b/classes.dex", "b/plain", "b/dump.bin"], single),
+        "b/container.apk": zipped({"classes.dex": container([MOVE], [NOP, RETURN], [THROW])}),
         "b/stored.apk": zipped(parts, zipfile.ZIP_STORED),
         "b/flagged.apk": encrypted,
         "b/z.dex.gz": gzip.compress(single),
@@ -181,7 +199,10 @@ DAMAGED = {
     "in classes2.dex, the dex header is missing": zipped({"classes.dex": one_dex(NOP), "classes2.dex": "x"}),
     "the dex file is cut short": one_dex(NOP)[:-1],
     "its checksum does not match": patched(one_dex(NOP), 176, b"\1"),
-    "the dex version is 041": patched(one_dex(NOP), 4, b"041"),
+    "the dex version is 042": patched(one_dex(NOP), 4, b"042"),
+    "the dex header is damaged": patched(one_dex(NOP), 4, b"041"),
+    "the dex file is cut short: it has 300 of": container([NOP], [NOP])[:300],
+    "a container of more than 32": container(*[[NOP]] * 33),
     "the class table lies outside": with_checksum(patched(one_dex(NOP), 96, b"\xff\xff")),
     '"A" has an instruction whose opcode is not in use': one_dex(NOP, 0x3E),
     "whose code is cut short": one_dex(NOP, 0x14, 0),
@@ -316,6 +337,17 @@ def test_lists_name_apps_by_a_hash_in_either_case_or_by_their_package(build, tmp
     result = build(Smali(write_files(tmp_path / "raw", files), labels=tmp_path / "list.csv"))
     found = result.data.read(features=["source", "label"]).to_pydict()
     assert dict(zip(found["source"], found["label"], strict=True)) == dict(zip(files, [1, 2, 3, 4], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("listed", "unlisted"),
+    [("com.foo.bar", "com.foo.baz"), ("com.foo.bar", "com.foo.apk"), ("com.foo", "com.foo.bar"), ("com.a", "com.b")],
+)
+def test_an_app_does_not_get_the_label_of_a_package_with_a_similar_name(build, tmp_path, listed, unlisted):
+    files = dict.fromkeys([unlisted, "org.one.apk", "org.two"], one_apk(NOP))
+    (tmp_path / "list.csv").write_text(f"name,score\n{listed},1\norg.one,2\norg.two.apk,3\n")
+    result = build(Smali(write_files(tmp_path / "raw", files), labels=tmp_path / "list.csv"), max_bad=1)
+    assert sorted(result.columns["source"]) == ["org.one.apk", "org.two"]
 
 
 def test_a_bundle_is_rejected_and_not_passed_over(build, tmp_path):

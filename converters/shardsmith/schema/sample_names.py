@@ -8,7 +8,8 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith.discovery import split_names
@@ -17,6 +18,31 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.paths import normal, shown
 
 _HASH = re.compile(r"[0-9a-fA-F]{32,}")
+# Any other part after a dot may belong to the name, as in com.shop.pro. `1.0` is how pandas writes the id 1.
+_EXTENSIONS = frozenset(
+    [
+        *(
+            "jpg",
+            "jpeg",
+            "jfif",
+            "png",
+            "bmp",
+            "gif",
+            "tif",
+            "tiff",
+            "webp",
+            "pgm",
+            "ppm",
+            "jp2",
+            "avif",
+            "heic",
+            "dcm",
+        ),
+        *("avi", "mp4", "m4v", "mov", "mkv", "webm", "mpg", "mpeg", "flv", "wmv", "ogv", "3gp", "mts"),
+        *("apk", "dex", "jar", "smali", "out", "opseq", "bin", "dat", "txt", "md", "csv", "tsv", "json", "xml"),
+        *("npy", "npz", "zip", "gz", "bz2", "xz", "zst", "0"),
+    ]
+)
 
 
 class NameFit(NamedTuple):
@@ -35,8 +61,11 @@ class SampleNames:
         With `loose`, a name also fits a sample in any other folder, and if `loose` spells both alike.
         """
         self.sources, self._is_loose = sources, bool(loose)
-        last = loose or _as_number
-        self._spellings = (str, str), (str, _stem), (_stem, str), (_stem, _stem), (last, last)  # of a name and a path
+        endings = Counter(os.path.splitext(path)[1][1:].lower() for path in sources)
+        usual = {each for each, count in endings.items() if 2 * count > len(sources) and not each.isdigit()}
+        stem = functools.partial(_stem, extensions=_EXTENSIONS | (usual - {""}))
+        last = loose or (lambda name: _as_number(stem(name)) or name)
+        self._spellings = (str, str), (str, stem), (stem, str), (stem, stem), (last, last)  # of a name and a path
         self._index = functools.cache(self._new_index)
         # The folders further up are the same for all samples.
         shared = os.path.commonprefix(list(sources)).count("/")  # noqa: RUF071
@@ -69,7 +98,7 @@ class SampleNames:
         # If train/2.jpg fits with its folder, then test/1.jpg is not the sample 1.jpg in that folder.
         best = max((fit.agreement for fit in fits.values()), default=0)
         fits = {row: fit for row, fit in fits.items() if fit.is_whole or fit.agreement == best}
-        # a.png is not a.jpg, nor is com.shop.lite com.shop.pro, if that is listed too.
+        # a.png is not a.jpg, if that is listed too.
         exact = {fit.paths[0] for fit in fits.values() if not fit.is_respelt}
         fits = {row: fit for row, fit in fits.items() if not (fit.is_respelt and exact.issuperset(fit.paths))}
         for row, fit in fits.items():
@@ -92,18 +121,17 @@ def _composed(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
-def _stem(name: str) -> str:
-    """`1.5` has no extension, but `1.0` is how pandas writes the id 1 in a column with gaps."""
+def _stem(name: str, extensions: Container[str] = _EXTENSIONS) -> str:
     stem, _, extension = name.rpartition(".")
-    return stem if stem and extension.isalnum() and (extension == "0" or not extension.isdigit()) else name
+    return stem if stem and extension.lower() in extensions else name
 
 
-def _as_number(name: str) -> str:
+def _as_number(stem: str) -> str | None:
     """A spreadsheet has 139 for the file 000139.jpg, and a hash can be written in either case."""
-    folder, slash, base = _stem(name).rpartition("/")
+    folder, slash, base = stem.rpartition("/")
     if _HASH.fullmatch(base):
         return folder + slash + base.lower()
-    return folder + slash + (base.lstrip("0") or "0") if base.isdigit() else name
+    return folder + slash + (base.lstrip("0") or "0") if base.isdigit() else None
 
 
 def _are_other_splits(one: Sequence[str], other: Sequence[str], depth: int) -> bool:

@@ -4,10 +4,13 @@ A dex file is a header and tables of little-endian numbers. Each class definitio
 and strings to the class's name, and to its class data. That is a run of LEB128 numbers: four counts, two numbers for
 each field, and three for each method, of which the last is the offset of its code or 0. Code is 16 bytes, which end
 with its length in 16-bit units, and then the instructions. The payloads of switches and arrays lie among those.
+
+From version 041 on, a file is a container of such files end to end. Their offsets all count from its start.
 """
 
 import re
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 from isal import isal_zlib
@@ -24,7 +27,10 @@ MAGIC = re.compile(rb"dex\n(\d{3})\0")
 _HEADER = struct.Struct("<8xI20x3I12x12I8x")
 _HEADER_BYTES = _HEADER.size
 _LITTLE_ENDIAN = 0x12345678
-_VERSIONS = range(35, 41)
+_VERSIONS = range(35, 42)
+_CONTAINER_VERSION = 41
+_CONTAINER_FIELDS = struct.Struct("<II")  # at the end of each header: the container's size and the header's offset
+_MAX_CONTAINED = 32
 _MAX_CLASSES = 1 << 16  # the format's own limit on types
 _STRING = re.compile(rb"[\x80-\xff]{0,4}[\0-\x7f]L([^\0]+);\0")  # a class's name, after its length
 _MAX_FILE_NAME = 249  # baksmali shortens longer ones
@@ -43,6 +49,8 @@ _REASONS = {
 }
 # The kernel's state: the class that it is in, and how many more instructions and payloads it may pass.
 _CLASS, _STEPS = range(2)
+
+_Tables = dict[str, tuple[int, int]]  # the length and the offset of each
 
 
 class DexError(Exception):
@@ -64,12 +72,11 @@ class DexScanner:
     def add(self, data: bytes, name: str) -> bool:
         """Adds the ids of a dex file, which has a `name` if it is in an APK. Returns False past `MAX_TOKENS`."""
         try:
-            return self._add(data)
+            return all(self._add(*each) for each in _contained(data))
         except DexError as error:
             raise DexError(f"in {name}, {error}" if name else str(error)) from None
 
-    def _add(self, data: bytes) -> bool:
-        data, tables = _checked(data)
+    def _add(self, data: bytes, tables: _Tables) -> bool:
         names, offsets = _classes(data, tables)
         order = sorted(range(len(names)), key=lambda number: _file_path(names[number]))
         if self._excluded:
@@ -89,20 +96,35 @@ class DexScanner:
         return self._out[: self._count].copy()
 
 
-def _checked(data: bytes) -> tuple[bytes, dict[str, tuple[int, int]]]:
-    """Returns the file without any bytes after its end, and the length and the offset of each table."""
-    if not (magic := MAGIC.match(data)):
+def _contained(data: bytes) -> Iterator[tuple[bytes, _Tables]]:
+    """Yields the file without any bytes after its end, with the tables of each dex file that it contains."""
+    start = 0
+    for _ in range(_MAX_CONTAINED):
+        start, end, tables = _checked(data, start)
+        yield (data := data[:end]), tables
+        if start == end:
+            return
+    raise DexError(f"the dex file is a container of more than {_MAX_CONTAINED} dex files")
+
+
+def _checked(data: bytes, start: int) -> tuple[int, int, _Tables]:
+    """Returns the end of the dex file whose header is at `start`, the end of its container, and its tables."""
+    if not (magic := MAGIC.match(data, start)):
         raise DexError("the dex header is missing")
     if int(magic[1]) not in _VERSIONS:
-        raise DexError(f"the dex version is {magic[1].decode()}, and only 035 to 040 can be read")
-    if len(data) < _HEADER_BYTES:
+        raise DexError(f"the dex version is {magic[1].decode()}, and only 035 to 041 can be read")
+    is_container = int(magic[1]) >= _CONTAINER_VERSION
+    header_bytes = _HEADER_BYTES + (_CONTAINER_FIELDS.size if is_container else 0)
+    if len(data) < start + header_bytes:
         raise DexError("the dex header is cut short")
-    checksum, size, header_size, byte_order, *numbers = _HEADER.unpack_from(data)
-    if header_size != _HEADER_BYTES or byte_order != _LITTLE_ENDIAN or size < header_size:
+    checksum, own_size, header_size, byte_order, *numbers = _HEADER.unpack_from(data, start)
+    size, place = _CONTAINER_FIELDS.unpack_from(data, start + _HEADER_BYTES) if is_container else (own_size, 0)
+    is_in_place = place == start and header_size <= own_size <= size - start and (not start or size == len(data))
+    if header_size != header_bytes or byte_order != _LITTLE_ENDIAN or not is_in_place:
         raise DexError("the dex header is damaged")
     if size > len(data):
         raise DexError(f"the dex file is cut short: it has {len(data):,} of its {size:,} bytes")
-    if isal_zlib.adler32(memoryview(data)[12:size]) != checksum:
+    if isal_zlib.adler32(memoryview(data)[start + 12 : start + own_size]) != checksum:
         raise DexError("the dex file is damaged: its checksum does not match")
     tables = {}
     item_sizes = {"string": 4, "type": 4, "prototype": 12, "field": 8, "method": 8, "class": 32}
@@ -112,10 +134,10 @@ def _checked(data: bytes) -> tuple[bytes, dict[str, tuple[int, int]]]:
         tables[name] = length, offset
     if tables["class"][0] > _MAX_CLASSES:
         raise DexError(f"the dex file has more than {_MAX_CLASSES:,} classes")
-    return data[:size], tables
+    return start + own_size, size, tables
 
 
-def _classes(data: bytes, tables: dict[str, tuple[int, int]]) -> tuple[list[bytes], NDArray[np.int64]]:
+def _classes(data: bytes, tables: _Tables) -> tuple[list[bytes], NDArray[np.int64]]:
     """Returns each class's name in UTF-8, such as `com/app/Main`, and the offset of its class data."""
     strings, types = (np.frombuffer(data, "<u4", *tables[name]) for name in ("string", "type"))
     definitions = np.frombuffer(data, ("<u4", 8), *tables["class"])
