@@ -36,7 +36,7 @@ def choices(wrong: str, known: Iterable[str]) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "h", "x")) else "s")
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "tch", "x")) else "s")
 
 
 def size(number: float) -> str:

@@ -160,10 +160,12 @@ class SampleKind(Kind, abc.ABC):
                     raise files.named_twice(kept, other)
                 for name, value in said[other.path].items():
                     if value is not None and value != said[kept.path][name]:
+                        is_guess = name == "class" and self.origins[kept.path].spec.uses_class_folders is None
                         raise DataError(
                             f"{shown(kept.path)} and {shown(other.path)} are the same sample, but one has the {name} "
                             f"{wording.quote(said[kept.path][name])} and the other {wording.quote(value)}. "
                             "Remove the link, or name the sources so that only one of the paths is included."
+                            + (" If the folders are not classes, use --no-class-folders." if is_guess else "")
                         )
                 del self.origins[other.path]
                 repeated.append((other.path, kept.path))

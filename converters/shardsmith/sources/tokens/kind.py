@@ -27,7 +27,8 @@ _SIDE_FOLDER = "file_lengths"
 _OTHER_NAMES = {name + ending for name in ("readme", "licence", "license") for ending in ("", ".txt", ".md")}
 OTHER_ENDINGS = (
     *(".md", ".json", ".toml", ".yml", ".yaml", ".py", ".ipynb", ".sh", ".log"),
-    *(".png", ".jpg", ".jpeg", ".pdf", ".xls", ".xlsx", ".bak", ".apk", "~"),
+    *(".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ico"),
+    *(".pdf", ".xls", ".xlsx", ".bak", ".apk", ".pyc", ".so", "~"),
 )
 
 
