@@ -76,16 +76,19 @@ def _texts(folder: str) -> Iterator[str]:
 
 
 def tokenizer_alone(folder: str, workers: int, repeats: int) -> dict[str, Any]:
-    """It reads the files and encodes them on all cores, and stores nothing."""
+    """It reads the files, encodes them on all cores and takes the ids out as arrays, but stores nothing.
+
+    Loading the tokenizer is start-up, as it is for Shardsmith.
+    """
     tokenizer = _tokenizer()
 
-    def encodings() -> Iterator[Any]:
+    def ids() -> Iterator[np.ndarray]:
         texts = _texts(folder)
         while batch := list(itertools.islice(texts, 1024)):
-            yield from tokenizer.encode_batch(batch)
+            yield from (np.from_dlpack(each.ids_dlpack) for each in tokenizer.encode_batch(batch))
 
-    counts = sum(np.bincount(np.from_dlpack(each.ids_dlpack), minlength=_END_OF_TEXT) for each in encodings())
-    return repeated(repeats, lambda: sum(map(len, encodings()))) | {"ids": _digest(counts)}
+    counts = sum(np.bincount(each, minlength=_END_OF_TEXT) for each in ids())
+    return repeated(repeats, lambda: sum(map(len, ids()))) | {"ids": _digest(counts)}
 
 
 def _digest(counts: np.ndarray) -> int:

@@ -21,8 +21,10 @@ from shardsmith.options import extras
 from shardsmith.options.errors import DataError, DatasetError, UsageError
 from shardsmith.options.paths import shown
 from shardsmith.store.manifest import File
+from shardsmith.system import resources
 
 _MIN_PARALLEL_BYTES = 1 << 16
+_PART_BYTES = 256 << 10  # of text for each core, so that the 64-bit ids of a part are still in a cache when narrowed
 # A tokenizer.json names its padding token only if it was saved with padding switched on.
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>", "<|padding|>", "<PAD>", "[pad]")
 # It never names its end-of-text token.
@@ -151,10 +153,20 @@ class PretrainedTokenizer:
 
     def store(self, feature: Feature, texts: pa.Array) -> pa.Array:
         """Returns the stored values of a column of texts. A missing text counts as an empty one."""
+        if not self.uses_all_cores or texts.nbytes <= _MIN_PARALLEL_BYTES:
+            return self._encoded(feature, texts, on_all_cores=False)
+        # The cores encode one part while Python makes the strings and copies the ids of another.
+        count = 1 if _has_repeats(texts) else -(-texts.nbytes // (_PART_BYTES * resources.cpu_count()))
+        step = -(-len(texts) // count)
+        parts = (texts.slice(at, step) for at in range(0, len(texts), step))
+        encode = functools.partial(self._encoded, feature, on_all_cores=True)
+        return pa.concat_arrays(list(resources.map_in_threads(encode, parts, 2)))
+
+    def _encoded(self, feature: Feature, texts: pa.Array, *, on_all_cores: bool) -> pa.Array:
         cells, encoder = [text or "" for text in texts.to_pylist()], self._encoder()
         distinct = list(dict.fromkeys(cells)) if _has_repeats(texts) else cells  # a document occurs in many pairs
         try:
-            rows = encoder.encode(distinct, on_all_cores=self.uses_all_cores and texts.nbytes > _MIN_PARALLEL_BYTES)
+            rows = encoder.encode(distinct, on_all_cores=on_all_cores)
         except Exception:
             _name_bad_text(encoder, distinct, feature)
             raise

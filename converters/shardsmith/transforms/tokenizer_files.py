@@ -31,6 +31,8 @@ from shardsmith.transforms.pretrained import (
 _MAX_BYTES = 256 << 20
 _CONFIG_NAME = "tokenizer_config.json"
 
+_downloaded: dict[tuple[str, str], str] = {}  # by model and file name. A process waits for the Hub only once for each.
+
 
 class DatasetVersion(Protocol):
     """A published version of a dataset."""
@@ -154,12 +156,15 @@ def _read(path: str) -> bytes:
 
 def _download(name: str, file_name: str, *, is_optional: bool = False) -> str:
     """Returns the path of a model's file in Hugging Face's cache, or "" if the model lacks an optional one."""
+    if (known := _downloaded.get((name, file_name))) and os.path.exists(known):
+        return known
     import huggingface_hub
     from huggingface_hub.utils import EntryNotFoundError, LocalEntryNotFoundError
 
     model, _, revision = name.removeprefix(tokenizer_names.PREFIX).partition("@")
     try:
-        return str(huggingface_hub.hf_hub_download(model, file_name, revision=revision or None))
+        _downloaded[name, file_name] = str(huggingface_hub.hf_hub_download(model, file_name, revision=revision or None))
+        return _downloaded[name, file_name]
     except Exception as error:  # its HTTP client, and with it the type of these errors, differs between versions
         is_unreachable = isinstance(error, LocalEntryNotFoundError) and not huggingface_hub.constants.HF_HUB_OFFLINE
         if is_optional and isinstance(error, EntryNotFoundError) and not is_unreachable:
