@@ -226,3 +226,11 @@ def test_the_estimate_is_near_the_peak_of_a_real_step(apps):
 
     estimate, peak = measure_steps.measure("opcode", apps, 32)
     assert 1 / 1.5 < estimate / peak < 1.5
+
+
+@pytest.mark.parametrize(("name", "arrays"), [("relu", 1), ("silu", 2), ("gelu", 4)])
+def test_an_activation_counts_its_intermediate_arrays(apps, name, arrays):
+    fused = plan(apps, functional([layers.Embedding(258, 4), layers.Dense(32, name, name="wide")])).model
+    apart = plan(apps, functional([layers.Embedding(258, 4), layers.Dense(32), layers.Activation(name)])).model
+    assert fused.layers["wide"] == arrays * BATCH * 100 * 32 * 4
+    assert name == "relu" or apart.activations == fused.activations

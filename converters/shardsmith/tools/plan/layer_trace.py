@@ -15,6 +15,9 @@ from keras import layers, ops
 
 # What a layer keeps, in arrays of the size of its output. The figures are fitted to measured steps on TensorFlow.
 _KEPT = {"Dropout": 1.25, "BatchNormalization": 2, "LayerNormalization": 2, "GroupNormalization": 2}
+_KEPT_BY_ACTIVATION = {"gelu": 2, "mish": 2}  # besides, as they take several operations
+# The gradient of any other activation needs its input, which a layer that applies it must therefore keep too.
+_NEEDS_NO_INPUT = {"linear", "relu", "relu6", "sigmoid", "tanh", "softmax", "log_softmax", "elu", "selu", "exponential"}
 _VIEWS = {"Reshape", "Flatten", "ExpandDims", "Squeeze", "Identity", "ConvertToTensor", "StopGradient", "Masking"}
 _KEPT_FOR_A_STEP = {"LSTM": 10, "GRU": 10, "SimpleRNN": 3}  # of a recurrent layer, in arrays of the size of its state
 _KEPT_SCORES = 2  # of attention, in arrays of [batch, heads, queries, keys]
@@ -152,7 +155,16 @@ def _operation_bytes(
         scores = _bytes(output) // output.shape[-1] * _scores_for_a_query(operation, others[0])
         has_dropout = getattr(operation, "dropout", 0) > 0
         return 4 * size + round(scores * (_KEPT_SCORES + _KEPT["Dropout"] * has_dropout)), 2 * scores
-    return round(size * _KEPT.get(kind, 1)), _bytes(arguments) + size
+    inner = _activation_arrays(operation)
+    return round(size * (_KEPT.get(kind, 1) + inner)), _bytes(arguments) + size * (2 if inner else 1)
+
+
+def _activation_arrays(operation: keras.Operation) -> int:
+    """Returns how many more arrays of the size of its output an operation keeps for an activation."""
+    function = getattr(operation, "activation", None)
+    name = getattr(function, "__name__", type(operation).__name__.lower())
+    keeps_input = function is not None and name not in _NEEDS_NO_INPUT and not isinstance(operation, layers.Activation)
+    return _KEPT_BY_ACTIVATION.get(name, 0) + keeps_input
 
 
 def _scores_for_a_query(attention: keras.Operation, keys: Any) -> int:
