@@ -40,21 +40,21 @@ def set_aside(labelled, new):
 
 
 def android_apps(folder):
-    set_aside(made_up.apps(folder / "apps"), folder / "new")
+    set_aside(made_up.apps(folder / "apps"), folder / "new_apps")
 
 
 def images(folder):
-    set_aside(made_up.photos(folder / "photos"), folder / "new")
+    set_aside(made_up.photos(folder / "photos"), folder / "new_photos")
 
 
 def boxes_and_masks(folder):
     landscapes.write(folder / "scenes")
-    (folder / "new").mkdir(exist_ok=True)
-    landscapes.landscape(np.random.default_rng(0))[0].save(folder / "new/scene.jpg")
+    (folder / "new_scenes").mkdir(exist_ok=True)
+    landscapes.landscape(np.random.default_rng(0))[0].save(folder / "new_scenes/scene.jpg")
 
 
 def video(folder):
-    set_aside(made_up.actions(folder / "videos"), folder / "new")
+    set_aside(made_up.actions(folder / "videos"), folder / "new_videos")
 
 
 GUIDES = {

@@ -12,6 +12,10 @@ def splits(manifest: Manifest) -> list[str]:
     return text_layout.table(rows, right=(2, 3, 4, 5))
 
 
+def skipped(manifest: Manifest) -> str:
+    return f"Skipped lines or files that give no record, such as blank lines and headers: {manifest.skipped:,}."
+
+
 def left_out(manifest: Manifest, output: str) -> list[str]:
     lines = []
     if manifest.rejected:
@@ -20,7 +24,7 @@ def left_out(manifest: Manifest, output: str) -> list[str]:
             "and `shardsmith report` groups them by cause."
         )
     if manifest.skipped:
-        lines.append(f"Skipped {manifest.skipped:,} on purpose, such as blank lines, titles and headers.")
+        lines.append(skipped(manifest))
     return lines
 
 

@@ -112,7 +112,7 @@ def _load(input: Input, name: str | None, skip_rows: int | None) -> _SheetText:
         except (calamine.CalamineError, LookupError, ValueError) as error:
             raise DataError(
                 f"{shown(input.path)} cannot be read as a spreadsheet workbook ({wording.printable(str(error))}). "
-                "Save it again without a password, or save its sheet as CSV."
+                "It may be damaged, too large, or protected by a password. Save its sheet as CSV."
             ) from None
     text, decimal_columns = io.StringIO(), set[int]()
     rows = _rows(calamine, sheet, code_formats, decimal_columns)

@@ -89,7 +89,7 @@ def notes(summary: InputSummary, schema: Schema, rules: ColumnReadingRules) -> l
             found.append("Rows whose label has steps in two splits are skipped.")
         if inputs:
             found.append(
-                f"These inputs come from the same row as the label: {wording.listing(inputs)}. "
+                f"These inputs come from the row that is to be predicted: {wording.listing(inputs)}. "
                 "Exclude any that you will not know when you make a forecast."
             )
     return found

@@ -15,7 +15,7 @@ from shardsmith.features import image
 from shardsmith.features.base import Feature
 from shardsmith.messages import wording
 from shardsmith.reader import Dataset
-from shardsmith.store import parquet
+from shardsmith.store import overview, parquet
 from shardsmith.store.blocks import Blocks
 from shardsmith.tools import formatting
 from shardsmith.tools.head import RecordPreviewer
@@ -51,7 +51,7 @@ def rejects(data: Dataset) -> list[Child]:
     if len(causes) > _CAUSES:
         introduction.append(f"These are the most frequent of {len(causes):,} causes.")
     if manifest.skipped:
-        introduction.append(f"Skipped {manifest.skipped:,} on purpose, such as blank lines and headers.")
+        introduction.append(overview.skipped(manifest))
     header = ["records", "column", "reason", "first at", "value"]
     rows = itertools.starmap(cells, causes.most_common(_CAUSES))
     return [note(" ".join(introduction)), table(header, rows, (0,)) if causes else None]
