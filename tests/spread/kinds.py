@@ -3,8 +3,10 @@
 import bz2
 import gzip
 import io
+import json
 import zipfile
 
+import made_up
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -35,7 +37,12 @@ def write_inputs(folder):
     table = pa.table({"id": [7000, 7001], "word": ["a", "b"], "label": [0, 1]})
     method = ".class public La/B{};\n.method static f()V\n    nop\n    return-void\n.end method\n"
     frame = {i: _written(lambda f, i=i: Image.new("RGB", (32, 24), (40 * i, 0, 0)).save(f, "JPEG")) for i in range(3)}
+    model = {"type": "WordLevel", "vocab": {"?": 0, "red": 1, "fish": 2}, "unk_token": "?"}
     contents = {
+        "tokenizer.json": json.dumps({"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}),
+        "text/long.txt": "one red fish\n\n" * 80_000,
+        "text/short.txt.gz": gzip.compress(b"red fish"),
+        **{f"dex/{c}/app": made_up.dex({"A": [0] * i + [0x0E]}) for i, c in enumerate("xy")},
         "table/day 1/a.csv": _rows(1000, 6000),
         "table/b10.csv.gz": gzip.compress(_rows(100, 20).encode()),
         "table/b2.csv.bz2": bz2.compress(_rows(200, 20).encode()),
@@ -69,6 +76,8 @@ SOURCES = {
     "glob": lambda at: shardsmith.Table({"train": f"{at}/t?ble/**/*.csv", "val": f"{at}/*/b*"}),
     "tokens": lambda at: shardsmith.Tokens(f"{at}/tokens", labels=f"{at}/labels.csv"),
     "smali": lambda at: shardsmith.Smali(f"{at}/smali"),
+    "text": lambda at: shardsmith.Tokens(f"{at}/text", tokenizer=f"{at}/tokenizer.json"),
+    "dex": lambda at: shardsmith.Smali(f"{at}/dex"),
     "chunks": lambda at: shardsmith.Sparse(f"{at}/sparse"),
     "matrix": lambda at: shardsmith.Sparse(f"{at}/matrix"),
     "svm": lambda at: shardsmith.Sparse(f"{at}/svm"),

@@ -185,9 +185,12 @@ class BatchSpec(BoundViews):
 
     def _require_one_input(self) -> None:
         if len(names := [field.name for field in self.inputs]) != 1:
+            remedy = 'Choose one with features=, or join columns with stack={"inputs": "*"}.'
+            if len(self.input_features) == 1:
+                remedy = "Its view adds arrays. Leave out as_dict, and return the one that the model takes from map=."
             raise UsageError(
                 f"as_dict=False needs exactly one input array, but a batch has {wording.listing(names) or 'none'}. "
-                'Choose one with features=, or join columns with stack={"inputs": "*"}.'
+                + remedy
             )
 
     @property

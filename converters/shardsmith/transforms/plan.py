@@ -77,7 +77,7 @@ class TransformPlan:
         return feature.as_ids(size, is_hashed=True) if (size := self.steps.hashed.get(feature.name)) else feature
 
     @property
-    def tokens(self) -> dict[str, list[str]]:
+    def tokens(self) -> dict[str, pa.Array]:
         """By tokenized feature, the token of each id."""
         return dict.fromkeys(self.steps.tokenized, self.tokenizer.tokens) if self.tokenizer else {}
 

@@ -89,6 +89,10 @@ class TextEncoder:
         by_id = {number: token for token, number in sorted(self._tokenizer.get_vocab().items())}
         return [by_id.get(number, "") for number in range(max([0, *by_id, *self._around]) + 1)]
 
+    @functools.cached_property
+    def vocabulary(self) -> pa.Array:
+        return arrays.from_strings(self.tokens)
+
     def feature(self, digest: str, config: TokenizerConfig) -> TokensFeature:
         """Returns the feature that holds its ids, without a name. `digest` is that of its file."""
         opening = self._opening()
@@ -142,8 +146,8 @@ class PretrainedTokenizer:
         return self.template.tokenizer
 
     @property
-    def tokens(self) -> list[str]:
-        return self._encoder().tokens
+    def tokens(self) -> pa.Array:
+        return self._encoder().vocabulary
 
     def _encoder(self) -> TextEncoder:
         return self.encoder or loaded_encoder(self.path, self.file.hash)

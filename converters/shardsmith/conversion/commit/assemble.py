@@ -129,12 +129,11 @@ def feature_notes(plan: TransformPlan, parts: dict[str, Split]) -> list[Note]:
 
 
 def vocabularies(plan: TransformPlan, staging: Staging) -> dict[str, File]:
-    listed, label = {**plan.schema.names, **plan.tokens}, plan.label
+    listed, label = dict(plan.schema.names), plan.label
     if label and plan.schema.classes:  # also where a function has made numbers of them, so that they stay frozen
         listed[label.name] = plan.schema.classes
-    files = {
-        name: staging.add("vocab", parquet.to_bytes({"value": arrays.from_strings(listed[name])})) for name in listed
-    }
+    values = {name: arrays.from_strings(listed[name]) for name in listed} | plan.tokens
+    files = {name: staging.add("vocab", parquet.to_bytes({"value": values[name]})) for name in values}
     return files | {feature: plan.vocabularies[name].file for feature, name in plan.counted.items()}
 
 
