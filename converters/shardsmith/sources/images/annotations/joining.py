@@ -88,7 +88,7 @@ def _without_other_splits(
 def _name(listed: AnnotationList, row: int, is_retry: bool) -> str:
     name = listed.other_names[row] if is_retry else listed.names[row]
     if listed.files[row] != listed.path and name.lower().endswith(".png"):
-        name = f"{name[:-4]}.mask"  # so that the masks of PNGs fit no better than those of JPEGs
+        name = f"{name[:-4]}.bin"  # so that the masks of PNGs fit no better than those of JPEGs
     return name.replace("\\", "/")
 
 
