@@ -263,6 +263,7 @@ def test_yolo_without_names_has_numbers_and_takes_polygons_and_small_overshoots(
         ({"labels/001.txt": "0 1.5 .5 .2 .2"}, r"001\.png.*lies outside it"),
         ({"labels/001.txt": "0 .5 nan .2 .2"}, r"001\.png.*lies outside it"),
         ({"labels/001.txt": "0 .5 .5 .2 .2\n0 .5 .5"}, r"001\.txt:2, a line must be"),
+        ({"labels/001.txt": " " * 2**24 + "0 .5 .5 .2 .2"}, r"001\.txt.*past the limit"),
         ({"labels/gone.txt": "0 .5 .5 .2 .2"}, r"gone\.txt.*image that is missing"),
         ({"masks/001.png": scenes.palette_png(np.zeros((5, 7), np.uint8))}, r"masks/001\.png.*7 x 5 pixels"),
         ({"masks/001.png": encoded(TRAIN["001"][0], "PNG")}, r"masks/001\.png.*holds colours"),
@@ -274,6 +275,12 @@ def test_a_bad_annotation_is_a_reject_that_names_it(change, problem):
     with pytest.raises(DataError, match=problem):
         convert(files, more={"max_bad": 0}, boxes="d/labels", masks="d/masks")
     assert convert({}, more={"max_bad": 1}, boxes="d/labels", masks="d/masks").rejected == 1
+
+
+def test_fractions_in_a_coco_file_are_not_taken_for_pixels():
+    some = {"001": (*ALL["001"][:2], [(0, 0.1, 0.2, 0.5, 0.9)])}
+    with pytest.raises(DataError, match="in fractions of the image"):
+        convert(images("images", some) | {"a.json": coco_text(some)}, boxes="d/a.json")
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

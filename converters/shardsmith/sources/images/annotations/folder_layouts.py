@@ -144,7 +144,9 @@ def _name_in(line: str, samples: SampleNames) -> str:
 
 def _split_of_list(path: str) -> str | None:
     name = os.path.basename(path).lower().removeprefix("autosplit_")
-    return (_TRAINVAL if name == "trainval.txt" else _plain_split(name)) if name.endswith(".txt") else None
+    if not name.endswith(".txt") or not split_names.may_name_splits([name], 0, with_train=True):
+        return None
+    return _TRAINVAL if name == "trainval.txt" else _plain_split(name)
 
 
 def _is_split_folder(folder: str) -> bool:

@@ -47,6 +47,8 @@ class AnnotationPlacer:
             return objects
         limits = np.tile(turn.size(*self.size)[::-1], 2)
         corners = objects["corners"].astype(np.float64) * (limits if boxes.is_relative else 1)
+        if not boxes.is_relative and np.abs(corners).max() < 2 < limits.min() and (corners % 1).any():
+            raise Rejected(self.path, "its boxes are in fractions of the image, but their format needs pixels")
         clipped = self._clipped(corners, limits)
         objects["corners"] = turn.move(clipped, *self.size) * np.tile(np.divide(self.stored_size, self.size)[::-1], 2)
         has_area = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)

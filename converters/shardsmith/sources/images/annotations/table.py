@@ -8,6 +8,7 @@ import numpy as np
 
 from shardsmith.discovery import split_names
 from shardsmith.discovery.files import Input
+from shardsmith.messages import wording
 from shardsmith.options.paths import shown
 from shardsmith.schema.label_lists.label_list import LabelList
 from shardsmith.schema.sample_problems import SampleProblem
@@ -75,6 +76,10 @@ def stated_size(height: object, width: object) -> tuple[int, int] | None:
     except (ValueError, OverflowError):
         return None
     return size if min(size) > 0 else None
+
+
+def too_large(path: str) -> SampleProblem:
+    return invalid(shown(path), f"the annotations are past the limit of {wording.size(MAX_FILE_BYTES)} for an image")
 
 
 def invalid(place: str, cause: str, value: object = None) -> SampleProblem:

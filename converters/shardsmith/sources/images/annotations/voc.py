@@ -16,7 +16,10 @@ from shardsmith.sources.images.annotations.table import MAX_FILE_BYTES, Annotati
 def read(listed: AnnotationList, paths: Sequence[str]) -> None:
     """Fills a list from some files. A file's own name counts first, since the image that it names is often outdated."""
     classes: dict[str, int] = {}
-    for path, data in zip(paths, files.read_heads(paths, MAX_FILE_BYTES), strict=True):
+    for path, data in zip(paths, files.read_heads(paths, MAX_FILE_BYTES + 1), strict=True):
+        if len(data) > MAX_FILE_BYTES:
+            listed.add(path, path, "", table.too_large(path))
+            continue
         try:
             codec = codec_for(listed.spec.encoding, path) or _multibyte_codec(data)
             root = ElementTree.fromstring(data.decode(codec).lstrip() if codec else data.lstrip())

@@ -37,7 +37,7 @@ def read(
             raise DataError(f"{shown(names.path)} and {shown(other.path)} differ. Choose one with --classes.")
         notes.append(f"Took the names of the classes from {shown(names.path)}.")
     count, paths = 0, [path for path in paths if os.path.basename(path).lower() not in _NAME_FILES]
-    for path, data in zip(paths, files.read_heads(paths, MAX_FILE_BYTES), strict=True):
+    for path, data in zip(paths, files.read_heads(paths, MAX_FILE_BYTES + 1), strict=True):
         objects = _objects(path, data, names, has_keypoints)
         if isinstance(objects, SampleProblem):
             listed.add(path, path, "", objects)
@@ -78,6 +78,8 @@ def _has_names(path: str) -> bool:
 def _objects(
     path: str, data: bytes, names: ClassFile | None, has_keypoints: bool
 ) -> list[ObjectFields] | SampleProblem:
+    if len(data) > MAX_FILE_BYTES:
+        return table.too_large(path)
     codec = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     objects: list[ObjectFields] = []
     for line_number, line in enumerate(data.decode(codec, "replace").replace("\x1a", "").splitlines(), 1):
