@@ -119,7 +119,10 @@ def test_each_form_of_an_app(build, tmp_path):
     encrypted = whole.replace(b"PK\x01\x02\x14\x03\x14\0\0", b"PK\x01\x02\x14\x03\x14\0\1")  # which Android ignores
     assert encrypted != whole
     apps = {
-        **dict.fromkeys(["a/x.apk", "a/Y.APK", "a/plain", f"a/{HASH}", "a/com.example.app", "a/lib.jar"], whole),
+        **dict.fromkeys(
+            ["a/x.apk", "a/Y.APK", "a/plain", f"a/{HASH}", "a/com.example.app", "a/org.example.json", "a/lib.jar"],
+            whole,
+        ),
         **dict.fromkeys(["b/x.dex", "b/classes.dex", "b/plain", "b/dump.bin"], single),
         "b/container.apk": zipped({"classes.dex": container([MOVE], [NOP, RETURN], [THROW])}),
         "b/stored.apk": zipped(parts, zipfile.ZIP_STORED),

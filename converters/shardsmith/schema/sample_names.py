@@ -19,30 +19,12 @@ from shardsmith.options.paths import normal, shown
 
 _HASH = re.compile(r"[0-9a-fA-F]{32,}")
 # Any other part after a dot may belong to the name, as in com.shop.pro. `1.0` is how pandas writes the id 1.
-_EXTENSIONS = frozenset(
-    [
-        *(
-            "jpg",
-            "jpeg",
-            "jfif",
-            "png",
-            "bmp",
-            "gif",
-            "tif",
-            "tiff",
-            "webp",
-            "pgm",
-            "ppm",
-            "jp2",
-            "avif",
-            "heic",
-            "dcm",
-        ),
-        *("avi", "mp4", "m4v", "mov", "mkv", "webm", "mpg", "mpeg", "flv", "wmv", "ogv", "3gp", "mts"),
-        *("apk", "dex", "jar", "smali", "out", "opseq", "bin", "dat", "txt", "md", "csv", "tsv", "json", "xml"),
-        *("npy", "npz", "zip", "gz", "bz2", "xz", "zst", "0"),
-    ]
-)
+_EXTENSIONS = {
+    *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif", "heic", "heif", "jp2", "jxl"),
+    *("ppm", "pgm", "pbm", "pnm", "dcm", "nii", "avi", "mp4", "m4v", "mov", "mkv", "webm", "mpg", "mpeg", "flv", "wmv"),
+    *("ogv", "3gp", "mts", "wav", "apk", "dex", "jar", "smali", "out", "opseq", "bin", "dat", "txt", "md", "pdf"),
+    *("csv", "tsv", "json", "xml", "npy", "npz", "zip", "gz", "bz2", "xz", "zst", "0"),
+}
 
 
 class NameFit(NamedTuple):

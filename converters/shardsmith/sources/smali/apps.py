@@ -75,7 +75,8 @@ def has_app_name(path: str) -> bool:
 
 def is_app_file(path: str) -> bool:
     """Whether a file that is not smali is a whole app. It is opened only if its name does not tell."""
-    if has_app_name(path) or path.endswith(_OTHER_ENDINGS):
+    may_be_package = os.path.basename(path).count(".") > 1  # such as org.example.json
+    if has_app_name(path) or (path.endswith(_OTHER_ENDINGS) and not may_be_package):
         return has_app_name(path)
     found = filesystems.entry(path)
     return found is not None and found.kind == "file" and is_compiled(path)
