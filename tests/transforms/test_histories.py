@@ -226,6 +226,12 @@ def test_steps_are_no_classes_and_those_of_train_end_before_val(convert, tmp_pat
     assert "Class balance" not in (tmp_path / "report.html").read_text()
 
 
+def test_a_split_that_is_shorter_than_the_steps_is_explained(convert):
+    text = "t,v\n" + "".join(f"{n},{n}\n" for n in range(20))
+    with pytest.raises(DataError, match=r'"val" would be empty.*at least 4 rows of a series'):
+        convert(text, label="v", lags="v=1", horizon="1-4", split_by="t", split_last={"val": 3})
+
+
 @pytest.mark.parametrize("key", ["t", "time", "date"])
 def test_all_steps_of_a_label_lie_in_its_split_every_night(tmp_path, key):
     source = Table(tmp_path / "logs", label="v", lags="v=1", horizon="1-3", series="s", time="t", types="date=text")

@@ -54,6 +54,8 @@ def checked_splits(context: RunContext, plan: TaskPlan, done: Results) -> dict[s
         why = f"There are too few {by} for its share. Raise the share, or try another --seed."
         if None not in bound or empty[0] not in (free := recipe.destinations(None)) or len(free) == 1:
             why = "Its files hold no records."
+        elif (lags := done.settings.inference.rules.lags) and lags.split_key:
+            why = f"All steps of a label must lie in one split, so give it at least {lags.horizon:,} rows of a series."
         elif start := done.settings.splitter.starts.get(empty[0]) if empty[0] in recipe.split_last else None:
             why = f"It begins at {start}, which cannot move back without --rebuild, and has no record from then on."
         elif recipe.split_last:
