@@ -1,5 +1,6 @@
 """Runs jobs in joblib's worker processes or on a cluster. Small jobs and data in memory stay in this process."""
 
+import gc
 import itertools
 import logging
 import os
@@ -60,7 +61,9 @@ class WorkerPool:
         count = self.count or resources.worker_count()
         if count == 1 or self.cluster or not self.is_thread_safe:
             return []
-        large = [i for i, job in enumerate(jobs) if job.group.estimated_cost >= _MIN_THREAD_COST]
+        costs = [job.group.estimated_cost for job in jobs]
+        least = max(_MIN_THREAD_COST, max(costs, default=0) // 2)  # a smaller job soon leaves its core idle
+        large = [i for i, cost in enumerate(costs) if cost >= least]
         return large[len(large) - len(large) % count :]
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:
@@ -186,6 +189,7 @@ def _run(job: Job[R], staging: Staging, slot: ProgressReporter) -> tuple[int, R]
 def _start_worker(parent: int, _owner: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
     logging.getLogger("shardsmith").setLevel(logging.ERROR)
+    gc.freeze()  # without psutil, joblib collects every second, which would scan all imported objects
 
     def watch() -> None:
         while os.getppid() == parent:
