@@ -94,7 +94,7 @@ class RowParser:
         if isinstance(values, list) and self.schema.has_old_rules and id_texts.had_two_texts(values):
             return None  # the text of such a value depends on the vocabulary of its own column
         raw, target = self._raw(name, values), self._targets[name]
-        if isinstance(raw, pa.Int64Array) and target.element.type == "int64" and not target.nulls:
+        if isinstance(raw, pa.Int64Array) and target.feature.stored_type == raw.type and not target.nulls:
             return raw
         if not isinstance(raw, Spans) or target.nulls:
             fitted = columns.convert(raw, target, CellTally(), str)
