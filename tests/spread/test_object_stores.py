@@ -268,3 +268,13 @@ def test_an_object_reads_and_seeks_like_a_file(bucket, tmp_path):
 def test_head_takes_the_url_of_one_file(bucket, convert):
     bucket.put({"one.tfrecord": Path(convert("a\n7\n").data.files()[0]).read_bytes()})
     assert run_cli("head", f"{bucket.url}/one.tfrecord", "--json").stdout == '{"a": 7}\n'
+
+
+def test_workers_follow_an_endpoint_that_is_set_after_they_started(bucket, tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("n\n0\n1\n2\n3\n")
+    source = shardsmith.Table(tmp_path / "a.csv")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:9")
+        shardsmith.convert(source, tmp_path / "local", workers=2, stall_timeout=600)
+    shardsmith.convert(source, bucket.url, workers=2, stall_timeout=600)
+    assert sorted(reader.open(bucket.url).read()["n"].to_pylist()) == [0, 1, 2, 3]

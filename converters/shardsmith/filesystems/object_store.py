@@ -43,6 +43,11 @@ _FOLDER = PathInfo(0, 0, "folder")
 _cached_listings: ContextVar[dict[str, FolderListing] | None] = ContextVar("listings", default=None)
 
 
+def settings() -> dict[str, str]:
+    """Returns the environment variables that say where the stores are and who asks."""
+    return {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "GOOGLE_", "STORAGE_"))}
+
+
 def _locate(url: str) -> tuple[Any, str]:
     """Returns the file system, and the path in it."""
     scheme, _, path = url.partition("://")

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from shardsmith.conversion.workers.cluster import DaskCluster
 from shardsmith.conversion.workers.job import Job, deadly, stalled, unsendable
 from shardsmith.conversion.workers.progress import ProgressReporter, ProgressTracker
+from shardsmith.filesystems import object_store
 from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 
@@ -169,12 +170,15 @@ def _map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def _pool(count: int, return_as: str, owner: str | None = None) -> Any:
-    """joblib reuses its workers only while their initializer has the same arguments, of which `owner` is one."""
+    """joblib reuses its workers only while their initializer has the same arguments.
+
+    So a new `owner` gets new workers. So do new settings of the object stores, which a worker inherits when it starts.
+    """
     import joblib
 
     # Between two jobs, loky replaces a worker that has grown by 300 MB. That loses nothing.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
-    start = {"initializer": _start_worker, "initargs": (os.getpid(), owner)}
+    start = {"initializer": _start_worker, "initargs": (os.getpid(), owner, object_store.settings())}
     return joblib.Parallel(count, backend="loky", batch_size=1, max_nbytes=None, return_as=return_as, **start)
 
 
@@ -186,7 +190,7 @@ def _run(job: Job[R], staging: Staging, slot: ProgressReporter) -> tuple[int, R]
     return slot.number, result
 
 
-def _start_worker(parent: int, _owner: str | None) -> None:
+def _start_worker(parent: int, _owner: str | None, _settings: dict[str, str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
     logging.getLogger("shardsmith").setLevel(logging.ERROR)
     gc.freeze()  # without psutil, joblib collects every second, which would scan all imported objects
