@@ -86,7 +86,8 @@ def test_a_night_looks_at_few_inputs_and_writes_only_their_records(kind, tmp_pat
     before = set(out.glob("inputs/*"))
     add(kind, raw, [40])
     assert (shardsmith.convert(KINDS[kind][0](raw), out).tasks_run, scanned) == (1, [40, 2])
-    assert len(set(out.glob("inputs/*")) - before) == 3  # the new task's rows, its result, and the list of parts
+    # The new task's rows, its result, the list of parts, and the versions in which the rows arrived.
+    assert len(set(out.glob("inputs/*")) - before) == 4
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ SHAPING = {
         "partitions": True,
         "label_map": {"a": "b"},
         "vocab": ("d",),
+        "shared_vocab": {"g": ("g", "h")},
         "min_count": 2,
         "top_k": 3,
         "tokenizer": "hf:some/name",
@@ -36,6 +37,7 @@ SHAPING = {
         "hash": {"e": 4},
         "cross": {"d,e": 5},
         "lags": {"y": 2},
+        "min_lags": 1,
         "horizon": 2,
         "series": "d",
         "time": "t",
@@ -50,17 +52,20 @@ SHAPING = {
     "images": {"label": "n", "extract": {"n": "a"}, "short_side": 16},
 }
 SYNTAX = {"format", "encoding", "header", "columns", "delimiter", "quotes", "skip_rows"}
-SYNTAX |= {"backslash_escapes", "row_names", "list_format", "sheet", "name_column"}
+SYNTAX |= {"backslash_escapes", "row_names", "list_format", "sheet", "name_column", "annotated_on"}
 for name in ("tokens", "smali", "frames", "images", "files"):
     SHAPING[name]["exclude_columns"] = ("notes",)
+for name in ("frames", "images"):
+    SHAPING[name]["pixels"] = "raw"
+TEXT = {"tokenizer": "hf:some/name", "class_folders": False}  # for token files, which then take no vocabulary options
 NOT_STORED = {"kind", "split", "frame", "matrix", "targets", "function", "function_version"}
 NOT_STORED |= {"arrays", "read"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_option_that_shapes_a_record_is_taken_over(kind, tmp_path):
-    model, options = KINDS[kind], SHAPING[kind]
-    assert set(model.model_fields) - SYNTAX - NOT_STORED - set(model.path_options) <= set(options)
+@pytest.mark.parametrize(("kind", "options"), [*((kind, SHAPING[kind]) for kind in KINDS), ("tokens", TEXT)])
+def test_every_option_that_shapes_a_record_is_taken_over(kind, options, tmp_path):
+    model, covered = KINDS[kind], SHAPING[kind] | (TEXT if kind == "tokens" else {})
+    assert set(model.model_fields) - SYNTAX - NOT_STORED - set(model.path_options) <= set(covered)
 
     paths = {"paths": "raw"} | ({"queries": "q", "documents": "d"} if kind == "pairs" else {})
     paths |= {"read": print, "version": "1"} if kind == "files" else {}

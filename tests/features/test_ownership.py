@@ -7,6 +7,7 @@ import pytest
 
 from shardsmith import reader
 from shardsmith.features.catalog import AnyFeature
+from shardsmith.features.image import ImageFeature
 from shardsmith.features.lists import List
 from shardsmith.features.scalars import SCALARS
 from shardsmith.features.sparse import SparseFeature
@@ -22,7 +23,8 @@ def test_the_views_that_a_type_names_exist_and_include_its_default(kind):
     shaped = [kind(name="x", item="int8", shape=(first, 2)) for first in (3, None)] if kind.is_tensor else [kind]
     if kind is List:
         shaped = [List(name="x", item="int64"), List(name="x", item="int64", role="label", size=3)]
-    assert {each.default_view[0] for each in shaped} <= set(kind.views)
+    owner = ImageFeature if kind.is_annotation else kind  # boxes and masks follow the view of their image
+    assert {each.default_view[0] for each in shaped} <= set(owner.views)
     assert set(kind.views) <= {*reader.__all__, "AsSparseTensor"}
 
 
