@@ -6,7 +6,6 @@ import io
 import random
 import threading
 import time
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -14,14 +13,9 @@ import pytest
 import shardsmith
 from shardsmith import Table
 from shardsmith.conversion.execution.task import Task
-from shardsmith.conversion.groups import PieceGroup
 from shardsmith.conversion.workers import pool
-from shardsmith.discovery.files import Input
-from shardsmith.discovery.pieces import Piece
 from shardsmith.parsing import text
-from shardsmith.sources.table import kind
 from shardsmith.store.folder import DatasetFolder
-from shardsmith.store.staging import Staging
 from shardsmith.system import resources
 from shardsmith.tables import block
 
@@ -57,26 +51,14 @@ def test_reading_ahead_writes_the_same_shards(tmp_path, threads, monkeypatch, na
     write = {"jsonl": functools.partial(FRAME.to_json, orient="records", lines=True), "parquet": FRAME.to_parquet}
     write.get(name[2:], functools.partial(FRAME.to_csv, index=False))(tmp_path / name)
     monkeypatch.setattr(block, "BLOCK_ROWS", 700)
-    monkeypatch.setattr(kind, "_MIN_AHEAD_BYTES", 0)
     started, read_ahead = [], resources.read_ahead
     monkeypatch.setattr(resources, "read_ahead", lambda items: started.append(items) or read_ahead(items))
     counts = []
     for workers in (1, 2):
-        source = Table(tmp_path / name, vocab="word")
-        shardsmith.convert(source, tmp_path / f"{workers}", workers=workers, layout=layout)
+        shardsmith.convert(Table(tmp_path / name), tmp_path / f"{workers}", workers=workers, layout=layout)
         counts.append(len(started))
-    assert counts[1] == 2 * counts[0] + 3  # the blocks, the batches to count, and the batches to write
-    alone, shared = (DatasetFolder(tmp_path / name).manifest() for name in "12")
-    assert (shared.splits, shared.vocabularies) == (alone.splits, alone.vocabularies)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "places"), [([100], [0]), ([100, 90], []), ([100, 20], [0]), ([100, 100, 100, 20], [2]), ([5, 5, 5], [])]
-)
-def test_a_job_that_would_run_alone_gets_the_spare_core(tmp_path, sizes, places):
-    pieces = (Piece(input=Input("a.csv", None, 0), estimated_bytes=size << 20) for size in sizes)
-    jobs = [SimpleNamespace(group=PieceGroup((piece,))) for piece in pieces]
-    assert pool.WorkerPool(Staging(str(tmp_path)), 2, is_thread_safe=True).with_spare_core(jobs) == places
+    assert counts[1] == 2 * counts[0] + 1
+    assert DatasetFolder(tmp_path / "1").manifest().splits == DatasetFolder(tmp_path / "2").manifest().splits
 
 
 @pytest.mark.parametrize("size", [1, 7, 100, 5000])

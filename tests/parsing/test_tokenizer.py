@@ -57,16 +57,6 @@ def test_any_bytes_give_the_same_rows_whatever_the_buffer(text, syntax, size, mo
     assert scan(text.encode(), syntax, size, most) == scan(text.encode(), syntax)
 
 
-@given(st.lists(JUNK, max_size=4).map("".join), SYNTAX, st.integers(256, 330), st.integers(1, 4))
-def test_kept_rows_stay_as_they_were_read(text, syntax, size, most):
-    def contents(rows):
-        return [(rows.line(i), rows.raw(i), rows.values(i), rows.cut_at(i)) for i in range(len(rows))]
-
-    fleeting, kept = (RowScanner(io.BytesIO(text.encode()), "in.csv", syntax, size=size) for _ in range(2))
-    all_rows = list(kept.rows(200, most, are_kept=True))
-    assert list(map(contents, all_rows)) == list(map(contents, fleeting.rows(200, most)))
-
-
 @given(JUNK, SYNTAX, st.integers(1, 300))
 def test_any_bytes_give_the_same_rows_however_they_are_cut(tmp_path, text, syntax, size):
     data = text.encode()

@@ -32,7 +32,7 @@ class Syntax:
 
 @dataclass(frozen=True)
 class TextRows:
-    """Rows as they lie in the scanner's buffer, valid until it goes on unless they are kept."""
+    """Rows as they lie in the scanner's buffer, valid until it goes on."""
 
     data: NDArray[np.uint8]
     notes: NDArray[np.int32]  # [START..FILLED, row]
@@ -124,21 +124,14 @@ class RowScanner:
         self._data = np.empty(0, np.uint8)
         self._at = self._end = self._reported = 0
 
-    def rows(self, width: int, most: int, *, are_kept: bool = False) -> Iterator[TextRows]:
-        """Yields all rows, up to `most` at a time, with the places of their first `width` cells.
-
-        Rows that `are_kept` stay valid while it goes on, because it then uses no buffer twice.
-        """
+    def rows(self, width: int, most: int) -> Iterator[TextRows]:
+        """Yields all rows, up to `most` at a time, with the places of their first `width` cells."""
         notes = np.empty((FILLED + 1, most), np.int32)
         starts, sizes = np.empty((2, most, width), np.int32)
         while self._has_more():
             line = self.line
             if count := self._tokenize(self._end, notes, starts, sizes):
                 yield TextRows(self._data, notes[:, :count], starts[:count], sizes[:count], line)
-            if are_kept:
-                if count < most or self._at == self._end or starts.max(initial=0) > self._end:
-                    self._leave_buffer()  # which is about to be refilled, or has undoubled cells
-                notes, starts, sizes = map(np.empty_like, (notes, starts, sizes))
             if count < most:
                 self._read(stuck=count == 0)
 
@@ -178,12 +171,6 @@ class RowScanner:
         while count and self.skip(1, see):
             count -= 1
         self._settings[tokenizer.QUOTE] = quote
-
-    def _leave_buffer(self) -> None:
-        """Goes on in a new buffer, which has the rest of the text in the same place, with the line end before it."""
-        rest, old = slice(max(self._at - 1, 0), self._end + 128), self._data
-        self._data = np.empty_like(old)
-        self._data[rest] = old[rest]
 
     def _has_more(self) -> bool:
         if self._at == self._end:

@@ -36,7 +36,6 @@ class InputReader:
     """
 
     source: Any
-    has_spare_core = False  # whether a kind may read ahead in a thread
     _piece: Piece
 
     def __init__(self, schema: Schema, rules: "ReadingRules", prior: InputSummary | None = None) -> None:

@@ -77,10 +77,6 @@ class ColumnPiece(Piece):
         """Yields its rows, about `size` bytes at a time. A block is valid only until the next one is requested."""
         raise NotImplementedError
 
-    def blocks_ahead(self, size: int) -> Iterator[ColumnBlock]:
-        """Yields the same blocks. A format that is slow to read takes each next one in a thread."""
-        return self.blocks(size)
-
     def divide(self, bounds: Sequence[int]) -> list[Self]:
         return marking_last(super().divide(bounds))
 

@@ -17,7 +17,6 @@ from shardsmith.options.errors import DataError
 from shardsmith.options.paths import shown
 from shardsmith.options.table_source import TableSource
 from shardsmith.parsing import names, typed
-from shardsmith.system import resources
 from shardsmith.tables import block
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.values import pandas_metadata
@@ -40,9 +39,6 @@ class ColumnarPiece(ColumnPiece):
     def batches(self, rows: int, size: int) -> Iterator[pa.RecordBatch]:
         """Yields batches of at most `rows` rows, which take about `size` bytes at most with dictionaries decoded."""
         raise NotImplementedError
-
-    def blocks_ahead(self, size: int) -> Iterator[ColumnBlock]:
-        return resources.read_ahead(self.blocks(size))
 
     def blocks(self, size: int) -> Iterator[ColumnBlock]:
         most = min(block.rows_per_block(len(self.names)), max(1, 3 * size * self.rows // self.estimated_bytes))

@@ -57,7 +57,7 @@ class TextPiece(Piece):
         with self._opened() as stream:
             return b"".join(map(bytes, text.chunks(stream, 3 * self.input_bytes)))  # a byte decodes to at most three
 
-    def rows(self, width: int, most: int, size: int, *, are_kept: bool = False) -> Iterator[tuple[TextRows, int]]:
+    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
         """Yields the rows, up to `most` and about `size` bytes at a time, each time with the input bytes passed."""
         with self._opened() as stream, contextlib.ExitStack() as stack:
             if self.file.compression and self.input_bytes > size:
@@ -65,7 +65,7 @@ class TextPiece(Piece):
             size = min(size, self.input_bytes + 1)
             scanner = RowScanner(stream, self.file.path, self.syntax, size=size, line=self.line)
             scanner.skip_lines(self.lead_lines)
-            for rows in scanner.rows(width, most, are_kept=are_kept):
+            for rows in scanner.rows(width, most):
                 yield rows, scanner.progress()
 
 

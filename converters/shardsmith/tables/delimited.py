@@ -18,7 +18,6 @@ from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.text import TextFile
 from shardsmith.parsing.text_rows import LONE_RETURN, Syntax, TextRows
 from shardsmith.parsing.tokenizer import BAD_QUOTE, FILLED, LINE
-from shardsmith.system import resources
 from shardsmith.tables import block, cutting, dialect
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.tables.cutting import TextPiece
@@ -43,17 +42,14 @@ class DelimitedPiece(TextPiece, ColumnPiece):
     def identity(self) -> list[object]:
         return [*super().identity(), self.lead_rows, self.header, self.is_last and len(self.names) == 1]
 
-    def blocks_ahead(self, size: int) -> Iterator[ColumnBlock]:
-        return resources.read_ahead(self.blocks(size, are_kept=True))
-
-    def blocks(self, size: int, *, are_kept: bool = False) -> Iterator[ColumnBlock]:
+    def blocks(self, size: int) -> Iterator[ColumnBlock]:
         width = len(self.names)
         # A cell takes a few bytes here, so a wide block can have more of them, which spreads the cost of each column.
         most = min(block.rows_per_block(width // 2), size // width + 1, self.input_bytes + 1)
         lead, blanks = self.lead_rows, 0
         skipped = self.lead_lines + lead - (lead > 0 and self.header is not None)
         blank_line = self.line  # the first of the blank lines that have not been yielded yet
-        for rows, input_bytes in self.rows(width, most, size, are_kept=are_kept):
+        for rows, input_bytes in self.rows(width, most, size):
             rows, lead = rows[lead:], max(lead - len(rows), 0)
             if width == 1:
                 # A blank line is a missing value here, unless only blank lines follow it.

@@ -28,7 +28,6 @@ from shardsmith.parsing.rejects import Reject
 from shardsmith.parsing.text import TOP_BYTES, TextFile
 from shardsmith.parsing.text_rows import LONE_RETURN, Syntax, TextRows, of_file
 from shardsmith.parsing.typed import RawColumn
-from shardsmith.system import resources
 from shardsmith.tables import block, cutting
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.tables.cutting import TextPiece
@@ -52,11 +51,8 @@ def _check_cells(keys: int, rows: int) -> None:
 class JsonPiece(TextPiece, ColumnPiece):
     """Lines that each hold one JSON object."""
 
-    def blocks_ahead(self, size: int) -> Iterator[ColumnBlock]:
-        return resources.read_ahead(self.blocks(size, are_kept=True))
-
-    def blocks(self, size: int, *, are_kept: bool = False) -> Iterator[ColumnBlock]:
-        for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 4 << 20), are_kept=are_kept):
+    def blocks(self, size: int) -> Iterator[ColumnBlock]:
+        for rows, input_bytes in self.rows(1, block.BLOCK_ROWS, min(size, 4 << 20)):
             for found in self._blocks_of(rows):
                 found.input_bytes, input_bytes = input_bytes, 0
                 yield found

@@ -73,9 +73,9 @@ class SheetPiece(delimited.DelimitedPiece):
     def delimiter(self) -> str:
         return ""
 
-    def rows(self, width: int, most: int, size: int, *, are_kept: bool = False) -> Iterator[tuple[TextRows, int]]:
+    def rows(self, width: int, most: int, size: int) -> Iterator[tuple[TextRows, int]]:
         line = 1 + self.lead_lines
-        for rows, input_bytes in super().rows(width, most, size, are_kept=are_kept):
+        for rows, input_bytes in super().rows(width, most, size):
             rows.notes[LINE] = np.arange(len(rows))
             yield replace(rows, first_line=line), input_bytes
             line += len(rows)

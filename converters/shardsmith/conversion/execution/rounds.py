@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from shardsmith import filesystems
 from shardsmith.conversion.context import RunContext
@@ -31,8 +30,6 @@ from shardsmith.system import resources
 from shardsmith.transforms import tokenizer_files
 from shardsmith.transforms.plan import TransformPlan
 from shardsmith.transforms.split import Splitter
-
-J = TypeVar("J", Task, vocabularies.CountJob)
 
 _MAX_ROUNDS = 8
 _LAST_TASKS = 8  # of a run, which would leave cores idle if each tokenized on one
@@ -118,7 +115,10 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
     results = store.find(every)
     if places := [i for i, result in enumerate(results) if result is None]:
         context.kind.prepare()
-        jobs = _reading_ahead(context, [every[i] for i in places])
+        jobs = [every[i] for i in places]
+        if context.kind.can_read_ahead:
+            for i in context.workers.with_spare_core(jobs):
+                jobs[i] = replace(jobs[i], reads_ahead=True)
         if not context.workers.cluster and (context.workers.count or math.inf) >= resources.cpu_count():
             jobs[-_LAST_TASKS:] = map(_tokenizing_on_all_cores, jobs[-_LAST_TASKS:])
         with contextlib.closing(context.workers.run(jobs, title)) as finished:
@@ -126,12 +126,6 @@ def _run(context: RunContext, every: Sequence[Task], store: ResultStore, title: 
                 store.keep(result)
                 results[places[i]] = result
     return [result for result in results if result]
-
-
-def _reading_ahead(context: RunContext, jobs: list[J]) -> list[J]:
-    """Lets the jobs that would leave a core idle read their batches in a second thread."""
-    places = context.workers.with_spare_core(jobs) if context.kind.can_read_ahead else []
-    return [replace(job, reads_ahead=True) if i in places else job for i, job in enumerate(jobs)]
 
 
 def _tokenizing_on_all_cores(task: Task) -> Task:
@@ -273,7 +267,7 @@ def count(
             jobs = {
                 i: job for i, job in jobs.items() if job.may_add_words(results.get(plan.groups[i].key(settings.basis)))
             }
-        counted = context.workers.map(_reading_ahead(context, list(jobs.values())), "Counting")
+        counted = context.workers.map(list(jobs.values()), "Counting")
         if not any(result.refuted for result in counted):
             transforms = vocabularies.cut(settings.plan, names, counted, context.workers.staging)
             saved = {place: result.saved for place, result in zip(jobs, counted, strict=True)}

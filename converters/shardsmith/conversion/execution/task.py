@@ -205,7 +205,6 @@ class Task:
         settings, pieces = self.settings, self.group.pieces
         keep_only(settings.plan.vocabularies)
         reading, reports = settings.inference.reading(), []
-        reading.has_spare_core = self.reads_ahead
         times, history = TimeRanges(), settings.history(staging, self.place)
         saved = self.saved if self.saved and self.saved.path.exists() else None  # it may be on another host
         features = [feature for feature in settings.plan.features if feature.name not in self.absent]

@@ -1,11 +1,10 @@
 """Gives a plan its vocabularies: the published ones, or ones that workers count on the training split."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith import filesystems
-from shardsmith.conversion.execution.saved_batches import SavedBatches, SplitBatch
+from shardsmith.conversion.execution.saved_batches import SavedBatches
 from shardsmith.conversion.execution.task import TaskSettings
 from shardsmith.conversion.groups import KeptPiece, PieceGroup
 from shardsmith.conversion.published import PublishedVersion
@@ -14,7 +13,6 @@ from shardsmith.kernels import arrays
 from shardsmith.schema.summary import Report
 from shardsmith.store import parquet
 from shardsmith.store.staging import Staging
-from shardsmith.system import resources
 from shardsmith.transforms import counting
 from shardsmith.transforms.counting import SpilledCounts, WordCounter
 from shardsmith.transforms.plan import TransformPlan, Vocabulary
@@ -45,7 +43,6 @@ class CountJob:
     names: set[str]
     saves_batches: bool
     place: int  # among all tasks
-    reads_ahead: bool = False  # whether a thread reads the next batch while this one is counted
 
     def may_add_words(self, published: TaskResult | None) -> bool:
         """A group need not be read if its published task has the same training rows, and knew all their words."""
@@ -56,26 +53,16 @@ class CountJob:
         return any(published.rejected) or bool(train and any(train.statistics[name].unknown for name in counted))
 
     def run(self, staging: Staging, report: Callable[[int], None]) -> CountResult:
-        reading = self.settings.inference.reading()
-        reading.has_spare_core = self.reads_ahead
-        # The words of rows that are skipped for lack of lags count too, since they are in the lists of later rows.
-        history = self.settings.history(staging, self.place) if self.settings.plan.steps.function else None
-        batches = self.settings.batches(reading, self.group.pieces, history)
-        saved = SavedBatches(staging.scratch()) if self.saves_batches else None
-        with contextlib.closing(resources.read_ahead(batches) if self.reads_ahead else batches) as each:
-            spills = self._count(saved.saving(each) if saved else each, staging, report)
-        if saved:
-            saved.report, saved.digests = reading.report(), reading.digests
-        return CountResult(reading.report(), reading.refuted, spills, saved)
-
-    def _count(
-        self, batches: Iterable[SplitBatch], staging: Staging, report: Callable[[int], None]
-    ) -> dict[str, list[SpilledCounts]]:
+        reading, plan = self.settings.inference.reading(), self.settings.plan
         tables = {name: WordCounter() for name in self.names}
         spills: dict[str, list[SpilledCounts]] = {name: [] for name in self.names}
-        for batch, splits in batches:
+        # The words of rows that are skipped for lack of lags count too, since they are in the lists of later rows.
+        history = self.settings.history(staging, self.place) if plan.steps.function else None
+        batches = self.settings.batches(reading, self.group.pieces, history)
+        saved = SavedBatches(staging.scratch()) if self.saves_batches else None
+        for batch, splits in saved.saving(batches) if saved else batches:
             if (rows := splits.get(TRAIN)) is not None:
-                for name, words in self.settings.plan.words(batch.columns, rows):
+                for name, words in plan.words(batch.columns, rows):
                     if name not in tables:
                         continue
                     for start in range(0, len(words), _STEP_WORDS):
@@ -88,7 +75,9 @@ class CountJob:
         for name, table in tables.items():
             if table.bytes:
                 spills[name].append(table.spill(staging.scratch))
-        return spills
+        if saved:
+            saved.report, saved.digests = reading.report(), reading.digests
+        return CountResult(reading.report(), reading.refuted, spills, saved)
 
 
 def from_published(

@@ -62,9 +62,7 @@ class WorkerPool:
         count = self.count or resources.worker_count()
         if count == 1 or self.cluster or not self.is_thread_safe:
             return []
-        costs = [job.group.estimated_cost for job in jobs]
-        least = max(_MIN_THREAD_COST, max(costs, default=0) // 2)  # a smaller job soon leaves its core idle
-        large = [i for i, cost in enumerate(costs) if cost >= least]
+        large = [i for i, job in enumerate(jobs) if job.group.estimated_cost >= _MIN_THREAD_COST]
         return large[len(large) - len(large) % count :]
 
     def run(self, jobs: Sequence[Job[R]], title: str) -> Generator[tuple[int, R], None, None]:

@@ -22,9 +22,6 @@ from shardsmith.tables import dataframe, partitions, stream, table_files
 from shardsmith.tables.block import ColumnBlock, ColumnPiece
 from shardsmith.values import streams
 
-_MIN_AHEAD_BYTES = 16 << 20  # a smaller piece has too few blocks to gain from a thread
-_MAX_AHEAD_COLUMNS = 200  # a wider one spends its time in Python, where threads wait for each other
-
 
 class TableKind(Kind):
     """Files in any format that the table reader knows, DataFrames and streams."""
@@ -76,9 +73,7 @@ class TableKind(Kind):
     def read(piece: Any, reader: InputReader) -> Iterator[ColumnBlock]:
         """Yields all rows of a piece as `ColumnBlock`s. Each block is valid only until the next one is requested."""
         size, lags = reader.rules.block_bytes, reader.rules.lags
-        suits_thread = piece.estimated_bytes > _MIN_AHEAD_BYTES and piece.known_columns < _MAX_AHEAD_COLUMNS
-        blocks = piece.blocks_ahead if reader.has_spare_core and suits_thread else piece.blocks
-        for block in blocks(size // lags.depth + (1 << 14) if lags else size):
+        for block in piece.blocks(size // lags.depth + (1 << 14) if lags else size):
             yield from joins.bounded(reader.rules.joins, piece, block, reader.schema.spelling)
 
     def in_memory(self, spec: Table, scan: Scan) -> list[ColumnPiece]:
