@@ -37,11 +37,13 @@ def run_command(kind: str, raw: str, out: str) -> dict[str, float]:
     command = [sys.executable, "-m", "shardsmith", "convert", kind, raw, "-o", out, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         printed, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    if "error" in (summary := json.loads(printed)):
+        sys.exit(summary["error"])
     return {
         "wall": time.perf_counter() - began,
         "cpu": usage.ru_utime + usage.ru_stime,
         "peak": usage.ru_maxrss * 1024,
-        "records": json.loads(printed)["records"]["train"],
+        "records": summary["records"]["train"],
     }
 
 
@@ -52,8 +54,8 @@ def many_files(bench: Bench) -> Iterator[Row]:
         raw, out = bench.folder / kind, bench.folder / f"{kind}-out"
 
         def add(number: int, raw: Path = raw, text: str = text) -> None:
-            (path := raw / "logs" / str(number // 1000) / f"{number}.csv").parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text.format(number % 100))
+            (folder := raw / f"class{number // 1000 % 2}" / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.csv").write_text(text.format(number % 100))
 
         for number in range(count):
             add(number)
