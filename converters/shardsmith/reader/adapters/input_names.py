@@ -7,7 +7,19 @@ import warnings
 from collections.abc import Iterable
 
 
-def renamed(names: Iterable[str]) -> dict[str, str]:
+def for_dict(names: Iterable[str]) -> dict[str, str]:
+    """Returns the name of the input for each key of a dict of inputs.
+
+    Keras matches the inputs of such a dict by key alone, so its warning about a name that differs is switched off.
+    """
+    found = {name: name for name in names}
+    for name, own in _renamed(found).items():
+        found[name] = own
+        warnings.filterwarnings("ignore", f"When providing `inputs` as a dict.* Received key '{re.escape(name)}' ")
+    return found
+
+
+def _renamed(names: Iterable[str]) -> dict[str, str]:
     """Returns another name for each that cannot be exported, such as "unit_price" for "unit price"."""
     taken, found = set[str](), {}
     for name in sorted(names, key=lambda name: _plain(name) != name):
@@ -18,18 +30,6 @@ def renamed(names: Iterable[str]) -> dict[str, str]:
         taken.add(_as_argument(own))
         if own != name:
             found[name] = own
-    return found
-
-
-def for_dict(names: Iterable[str]) -> dict[str, str]:
-    """Returns the name of the input for each key of a dict of inputs.
-
-    Keras matches the inputs of such a dict by key alone, so its warning about a name that differs is switched off.
-    """
-    found = {name: name for name in names}
-    for name, own in renamed(found).items():
-        found[name] = own
-        warnings.filterwarnings("ignore", f"When providing `inputs` as a dict.* Received key '{re.escape(name)}' ")
     return found
 
 

@@ -81,6 +81,7 @@ def _objects(
     if len(data) > MAX_FILE_BYTES:
         return table.too_large(path)
     codec = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    first, count = _first(names), len(names.names) if names else _MAX_CLASSES
     objects: list[ObjectFields] = []
     for line_number, line in enumerate(data.decode(codec, "replace").replace("\x1a", "").splitlines(), 1):
         if not (cells := _cells(line)):
@@ -90,7 +91,6 @@ def _objects(
             corners = _corners(values[:4] if has_keypoints else values)
         except ValueError:
             return table.invalid(f"{shown(path)}:{line_number}", _LINE, line)
-        first, count = _first(names), len(names.names) if names else _MAX_CLASSES
         if not (number.is_integer() and first <= number < first + count):
             cause = f"a class must be a whole number from {first} to {first + count - 1:,}"
             return table.invalid(f"{shown(path)}:{line_number}", cause, cells[0])
